@@ -1,0 +1,1 @@
+"""Agents and the context that they run in. Internal: users import from `orchestra`."""

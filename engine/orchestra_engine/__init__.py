@@ -1,0 +1,1 @@
+"""A request in, a completion out. Internal: users import from `orchestra`."""

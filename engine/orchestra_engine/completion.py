@@ -1,0 +1,88 @@
+"""What a model answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, TypeAlias
+
+FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    input_tokens: int = 0
+    """Cached tokens included."""
+    output_tokens: int = 0
+    """Pinned and reasoning tokens included."""
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    pinned_tokens: int = 0
+    """Output that was given, or forced by a grammar, and so cost no pass of its own."""
+    passes: int = 0
+    """Backbone passes that produced output. 0 where the model does not say."""
+    cost: float = 0.0
+    """In US dollars."""
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            **{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    """Where a request's time went, in seconds. The phases follow each other and do not overlap."""
+
+    load: float = 0.0
+    queue: float = 0.0
+    retry: float = 0.0
+    prefill: float = 0.0
+    denoise: float = 0.0
+    batch_size: float = 0.0
+    """Mean number of requests in the passes that this one took part in. 0 where unknown."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """A JSON object, as text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completion:
+    text: str
+    finish_reason: FinishReason = "stop"
+    tool_calls: Sequence[ToolCall] = ()
+    usage: Usage = field(default_factory=Usage)
+    timings: Timings = field(default_factory=Timings)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One position of a canvas. A `draft` is a guess that the next pass accepts or re-noises."""
+
+    text: str
+    state: Literal["noise", "draft", "pinned", "settled"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chunk:
+    """One event of a stream. Joined, the chunks' `text` is the completion's text."""
+
+    text: str = ""
+    """Newly committed text, which never changes."""
+    canvas: Sequence[Cell] | None = None
+    """With `show_canvas`: the open positions after all committed text. Replaces the last one."""
+    completion: Completion | None = None
+    """On the last chunk only."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    answers: Sequence[Mapping[str, float]]
+    """For each question, the probability of each of its options."""
+    usage: Usage = field(default_factory=Usage)
+    timings: Timings = field(default_factory=Timings)
