@@ -1,0 +1,1 @@
+"""Finds the tools that suit a request, and fills in their arguments."""

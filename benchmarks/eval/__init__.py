@@ -1,0 +1,1 @@
+"""The sub-agents' quality and latency on public data."""
