@@ -1,0 +1,139 @@
+"""Where a hosted model is, and which key belongs to that place."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+
+import httpx
+
+from orchestra_engine.errors import InputError
+
+# A provider's own variable is read for its own host alone, and only over HTTPS.
+PROVIDERS = {
+    "api.anthropic.com": ("anthropic", "ANTHROPIC_API_KEY"),
+    "api.deepseek.com": ("deepseek", "DEEPSEEK_API_KEY"),
+    "api.groq.com": ("groq", "GROQ_API_KEY"),
+    "api.inceptionlabs.ai": ("inception", "INCEPTION_API_KEY"),
+    "api.mistral.ai": ("mistral_ai", "MISTRAL_API_KEY"),
+    "api.openai.com": ("openai", "OPENAI_API_KEY"),
+    "generativelanguage.googleapis.com": ("gcp.gemini", "GEMINI_API_KEY"),
+    "openrouter.ai": ("openrouter", "OPENROUTER_API_KEY"),
+}
+KEYS_VARIABLE = "ORCHESTRA_API_KEYS"
+
+_SECRET_PARAMETER = re.compile(r"key|token|secret|password|auth|sig|code", re.IGNORECASE)
+_HEADER_SAFE = re.compile(r"[\x21-\x7e]+")
+_KEY_ENTRY = re.compile(r"(\[[0-9a-f:]+\]|[\w.-]+)(?::(\d{1,5}))?=(.+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base: httpx.URL
+    key: str | None = field(repr=False)
+
+    @classmethod
+    def of(cls, url: str, api_key: str | None) -> Endpoint:
+        base = _base_url(url)
+        key = (_key_from_environment(base) if api_key is None else api_key).strip()
+        if key and not _HEADER_SAFE.fullmatch(key):
+            raise InputError(
+                f"The API key for {base.host} holds a space, a line break or a character outside "
+                "ASCII. Copy the key again."
+            )
+        return cls(base, key or None)
+
+    @property
+    def address(self) -> str:
+        return self.base.netloc.decode()
+
+    @property
+    def origin(self) -> tuple[str, str, int]:
+        return _origin(self.base)
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.base.host).is_loopback
+        except ValueError:
+            return self.base.host == "localhost"
+
+    def url(self, path: str) -> httpx.URL:
+        return self.base.copy_with(path=f"{self.base.path}/{path}")
+
+    def how_to_give_key(self) -> str:
+        if provider := _provider_of(self.base):
+            return f"Set {provider[1]}, or pass api_key."
+        _, host, port = self.origin
+        host = f"[{host}]" if ":" in host else host
+        return f"Set {KEYS_VARIABLE}={host}:{port}=KEY, or pass api_key."
+
+    def quote(self, text: str) -> str:
+        """A server's words, fit for an error: one short line without the key or a part of it."""
+        if self.key:
+            key = self.key
+            text = text.replace(key, "[key]")[:2000]
+            # Providers quote a wrong key with its middle starred out, or cut short.
+            pieces = {key[start : start + 12] for start in range(len(key) - 11)}
+            text = " ".join(
+                "[key]" if "***" in word or any(piece in word for piece in pieces) else word
+                for word in text.split()
+            )
+        line = "".join(c for c in " ".join(text[:2000].split()) if c.isprintable())
+        return line if len(line) <= 300 else f"{line[:300]}…"
+
+
+def _base_url(url: str) -> httpx.URL:
+    # No message here repeats the URL, which may hold a key.
+    try:
+        parsed = httpx.URL(url.strip())
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or _origin(parsed)[2] > 65535:
+        raise InputError(
+            "The model's URL is not an http or https address. "
+            "Give one such as http://localhost:8080/v1."
+        )
+    if parsed.userinfo or any(map(_SECRET_PARAMETER.search, parsed.params)):
+        raise InputError(
+            "The model's URL holds a password or key, and URLs end up in logs. "
+            f"Take it out and set {KEYS_VARIABLE}=HOST:PORT=KEY, or pass api_key."
+        )
+    path = parsed.path.rstrip("/").removesuffix("/chat/completions")
+    return parsed.copy_with(path=path or "/v1", fragment=None)
+
+
+def _origin(url: httpx.URL) -> tuple[str, str, int]:
+    return url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _provider_of(url: httpx.URL) -> tuple[str, str] | None:
+    return PROVIDERS.get(url.host) if _origin(url) == ("https", url.host, 443) else None
+
+
+def _key_from_environment(url: httpx.URL) -> str:
+    for number, entry in enumerate(os.environ.get(KEYS_VARIABLE, "").split(","), 1):
+        if not entry.strip():
+            continue
+        match = _KEY_ENTRY.fullmatch(entry.strip())
+        if match is None:
+            raise InputError(
+                f"Entry {number} of {KEYS_VARIABLE} does not name its host. Write HOST=KEY for "
+                "HTTPS or HOST:PORT=KEY, with commas between entries."
+            )
+        if (match[1].strip("[]").lower(), int(match[2] or 443)) == _origin(url)[1:]:
+            return match[3]
+    provider = _provider_of(url)
+    variable = provider[1] if provider else None
+    if home := os.environ.get("OPENAI_BASE_URL"):
+        # The pair of variables says that this key is for that address, and so not for OpenAI.
+        try:
+            if _origin(httpx.URL(home)) == _origin(url):
+                return os.environ.get("OPENAI_API_KEY", "")
+        except httpx.InvalidURL:
+            pass
+        if variable == "OPENAI_API_KEY":
+            return ""
+    return os.environ.get(variable, "") if variable else ""

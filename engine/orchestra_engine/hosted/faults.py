@@ -1,0 +1,127 @@
+"""What went wrong in one attempt, whether to try again, and what to tell the caller."""
+
+from __future__ import annotations
+
+import json
+import math
+import random
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from orchestra_engine.errors import (
+    ContextWindowError,
+    InputError,
+    ModelError,
+    ModelLoadError,
+    OrchestraError,
+    OverloadedError,
+    UnsupportedError,
+)
+from orchestra_engine.hosted.endpoint import Endpoint
+
+MAX_WAIT = 60.0
+"""Seconds. A server that asks for a longer wait gets no retry."""
+
+_TOO_LONG = re.compile(
+    r"context.length.exceeded|exceeds?.(the )?(available )?context|maximum context length"
+    r"|prompt is too long",
+    re.IGNORECASE,
+)
+
+
+@dataclass(eq=False)
+class Fault(Exception):
+    """Never leaves this package. Its text is already free of the key."""
+
+    fact: str
+    status: int | None = None
+    """None when the connection or the stream failed."""
+    code: str = ""
+    parameter: str | None = None
+    retry_after: float | None = None
+
+    @classmethod
+    def from_body(
+        cls, endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str]
+    ) -> Fault:
+        text = body.decode(errors="replace")
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError):
+            data = text
+        if isinstance(data, list) and data:
+            data = data[0]
+        error = (
+            (data.get("error") or data.get("detail") or data) if isinstance(data, dict) else data
+        )
+        fields = error if isinstance(error, dict) else {}
+        code, parameter = fields.get("code") or fields.get("type"), fields.get("param")
+        if status == 200:  # an error inside a stream
+            blames_request = fields.get("type") == "invalid_request_error"
+            status = (
+                code if isinstance(code, int) and code >= 400 else 400 if blames_request else 500
+            )
+        words = endpoint.quote(str(fields.get("message") or error)).rstrip(".")
+        return cls(
+            f"answered {status}{f': {words}' if words else ''}",
+            status,
+            endpoint.quote(str(code or "")),
+            parameter if isinstance(parameter, str) else None,
+            _retry_after(headers),
+        )
+
+    def delay(self, retries_made: int, backoff: float) -> float | None:
+        """Seconds to wait before the next attempt; None if it would not help."""
+        passing = self.status in (None, 408, 409, 429) or (self.status or 0) >= 500
+        if not passing or self.status == 501 or self.code == "insufficient_quota" or self._too_long:
+            return None
+        if self.retry_after is not None:
+            # The jitter keeps a fan-out's calls from all coming back in the same instant.
+            jitter = random.uniform(0, backoff / 2)
+            return self.retry_after + jitter if self.retry_after <= MAX_WAIT else None
+        return min(backoff * 2.0 ** min(retries_made, 16), MAX_WAIT) * random.uniform(0.75, 1)
+
+    def error(self, model: str, endpoint: Endpoint, attempts: int) -> OrchestraError:
+        tries = f" ({attempts} attempts)" if attempts > 1 else ""
+        fact = f"The server of {model!r} at {endpoint.address} {self.fact}{tries}."
+        status = self.status or 0
+        if self._too_long:
+            return ContextWindowError(f"{fact} Shorten the prompt, or compact the conversation.")
+        if status in (401, 403):
+            sent = "The key was refused." if endpoint.key else "No key is set for this host."
+            return ModelLoadError(f"{fact} {sent} {endpoint.how_to_give_key()}")
+        if status == 402 or self.code == "insufficient_quota":
+            return ModelError(f"{fact} Check the account's balance.")
+        if status == 404 or self.code == "model_not_found":
+            return ModelLoadError(f"{fact} Check the model's name and the URL, often ending /v1.")
+        if 300 <= status < 400:
+            return ModelLoadError(f"{fact} Redirects are not followed. Give the final URL.")
+        if status in (429, 503, 529):
+            when = f"in {math.ceil(self.retry_after)} s" if self.retry_after else "later"
+            return OverloadedError(f"{fact} Try again {when}, or lower the concurrency.")
+        if self.code == "unsupported":
+            return UnsupportedError(fact)
+        if status in (400, 413, 422):
+            return InputError(f"{fact} Change the request.")
+        return ModelError(f"{fact} Check the URL and that the server is healthy.")
+
+    @property
+    def _too_long(self) -> bool:
+        return bool(_TOO_LONG.search(f"{self.code} {self.fact}"))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds, from `retry-after-ms`, or from `Retry-After` as seconds or as a date."""
+    try:
+        if "retry-after-ms" in headers:
+            seconds = float(headers["retry-after-ms"]) / 1000
+        elif "," in (value := headers.get("retry-after", "")):
+            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+        else:
+            seconds = float(value)
+    except ValueError:
+        return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None

@@ -1,0 +1,324 @@
+"""A model behind an OpenAI-compatible endpoint."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from orchestra_engine.completion import Chunk, Reading, Timings, Usage
+from orchestra_engine.errors import InputError, ModelError, OrchestraError
+from orchestra_engine.hosted import reads
+from orchestra_engine.hosted.body import after_refusal, build_body, path_of
+from orchestra_engine.hosted.endpoint import PROVIDERS, Endpoint
+from orchestra_engine.hosted.faults import Fault
+from orchestra_engine.hosted.profiles import (
+    MERCURY_MODELS,
+    OWNERS,
+    PROFILES,
+    Prices,
+    ProfileName,
+    recognise,
+)
+from orchestra_engine.hosted.reply import Reply
+from orchestra_engine.hosted.transport import Transport
+from orchestra_engine.hosted.wire import Candidate
+from orchestra_engine.protocols import Capabilities, collect
+from orchestra_engine.request import Question, ReadRequest, Request
+
+
+@dataclass
+class _Call:
+    """One logical call, across its attempts."""
+
+    began: float = field(default_factory=time.perf_counter)
+    attempt_began: float = 0.0
+    first_event: float | None = None
+    retried: bool = False
+    failures: int = 0
+    shown: str = ""
+    usage: Usage = field(default_factory=Usage)
+    candidates: list[Candidate] = field(default_factory=list)
+
+    def begin_attempt(self) -> None:
+        self.retried = bool(self.attempt_began)
+        self.attempt_began, self.first_event = time.perf_counter(), None
+
+    def timings(self, remote: Timings | None = None) -> Timings:
+        """Seen from outside, prefill is the wait for the first event, and denoise the rest."""
+        retry = self.attempt_began - self.began if self.retried else 0.0
+        if remote is not None:
+            return replace(remote, retry=retry)
+        now = time.perf_counter()
+        first = self.first_event or now
+        return Timings(retry=retry, prefill=first - self.attempt_began, denoise=now - first)
+
+
+class HostedModel:
+    """Any server that speaks OpenAI's Chat Completions, another Orchestra among them.
+
+    `timeout` is the longest silence that an attempt bears, in seconds. `reasoning_tokens` is the
+    room that a reasoning model gets on top of a request's `max_tokens`. `extra_body` is merged
+    into every request. Without `api_key`, the environment's key for this host is used, if any.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        *,
+        api_key: str | None = None,
+        profile: ProfileName | None = None,
+        prices: Prices | None = None,
+        context_window: int | None = None,
+        timeout: float = 300.0,
+        retries: int = 3,
+        backoff: float = 0.5,
+        reasoning_tokens: int = 8192,
+        connections: int = 64,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not name.strip():
+            raise InputError("The hosted model has no name. Give the name that its server uses.")
+        if profile is not None and profile not in PROFILES:
+            raise InputError(f"profile is {profile!r}. Choose from {', '.join(PROFILES)}.")
+        for option, value, least in (
+            ("timeout", timeout, 0.001),
+            ("retries", retries, 0),
+            ("backoff", backoff, 0),
+            ("reasoning_tokens", reasoning_tokens, 0),
+            ("connections", connections, 1),
+            ("context_window", 1 if context_window is None else context_window, 1),
+        ):
+            if not (math.isfinite(value) and value >= least):
+                raise InputError(f"{option} is {value}. Give {least} or more.")
+        self.name = name
+        self._endpoint = Endpoint.of(url, api_key)
+        self._transport = Transport(self._endpoint, timeout, connections)
+        self._profile_name = profile or recognise(name, self._endpoint.base.host)
+        self._profile = PROFILES[self._profile_name or "generic"]
+        known_window, known_prices = MERCURY_MODELS.get(name, (None, None))
+        self._prices = prices or known_prices
+        self._context_window = context_window or known_window
+        self._retries = retries
+        self._backoff = backoff
+        self._reasoning_tokens = reasoning_tokens
+        self._extra_body = dict(extra_body or {})
+        self._capabilities: Capabilities | None = None
+        self._listing_failed = -math.inf
+        self._load_locks: RunVar[anyio.Lock | None] = RunVar("load", None)
+
+    def __repr__(self) -> str:
+        return f"HostedModel({self.name!r}, {str(self._endpoint.base)!r})"
+
+    @property
+    def provider(self) -> str:
+        if self._endpoint.base.host in PROVIDERS:
+            return PROVIDERS[self._endpoint.base.host][0]
+        return "orchestra" if self._profile.engine else "openai_compatible"
+
+    @property
+    def server(self) -> tuple[str, int]:
+        """The `server.address` and `server.port` of its spans."""
+        return self._endpoint.origin[1:]
+
+    async def load(self) -> Capabilities:
+        """Asks the server, once, what it is. One that does not say is taken to be generic."""
+        if self._capabilities is None:
+            asked = time.perf_counter()
+            lock = self._load_locks.get() or anyio.Lock()
+            self._load_locks.set(lock)
+            async with lock:
+                # Calls that waited behind a failed look-up do not each repeat it.
+                if self._capabilities is None and self._listing_failed < asked:
+                    await self._identify()
+        return self._capabilities or self._assumed_capabilities()
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        await self.load()
+        async with aclosing(self._generate(request, _Call())) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def read(self, request: ReadRequest) -> Reading:
+        await self.load()
+        if self._profile.engine:
+            return await self._read_remotely(request)
+        began = time.perf_counter()
+        answers: dict[int, dict[str, float]] = {}
+        calls: list[_Call] = []
+
+        async def answer(index: int, question: Question) -> None:
+            answers[index] = await self._ask(request, question, calls)
+
+        try:
+            async with anyio.create_task_group() as group:
+                for index, question in enumerate(request.questions):
+                    group.start_soon(answer, index, question)
+        except* OrchestraError as errors:
+            raise errors.exceptions[0] from None
+        return Reading(
+            answers=[answers[index] for index in sorted(answers)],
+            usage=sum((call.usage for call in calls), Usage()),
+            timings=Timings(prefill=time.perf_counter() - began),
+        )
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def _identify(self) -> None:
+        listings = (
+            [] if self._profile_name in ("openai", "mercury") else await self._transport.models()
+        )
+        if listings is None:
+            self._listing_failed = time.perf_counter()
+            return
+        named = [listing for listing in listings if listing.id == self.name]
+        # A server with one model answers to any name, and Orchestra's to "default".
+        stand_ins = listings[:1] if len(listings) == 1 or self.name == "default" else []
+        for listing in (named or stand_ins)[:1]:
+            self._context_window = self._context_window or listing.context_length
+            if self._profile_name is None and listing.owned_by in OWNERS:
+                self._profile = PROFILES[OWNERS[listing.owned_by]]
+            if self._profile.engine and isinstance(listing.capabilities, Capabilities):
+                self._capabilities = replace(
+                    listing.capabilities, context_window=self._context_window
+                )
+                return
+        self._capabilities = self._assumed_capabilities()
+
+    def _assumed_capabilities(self) -> Capabilities:
+        return Capabilities(
+            context_window=self._context_window, reads=True, canvas=self._profile.diffusing
+        )
+
+    async def _generate(
+        self, request: Request, call: _Call, fields: Mapping[str, Any] | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        while True:
+            profile = self._profile
+            body = build_body(self.name, request, profile, self._reasoning_tokens)
+            if fields and profile.without.isdisjoint(fields):
+                body |= fields
+            reply = Reply(body := body | self._extra_body)
+            try:
+                async with aclosing(self._attempt(request, body, reply, call)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+            except Fault as fault:
+                refused = fault.status in (400, 422, 500)
+                adapted = refused and after_refusal(
+                    self._profile, body, fault.parameter, fault.fact
+                )
+                if adapted and adapted != profile:
+                    self._profile = adapted
+                else:
+                    await self._wait_or_raise(fault, call)
+                continue
+            call.usage += self._priced(reply.usage())
+            call.candidates = reply.candidates
+            if reply.only_reasoned and self._reasoning_tokens and not profile.reasons:
+                self._profile = replace(self._profile, reasons=True)
+                if not profile.instant:  # which had its room from the start
+                    continue
+            timings = call.timings(reply.server_timings if profile.engine else None)
+            yield Chunk(
+                text=reply.text[len(call.shown) :],
+                canvas=() if body.get("diffusing") else None,
+                completion=reply.completion(call.usage, timings),
+            )
+            return
+
+    async def _attempt(
+        self, request: Request, body: Mapping[str, Any], reply: Reply, call: _Call
+    ) -> AsyncGenerator[Chunk, None]:
+        """Text that an earlier attempt showed is not shown again, and must come out the same."""
+        call.begin_attempt()
+        ended = False
+        exchange = self._transport.events(path_of(request), body, request.traceparent)
+        async with aclosing(exchange) as events:
+            async for event in events:
+                if event is None:
+                    ended = True
+                    continue
+                call.first_event = call.first_event or time.perf_counter()
+                canvas, text = reply.canvas, ""
+                reply.add(event)
+                if not request.whole and len(reply.text) > len(call.shown):
+                    if call.retried:
+                        self._check_resumed(reply, call)
+                    text, call.shown = reply.text[len(call.shown) :], reply.text
+                redrawn = request.show_canvas and reply.canvas is not canvas
+                if text or redrawn:
+                    yield Chunk(text=text, canvas=reply.canvas if redrawn else None)
+        if not reply.settle() or not (reply.finish_reason or (ended and not reply.is_empty)):
+            raise Fault("ended its reply before the answer was complete")
+        if reply.finish_reason == "error":
+            raise Fault("failed in the middle of its reply")
+        self._check_resumed(reply, call)
+
+    def _check_resumed(self, reply: Reply, call: _Call) -> None:
+        if not reply.text.startswith(call.shown):
+            raise ModelError(
+                f"The stream of {self.name!r} was cut after {len(call.shown)} characters, and the "
+                "retry began differently. Send the request again."
+            ) from None
+
+    async def _wait_or_raise(self, fault: Fault, call: _Call) -> None:
+        delay = fault.delay(call.failures, self._backoff)
+        call.failures += 1
+        if delay is None or call.failures > self._retries:
+            raise fault.error(self.name, self._endpoint, call.failures) from None
+        await anyio.sleep(delay)
+
+    def _priced(self, usage: Usage) -> Usage:
+        return replace(usage, cost=self._prices.cost(usage)) if self._prices else usage
+
+    async def _ask(
+        self, read: ReadRequest, question: Question, calls: list[_Call]
+    ) -> dict[str, float]:
+        if "logprobs" not in self._profile.without and not self._profile.reasons:
+            calls.append(call := _Call())
+            request = reads.first_token_request(read, question)
+            await collect(self._generate(request, call, reads.LOGPROBS))
+            if answer := reads.probabilities(question, call.candidates):
+                return answer
+            if not call.candidates:
+                self._profile = replace(self._profile, without=self._profile.without | {"logprobs"})
+        calls.append(call := _Call())
+        completion = await collect(self._generate(reads.choice_request(read, question), call))
+        if answer := reads.chosen(question, completion.text):
+            return answer
+        raise ModelError(
+            f"The model {self.name!r} answered a question with none of its options. "
+            "Choose a model whose server gives logprobs or follows a JSON Schema."
+        )
+
+    async def _read_remotely(self, request: ReadRequest) -> Reading:
+        body = {
+            "model": self.name,
+            "text": request.text,
+            "questions": [asdict(question) for question in request.questions],
+            "priority": request.priority,
+        }
+        call = _Call()
+        while True:
+            call.begin_attempt()
+            try:
+                events = [
+                    e async for e in self._transport.events("read", body, request.traceparent)
+                ]
+                event = events[0] if events else None
+                if event is None or event.answers is None:
+                    raise Fault("sent no answers")
+            except Fault as fault:
+                await self._wait_or_raise(fault, call)
+                continue
+            usage = self._priced(event.usage.usage() if event.usage else Usage())
+            return Reading(answers=event.answers, usage=usage, timings=call.timings(event.timings))

@@ -1,0 +1,88 @@
+"""How servers of the one protocol differ, and what their tokens cost."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from orchestra_engine.completion import Usage
+from orchestra_engine.errors import InputError
+
+ProfileName: TypeAlias = Literal["generic", "openai", "mercury", "llama-cpp-python", "orchestra"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices:
+    """US dollars for a million tokens. Cached input costs as much as other input unless given."""
+
+    input: float
+    output: float = 0.0
+    cached: float | None = None
+
+    def __post_init__(self) -> None:
+        if not all(
+            math.isfinite(p) and p >= 0 for p in (self.input, self.output, self.cached or 0)
+        ):
+            raise InputError(f"The prices are {self}. Give dollars per million tokens, 0 or more.")
+
+    def cost(self, usage: Usage) -> float:
+        cached = min(usage.cached_tokens, usage.input_tokens)
+        return (
+            (usage.input_tokens - cached) * self.input
+            + cached * (self.input if self.cached is None else self.cached)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    limit_field: str = "max_tokens"
+    without: frozenset[str] = frozenset()
+    """Request fields that the server lacks or has refused."""
+    temperatures: tuple[float, float] = (0.0, 2.0)
+    instant: bool = False
+    """`instant` is an effort, and the effort is always sent because its default varies."""
+    reasons: bool = False
+    """The model spends output tokens on reasoning before it answers."""
+    diffusing: bool = False
+    text_only: bool = False
+    """No images, content parts or `developer` role."""
+    schema_in_json_object: bool = False
+    poor_streams: bool = False
+    """Streams carry no usage and cannot choose a tool, so they are used only for live text."""
+    engine: bool = False
+    """An Orchestra engine: grammars, openings, priorities and reads travel as they are."""
+
+
+PROFILES: dict[ProfileName, Profile] = {
+    "generic": Profile(),
+    "openai": Profile(limit_field="max_completion_tokens"),
+    "mercury": Profile(
+        limit_field="max_completion_tokens",
+        without=frozenset({"seed", "top_p", "logprobs"}),
+        temperatures=(0.5, 1.0),  # anything else silently becomes the default, which may be 1
+        instant=True,
+        diffusing=True,
+        text_only=True,
+    ),
+    "llama-cpp-python": Profile(schema_in_json_object=True, poor_streams=True),
+    "orchestra": Profile(diffusing=True, engine=True),
+}
+
+# What a server writes in `owned_by` in its list of models.
+OWNERS: dict[str, ProfileName] = {"orchestra": "orchestra", "me": "llama-cpp-python"}
+
+# Context window and list prices, from Inception's documentation of December 2026.
+MERCURY_MODELS = {
+    "mercury-3": (1_000_000, Prices(input=0.10, cached=0.01, output=0.35)),
+    "mercury-2.5": (260_000, Prices(input=0.20, cached=0.02, output=0.75)),
+    "mercury-2": (128_000, Prices(input=0.25, cached=0.025, output=0.75)),
+}
+
+
+def recognise(name: str, host: str) -> ProfileName | None:
+    """The profile that a model's name or host gives away, without asking the server."""
+    if host == "api.inceptionlabs.ai" or name.startswith("mercury"):
+        return "mercury"
+    return "openai" if host == "api.openai.com" else None

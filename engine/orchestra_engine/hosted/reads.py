@@ -1,0 +1,77 @@
+"""A question with fixed answers, put to a server that can only chat."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from orchestra_engine.hosted.wire import Candidate
+from orchestra_engine.request import JsonSchema, Message, Question, ReadRequest, Request
+
+LOGPROBS = {"logprobs": True, "top_logprobs": 20}
+_LEAST_MASS = 0.05
+"""With less probability than this on the options, the model was about to say something else."""
+
+
+def first_token_request(read: ReadRequest, question: Question) -> Request:
+    labels = _labels(question)
+    if labels == list(question.options):
+        ask = f"Answer with one word: {' or '.join(labels)}."
+    else:
+        listed = "\n".join(f"{a}. {b}" for a, b in zip(labels, question.options, strict=True))
+        ask = f"{listed}\nAnswer with the letter alone."
+    messages = _messages(read, question, ask)
+    return Request(messages=messages, max_tokens=1, traceparent=read.traceparent, whole=True)
+
+
+def probabilities(question: Question, candidates: Sequence[Candidate]) -> dict[str, float] | None:
+    options = dict(zip(map(str.lower, _labels(question)), question.options, strict=True))
+    mass = dict.fromkeys(question.options, 0.0)
+    for candidate in candidates:
+        option = options.get(candidate.token.strip(" \n.*()").lower())
+        if option is not None and candidate.logprob is not None:
+            mass[option] += math.exp(min(candidate.logprob, 0))
+    total = sum(mass.values())
+    return {option: p / total for option, p in mass.items()} if total >= _LEAST_MASS else None
+
+
+def choice_request(read: ReadRequest, question: Question) -> Request:
+    options = json.dumps(list(question.options), ensure_ascii=False)
+    schema = {
+        "type": "object",
+        "properties": {"answer": {"type": "string", "enum": list(question.options)}},
+        "required": ["answer"],
+        "additionalProperties": False,
+    }
+    return Request(
+        messages=_messages(read, question, f'Reply as JSON, with "answer" one of {options}.'),
+        format=JsonSchema(schema),
+        max_tokens=32 + max(len(option.encode()) for option in question.options),
+        traceparent=read.traceparent,
+        whole=True,
+    )
+
+
+def chosen(question: Question, text: str) -> dict[str, float] | None:
+    """All the probability on the option that the reply names."""
+    try:
+        answer = json.loads(text[text.index("{") : text.rindex("}") + 1]).get("answer")
+    except ValueError:
+        answer = text.strip()
+    if answer not in question.options:
+        return None
+    return {option: float(option == answer) for option in question.options}
+
+
+def _labels(question: Question) -> list[str]:
+    """One token for each option."""
+    if sorted(option.lower() for option in question.options) == ["no", "yes"]:
+        return list(question.options)
+    return list(ascii_uppercase[: len(question.options)])
+
+
+def _messages(read: ReadRequest, question: Question, ask: str) -> list[Message]:
+    # The text comes first, so that a server's prefix cache serves the other questions.
+    return [{"role": "user", "content": f"{read.text}\n\n{question.text}\n{ask}"}]
