@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,9 +13,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from tokenizers import Encoding
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
-from transformers.utils import logging as transformers_logging
 
+from orchestra_engine.encoders.linear import ROW_STEP, pack_linear_layers
+from orchestra_engine.encoders.modernbert import ModernBert, is_plain_modernbert
 from orchestra_engine.errors import InputError, ModelLoadError
 from orchestra_engine.hub import find_file, load_tokenizer, require_file
 from orchestra_engine.settings import read_settings
@@ -38,18 +39,19 @@ class Network:
         self._device = _choose_device(settings.device)
         self.batch_tokens = 1024 if self._device.type == "cpu" else 16384
 
-        model = _load_model(name, _choose_dtype(self._device))
-        self._model = model.to(self._device).eval()
-        config = model.config
-        self.width: int = config.hidden_size
-        names = config.id2label if _scores_pairs(config) else {}
+        model, config = _load_model(name)
+        self._model = model.to(self._device, _choose_dtype(self._device)).eval()
+        if self._device.type == "cpu":
+            pack_linear_layers(self._model)
+        self.width: int = config.get("hidden_size", 0)
+        names = config["id2label"] if _scores_pairs(config) else {}
         self.labels: list[str] = [names[index].lower() for index in sorted(names)]
-        self._pad_id: int = config.pad_token_id or 0
-        self._has_segments = getattr(config, "type_vocab_size", 0) > 1
+        self._pad_id: int = config.get("pad_token_id") or 0
+        self._has_segments = config.get("type_vocab_size", 0) > 1
 
         self._pools_first = False
         self.prefixes = {"query": "", "passage": ""}
-        limit = min(MAX_TOKENS, config.max_position_embeddings)
+        limit = min(MAX_TOKENS, config.get("max_position_embeddings", MAX_TOKENS))
         if not self.labels:
             pooling, extras = _read_embedder_settings(name)
             self._pools_first = bool(
@@ -85,41 +87,47 @@ class Network:
         }
         if self._has_segments:
             inputs["token_type_ids"] = self._pad([encoding.type_ids for encoding in batch], 0)
-        output = self._model(**inputs)
+        output = self._model(**inputs)[0].float()  # logits, or [batch, tokens, width]
         if self.labels:
-            return list(output.logits.float().cpu().numpy())
-        states = output.last_hidden_state.float()  # [batch, tokens, width]
+            return list(output.cpu().numpy())
         if self._pools_first:
-            pooled = states[:, 0]
+            pooled = output[:, 0]
         else:
-            pooled = (states * inputs["attention_mask"][..., None]).sum(dim=1)
+            pooled = (output * inputs["attention_mask"][..., None]).sum(dim=1)
         return list(torch.nn.functional.normalize(pooled, dim=-1).cpu().numpy())
 
     def _pad(self, rows: list[list[int]], filler: int) -> torch.Tensor:
-        length = max(map(len, rows))
+        length = math.ceil(max(map(len, rows)) / ROW_STEP) * ROW_STEP
         padded = [row + [filler] * (length - len(row)) for row in rows]
         return torch.tensor(padded, device=self._device)
 
 
-def _load_model(name: str, dtype: torch.dtype) -> Any:
-    folder = require_file(name, "config.json").parent
-    require_file(name, "model.safetensors")
-    with _LOADING:
-        transformers_logging.disable_progress_bar()
-        try:
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            loader = AutoModelForSequenceClassification if _scores_pairs(config) else AutoModel
-            return loader.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
-        except Exception as error:  # transformers and safetensors raise many kinds
-            cause = str(error).strip().partition("\n")[0]
-            raise ModelLoadError(
-                f"The encoder {name!r} cannot be read ({cause}). "
-                "Download it again, or choose another."
-            ) from error
+def _load_model(name: str) -> tuple[torch.nn.Module, dict[str, Any]]:
+    config_file = require_file(name, "config.json")
+    weights = require_file(name, "model.safetensors")
+    try:
+        config = json.loads(config_file.read_bytes())
+        with _LOADING:
+            if is_plain_modernbert(config):
+                return ModernBert(config, weights), config
+            import transformers
+
+            transformers.logging.disable_progress_bar()
+            loader = transformers.AutoModel
+            if _scores_pairs(config):
+                loader = transformers.AutoModelForSequenceClassification
+            model = loader.from_pretrained(config_file.parent, trust_remote_code=False)
+            return model, model.config.to_dict()
+    except Exception as error:  # transformers and safetensors raise many kinds
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelLoadError(
+            f"The encoder {name!r} cannot be read ({cause}). Download it again, or choose another."
+        ) from error
 
 
-def _scores_pairs(config: Any) -> bool:
-    return any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
+def _scores_pairs(config: dict[str, Any]) -> bool:
+    kinds = config.get("architectures") or ()
+    return any(kind.endswith("ForSequenceClassification") for kind in kinds)
 
 
 def _read_embedder_settings(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
