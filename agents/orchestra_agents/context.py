@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeAlias, TypeVar, cast, overload
 
 from orchestra_engine.completion import Chunk, Completion, Reading
+from orchestra_engine.errors import OrchestraError
 from orchestra_engine.protocols import Capabilities, Encoder
 from orchestra_engine.request import ReadRequest, Request
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 In = TypeVar("In")
 Out = TypeVar("Out")
 T = TypeVar("T")
+U = TypeVar("U")
+V = TypeVar("V")
 
 Tier: TypeAlias = Literal["fast", "deep"]
 Attribute: TypeAlias = str | int | float | bool
@@ -23,14 +27,84 @@ Rung: TypeAlias = Literal["exact", "encoder", "fast", "deep"]
 """The step of a cascade that answered: plain code, a small encoder, or one of the two models."""
 
 
+class LimitError(OrchestraError):
+    """A run reached its limit on steps, tokens or cost. Trying again within it cannot help."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Out]):
+    """How one call ended: with an output, or with an error."""
+
+    _output: Out | None = None
+    error: Exception | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def output(self) -> Out:
+        """Raises the call's error, if it had one."""
+        if self.error is not None:
+            raise self.error
+        return cast(Out, self._output)
+
+    def __repr__(self) -> str:
+        ending = f"output={self._output!r}" if self.ok else f"error={self.error!r}"
+        return f"{type(self).__name__}({ending})"
+
+
 class Context(Protocol):
-    async def run(self, agent: Agent[In, Out], input: In, *, timeout: float | None = None) -> Out:
-        """Run another agent as a step of this one. Raises `TimeoutError` after `timeout` s."""
+    async def run(
+        self,
+        agent: Agent[In, Out],
+        input: In,
+        *,
+        timeout: float | None = None,
+        stream: bool = False,
+        deep: bool = False,
+    ) -> Out:
+        """Run another agent as a step of this one. Raises `TimeoutError` after `timeout` s.
+
+        What that agent emits is dropped, unless `stream` passes it on as this agent's own.
+        With `deep`, it and the agents that it calls get the deep model in place of the fast one.
+        """
 
     async def map(
         self, agent: Agent[In, Out], inputs: Iterable[In], *, concurrency: int = 64
     ) -> list[Out]:
         """Run an agent on each input, at once, so that the calls share the engine's batches."""
+
+    async def try_map(
+        self,
+        agent: Agent[In, Out],
+        inputs: Iterable[In],
+        *,
+        concurrency: int = 64,
+        timeout: float | None = None,
+    ) -> list[Outcome[Out]]:
+        """Like `map`, but a failure spares the rest. What `timeout` cuts off has a TimeoutError."""
+
+    @overload
+    async def gather(self, a: Awaitable[T], b: Awaitable[U], /) -> tuple[T, U]: ...
+    @overload
+    async def gather(
+        self, a: Awaitable[T], b: Awaitable[U], c: Awaitable[V], /
+    ) -> tuple[T, U, V]: ...
+    @overload
+    async def gather(self, *calls: Awaitable[T]) -> tuple[T, ...]: ...
+    async def gather(self, *calls: Awaitable[object]) -> tuple[object, ...]:
+        """Await different calls at once. The first failure cancels the rest and is raised."""
+
+    async def race(self, *calls: Awaitable[T]) -> T:
+        """The first call to succeed; the rest are cancelled. If all fail, the first's error."""
+
+    async def emit(self, text: str) -> None:
+        """Add text to the run's stream. Does nothing unless `streaming`."""
+
+    @property
+    def streaming(self) -> bool:
+        """Whether anyone reads what this agent emits."""
 
     def has_model(self, tier: Tier = "fast") -> bool: ...
 
@@ -51,6 +125,15 @@ class Context(Protocol):
 
     def step(self, name: str, **attributes: Attribute) -> AbstractContextManager[None]:
         """Trace a stretch of plain code as a step of its own."""
+
+    def tool(self, name: str, *, call_id: str | None = None) -> AbstractContextManager[None]:
+        """Trace the execution of a tool."""
+
+    def fallback(self, reason: str) -> AbstractContextManager[None]:
+        """Trace an escalation. `reason` is a short fixed phrase, such as "low confidence"."""
+
+    def capture(self, **content: object) -> None:
+        """Add the `input` or `output` of the current step, if the user asked to record content."""
 
     def annotate(self, **attributes: Attribute) -> None:
         """Add facts, never users' content, to the current step."""

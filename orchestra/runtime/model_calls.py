@@ -1,0 +1,149 @@
+"""Calls to models and encoders, each as a step with its usage and timings."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+
+from orchestra.runtime.frame import Frame, current_frame
+from orchestra.runtime.resources import ModelSlot
+from orchestra.tracing import content, conventions
+from orchestra.tracing.step import Kind
+from orchestra_engine.completion import Chunk, Completion, Reading, Timings
+from orchestra_engine.errors import ModelError
+from orchestra_engine.protocols import Encoder
+from orchestra_engine.request import ReadRequest, Request
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_CLOSE_SECONDS = 5.0
+_FINISH_REASONS = "gen_ai.response.finish_reasons"
+
+
+async def stream(parent: Frame, request: Request, tier: str) -> AsyncGenerator[Chunk, None]:
+    """The frame is never entered: a generator would leak it into the code that reads from it."""
+    run = parent.run
+    await run.checkpoint()
+    tier = parent.tier(tier)
+    slot = run.resources.slot(tier)
+    tokens_left = run.ledger.admit_call()
+    if tokens_left is not None and tokens_left < request.max_tokens:
+        request = replace(request, max_tokens=tokens_left)
+    frame = _open_call(parent, "chat", slot, tier)
+    attributes = frame.step.attributes
+    attributes.update(conventions.request_attributes(request))
+    try:
+        if run.recorder.captures_content:
+            run.recorder.capture(frame.step, input=content.input_messages(request))
+        load_seconds = await _load(frame, slot)
+        chunks = slot.model.stream(replace(request, traceparent=frame.traceparent))
+        try:
+            async for chunk in chunks:
+                if conventions.FIRST_CHUNK not in attributes and (chunk.text or chunk.completion):
+                    attributes[conventions.FIRST_CHUNK] = run.recorder.elapsed(frame.step)
+                if (completion := chunk.completion) is not None:
+                    break
+                yield chunk
+            else:
+                raise ModelError(f"The stream of {slot.model.name} ended early. Try again.")
+        finally:
+            await close_stream(chunks)
+        attributes[_FINISH_REASONS] = [completion.finish_reason]
+        if run.recorder.captures_content:
+            run.recorder.capture(frame.step, output=content.output_messages(completion))
+        _account(frame, completion, load_seconds)
+    except BaseException as error:
+        attributes.setdefault(_FINISH_REASONS, ["error"])
+        frame.close(error)
+        raise
+    frame.close(None)  # before the last chunk, since a reader may stop there
+    yield chunk
+
+
+async def close_stream(chunks: AsyncGenerator[Chunk, None]) -> None:
+    """Shielded, so that a model frees the request even while its caller is being cancelled."""
+    with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+        await chunks.aclose()
+
+
+async def read(parent: Frame, request: ReadRequest, tier: str) -> Reading:
+    run = parent.run
+    await run.checkpoint()
+    tier = parent.tier(tier)
+    slot = run.resources.slot(tier)
+    run.ledger.admit_call()
+    with _open_call(parent, "read", slot, tier) as frame:
+        frame.step.attributes["questions"] = len(request.questions)
+        run.recorder.capture(frame.step, input=request)
+        load_seconds = await _load(frame, slot)
+        reading = await slot.model.read(replace(request, traceparent=frame.traceparent))
+        run.recorder.capture(frame.step, output=reading.answers)
+        _account(frame, reading, load_seconds)
+        return reading
+
+
+def _open_call(parent: Frame, kind: Kind, slot: ModelSlot, tier: str) -> Frame:
+    parent.run.ledger.count_step()
+    model = slot.model
+    attributes: dict[str, Any] = {conventions.PROVIDER: model.provider, "tier": tier}
+    if server := getattr(model, "server", None):
+        attributes["server.address"], attributes["server.port"] = server
+    return parent.open(kind, model.name, attributes)
+
+
+async def _load(frame: Frame, slot: ModelSlot) -> float:
+    if slot.capabilities is not None:
+        return 0.0
+    try:
+        await slot.load()
+    finally:  # a call that times out here shows why
+        frame.step.timings = Timings(load=frame.run.recorder.elapsed(frame.step))
+    return frame.step.timings.load
+
+
+def _account(frame: Frame, answer: Completion | Reading, load_seconds: float) -> None:
+    timings = answer.timings
+    if load_seconds:
+        timings = replace(timings, load=timings.load + load_seconds)
+    frame.step.timings = timings
+    frame.step.own_usage = answer.usage
+    frame.run.ledger.charge(answer.usage)
+
+
+class TracedEncoder:
+    """Outlives runs, so it finds its step through the calling task."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    @property
+    def name(self) -> str:
+        return self._encoder.name
+
+    async def embed(
+        self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
+    ) -> NDArray[np.float32]:
+        if (parent := current_frame.get()) is None:
+            return await self._encoder.embed(texts, role=role)
+        with self._open(parent, texts=len(texts)):
+            return await self._encoder.embed(texts, role=role)
+
+    async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
+        if (parent := current_frame.get()) is None:
+            return await self._encoder.score(pairs)
+        with self._open(parent, pairs=len(pairs)):
+            return await self._encoder.score(pairs)
+
+    def _open(self, parent: Frame, **sizes: int) -> Frame:
+        return parent.open("embed", self.name, {conventions.PROVIDER: "orchestra", **sizes})
+
+
+def load_encoder(name: str) -> Encoder | None:
+    from orchestra_engine import encoders
+
+    return TracedEncoder(encoders.load_encoder(name)) if encoders.encoders_installed() else None

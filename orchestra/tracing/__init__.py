@@ -1,0 +1,1 @@
+"""What a run did and where its time went: steps, their export, and the local store."""

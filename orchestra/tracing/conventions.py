@@ -1,0 +1,80 @@
+"""Steps in the words of the OpenTelemetry GenAI conventions, v0.1.0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from orchestra.tracing.critical_path import MODEL_PHASES
+from orchestra.tracing.step import Step
+from orchestra_engine.request import JsonSchema, Request
+
+USAGE_NAMES = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+    "pinned_tokens": "orchestra.usage.pinned_tokens",
+    "passes": "orchestra.usage.passes",
+    "cost": "orchestra.usage.cost",
+}
+PROVIDER = "gen_ai.provider.name"
+FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
+
+# kind: the operation, and the attribute that holds the step's name
+_OPERATIONS = {
+    "agent": ("invoke_agent", "gen_ai.agent.name"),
+    "chat": ("chat", "gen_ai.request.model"),
+    "read": ("read", "gen_ai.request.model"),
+    "embed": ("embeddings", "gen_ai.request.model"),
+    "tool": ("execute_tool", "gen_ai.tool.name"),
+}
+
+
+def identify(step: Step) -> tuple[str, dict[str, Any]]:
+    """The span's name, and the attributes that samplers and metrics go by."""
+    if step.kind not in _OPERATIONS:
+        return step.label, {}
+    operation, name_attribute = _OPERATIONS[step.kind]
+    operation = step.attributes.get("gen_ai.operation.name", operation)
+    attributes = {"gen_ai.operation.name": operation, name_attribute: step.name}
+    if PROVIDER in step.attributes:
+        attributes[PROVIDER] = step.attributes[PROVIDER]
+    return f"{operation} {step.name}", attributes
+
+
+def request_attributes(request: Request) -> dict[str, Any]:
+    """A request's settings. Stop strings are left out, as they may be the user's text."""
+    attributes = {
+        "gen_ai.operation.name": None if request.prompt is None else "text_completion",
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.temperature": request.temperature,
+        "gen_ai.request.top_p": request.top_p,
+        "gen_ai.request.seed": request.seed,
+        "gen_ai.request.reasoning.level": request.effort,
+        "gen_ai.output.type": "json" if isinstance(request.format, JsonSchema) else None,
+    }
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def final_attributes(step: Step) -> dict[str, Any]:
+    attributes = {
+        name if "." in name else f"orchestra.{name}": value
+        for name, value in step.attributes.items()
+    }
+    if step.status != "ok":
+        attributes["orchestra.status"] = step.status
+    if step.error is not None:
+        attributes["error.type"] = step.error
+    if step.own_usage is not None:
+        for field, name in USAGE_NAMES.items():
+            if (value := getattr(step.own_usage, field)) or field == "output_tokens":
+                attributes[name] = value
+    if step.timings is not None:
+        for phase in MODEL_PHASES:
+            if seconds := getattr(step.timings, phase):
+                attributes[f"orchestra.time.{phase}"] = seconds
+        if step.timings.batch_size:
+            attributes["orchestra.batch_size"] = step.timings.batch_size
+    if step.kind in ("load", "fallback"):
+        attributes[f"orchestra.time.{step.kind}"] = step.duration
+    return attributes

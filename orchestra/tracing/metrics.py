@@ -1,0 +1,78 @@
+"""The GenAI metrics, and ours, from finished steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.metrics import Histogram, Meter
+
+from orchestra.tracing.conventions import FIRST_CHUNK, identify
+from orchestra.tracing.critical_path import MODEL_PHASES
+from orchestra.tracing.step import Step
+from orchestra_engine.completion import Usage
+
+# The conventions' buckets double from 0.01 s. Ours go lower as well, for sub-agents of plain code.
+_SECONDS = [0.01 * 2.0**power for power in range(-4, 17)]
+_COUNTS = [4.0**power for power in range(14)]
+_INFERENCE = "gen_ai.client.inference"
+_TOKEN_COUNTERS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cached_tokens": "cache_read.input_tokens",
+    "reasoning_tokens": "reasoning.output_tokens",
+}
+
+
+class Metrics:
+    def __init__(self, meter: Meter) -> None:
+        def histogram(name: str, unit: str = "s") -> Histogram:
+            buckets = _SECONDS if unit == "s" else _COUNTS
+            return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
+
+        inference = histogram(f"{_INFERENCE}.duration")
+        self._durations = {
+            "agent": histogram("gen_ai.invoke_agent.duration"),
+            "tool": histogram("gen_ai.execute_tool.duration"),
+            "chat": inference,
+            "read": inference,
+            "embed": inference,
+        }
+        self._first_chunk = histogram(f"{_INFERENCE}.time_to_first_chunk")
+        self._input_tokens = histogram(f"{_INFERENCE}.operation.input_tokens", "{token}")
+        self._output_tokens = histogram(f"{_INFERENCE}.operation.output_tokens", "{token}")
+        self._tokens = {
+            field: meter.create_counter(f"{_INFERENCE}.usage.{name}", "{token}")
+            for field, name in _TOKEN_COUNTERS.items()
+        }
+        self._phases = histogram("orchestra.phase.duration")
+        self._passes = meter.create_counter("orchestra.passes", "{pass}")
+        self._cost = meter.create_counter("orchestra.cost", "{USD}")
+
+    def record(self, step: Step) -> None:
+        if step.kind in ("load", "fallback"):
+            self._phases.record(step.duration, {"orchestra.phase": step.kind})
+        if step.kind not in self._durations:
+            return
+        _, attributes = identify(step)
+        if step.error is not None:
+            attributes["error.type"] = step.error
+        self._durations[step.kind].record(step.duration, attributes)
+        if FIRST_CHUNK in step.attributes:
+            self._first_chunk.record(step.attributes[FIRST_CHUNK], attributes)
+        if step.own_usage is not None:
+            self._record_usage(step.own_usage, attributes)
+        if step.timings is not None:
+            for phase in MODEL_PHASES:
+                if seconds := getattr(step.timings, phase):
+                    self._phases.record(seconds, {**attributes, "orchestra.phase": phase})
+
+    def _record_usage(self, usage: Usage, attributes: dict[str, Any]) -> None:
+        self._input_tokens.record(usage.input_tokens, attributes)
+        self._output_tokens.record(usage.output_tokens, attributes)
+        for field, counter in self._tokens.items():
+            if count := getattr(usage, field):
+                counter.add(count, {**attributes, "gen_ai.token.modality": "text"})
+        if usage.passes:
+            self._passes.add(usage.passes, attributes)
+        if usage.cost:
+            self._cost.add(usage.cost, attributes)

@@ -1,0 +1,120 @@
+"""The store's tables, and steps as their rows."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+from orchestra.tracing.step import Step
+from orchestra_engine.completion import Timings, Usage
+from orchestra_engine.errors import InputError
+
+APPLICATION_ID = 0x4F524348  # "ORCH"
+
+USAGE_COLUMNS = (
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "reasoning_tokens",
+    "pinned_tokens",
+    "passes",
+    "cost",
+)
+TIMING_COLUMNS = ("load", "queue", "retry", "prefill", "denoise", "batch_size")
+STEP_COLUMNS = (
+    *("span_id", "parent_id", "kind", "name", "start_ns", "duration_ns", "status", "error"),
+    "attributes",
+    *USAGE_COLUMNS,
+    *TIMING_COLUMNS,
+)
+
+# Entry N takes a file from version N to N + 1. A released entry never changes.
+MIGRATIONS = (
+    (
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, trace_id TEXT NOT NULL, parent_id TEXT, name TEXT NOT NULL,
+            start_ns INTEGER NOT NULL, duration_ns INTEGER NOT NULL, status TEXT NOT NULL,
+            error TEXT, steps INTEGER NOT NULL, escalations INTEGER NOT NULL,
+            usage TEXT NOT NULL, phases TEXT NOT NULL, labels TEXT NOT NULL)""",
+        "CREATE INDEX runs_by_start ON runs (start_ns)",
+        "CREATE INDEX runs_by_trace ON runs (trace_id)",
+        """CREATE TABLE steps (
+            run_id TEXT NOT NULL, span_id TEXT NOT NULL, parent_id TEXT, kind TEXT NOT NULL,
+            name TEXT NOT NULL, start_ns INTEGER NOT NULL, duration_ns INTEGER NOT NULL,
+            status TEXT NOT NULL, error TEXT, attributes TEXT,
+            input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER,
+            reasoning_tokens INTEGER, pinned_tokens INTEGER, passes INTEGER, cost REAL,
+            load REAL, queue REAL, retry REAL, prefill REAL, denoise REAL, batch_size REAL)""",
+        "CREATE INDEX steps_by_run ON steps (run_id)",
+    ),
+)
+
+_NO_USAGE = (None,) * len(USAGE_COLUMNS)
+_NO_TIMINGS = (None,) * len(TIMING_COLUMNS)
+
+
+def read_version(connection: sqlite3.Connection, path: object) -> int:
+    """0 for an empty file. Refuses a file that is not ours, or that a later release wrote."""
+    owner, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != APPLICATION_ID and (owner or version or tables):
+        raise InputError(f"{path} is a database of another program. Name another file.")
+    if version > len(MIGRATIONS):
+        raise InputError(
+            f"{path} has version {version} of the trace format, and this release reads up to "
+            f"{len(MIGRATIONS)}. Upgrade Orchestra, or name another file."
+        )
+    return int(version)
+
+
+def migrate(connection: sqlite3.Connection, path: object) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")  # another process may be doing the same
+        for migration in MIGRATIONS[read_version(connection, path) :]:
+            for statement in migration:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
+    usage, timings = step.own_usage, step.timings
+    return (
+        run_id,
+        step.span_id,
+        step.parent_id,
+        step.kind,
+        storable(step.name),
+        step.start_ns,
+        step.duration_ns,
+        step.status,
+        step.error,
+        json.dumps(step.attributes, default=str) if step.attributes else None,
+        *(_NO_USAGE if usage is None else [getattr(usage, name) for name in USAGE_COLUMNS]),
+        *(_NO_TIMINGS if timings is None else [getattr(timings, name) for name in TIMING_COLUMNS]),
+    )
+
+
+def row_step(trace_id: str, row: Sequence[Any]) -> Step:
+    """From the values of `STEP_COLUMNS`."""
+    span_id, parent_id, kind, name, start_ns, duration_ns, status, error, attributes = row[:9]
+    # NaN and the infinities stay text, so that the attributes can be sent on as strict JSON.
+    facts = json.loads(attributes, parse_constant=str) if attributes else {}
+    step = Step(
+        kind, name, start_ns, facts, trace_id, span_id, parent_id, duration_ns, status, error
+    )
+    usage, timings = row[9 : -len(TIMING_COLUMNS)], row[-len(TIMING_COLUMNS) :]
+    if usage[0] is not None:
+        step.own_usage = Usage(**dict(zip(USAGE_COLUMNS, usage, strict=True)))
+    if timings[0] is not None:
+        step.timings = Timings(**dict(zip(TIMING_COLUMNS, timings, strict=True)))
+    return step
+
+
+def storable(text: str) -> str:
+    """SQLite refuses lone surrogates, which a name taken from a file's name may hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,284 @@
+"""Runs in a local SQLite file, which several processes may share."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestra.tracing import schema
+from orchestra.tracing.step import Status, Step
+from orchestra_engine.completion import Usage
+from orchestra_engine.errors import InputError
+
+DEFAULT_MAX_BYTES = 64 * 2**20
+_BUSY_SECONDS = 10.0
+
+_INSERT_STEP = (
+    f"INSERT INTO steps (run_id, {', '.join(schema.STEP_COLUMNS)}) "
+    f"VALUES (?{', ?' * len(schema.STEP_COLUMNS)})"
+)
+_RUN_COLUMNS = (
+    "id, trace_id, parent_id, name, start_ns, duration_ns, status, error, steps, escalations, "
+    "usage, phases"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFilter:
+    """Which runs a query covers. Times are in seconds since the epoch."""
+
+    search: str = ""
+    """Words, each of which begins the run's id or trace id, or is in a step's name or error."""
+    name: str | None = None
+    status: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+    def sql(self) -> tuple[str, list[object]]:
+        """A condition on the table `runs`, and its parameters."""
+        conditions = {
+            "runs.name = ?": self.name and schema.storable(self.name),
+            "runs.status = ?": self.status,
+            "runs.start_ns >= ?": None if self.since is None else self.since * 1e9,
+            "runs.start_ns < ?": None if self.until is None else self.until * 1e9,
+        }
+        clauses = [clause for clause, value in conditions.items() if value is not None]
+        values: list[object] = [value for value in conditions.values() if value is not None]
+        for word in schema.storable(self.search).casefold().split()[:32]:
+            clauses.append(
+                "(instr(runs.labels, ?) OR instr(runs.id, ?) = 1 OR instr(runs.trace_id, ?) = 1)"
+            )
+            values += [word] * 3
+        return " AND ".join(clauses) or "1", values
+
+
+ALL_RUNS = RunFilter()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSummary:
+    id: str
+    trace_id: str
+    name: str
+    start: float
+    """Seconds since the epoch."""
+    duration: float
+    status: Status
+    """A run whose process was killed stays `running`."""
+    error: str | None
+    steps: int
+    escalations: int
+    usage: Usage
+    phases: dict[str, float]
+
+
+class TraceStore:
+    """Every call opens a connection of its own, so one object serves any thread.
+
+    Calls block. A file that does not exist reads as empty; one that cannot be used is an
+    `InputError`. Past `max_bytes`, the oldest runs are deleted.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, max_bytes: int = DEFAULT_MAX_BYTES
+    ) -> None:
+        if path is None:
+            from orchestra_engine.settings import read_settings
+
+            path = read_settings().data_dir / "traces.db"
+        self.path = Path(path).expanduser().absolute()
+        self.max_bytes = max_bytes
+
+    def runs(
+        self,
+        where: RunFilter = ALL_RUNS,
+        *,
+        limit: int = 50,
+        offset: int = 0,
+        slowest_first: bool = False,
+    ) -> list[RunSummary]:
+        """The newest first."""
+        condition, values = where.sql()
+        order = "duration_ns" if slowest_first else "start_ns"
+        rows = self.query(
+            f"SELECT {_RUN_COLUMNS} FROM runs WHERE {condition} "
+            f"ORDER BY {order} DESC LIMIT ? OFFSET ?",
+            [*values, min(limit, 2**62), min(offset, 2**62)],
+        )
+        return [_summary(row) for row in rows]
+
+    def count(self, where: RunFilter = ALL_RUNS) -> int:
+        condition, values = where.sql()
+        return int(self.query(f"SELECT count(*) FROM runs WHERE {condition}", values)[0][0])
+
+    def revision(self) -> str:
+        """Changes whenever something is written. Cheap enough to poll."""
+        rows = self.query("SELECT (SELECT max(rowid) FROM runs), (SELECT max(rowid) FROM steps)")
+        return "{}-{}".format(*(value or 0 for value in rows[0]))
+
+    def tree(self, run_id: str) -> Step | None:
+        """A run's steps, and below them the runs that it began, in this process or another.
+
+        `run_id` is the start of a run's id or of its trace's id. The latest match is taken.
+        """
+        prefix = schema.storable(run_id).lower()
+        found = self.query(
+            "SELECT id, trace_id FROM runs WHERE (id >= ?1 AND id < ?2) "
+            "OR (trace_id >= ?1 AND trace_id < ?2) ORDER BY start_ns + duration_ns DESC LIMIT 1",
+            [prefix, prefix + "g"],
+        )
+        if not found:
+            return None
+        root_id, trace_id = found[0]
+        with self._connect(for_writing=False) as connection:
+            connection.execute("BEGIN")  # both tables as of one moment
+            return _read_trace(connection, trace_id).get(root_id)
+
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        with self._connect(for_writing=False) as connection:
+            return connection.execute(sql, values).fetchall()
+
+    def add(self, root: Step) -> None:
+        """Keep a finished run."""
+        self.write([(root, step) for step in root])
+
+    def write(self, batch: Sequence[tuple[Step, Step | None]]) -> None:
+        """In one transaction: each finished step with its run's root; None where a run begins."""
+        steps = [schema.step_row(root.span_id, step) for root, step in batch if step is not None]
+        # A run that begins and ends within the batch needs only its last row.
+        ended = {root: step is root for root, step in batch if step is None or step is root}
+        runs = [_run_row(root, has_ended) for root, has_ended in ended.items()]
+        with self._connect(for_writing=True) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.executemany(_INSERT_STEP, steps)
+            connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 12})", runs)
+            _prune(connection, self.max_bytes)
+            connection.execute("COMMIT")
+
+    @contextmanager
+    def _connect(self, *, for_writing: bool) -> Iterator[sqlite3.Connection]:
+        try:
+            if for_writing and not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.touch(mode=0o600)  # it may come to hold prompts
+            is_empty = not for_writing and (not self.path.exists() or not self.path.stat().st_size)
+            target = ":memory:" if is_empty else self.path
+            with closing(sqlite3.connect(target, _BUSY_SECONDS, isolation_level=None)) as database:
+                if schema.read_version(database, self.path) < len(schema.MIGRATIONS):
+                    _use_write_ahead_log(database)
+                    schema.migrate(database, self.path)
+                database.execute("PRAGMA synchronous = NORMAL")
+                database.execute(f"PRAGMA journal_size_limit = {4 * 2**20}")
+                yield database
+        except (sqlite3.Error, OSError) as error:
+            raise InputError(
+                f"Cannot use the trace store {self.path}: {error}. "
+                "Check the file and the free space, or name another file."
+            ) from error
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """Readers then never block the writer. SQLite's own wait for locks does not cover this."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _prune(connection: sqlite3.Connection, max_bytes: int) -> None:
+    """Deletes the oldest tenth until the rest fits. SQLite reuses the freed pages."""
+    used = (
+        "SELECT (page_count - freelist_count) * page_size "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    )
+    while connection.execute(used).fetchone()[0] > max_bytes:
+        changes = connection.total_changes
+        oldest = connection.execute(
+            "SELECT DISTINCT run_id FROM steps WHERE rowid <= "
+            "(SELECT (9 * (SELECT min(rowid) FROM steps) + (SELECT max(rowid) FROM steps)) / 10)"
+        ).fetchall()
+        connection.executemany("DELETE FROM steps WHERE run_id = ?", oldest)
+        # Runs that were killed before any step ended go with their contemporaries.
+        connection.executemany(
+            "DELETE FROM runs WHERE status = 'running' AND rowid < (SELECT rowid FROM runs "
+            "WHERE id = ?) AND NOT EXISTS (SELECT 1 FROM steps WHERE run_id = runs.id)",
+            oldest[-1:],
+        )
+        connection.executemany("DELETE FROM runs WHERE id = ?", oldest)
+        if connection.total_changes == changes:
+            return
+
+
+def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
+    identity = (root.span_id, root.trace_id, root.parent_id, schema.storable(root.name))
+    if not has_ended:
+        labels = schema.storable(root.name.casefold())
+        return (*identity, root.start_ns, 0, "running", None, 0, 0, "{}", "{}", labels)
+    steps = list(root)
+    names = {step.name for step in steps} | {step.error for step in steps if step.error}
+    return (
+        *identity,
+        root.start_ns,
+        root.duration_ns,
+        root.status,
+        root.error,
+        len(steps),
+        sum(step.kind == "fallback" for step in steps),
+        json.dumps({name: value for name, value in vars(root.usage).items() if value}),
+        json.dumps({name: round(value, 9) for name, value in root.phases.items() if value}),
+        schema.storable("\n".join(names).casefold()),
+    )
+
+
+def _summary(row: Sequence[Any]) -> RunSummary:
+    id, trace_id, _, name, start, duration, status, error, steps, escalations, usage, phases = row
+    return RunSummary(
+        id=id,
+        trace_id=trace_id,
+        name=name,
+        start=start / 1e9,
+        duration=duration / 1e9,
+        status=status,
+        error=error,
+        steps=steps,
+        escalations=escalations,
+        usage=Usage(**json.loads(usage)),
+        phases=json.loads(phases),
+    )
+
+
+def _read_trace(connection: sqlite3.Connection, trace_id: str) -> dict[str, Step]:
+    """Every step of a trace by its id, each linked to its children."""
+    steps: dict[str, Step] = {}
+    roots: dict[str, Step] = {}  # by step
+    runs = connection.execute(
+        "SELECT id, parent_id, name, start_ns FROM runs WHERE trace_id = ?", [trace_id]
+    ).fetchall()
+    for run_id, parent_id, name, start_ns in runs:
+        rows = connection.execute(
+            f"SELECT {', '.join(schema.STEP_COLUMNS)} FROM steps WHERE run_id = ?", [run_id]
+        )
+        own = {row[0]: schema.row_step(trace_id, row) for row in rows}
+        if run_id not in own:  # still running, or killed
+            so_far = max((step.end_ns for step in own.values()), default=start_ns) - start_ns
+            own[run_id] = Step("agent", name, start_ns, {}, trace_id, run_id, parent_id, so_far)
+        steps.update(own)
+        roots.update(dict.fromkeys(own, own[run_id]))
+    for step in sorted(steps.values(), key=lambda step: step.start_ns):
+        # A step whose parent never ended hangs from its run's root.
+        parent = steps.get(step.parent_id or "", roots[step.span_id])
+        if parent is not step:
+            parent.children.append(step)
+    return steps

@@ -1,0 +1,169 @@
+"""Draws a run's steps in a terminal: when each ran, in which phases, and the critical path."""
+
+from __future__ import annotations
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from orchestra.tracing.critical_path import PHASES, critical_path, split_phases
+from orchestra.tracing.step import Step
+from orchestra.tracing.wording import describe_usage, format_seconds, one_line
+
+# Each phase has its own character as well as its own colour, so a pipe or a log loses nothing.
+_LOOKS = {
+    "load": ("▒", "magenta"),
+    "queue": ("░", "yellow"),
+    "retry": ("×", "red"),
+    "prefill": ("▓", "blue"),
+    "denoise": ("█", "green"),
+    "fallback": ("▞", "cyan"),
+    "other": ("━", "bright_black"),
+}
+_ASCII = str.maketrans("▒░×▓█▞━─│├└●…µ·", "%.x=#/--|+`*~u,")
+_PHASE_COLUMNS = ("queue", "prefill", "denoise")
+_COLUMN_WIDTH = 9
+_MIN_BAR_WIDTH = 12
+_MAX_LABEL_WIDTH = 44
+_MAX_INDENT = 24
+
+
+@dataclass
+class _Row:
+    label: str
+    step: Step | None  # None: a line about steps that were left out
+
+
+class Waterfall:
+    """A rich renderable; `str` gives plain text.
+
+    Of a step's children, the `max_children` that matter most are drawn: those that failed, then
+    those on the critical path, then the slowest. None draws every step.
+    """
+
+    def __init__(self, root: Step, *, max_children: int | None = 16) -> None:
+        self._root = root
+        self._max_children = max_children
+        self._critical = critical_path(root)
+        self._phases = split_phases(root)
+
+    def __str__(self) -> str:
+        output = io.StringIO()
+        Console(file=output, width=100, color_system=None, force_jupyter=False).print(self)
+        return output.getvalue().rstrip()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in self._lines(options.max_width):
+            line.rstrip()
+            if options.ascii_only:
+                line.plain = line.plain.translate(_ASCII).encode("ascii", "replace").decode()
+            yield line
+
+    def _lines(self, width: int) -> Iterator[Text]:
+        rows = list(self._rows())
+        longest = max(cell_len(row.label) for row in rows if row.step)
+        label_width = max(min(longest, _MAX_LABEL_WIDTH, width // 3 + 2), 4)
+        room = width - 2 - label_width - _COLUMN_WIDTH - 1
+        columns = _PHASE_COLUMNS
+        has_timings = any(row.step and row.step.timings for row in rows)
+        if not has_timings or room - _COLUMN_WIDTH * len(columns) < _MIN_BAR_WIDTH:
+            columns = ()
+        bar_width = max(room - _COLUMN_WIDTH * len(columns), 1)
+
+        headings = "".join(name.rjust(_COLUMN_WIDTH) for name in ("total", *columns))
+        yield Text(f"  {'step':<{label_width}}{headings}", style="bold")
+        for row in rows:
+            if row.step is None:
+                yield _fitted(Text(f"  {row.label}", style="dim"), width)
+                continue
+            step, phases = row.step, self._phases[row.step]
+            style = "" if step.status == "ok" else "dim" if step.status == "cancelled" else "red"
+            line = Text("● " if step in self._critical else "  ")
+            line.append(_fitted(Text(row.label, style=style), label_width))
+            line.append(format_seconds(step.duration).rjust(_COLUMN_WIDTH))
+            for name in columns:
+                line.append(format_seconds(phases[name], zero="").rjust(_COLUMN_WIDTH))
+            yield Text.assemble(line, " ", self._bar(step, bar_width))
+        yield self._legend()
+        if usage := describe_usage(self._root.usage):
+            yield Text(usage)
+
+    def _rows(self) -> Iterator[_Row]:
+        pending: list[tuple[Step | str, str, str]] = [(self._root, "", "")]
+        while pending:
+            item, branch, indent = pending.pop()
+            if isinstance(item, str):
+                yield _Row(branch + item, None)
+                continue
+            yield _Row(branch + _label(item), item)
+            if remark := _remark(item):
+                yield _Row(f"{indent}{'│ ' if item.children else '  '}{remark}", None)
+            indent = indent[-_MAX_INDENT:]
+            for position, child in enumerate(reversed(self._shown_children(item))):
+                tee, trunk = ("├ ", "│ ") if position else ("└ ", "  ")
+                pending.append((child, indent + tee, indent + trunk))
+
+    def _shown_children(self, step: Step) -> list[Step | str]:
+        if self._max_children is None or len(step.children) <= self._max_children + 1:
+            return list(step.children)
+        ranked = sorted(
+            step.children,
+            key=lambda child: (child.error is not None, child in self._critical, child.duration),
+            reverse=True,
+        )
+        hidden: defaultdict[str, list[float]] = defaultdict(list)
+        for child in ranked[self._max_children :]:
+            hidden[one_line(child.label)].append(child.duration)
+        counts = ", ".join(
+            f"{len(durations):,} more {label} (at most {format_seconds(max(durations))})"
+            for label, durations in hidden.items()
+        )
+        return [*sorted(ranked[: self._max_children], key=lambda s: s.start_ns), f"… {counts}"]
+
+    def _bar(self, step: Step, width: int) -> Text:
+        cell_ns = max(self._root.duration_ns, 1) / width
+        first = min(max(int((step.start_ns - self._root.start_ns) / cell_ns), 0), width - 1)
+        last = min(max(round((step.end_ns - self._root.start_ns) / cell_ns), first + 1), width)
+        if step.children:  # their own bars show the phases where they happened
+            return Text(" " * first).append("─" * (last - first), style="dim")
+        bar, elapsed = Text(" " * first), 0.0
+        for phase, seconds in self._phases[step].items():
+            elapsed += seconds
+            end = first + round((last - first) * elapsed / step.duration) if seconds else 0
+            character, colour = _LOOKS[phase]
+            bar.append(character * (end - len(bar)), style=colour)
+        return bar
+
+    def _legend(self) -> Text:
+        legend = Text("● critical path:")
+        drawn = {phase for split in self._phases.values() for phase in PHASES if split[phase]}
+        for phase in (phase for phase in PHASES if phase in drawn):
+            character, colour = _LOOKS[phase]
+            seconds = format_seconds(self._phases[self._root][phase])
+            legend.append(f"  {character}", style=colour).append(f" {phase} {seconds}")
+        return legend
+
+
+def _label(step: Step) -> str:
+    if step.kind in ("chat", "read", "embed", "load"):  # a model goes by its own name
+        return one_line(f"{step.kind} {step.name.rstrip('/').rpartition('/')[2]}")
+    return one_line(step.label)
+
+
+def _remark(step: Step) -> str:
+    """How a step ended, if not well, and why it escalated."""
+    reason = step.attributes.get("reason") if step.kind == "fallback" else None
+    ending = {"ok": None, "running": "unfinished", "error": step.error}.get(
+        step.status, step.status
+    )
+    return one_line("; ".join(str(part) for part in (reason, ending) if part))
+
+
+def _fitted(text: Text, width: int) -> Text:
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text

@@ -1,0 +1,85 @@
+"""Writes finished steps to the store from a thread, so that no run waits for the disk."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections import deque
+from weakref import WeakSet
+
+from orchestra.tracing.step import Step
+from orchestra.tracing.store import TraceStore
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.2  # the most that a kill loses
+_MAX_WAITING = 200_000
+_BATCH = 5_000  # keeps each transaction, and so other processes' waits, short
+
+
+class StoreWriter:
+    """Never raises: steps that cannot be written are dropped, with one warning."""
+
+    def __init__(self, store: TraceStore) -> None:
+        self.store = store
+        self._has_warned = False
+        self._reset()
+        _writers.add(self)
+
+    def add(self, root: Step, step: Step) -> None:
+        """A run's root is added twice: as it begins, and as it ends."""
+        if len(self._waiting) >= _MAX_WAITING and step is not root:
+            self._warn("the disk is not keeping up")
+            return
+        self._waiting.append((root, None if step.status == "running" else step))
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            threading.Thread(target=self._flush_soon, name="orchestra-traces", daemon=True).start()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._is_scheduled = False
+            left = len(self._waiting)
+            while left:
+                batch = [self._waiting.popleft() for _ in range(min(left, _BATCH))]
+                left -= len(batch)
+                try:
+                    self.store.write(batch)
+                except Exception as error:
+                    self._warn(str(error))
+
+    def _flush_soon(self) -> None:
+        time.sleep(_PAUSE_SECONDS)
+        self.flush()
+
+    def _reset(self) -> None:
+        self._waiting: deque[tuple[Step, Step | None]] = deque()
+        self._lock = threading.Lock()
+        self._is_scheduled = False
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("Runs go on, but some traces are not being kept: %s", cause)
+
+
+_writers: WeakSet[StoreWriter] = WeakSet()
+
+
+@atexit.register
+def _flush_all() -> None:
+    for writer in list(_writers):
+        writer.flush()
+
+
+def _reset_all() -> None:
+    """A forked child must not write its parent's steps again, or wait for its parent's thread."""
+    for writer in list(_writers):
+        writer._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
