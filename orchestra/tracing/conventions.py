@@ -17,6 +17,13 @@ USAGE_NAMES = {
     "passes": "orchestra.usage.passes",
     "cost": "orchestra.usage.cost",
 }
+TIMING_NAMES = {
+    **{phase: f"orchestra.time.{phase}" for phase in MODEL_PHASES},
+    "batch_size": "orchestra.batch_size",
+}
+SCOPE = "orchestra"
+KIND = "orchestra.kind"
+STATUS = "orchestra.status"
 PROVIDER = "gen_ai.provider.name"
 FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
 
@@ -56,13 +63,16 @@ def request_attributes(request: Request) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def final_attributes(step: Step) -> dict[str, Any]:
+def final_attributes(step: Step, is_root: bool) -> dict[str, Any]:
     attributes = {
         name if "." in name else f"orchestra.{name}": value
         for name, value in step.attributes.items()
     }
+    attributes[KIND] = step.kind
+    if is_root:
+        attributes["orchestra.root"] = True
     if step.status != "ok":
-        attributes["orchestra.status"] = step.status
+        attributes[STATUS] = step.status
     if step.error is not None:
         attributes["error.type"] = step.error
     if step.own_usage is not None:
@@ -70,11 +80,9 @@ def final_attributes(step: Step) -> dict[str, Any]:
             if (value := getattr(step.own_usage, field)) or field == "output_tokens":
                 attributes[name] = value
     if step.timings is not None:
-        for phase in MODEL_PHASES:
-            if seconds := getattr(step.timings, phase):
-                attributes[f"orchestra.time.{phase}"] = seconds
-        if step.timings.batch_size:
-            attributes["orchestra.batch_size"] = step.timings.batch_size
+        for field, name in TIMING_NAMES.items():
+            if value := getattr(step.timings, field):
+                attributes[name] = value
     if step.kind in ("load", "fallback"):
         attributes[f"orchestra.time.{step.kind}"] = step.duration
     return attributes

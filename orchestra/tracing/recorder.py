@@ -78,8 +78,7 @@ class Recorder:
         step.duration_ns = end_ns - step.start_ns
         step.status = status
         if span is not None:
-            if attributes := conventions.final_attributes(step):
-                span.set_attributes(attributes)
+            span.set_attributes(conventions.final_attributes(step, step is self.root))
             if step.error is not None:
                 span.set_status(trace.StatusCode.ERROR)
             span.end(end_ns)

@@ -139,15 +139,19 @@ class TraceStore:
         root_id, trace_id = found[0]
         with self._connect(for_writing=False) as connection:
             connection.execute("BEGIN")  # both tables as of one moment
-            return _read_trace(connection, trace_id).get(root_id)
+            return _read_tree(connection, trace_id, root_id)
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         with self._connect(for_writing=False) as connection:
             return connection.execute(sql, values).fetchall()
 
-    def add(self, root: Step) -> None:
-        """Keep a finished run."""
-        self.write([(root, step) for step in root])
+    def has_ended(self, run_id: str) -> bool:
+        return bool(self.query("SELECT 1 FROM runs WHERE id = ? AND status != 'running'", [run_id]))
+
+    def add(self, *roots: Step) -> None:
+        """Keep finished runs."""
+        if roots:
+            self.write([(root, step) for root in roots for step in root])
 
     def write(self, batch: Sequence[tuple[Step, Step | None]]) -> None:
         """In one transaction: each finished step with its run's root; None where a run begins."""
@@ -259,8 +263,7 @@ def _summary(row: Sequence[Any]) -> RunSummary:
     )
 
 
-def _read_trace(connection: sqlite3.Connection, trace_id: str) -> dict[str, Step]:
-    """Every step of a trace by its id, each linked to its children."""
+def _read_tree(connection: sqlite3.Connection, trace_id: str, root_id: str) -> Step | None:
     steps: dict[str, Step] = {}
     roots: dict[str, Step] = {}  # by step
     runs = connection.execute(
@@ -279,6 +282,6 @@ def _read_trace(connection: sqlite3.Connection, trace_id: str) -> dict[str, Step
     for step in sorted(steps.values(), key=lambda step: step.start_ns):
         # A step whose parent never ended hangs from its run's root.
         parent = steps.get(step.parent_id or "", roots[step.span_id])
-        if parent is not step:
+        if parent is not step and step.span_id != root_id:
             parent.children.append(step)
-    return steps
+    return steps.get(root_id)

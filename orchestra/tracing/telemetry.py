@@ -12,6 +12,7 @@ from opentelemetry import metrics, trace
 
 from orchestra.tracing import exporters
 from orchestra.tracing.content import is_content_requested
+from orchestra.tracing.conventions import SCOPE
 from orchestra.tracing.metrics import Metrics
 from orchestra.tracing.step import Step
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from orchestra.tracing.writer import StoreWriter
 
 logger = logging.getLogger(__name__)
-
-_SCOPE = "orchestra"
 
 
 class Telemetry:
@@ -53,7 +52,7 @@ class Telemetry:
         if provider is None:
             return None
         if provider not in self._tracers:
-            self._tracers[provider] = provider.get_tracer(_SCOPE)
+            self._tracers[provider] = provider.get_tracer(SCOPE)
         tracer = self._tracers[provider]
         return None if isinstance(tracer, trace.NoOpTracer) else tracer
 
@@ -65,7 +64,7 @@ class Telemetry:
         if provider is None:
             return None
         if provider not in self._metrics:
-            self._metrics[provider] = Metrics(provider.get_meter(_SCOPE))
+            self._metrics[provider] = Metrics(provider.get_meter(SCOPE))
         return self._metrics[provider]
 
     def keep_runs(self, path: Path | None) -> Path:

@@ -25,7 +25,7 @@ _LOOKS = {
     "fallback": ("▞", "cyan"),
     "other": ("━", "bright_black"),
 }
-_ASCII = str.maketrans("▒░×▓█▞━─│├└●…µ·", "%.x=#/--|+`*~u,")
+_ASCII = str.maketrans("▒░×▓█▞━─│├└●…µ", "%.x=#/--|+`*~u")
 _PHASE_COLUMNS = ("queue", "prefill", "denoise")
 _COLUMN_WIDTH = 9
 _MIN_BAR_WIDTH = 12
@@ -43,7 +43,7 @@ class Waterfall:
     """A rich renderable; `str` gives plain text.
 
     Of a step's children, the `max_children` that matter most are drawn: those that failed, then
-    those on the critical path, then the slowest. None draws every step.
+    the slowest, with a preference for the critical path. None draws every step.
     """
 
     def __init__(self, root: Step, *, max_children: int | None = 16) -> None:
@@ -89,7 +89,7 @@ class Waterfall:
             for name in columns:
                 line.append(format_seconds(phases[name], zero="").rjust(_COLUMN_WIDTH))
             yield Text.assemble(line, " ", self._bar(step, bar_width))
-        yield self._legend()
+        yield from self._legend(width)
         if usage := describe_usage(self._root.usage):
             yield Text(usage)
 
@@ -111,11 +111,7 @@ class Waterfall:
     def _shown_children(self, step: Step) -> list[Step | str]:
         if self._max_children is None or len(step.children) <= self._max_children + 1:
             return list(step.children)
-        ranked = sorted(
-            step.children,
-            key=lambda child: (child.error is not None, child in self._critical, child.duration),
-            reverse=True,
-        )
+        ranked = sorted(step.children, key=self._importance, reverse=True)
         hidden: defaultdict[str, list[float]] = defaultdict(list)
         for child in ranked[self._max_children :]:
             hidden[one_line(child.label)].append(child.duration)
@@ -124,6 +120,9 @@ class Waterfall:
             for label, durations in hidden.items()
         )
         return [*sorted(ranked[: self._max_children], key=lambda s: s.start_ns), f"… {counts}"]
+
+    def _importance(self, step: Step) -> tuple[bool, int]:
+        return step.error is not None, step.duration_ns * (10 if step in self._critical else 1)
 
     def _bar(self, step: Step, width: int) -> Text:
         cell_ns = max(self._root.duration_ns, 1) / width
@@ -139,14 +138,18 @@ class Waterfall:
             bar.append(character * (end - len(bar)), style=colour)
         return bar
 
-    def _legend(self) -> Text:
-        legend = Text("● critical path:")
+    def _legend(self, width: int) -> Iterator[Text]:
+        line = Text("● critical path:")
         drawn = {phase for split in self._phases.values() for phase in PHASES if split[phase]}
         for phase in (phase for phase in PHASES if phase in drawn):
             character, colour = _LOOKS[phase]
             seconds = format_seconds(self._phases[self._root][phase])
-            legend.append(f"  {character}", style=colour).append(f" {phase} {seconds}")
-        return legend
+            entry = Text.assemble("  ", (character, colour), f" {phase} {seconds}")
+            if len(line) + len(entry) > width:
+                yield line
+                line = Text()
+            line.append(entry)
+        yield line
 
 
 def _label(step: Step) -> str:
@@ -156,12 +159,12 @@ def _label(step: Step) -> str:
 
 
 def _remark(step: Step) -> str:
-    """How a step ended, if not well, and why it escalated."""
-    reason = step.attributes.get("reason") if step.kind == "fallback" else None
-    ending = {"ok": None, "running": "unfinished", "error": step.error}.get(
-        step.status, step.status
-    )
-    return one_line("; ".join(str(part) for part in (reason, ending) if part))
+    """Why a step escalated, and how it failed, unless it only passed on a child's failure."""
+    remarks = [str(step.attributes.get("reason", ""))] if step.kind == "fallback" else []
+    is_passed_on = any((c.status, c.error) == (step.status, step.error) for c in step.children)
+    if step.status != "ok" and not is_passed_on:
+        remarks.append("unfinished" if step.status == "running" else step.error or step.status)
+    return one_line("; ".join(remarks))
 
 
 def _fitted(text: Text, width: int) -> Text:

@@ -24,7 +24,7 @@ def describe_usage(usage: Usage) -> str:
         parts.append(f"{usage.passes:,} passes")
     if usage.cost:
         parts.append(f"${usage.cost:.4g}")
-    return " · ".join(parts)
+    return ", ".join(parts)
 
 
 def one_line(text: str) -> str:
