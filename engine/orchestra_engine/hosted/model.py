@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import anyio
+from anyio import Lock, create_task_group, sleep
 from anyio.lowlevel import RunVar
 
 from orchestra_engine.completion import Chunk, Reading, Timings, Usage
@@ -112,7 +112,7 @@ class HostedModel:
         self._extra_body = dict(extra_body or {})
         self._capabilities: Capabilities | None = None
         self._listing_failed = -math.inf
-        self._load_locks: RunVar[anyio.Lock | None] = RunVar("load", None)
+        self._load_locks: RunVar[Lock | None] = RunVar("load", None)
 
     def __repr__(self) -> str:
         return f"HostedModel({self.name!r}, {str(self._endpoint.base)!r})"
@@ -132,7 +132,7 @@ class HostedModel:
         """Asks the server, once, what it is. One that does not say is taken to be generic."""
         if self._capabilities is None:
             asked = time.perf_counter()
-            lock = self._load_locks.get() or anyio.Lock()
+            lock = self._load_locks.get() or Lock()
             self._load_locks.set(lock)
             async with lock:
                 # Calls that waited behind a failed look-up do not each repeat it.
@@ -158,7 +158,7 @@ class HostedModel:
             answers[index] = await self._ask(request, question, calls)
 
         try:
-            async with anyio.create_task_group() as group:
+            async with create_task_group() as group:
                 for index, question in enumerate(request.questions):
                     group.start_soon(answer, index, question)
         except* OrchestraError as errors:
@@ -275,7 +275,7 @@ class HostedModel:
         call.failures += 1
         if delay is None or call.failures > self._retries:
             raise fault.error(self.name, self._endpoint, call.failures) from None
-        await anyio.sleep(delay)
+        await sleep(delay)
 
     def _priced(self, usage: Usage) -> Usage:
         return replace(usage, cost=self._prices.cost(usage)) if self._prices else usage
