@@ -1,0 +1,70 @@
+"""Brings sentences within a word limit without leaving half of one."""
+
+from __future__ import annotations
+
+import re
+
+from orchestra_agents.validator.words import count_words, first_words
+
+MIN_WORDS = 7
+"""Less than this is seldom a whole clause."""
+
+_LEAD_IN = re.compile(
+    r"^(?:(?:In this (?:paper|work|study|article|report)|Here(?=,| we)|To this end),? "
+    r"|(?:To (?:address|tackle|solve|overcome) (?:this|these)[\w ]{0,20}"
+    r"|In response to this[\w ]{0,20}|In (?:particular|addition)"
+    r"|Specifically|Furthermore|Moreover|Therefore|Thus|However|Finally|Additionally), )+"
+)
+_ASIDE = re.compile(r" \([^()]*\)")
+# Clauses that add to a finished sentence. One that opens with "but", "if" or "unless" changes it.
+_AFTERTHOUGHT = re.compile(
+    r"; |, (?:which|where|whereby|while|so that|such as|thus|thereby|allowing|using|including|making"
+    r"|enabling|leading|resulting|showing|providing"
+    r"|and (?:that|then|thus|we|they|it|show|the))\b"
+    r"| (?:in order to|so that|such as|by (?:\w+ly )?\w{2,}ing|while \w+ing|because)\b"
+)
+_QUALIFIES = re.compile(r"\b(?:but|if|unless|except|only|until|although)\b")
+_NEGATES = re.compile(r"\b(?:not|no|never|cannot)\b|n't")
+_END = re.compile(r"[.!?。！？।؟…][\"'”’)\]`*」]*$")
+
+
+def is_finished(sentence: str) -> bool:
+    return bool(_END.search(sentence[-8:]))
+
+
+def finish(sentence: str) -> str:
+    return sentence if is_finished(sentence) else sentence.rstrip(",;: ") + "."
+
+
+def shorten(sentence: str, max_words: int, *, is_whole: bool = True) -> str | None:
+    """The sentence, less its lead-in, asides and last clauses as needed; None if that is too long.
+
+    One that a token limit cut off (not `is_whole`) must lose its last clause.
+    """
+    plain = _LEAD_IN.sub("", sentence)
+    if plain != sentence and plain.partition(" ")[0].islower():
+        plain = plain[0].upper() + plain[1:]
+    for form in (plain, _ASIDE.sub("", plain)):
+        if is_whole and count_words(form) <= max_words:
+            return form
+    for mark in reversed(list(_AFTERTHOUGHT.finditer(form))):
+        head, tail = form[: mark.start()], form[mark.start() :]
+        if _QUALIFIES.search(tail) or (mark[0][0] == " " and _NEGATES.search(head)):
+            continue  # "it did not fail because of X" does not say "it did not fail"
+        is_closed = head.count("(") == head.count(")") and head.count('"') % 2 == 0
+        if MIN_WORDS <= count_words(head) <= max_words and is_closed and _stands_alone(head, tail):
+            return finish(head)
+    return None
+
+
+def cut(sentence: str, max_words: int) -> str:
+    """The last resort, where no whole sentence is short enough."""
+    head = first_words(sentence[: 40 * max_words], max_words)
+    return head if head == sentence else head.rstrip(",;:") + "…"
+
+
+def _stands_alone(head: str, tail: str) -> bool:
+    """False where the main verb may be yet to come: "The old bridge, which fell, is shut"."""
+    if re.match(r"(?:If|When|While|Although|Since|Because|To|By|Given|Unlike|Despite)\b", head):
+        return False
+    return not re.search(r".,\s+(?:is|are|was|were|has|have|had|can|will|may|\w+ed)\b", tail)

@@ -1,0 +1,202 @@
+"""Exact grounding: which paths, names, numbers and quotes of a claim are not in a source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from orchestra_agents.validator.numbers import find_numbers
+from orchestra_agents.validator.words import FUNCTION_WORDS, sentences, stem, word_set, words
+
+MentionKind: TypeAlias = Literal["path", "name", "number", "quote"]
+
+_QUOTE = re.compile(
+    r"""`+([^`\n]+)`+|(?<!\w)"(\S(?:[^"\n]*\S)?)"(?!\w)|“([^“”\n]+)”|「([^「」\n]+)」"""
+    r"""|(?<!\w)['‘](\w(?:[^'‘’\n]*\S)?)['’](?!\w)"""
+)
+_PATH_CHARACTERS = re.compile(r"[A-Za-z0-9_À-ɏЀ-ӿ@~./\\:+%=?&#-]+")
+_FILE = re.compile(r"(?:\w{2}|[/\\]\w|^\w(?=\.\w{2}))\.[a-z][a-z0-9]{0,7}$|^\.[a-z][\w.-]+$")
+_ROOTED = re.compile(r"(?:~|\.{1,2})?/\w.*/|(?:~|\.{1,2})/\w|[A-Za-z]:\\|\w+://|[\w.+-]+@\w")
+_TOKEN = re.compile(r"[A-Za-z0-9_À-ɏͰ-ӿ]+")
+_IDENTIFIER = re.compile(r"[^\W_]_+[^\W_]|[a-z][A-Z]|^[^\W\d]\w*\d")
+_HASH = re.compile(r"\d+[a-f]+\d[0-9a-f]{3,}|0x[0-9a-f]+")
+_INFLECTED = re.compile(r"\w{3}(?:ed|ing|ly|tions?|ments?|ness|ity|ive|ous|able|ful)$")
+_COMMON_OPENERS = word_set(
+    """according add agent assistant author based began bug build built call change check client
+    code command customer data due earlier error everyone everything experiment file finally first
+    fix found four given got here keep kept last later left let look made make meeting member model
+    new next note nothing ok okay output overall paper participant people please plan put ran read
+    reran result rewrote run said saw second see sent set someone something speaker step study
+    summary team test text third thought three today told took tried try two use user work wrote"""
+)
+_TITLES = word_set("mr mrs ms dr prof ok")
+_CALENDAR = word_set(
+    """january february march april june july august september october november december monday
+    tuesday wednesday thursday friday saturday sunday"""
+)
+
+
+@dataclass(frozen=True)
+class Mention:
+    """Something in a claim that can be looked up, with its character offsets there."""
+
+    kind: MentionKind
+    text: str
+    start: int
+    end: int
+    is_certain: bool = True
+    """False for what may be an ordinary word or a count: a capital that opens a sentence,
+    "input/output", "three"."""
+
+
+class Source:
+    """A text that is indexed once, for any number of claims."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def ungrounded(self, claim: str) -> list[Mention]:
+        """What the claim mentions and this text does not, in the claim's order."""
+        missing = [*self._quotes(claim)]
+        paths = [*_paths(claim)]
+        missing += [path for path in paths if not self._has_path(path)]
+        rest = _blank(claim, [*missing, *(path for path in paths if path.is_certain)])
+        identifiers = [*_identifiers(rest)]
+        missing += [name for name in identifiers if not self._has_identifier(name.text)]
+        rest = _blank(rest, identifiers)
+        missing += [*self._names(claim, rest), *self._figures(rest)]
+        missing.sort(key=lambda mention: (mention.start, -mention.end))
+        return [*_outermost(missing)]
+
+    def has_phrase(self, phrase: str) -> bool:
+        """Whether these words occur in this order, whatever their case and punctuation."""
+        return f" {' '.join(words(phrase))} " in self._flat
+
+    def _quotes(self, claim: str) -> Iterator[Mention]:
+        for match in _QUOTE.finditer(claim):
+            group = match.lastindex or 0
+            pieces = [piece for piece in re.split(r"\.{3}|…|\[.*?\]", match[group]) if words(piece)]
+            is_path = any(path.text == match[group] for path in _paths(match[group]))
+            if not is_path and not all(map(self.has_phrase, pieces)):
+                yield Mention("quote", match[group], *match.span(group))
+
+    def _has_path(self, path: Mention) -> bool:
+        wanted = path.text.replace("\\", "/").removeprefix("./").rstrip("/")
+        if wanted in self._slashed:
+            # A path may drop leading folders, but not part of a name: a.py is not in data.pyi.
+            before = "" if wanted.startswith("/") else r"(?<![A-Za-z0-9_-])"
+            after = r"(?![A-Za-z0-9_]|-\w|\.[a-z])" if _FILE.search(wanted) else r"(?![A-Za-z0-9_])"
+            if re.search(before + re.escape(wanted) + after, self._slashed):
+                return True
+        return not path.is_certain and all(map(self._has_word, words(wanted)))
+
+    def _has_identifier(self, name: str) -> bool:
+        if "_" in name:
+            return name.casefold() in self._tokens
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)", " ", name)
+        return self.has_phrase(name) or self.has_phrase(spaced) or self._has_word(name.casefold())
+
+    def _has_word(self, word: str) -> bool:
+        return (
+            word in FUNCTION_WORDS
+            or stem(word) in self._stems
+            or word.removesuffix("s") in self._stems
+            or (word in _CALENDAR and word[:3] in self._stems)
+        )
+
+    def _names(self, claim: str, rest: str) -> Iterator[Mention]:
+        for sentence in sentences(claim):
+            for token in _TOKEN.finditer(rest, sentence.start, sentence.end):
+                name, word = token[0], "".join(words(token[0]))
+                if not name[0].isupper() or word in _TITLES or self._has_word(word):
+                    continue
+                if len(name) == 1 or self._has_initials(name.removesuffix("s")):
+                    continue
+                before = claim[max(sentence.start, token.start() - 8) : token.start()]
+                opens = re.search(r"""^[\W\d]*$|[:"“(]\s*$""", before) and not name.isupper()
+                ordinary = _INFLECTED.search(word) or {word, stem(word)} & _COMMON_OPENERS
+                if not (opens and ordinary):
+                    yield Mention("name", name, *token.span(), is_certain=not opens)
+
+    def _has_initials(self, name: str) -> bool:
+        """NASA is in a text that has N.A.S.A. or National Aeronautics and Space Administration."""
+        if not name.isupper():
+            return False
+        spelled_out = r"[\w.]*[ -](?:(?:of|and|for|the) )*".join(map(re.escape, name))
+        return self.has_phrase(" ".join(name)) or bool(re.search(rf"\b{spelled_out}", self.text))
+
+    def _figures(self, rest: str) -> Iterator[Mention]:
+        for number in find_numbers(rest):
+            text = rest[number.start : number.end]
+            if number.is_spelled and text.lower() in ("one", "first", "second", "zero"):
+                continue  # more often a pronoun, a link word or a unit than a figure
+            if re.match(r"[.)] ", rest[number.end :]) and _opens_line(rest, number.start):
+                continue  # an item of a list
+            found = number.values & self._values if number.values else self.has_phrase(text)
+            if not found:
+                is_count = number.is_spelled and max(number.values) <= 10
+                yield Mention("number", text, number.start, number.end, is_certain=not is_count)
+
+    @cached_property
+    def _flat(self) -> str:
+        return f" {' '.join(words(self.text))} "
+
+    @cached_property
+    def _slashed(self) -> str:
+        return re.sub(r"\\+", "/", self.text)
+
+    @cached_property
+    def _tokens(self) -> set[str]:
+        return set(_TOKEN.findall(self.text.casefold()))
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        distinct = set(self._flat.split())
+        humps = re.findall(r"[A-Z][a-z]+", self.text)  # Timeout is in ReadTimeoutError
+        return distinct | {stem(word) for word in distinct | set(map(str.lower, humps))}
+
+    @cached_property
+    def _values(self) -> set[Decimal]:
+        return {v for number in find_numbers(self.text) for v in number.values | number.parts}
+
+
+def _paths(claim: str) -> Iterator[Mention]:
+    """File paths, URLs, e-mail addresses and dotted names."""
+    for match in _PATH_CHARACTERS.finditer(claim):
+        text = re.sub(r"(?<=[a-z]):(?::.*|\d[\d:-]*)$", "", match[0].rstrip(".:?#-"))
+        if "://" not in text:
+            text = text.rpartition("=")[2]
+        start = match.start() + match[0].find(text)
+        is_certain = bool(_FILE.search(text) or _ROOTED.match(text))
+        if is_certain or re.fullmatch(r"/?[A-Za-z_][\w.-]*(?:/[\w.-]*)+|/[a-z]\w+", text):
+            yield Mention("path", text, start, start + len(text), is_certain)
+
+
+def _identifiers(text: str) -> Iterator[Mention]:
+    for token in _TOKEN.finditer(text):
+        if _IDENTIFIER.search(token[0]) or _HASH.fullmatch(token[0]):
+            yield Mention("name", token[0], *token.span())
+
+
+def _opens_line(text: str, index: int) -> bool:
+    return not text[text.rfind("\n", 0, index) + 1 : index].strip()
+
+
+def _blank(text: str, mentions: list[Mention]) -> str:
+    """The text with those mentions struck out, and every offset kept."""
+    characters = list(text)
+    for mention in mentions:
+        characters[mention.start : mention.end] = "·" * (mention.end - mention.start)
+    return "".join(characters)
+
+
+def _outermost(mentions: list[Mention]) -> Iterator[Mention]:
+    end = 0
+    for mention in mentions:
+        if mention.end > end:
+            yield mention
+            end = mention.end if mention.is_certain else end

@@ -1,0 +1,201 @@
+"""Checks a value against a JSON Schema or a pydantic type."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from functools import cache, lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import pydantic
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from orchestra_agents.validator.types import Reason
+from orchestra_engine.errors import InputError
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
+
+MAX_REASONS = 20
+MAX_MESSAGE = 300
+PATTERN_SECONDS = 1.0
+
+_FENCE = re.compile(
+    r"^[ \t]*(`{3,}|~{3,})[ \t]*(?:json\w?)?[ \t]*\r?$", re.IGNORECASE | re.MULTILINE
+)
+_ONE_LINE_FENCE = re.compile(r"```(?:json)?(.*)```", re.IGNORECASE | re.DOTALL)
+
+
+class Schema:
+    """A JSON Schema of any draft (2020-12 unless it says), or a type that pydantic can validate."""
+
+    def __init__(self, schema: Any) -> None:
+        self._adapter: pydantic.TypeAdapter[Any] | None = None
+        try:
+            if isinstance(schema, Mapping | bool):
+                self._validator = _compile(json.dumps(schema))
+            else:
+                self._adapter = pydantic.TypeAdapter(schema)
+        except RecursionError as error:
+            raise InputError("The schema is nested too deeply. Flatten it with $ref.") from error
+        except (TypeError, pydantic.PydanticUserError) as error:
+            raise InputError(
+                f"The schema is a {type(schema).__name__} that is neither a JSON Schema nor a "
+                "pydantic type. Give one of those."
+            ) from error
+
+    def check(self, value: Any) -> tuple[Any, list[Reason]]:
+        """The value as it was understood, and its faults.
+
+        A string may be a model's answer. Unless it is valid as it is, the JSON that it holds,
+        bare or in a Markdown fence, is judged instead.
+        """
+        understood, faults = self._check(value)
+        if not (faults and isinstance(value, str)):
+            return understood, faults
+        text = value.removeprefix("\ufeff").strip()
+        fenced = _unfence(text)
+        if fenced is None and not text.startswith(("{", "[")):
+            return understood, faults
+        try:
+            return self._check(json.loads(fenced or text))
+        except (ValueError, RecursionError) as error:
+            return value, [_reason("fail", f"not valid JSON: {error}")]
+
+    def _check(self, value: Any) -> tuple[Any, list[Reason]]:
+        try:
+            plain = to_jsonable_python(value)
+            text = json.dumps(plain, allow_nan=False)
+        except (PydanticSerializationError, ValueError, RecursionError) as error:
+            return value, [_reason("fail", f"not a JSON value, or nested too deeply: {error}")]
+        if self._adapter is None:
+            return plain, self._schema_faults(plain)
+        try:
+            return self._adapter.validate_json(text), []
+        except pydantic.ValidationError as error:
+            return plain, [
+                _reason("fail", fault["msg"], _place(plain, fault["loc"], fault["type"]))
+                for fault in error.errors()[:MAX_REASONS]
+            ]
+
+    def _schema_faults(self, value: Any) -> list[Reason]:
+        from jsonschema.exceptions import best_match
+        from referencing.exceptions import Unresolvable
+
+        faults: list[Reason] = []
+        try:
+            for error in islice(self._validator.iter_errors(value), MAX_REASONS):
+                cause = best_match([error]) or error
+                faults.append(_reason("fail", _brief(cause), cause.absolute_path))
+        except Unresolvable as error:
+            message = f"$ref {error.ref!r} is not in the schema, and other documents are never "
+            faults.append(_reason("unknown", message + "fetched. Put it under $defs."))
+        except RecursionError:
+            faults.append(_reason("unknown", "a $ref loops, or the value is nested too deeply"))
+        except (TimeoutError, re.error) as error:
+            faults.append(_reason("unknown", f"a pattern could not be matched: {error}"))
+        return faults
+
+
+@lru_cache(maxsize=256)
+def _compile(text: str) -> Validator:
+    # jsonschema takes long to import, and most runs check no schema.
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+
+    schema = json.loads(text)
+    if isinstance(schema, dict) and not isinstance(schema.get("$schema", ""), str):
+        raise InputError(f"$schema is {schema['$schema']!r}. Give the URI of a draft.")
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        draft.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        raise InputError(
+            f"The schema is invalid at {_pointer(error.path) or 'its root'}: {_brief(error)}. "
+            "Mend it, or name its draft in $schema."
+        ) from error
+    if isinstance(schema, dict):
+        schema.pop("$schema", None)  # or a $ref to the root would go back to the stock keywords
+    formats = Draft202012Validator.FORMAT_CHECKER
+    # An empty registry retrieves nothing; the library's default one fetches any URL.
+    validator: Validator = _extended(draft)(schema, registry=Registry(), format_checker=formats)
+    return validator
+
+
+@cache
+def _extended(draft: type[Validator]) -> Any:
+    from jsonschema import validators
+
+    keywords = {"pattern": _pattern, "multipleOf": _multiple_of}
+    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+
+def _pattern(validator: Validator, pattern: str, value: Any, _: Any) -> Iterator[ValidationError]:
+    """As in ECMAScript: \\p{L} is known, \\d is ASCII, and $ does not forgive a final newline."""
+    import regex
+    from jsonschema import ValidationError
+
+    if not isinstance(value, str):
+        return
+    forms = {"$": r"\Z", r"\d": "[0-9]", r"\w": "[A-Za-z0-9_]"}
+    strict = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", lambda m: forms.get(m[0], m[0]), pattern)
+    try:
+        found = regex.search(strict, value, timeout=PATTERN_SECONDS)
+    except regex.error as error:
+        raise InputError(f"The pattern {pattern!r} is invalid: {error}. Mend it.") from error
+    if not found:
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _multiple_of(
+    validator: Validator, step: float, value: Any, _: Any
+) -> Iterator[ValidationError]:
+    """In decimals, as JSON writes them: 19.99 is a multiple of 0.01, though not in binary."""
+    from jsonschema import ValidationError
+
+    is_number = validator.is_type(value, "number") and math.isfinite(step)
+    if is_number and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def _unfence(text: str) -> str | None:
+    marks = list(islice(_FENCE.finditer(text), 2))
+    if len(marks) == 2:
+        return text[marks[0].end() : marks[1].start()].strip()
+    whole = _ONE_LINE_FENCE.fullmatch(text)
+    return whole[1].strip() if whole else None
+
+
+def _place(value: Any, location: tuple[int | str, ...], kind: str) -> list[int | str]:
+    """Pydantic's location without the names of a union's members, which are not in the value."""
+    path = []
+    for index, step in enumerate(location):
+        if (isinstance(value, dict) and step in value) or (
+            isinstance(value, list) and isinstance(step, int) and step < len(value)
+        ):
+            value = value[step]  # type: ignore[index]
+            path.append(step)
+        elif kind == "missing" and index == len(location) - 1:
+            path.append(step)
+    return path
+
+
+def _brief(error: Any) -> str:
+    """The library's message, which opens with the whole of the value, however large."""
+    shown = repr(error.instance)
+    return str(error.message).replace(shown, shown if len(shown) <= 80 else f"{shown[:77]}...", 1)
+
+
+def _pointer(path: Iterable[int | str]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _reason(verdict: Any, message: str, path: Iterable[int | str] = ()) -> Reason:
+    pointer = _pointer(path)
+    message = f"{pointer or 'The value'}: {message[:MAX_MESSAGE]}"
+    return Reason(check="schema", verdict=verdict, message=message, pointer=pointer)
