@@ -1,0 +1,115 @@
+"""The functions and agents that a model may call, and what it is told when it does."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from orchestra_agents.agent import Agent
+from orchestra_agents.context import Context, LimitError
+from orchestra_agents.declared.outputs import as_object, as_text
+from orchestra_agents.tool_lookup.tool import Tool, as_tool
+from orchestra_agents.validator import Validator, ValidatorInput
+from orchestra_engine.completion import ToolCall
+from orchestra_engine.errors import InputError
+
+Callee: TypeAlias = Tool | Callable[..., Any] | Agent[Any, Any]
+
+_FIELD = "input"
+_MAX_ERROR_CHARACTERS = 2000
+
+
+class Toolbox:
+    def __init__(self, callees: Iterable[Callee]) -> None:
+        self.tools: dict[str, Tool] = {}
+        self._callees: dict[str, Callee] = {}
+        for callee in callees:
+            tool = _definition_of(callee) if isinstance(callee, Agent) else as_tool(callee)
+            if tool.handler is None and not isinstance(callee, Agent):
+                raise InputError(
+                    f"The tool {tool.name!r} is only a definition, which cannot be run. "
+                    "Give a function, an agent, or a Tool with a handler."
+                )
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64]  # all that providers accept
+            if name in self.tools:
+                raise InputError(f"Two tools are named {name!r}. Rename one of them.")
+            self.tools[name], self._callees[name] = replace(tool, name=name), callee
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tools
+
+    async def result_of(self, ctx: Context, call: ToolCall) -> tuple[str, bool]:
+        """The text that the model sees, and whether the call worked."""
+        try:
+            # A name that the model made up is content, and stays out of the trace.
+            with ctx.tool(call.name if call.name in self else "unknown", call_id=call.id):
+                ctx.capture(input=call.arguments)
+                text = as_text(await self._run(ctx, call)) or "(no output)"
+                ctx.capture(output=text)
+        except LimitError:
+            raise
+        except Exception as error:
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            return f"Error: {kind}{error}"[:_MAX_ERROR_CHARACTERS], False
+        return text, True
+
+    async def _run(self, ctx: Context, call: ToolCall) -> object:
+        if call.name not in self:
+            raise InputError(f"There is no tool {call.name!r}. Call one of the tools offered.")
+        tool, callee, arguments = (
+            self.tools[call.name],
+            self._callees[call.name],
+            arguments_of(call),
+        )
+        if arguments is None:
+            raise InputError(
+                f"The arguments are not a JSON object: {call.arguments[:200]}. Call it again."
+            )
+        if isinstance(callee, Agent):
+            data = arguments.get(_FIELD) if _takes_one_value(callee) else arguments
+            return callee.dump(await ctx.run(callee, callee.parse(data)))
+        if isinstance(callee, Tool):  # a function checks its own arguments, but a handler may not
+            task = ValidatorInput.model_validate({"value": arguments, "schema": tool.parameters})
+            validation = await ctx.run(Validator(), task)
+            if validation.verdict == "fail":
+                faults = " ".join(reason.message for reason in validation.reasons[:5])
+                raise InputError(f"The arguments of {tool.name} are wrong. {faults}")
+        try:
+            return await tool.call(arguments)
+        except SystemExit as error:  # as a wrapped command-line program does on a bad argument
+            raise RuntimeError(f"The tool exited with status {error.code}.") from error
+
+
+def arguments_of(call: ToolCall) -> Mapping[str, Any] | None:
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _definition_of(agent: Agent[Any, Any]) -> Tool:
+    schema = _input_schema(agent)
+    parameters = as_object(schema, _FIELD) if _takes_one_value(agent) else schema
+    return Tool(agent.name, agent.description, parameters)
+
+
+def _takes_one_value(agent: Agent[Any, Any]) -> bool:
+    return "properties" not in _input_schema(agent)
+
+
+def _input_schema(agent: Agent[Any, Any]) -> dict[str, Any]:
+    """Of an input such as `str | SummarizerInput`, the full form."""
+    schema = agent.input_adapter.json_schema()
+    named = [branch["$ref"] for branch in schema.get("anyOf", ()) if "$ref" in branch]
+    if len(named) != 1 or "properties" not in schema["$defs"][name := named[0].split("/")[-1]]:
+        return schema
+    used = {
+        key: definition
+        for key, definition in schema["$defs"].items()
+        if f'"#/$defs/{key}"' in json.dumps(schema["$defs"])
+    }
+    return {**schema["$defs"][name], **({"$defs": used} if used else {})}

@@ -1,0 +1,185 @@
+"""The fast model answers first, and a doubtful answer goes to the deep model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from orchestra_agents.agent import Agent
+from orchestra_agents.context import Context, Tier
+from orchestra_agents.declared.outputs import OutputError, as_text
+from orchestra_agents.validator import Validation, Validator, ValidatorInput
+from orchestra_engine.errors import ContextWindowError, InputError, ModelError, UnsupportedError
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+Cause: TypeAlias = Literal[
+    "failed validation", "low confidence", "invalid output", "model error", "timeout"
+]
+Judgement: TypeAlias = bool | float | Validation
+"""Whether an answer is right, the probability that it is, or the validator's findings."""
+
+Check: TypeAlias = Callable[[Context, In, Out], Judgement | Awaitable[Judgement]]
+
+_MODEL_FAILURES = (ModelError, ContextWindowError, UnsupportedError, TimeoutError)
+
+
+class Answer(BaseModel, Generic[Out]):
+    """A value, and how far it can be trusted."""
+
+    value: Out
+    verified: bool
+    """It passed its check."""
+    rung: Tier
+    """The model that it came from."""
+    escalation: Cause | None = None
+    """Why the fast model's answer was not enough, whether or not a deep model was there."""
+    reasons: list[str] = []
+    """Why it is unverified."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    cause: Cause
+    reasons: list[str] = field(default_factory=list)
+    confidence: float | None = None
+
+
+def doubt_in(judgement: Judgement, min_confidence: float) -> Doubt | None:
+    if isinstance(judgement, bool):
+        return None if judgement else Doubt("failed validation", ["The answer failed its check."])
+    if isinstance(judgement, Validation):
+        reasons = [reason.message for reason in judgement.reasons if reason.verdict != "pass"]
+        if judgement.verdict != "pass":
+            return Doubt(
+                "failed validation" if judgement.verdict == "fail" else "low confidence",
+                reasons or judgement.unchecked or [f"The verdict is {judgement.verdict}."],
+                judgement.score,
+            )
+        judgement = judgement.score
+    if not (isinstance(judgement, int | float) and 0 <= judgement <= 1):
+        raise InputError(
+            f"A check returned {judgement!r:.60}. "
+            "Return True or False, a probability, or a Validation."
+        )
+    if judgement >= min_confidence:
+        return None
+    reason = f"The confidence is {judgement:.2f}, below {min_confidence:g}."
+    return Doubt("low confidence", [reason], judgement)
+
+
+async def grounded(ctx: Context, input: object, output: object) -> Validation:
+    """A check: the input supports what the output says.
+
+    Text is checked as a claim. In any other value, only the names, numbers and paths are.
+    """
+    claim = output if isinstance(output, str) else "; ".join(_leaves(output))
+    source = "\n".join(_leaves(input))
+    validator = Validator(entailment=isinstance(output, str))
+    return await ctx.run(validator, ValidatorInput(claim=claim, source=source))
+
+
+class Escalate(Agent[In, Answer[Out]]):
+    """Runs `agent`, and once more on the deep model if `check` doubts its answer.
+
+    `deep` is another agent for the second attempt. `fast_timeout` bounds the first, in seconds.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[In, Out],
+        *,
+        check: Check[In, Out],
+        min_confidence: float = 0.5,
+        deep: Agent[In, Out] | None = None,
+        fast_timeout: float | None = None,
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise InputError(f"{agent!r:.60} is not an agent. Decorate the function with @agent.")
+        if not 0 <= min_confidence <= 1:
+            raise InputError(f"min_confidence is {min_confidence}. Give a number from 0 to 1.")
+        self.name = f"checked_{agent.name}"
+        self.description = agent.description
+        self.input_adapter = agent.input_adapter
+        self.output_adapter = TypeAdapter(Answer)
+        self._agent = agent
+        self._deep = deep or agent
+        self._check = check
+        self._min_confidence = min_confidence
+        self._fast_timeout = fast_timeout
+
+    async def run(self, ctx: Context, input: In, /) -> Answer[Out]:
+        answer = await self._answer(ctx, input)
+        ctx.annotate(rung=answer.rung, verified=answer.verified)
+        if isinstance(answer.value, str):
+            await ctx.emit(answer.value)  # only now: a rejected draft is never shown
+        return answer
+
+    async def _answer(self, ctx: Context, input: In) -> Answer[Out]:
+        draft: Answer[Out] | None = None
+        try:
+            value = await ctx.run(self._agent, input, timeout=self._fast_timeout)
+        except _MODEL_FAILURES as error:
+            if not ctx.has_model("deep"):
+                raise
+            doubt = Doubt(_cause_of(error))
+        else:
+            found = await self._judge(ctx, input, value)
+            draft = _answer_of(value, "fast", found, found)
+            if found is None:
+                return draft
+            doubt = found
+        ctx.annotate(escalation=doubt.cause)
+        if doubt.confidence is not None:
+            ctx.annotate(confidence=round(doubt.confidence, 3))
+        if draft is not None and not ctx.has_model("deep"):
+            draft.reasons.append("There is no deep model to ask.")
+            return draft
+        try:
+            with ctx.fallback(doubt.cause):
+                value = await ctx.run(self._deep, input, deep=True)
+        except _MODEL_FAILURES as error:
+            if draft is None:
+                raise
+            draft.reasons.append(f"The deep model failed. {error}")
+            return draft
+        return _answer_of(value, "deep", await self._judge(ctx, input, value), doubt)
+
+    async def _judge(self, ctx: Context, input: In, value: Out) -> Doubt | None:
+        with ctx.step("check"):
+            judgement = self._check(ctx, input, value)
+            if inspect.isawaitable(judgement):
+                judgement = await judgement
+        return doubt_in(judgement, self._min_confidence)
+
+
+def _answer_of(value: Out, rung: Tier, doubt: Doubt | None, first: Doubt | None) -> Answer[Out]:
+    return Answer(
+        value=value,
+        verified=doubt is None,
+        rung=rung,
+        escalation=first.cause if first else None,
+        reasons=doubt.reasons if doubt else [],
+    )
+
+
+def _cause_of(error: Exception) -> Cause:
+    if isinstance(error, TimeoutError):
+        return "timeout"
+    return "invalid output" if isinstance(error, OutputError) else "model error"
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    """The texts and numbers in a value, without JSON's escapes and keys."""
+    data = to_jsonable_python(value, fallback=str)
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _leaves(item)
+    elif data is not None and not isinstance(data, bool):
+        yield as_text(data)
