@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import anyio
 
-from orchestra_engine.errors import InputError
+from orchestra_engine.errors import InputError, OrchestraError
 
 T = TypeVar("T")
 
@@ -20,11 +20,14 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
         raise InputError(f"concurrency is {concurrency}. Give 1 or more.")
     indices = iter(range(count))
     failures: list[Exception] = []
+    num_left = count
 
     async def work() -> None:
+        nonlocal num_left
         try:
             for index in indices:
                 await call(index)
+                num_left -= 1
         except Exception as error:
             failures.append(error)
             group.cancel_scope.cancel()
@@ -34,6 +37,11 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
             group.start_soon(work)
     if failures:
         raise failures[0]
+    if num_left:  # asyncio lets a call raise CancelledError of its own, which a task group absorbs
+        await anyio.lowlevel.checkpoint()
+        raise OrchestraError(
+            "A call in a fan-out awaited a cancelled task. Catch that in the call."
+        )
 
 
 async def gather(calls: Sequence[Awaitable[T]]) -> tuple[T, ...]:

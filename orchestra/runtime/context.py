@@ -135,7 +135,7 @@ class AgentContext:
             return await slot.load()
 
     async def complete(self, request: Request, *, tier: Tier = "fast") -> Completion:
-        return await collect(model_calls.stream(self._here, request, tier))
+        return await collect(model_calls.stream(self._here, request, tier, whole=True))
 
     def stream(self, request: Request, *, tier: Tier = "fast") -> AsyncGenerator[Chunk, None]:
         chunks = model_calls.stream(self._here, request, tier)

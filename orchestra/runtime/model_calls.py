@@ -25,7 +25,9 @@ _CLOSE_SECONDS = 5.0
 _FINISH_REASONS = "gen_ai.response.finish_reasons"
 
 
-async def stream(parent: Frame, request: Request, tier: str) -> AsyncGenerator[Chunk, None]:
+async def stream(
+    parent: Frame, request: Request, tier: str, *, whole: bool = False
+) -> AsyncGenerator[Chunk, None]:
     """The frame is never entered: a generator would leak it into the code that reads from it."""
     run = parent.run
     await run.checkpoint()
@@ -41,7 +43,9 @@ async def stream(parent: Frame, request: Request, tier: str) -> AsyncGenerator[C
         if run.recorder.captures_content:
             run.recorder.capture(frame.step, input=content.input_messages(request))
         load_seconds = await _load(frame, slot)
-        chunks = slot.model.stream(replace(request, traceparent=frame.traceparent))
+        chunks = slot.model.stream(
+            replace(request, whole=whole or request.whole, traceparent=frame.traceparent)
+        )
         try:
             async for chunk in chunks:
                 if conventions.FIRST_CHUNK not in attributes and (chunk.text or chunk.completion):

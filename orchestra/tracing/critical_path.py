@@ -20,29 +20,54 @@ def critical_path(root: Step) -> set[Step]:
     return path
 
 
+def phases_of(root: Step) -> dict[str, float]:
+    """Seconds by phase along the critical path, so calls that overlap are counted once."""
+    phases, pending = dict.fromkeys(PHASES, 0.0), [root]
+    while pending:
+        step = pending.pop()
+        own = _own_phases(step)
+        if own is None:
+            pending.extend(_awaited(step))
+        else:
+            _add(phases, own)
+    return _completed(phases, root)
+
+
 def split_phases(root: Step) -> dict[Step, dict[str, float]]:
-    """For every step, seconds by phase. Calls that overlap are counted once, not summed."""
+    """`phases_of` every step, in one pass."""
     split: dict[Step, dict[str, float]] = {}
     for step in reversed(list(root)):
-        phases = dict.fromkeys(PHASES, 0.0)
-        if step.kind in ("load", "fallback"):
-            phases[step.kind] = step.duration
-        elif step.timings is not None and not step.children:
-            phases.update((name, getattr(step.timings, name)) for name in MODEL_PHASES)
-        elif step.kind == "embed":
-            phases["prefill"] = step.duration
-        else:
-            for child in _awaited(step):
-                for name, seconds in split[child].items():
-                    phases[name] += seconds
-        phases["other"] = 0.0
-        known = sum(phases.values())
-        if known > step.duration:  # a model's clock and ours need not agree
-            phases = {name: seconds * step.duration / known for name, seconds in phases.items()}
-        else:
-            phases["other"] = step.duration - known
-        split[step] = phases
+        phases, own = dict.fromkeys(PHASES, 0.0), _own_phases(step)
+        for part in [split[child] for child in _awaited(step)] if own is None else [own]:
+            _add(phases, part)
+        split[step] = _completed(phases, step)
     return split
+
+
+def _own_phases(step: Step) -> dict[str, float] | None:
+    """None for a step whose time is explained by its children."""
+    if step.kind in ("load", "fallback"):
+        return {step.kind: step.duration}
+    if step.kind == "embed":
+        return {"prefill": step.duration}
+    if step.children:
+        return None
+    if step.timings is None:
+        return {}
+    claimed = sum(getattr(step.timings, name) for name in MODEL_PHASES)
+    scale = min(step.duration / claimed, 1.0) if claimed else 1.0  # the clocks need not agree
+    return {name: getattr(step.timings, name) * scale for name in MODEL_PHASES}
+
+
+def _add(phases: dict[str, float], part: dict[str, float]) -> None:
+    for name, seconds in part.items():
+        phases[name] += seconds
+
+
+def _completed(phases: dict[str, float], step: Step) -> dict[str, float]:
+    phases["other"] = 0.0
+    phases["other"] = max(step.duration - sum(phases.values()), 0.0)
+    return phases
 
 
 def _awaited(step: Step) -> list[Step]:

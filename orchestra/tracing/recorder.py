@@ -42,10 +42,8 @@ class Recorder:
         parent = trace.get_current_span(context).get_span_context()
         step = self.root = Step("agent", name, self._epoch_ns + perf_counter_ns())
         span = self._start_span(step, context)
-        if span is not None:
-            step.trace_id = f"{span.get_span_context().trace_id:032x}"
-        else:
-            step.trace_id = f"{parent.trace_id or _ids.getrandbits(128):032x}"
+        trace_id = (parent if span is None else span.get_span_context()).trace_id
+        step.trace_id = f"{trace_id or _ids.getrandbits(128):032x}"
         if parent.is_valid:
             step.parent_id = f"{parent.span_id:016x}"
         if self._writer is not None:
@@ -97,7 +95,9 @@ class Recorder:
         is_remote = "server.address" in step.attributes
         kind = trace.SpanKind.CLIENT if is_remote else trace.SpanKind.INTERNAL
         span = self._tracer.start_span(name, context, kind, attributes, start_time=step.start_ns)
-        step.span_id = f"{span.get_span_context().span_id:016x}"
+        # A tracer that is switched off hands back the parent's id, or none.
+        span_id = span.get_span_context().span_id if span.is_recording() else _ids.getrandbits(64)
+        step.span_id = f"{span_id:016x}"
         return span
 
 

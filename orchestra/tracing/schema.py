@@ -51,9 +51,6 @@ MIGRATIONS = (
     ),
 )
 
-_NO_USAGE = (None,) * len(USAGE_COLUMNS)
-_NO_TIMINGS = (None,) * len(TIMING_COLUMNS)
-
 
 def read_version(connection: sqlite3.Connection, path: object) -> int:
     """0 for an empty file. Refuses a file that is not ours, or that a later release wrote."""
@@ -82,8 +79,9 @@ def migrate(connection: sqlite3.Connection, path: object) -> None:
 
 
 def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
+    """`run_id` and `STEP_COLUMNS`. The row of a step without usage or timings stops short."""
     usage, timings = step.own_usage, step.timings
-    return (
+    row = (
         run_id,
         step.span_id,
         step.parent_id,
@@ -94,8 +92,13 @@ def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
         step.status,
         step.error,
         json.dumps(step.attributes, default=str) if step.attributes else None,
-        *(_NO_USAGE if usage is None else [getattr(usage, name) for name in USAGE_COLUMNS]),
-        *(_NO_TIMINGS if timings is None else [getattr(timings, name) for name in TIMING_COLUMNS]),
+    )
+    if usage is None and timings is None:
+        return row
+    return (
+        *row,
+        *(getattr(usage, name, None) for name in USAGE_COLUMNS),
+        *(getattr(timings, name, None) for name in TIMING_COLUMNS),
     )
 
 

@@ -31,7 +31,7 @@ class StepStatistics:
     """Cancelled steps were cut short, so the percentiles leave them out."""
     total: float
     usage: Usage
-    """Their own, so that a sum over all kinds counts each token once."""
+    """Their own, and not that of the steps below them."""
     phases: dict[str, float]
     """Totals, for calls to models."""
     batch_size: float | None

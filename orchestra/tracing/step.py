@@ -64,9 +64,9 @@ class Step:
     @property
     def phases(self) -> dict[str, float]:
         """Seconds in each phase along the critical path. They add up to `duration`."""
-        from orchestra.tracing.critical_path import split_phases
+        from orchestra.tracing.critical_path import phases_of
 
-        return split_phases(self)[self]
+        return phases_of(self)
 
     def __iter__(self) -> Iterator[Step]:
         pending = [self]

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,6 @@ from orchestra_engine.errors import InputError
 DEFAULT_MAX_BYTES = 64 * 2**20
 _BUSY_SECONDS = 10.0
 
-_INSERT_STEP = (
-    f"INSERT INTO steps (run_id, {', '.join(schema.STEP_COLUMNS)}) "
-    f"VALUES (?{', ?' * len(schema.STEP_COLUMNS)})"
-)
 _RUN_COLUMNS = (
     "id, trace_id, parent_id, name, start_ns, duration_ns, status, error, steps, escalations, "
     "usage, phases"
@@ -156,12 +153,18 @@ class TraceStore:
     def write(self, batch: Sequence[tuple[Step, Step | None]]) -> None:
         """In one transaction: each finished step with its run's root; None where a run begins."""
         steps = [schema.step_row(root.span_id, step) for root, step in batch if step is not None]
+        steps.sort(key=len)
         # A run that begins and ends within the batch needs only its last row.
         ended = {root: step is root for root, step in batch if step is None or step is root}
         runs = [_run_row(root, has_ended) for root, has_ended in ended.items()]
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
-            connection.executemany(_INSERT_STEP, steps)
+            for width, rows in groupby(steps, key=len):
+                columns = ", ".join(schema.STEP_COLUMNS[: width - 1])
+                marks = ", ".join("?" * width)
+                connection.executemany(
+                    f"INSERT INTO steps (run_id, {columns}) VALUES ({marks})", rows
+                )
             connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 12})", runs)
             _prune(connection, self.max_bytes)
             connection.execute("COMMIT")

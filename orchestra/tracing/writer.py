@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from weakref import WeakSet
 
 from orchestra.tracing.step import Step
@@ -37,7 +38,9 @@ class StoreWriter:
         self._waiting.append((root, None if step.status == "running" else step))
         if not self._is_scheduled:
             self._is_scheduled = True
-            threading.Thread(target=self._flush_soon, name="orchestra-traces", daemon=True).start()
+            thread = threading.Thread(target=self._flush_soon, name="orchestra-traces", daemon=True)
+            with suppress(RuntimeError):  # no thread to be had: closing or exiting still flushes
+                thread.start()
 
     def flush(self) -> None:
         with self._lock:
