@@ -193,6 +193,9 @@ class Orchestra:
         """Keep the runs from now on in a SQLite file, and say which."""
         return self._telemetry.keep_runs(None if path is None else Path(path))
 
+    def stop_keeping_runs(self) -> None:
+        self._telemetry.stop_keeping_runs()
+
     def watch(self, watcher: Callable[[Step], None]) -> None:
         """Call `watcher` with each step as it ends. It must not block."""
         self._telemetry.watchers.append(watcher)

@@ -14,6 +14,9 @@ from orchestra.tracing.step import Kind, label
 from orchestra.tracing.store import ALL_RUNS, RunFilter, TraceStore
 from orchestra_engine.completion import Usage
 
+_COUNTS = [column for column in USAGE_COLUMNS if column != "cost"]
+_NO_WORK = (None, *[0.0] * (len(_COUNTS) + len(MODEL_PHASES)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class StepStatistics:
@@ -31,7 +34,7 @@ class StepStatistics:
     """Cancelled steps were cut short, so the percentiles leave them out."""
     total: float
     usage: Usage
-    """Their own, and not that of the steps below them."""
+    """Their own. Where both ends of a remote call are covered, its tokens count at the server's."""
     phases: dict[str, float]
     """Totals, for calls to models."""
     batch_size: float | None
@@ -46,20 +49,27 @@ def step_statistics(
     store: TraceStore, where: RunFilter = ALL_RUNS, *, bucket_seconds: float | None = None
 ) -> list[StepStatistics]:
     """The greatest total time first; with `bucket_seconds`, one entry a bucket, oldest first."""
-    condition, values = where.sql()
-    if where != ALL_RUNS:
-        condition = f"run_id IN (SELECT id FROM runs WHERE {condition})"
+    of_runs, values = where.sql()
+    of_steps = "1" if where == ALL_RUNS else f"run_id IN (SELECT id FROM runs WHERE {of_runs})"
     bucket_ns = min(max(round(bucket_seconds * 1e9), 1), 2**62) if bucket_seconds else None
-    totals = ", ".join(f"total({column})" for column in (*USAGE_COLUMNS, *MODEL_PHASES))
+    select = "SELECT kind, name, start_ns / ? AS bucket"
     rows = store.query(
-        "SELECT kind, name, start_ns / ? AS bucket, count(*), "
-        "sum(status IN ('error', 'timeout')), total(duration_ns), "
-        "json_group_array(duration_ns) FILTER (WHERE status != 'cancelled'), "
-        f"avg(nullif(batch_size, 0)), {totals} FROM steps WHERE {condition} "
+        f"{select}, count(*), sum(status IN ('error', 'timeout')), total(duration_ns), "
+        "total(cost), json_group_array(duration_ns) FILTER (WHERE status != 'cancelled') "
+        f"FROM steps WHERE {of_steps} "
         "GROUP BY kind, name, bucket ORDER BY bucket, total(duration_ns) DESC",
         [bucket_ns, *values],
     )
-    return [_statistics(row, bucket_ns) for row in rows]
+    totals = ", ".join(f"total({column})" for column in (*_COUNTS, *MODEL_PHASES))
+    work = store.query(
+        f"{select}, avg(nullif(batch_size, 0)), {totals} FROM steps "
+        f"WHERE kind IN ('chat', 'read') AND {of_steps} AND span_id NOT IN "
+        f"(SELECT parent_id FROM runs WHERE parent_id IS NOT NULL AND {of_runs}) "
+        "GROUP BY kind, name, bucket",
+        [bucket_ns, *values, *values],
+    )
+    work_by_group = {row[:3]: row[3:] for row in work}
+    return [_statistics(row, work_by_group.get(row[:3], _NO_WORK), bucket_ns) for row in rows]
 
 
 def percentile(ordered: Sequence[float], fraction: float) -> float:
@@ -67,10 +77,10 @@ def percentile(ordered: Sequence[float], fraction: float) -> float:
     return ordered[math.ceil(fraction * len(ordered)) - 1] if ordered else 0.0
 
 
-def _statistics(row: Sequence[Any], bucket_ns: int | None) -> StepStatistics:
-    kind, name, bucket, count, failures, total_ns, listed, batch_size, *totals = row
+def _statistics(row: Sequence[Any], work: Sequence[Any], bucket_ns: int | None) -> StepStatistics:
+    kind, name, bucket, count, failures, total_ns, cost, listed = row
+    batch_size, *totals = work
     durations = sorted(json.loads(listed))
-    *counts, cost = totals[: len(USAGE_COLUMNS)]
     return StepStatistics(
         kind=kind,
         name=name,
@@ -80,7 +90,7 @@ def _statistics(row: Sequence[Any], bucket_ns: int | None) -> StepStatistics:
         p50=percentile(durations, 0.5) / 1e9,
         p95=percentile(durations, 0.95) / 1e9,
         total=total_ns / 1e9,
-        usage=Usage(**dict(zip(USAGE_COLUMNS, map(int, counts), strict=False)), cost=cost),
-        phases=dict(zip(MODEL_PHASES, totals[len(USAGE_COLUMNS) :], strict=True)),
+        usage=Usage(**dict(zip(_COUNTS, map(int, totals), strict=False)), cost=cost),
+        phases=dict(zip(MODEL_PHASES, totals[len(_COUNTS) :], strict=True)),
         batch_size=batch_size,
     )

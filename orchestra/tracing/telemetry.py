@@ -72,8 +72,14 @@ class Telemetry:
         from orchestra.tracing.writer import StoreWriter
 
         if self.writer is None or path not in (None, self.writer.store.path):
+            self.stop_keeping_runs()
             self.writer = StoreWriter(TraceStore(path))
         return self.writer.store.path
+
+    def stop_keeping_runs(self) -> None:
+        writer, self.writer = self.writer, None
+        if writer is not None:
+            writer.flush()
 
     def tell_watchers(self, step: Step) -> None:
         for watcher in self.watchers:

@@ -4,9 +4,10 @@ import sys
 import time
 from contextlib import closing
 
+import anyio
 import pytest
 
-from orchestra import InputError
+from orchestra import InputError, Orchestra, agent
 from orchestra.testing import Usage
 from orchestra.tracing.statistics import step_statistics
 from orchestra.tracing.store import RunFilter, TraceStore
@@ -58,6 +59,10 @@ def test_nothing_is_written_unasked_or_by_reading(run_triage, tmp_path, monkeypa
     assert (store.runs(), store.tree(""), step_statistics(store)) == ([], None, [])
     assert not list(tmp_path.iterdir())
     run_triage(store=True)
+    orchestra = Orchestra(None, store=True)
+    orchestra.stop_keeping_runs()
+    with orchestra:
+        orchestra.run_sync(agent(lambda ctx, seconds: anyio.sleep(seconds)), 0)
     assert store.count() == 1
 
 
@@ -94,6 +99,8 @@ def test_a_servers_run_is_grafted_under_its_caller_and_counted_once(run_triage, 
     run_triage(f"00-{call.trace_id}-{call.span_id}-01", store=store.path)
     tree = store.tree(client.id)
     assert (len(list(tree)), tree.usage) == (12, client.usage)
+    for where, calls in [(RunFilter(), 3), (RunFilter(search=client.id), 2)]:
+        assert sum(e.usage.output_tokens for e in step_statistics(store, where)) == 6 * calls
 
 
 def test_the_size_is_bounded_and_whole_runs_go_oldest_first(store, make_step):
