@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
 
@@ -49,6 +49,8 @@ class ToolCall:
     name: str
     arguments: str
     """A JSON object, as text."""
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """A server's own fields, to send back with this call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +58,12 @@ class Completion:
     text: str
     finish_reason: FinishReason = "stop"
     tool_calls: Sequence[ToolCall] = ()
+    closed_early: bool = False
+    """The token limit was near, so the shortest valid ending was pinned. Its values are filler."""
     usage: Usage = field(default_factory=Usage)
     timings: Timings = field(default_factory=Timings)
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """A server's own fields, to send back with this message."""
 
 
 @dataclass(frozen=True)

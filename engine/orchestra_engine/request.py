@@ -70,6 +70,8 @@ class Request:
     """Higher goes first."""
     show_canvas: bool = False
     """Stream every intermediate canvas too."""
+    whole: bool = False
+    """The caller uses only the completion, so a model may hold its text back."""
     traceparent: str | None = None
     """The W3C trace context of the calling step."""
 

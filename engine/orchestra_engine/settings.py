@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("orchestra"))
     """What cannot: traces and trained denoisers."""
     device: str = "auto"
+    cache_tokens: PositiveInt | None = None
     threads: PositiveInt | None = None
 
 

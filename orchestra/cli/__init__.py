@@ -14,6 +14,7 @@ from orchestra_engine.errors import InputError, ModelLoadError, OrchestraError
 
 COMMANDS = {
     "compact": "Compact a coding agent's conversation to a token budget.",
+    "recall": "Print what a compaction omitted, from its archive.",
     "replay": "Try compaction on your own logs: tokens, recall and cost.",
     "run": "Run a sub-agent on each line of a file.",
     "generate": "Generate text, and watch the canvas denoise.",

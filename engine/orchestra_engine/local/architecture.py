@@ -1,0 +1,105 @@
+"""The dimensions and switches of a pre-norm decoder: RMSNorm, SwiGLU, grouped queries and RoPE."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from orchestra_engine.errors import ModelLoadError
+from orchestra_engine.local.passes import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    layers: int
+    hidden: int
+    inner: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    vocabulary: int
+    window: int
+    eps: float
+    rope: Mapping[str, Any]
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Architecture:
+        """From a config.json with Llama's key names."""
+        if (activation := config.get("hidden_act", "silu")) != "silu":
+            raise ModelLoadError(f"hidden_act is {activation!r}. Choose a model that uses silu.")
+        heads, window = config["num_attention_heads"], config["max_position_embeddings"]
+        if config.get("sliding_window") and config.get("use_sliding_window", True):
+            window = min(window, config["sliding_window"])  # inside it, nothing slides
+        return cls(
+            layers=config["num_hidden_layers"],
+            hidden=config["hidden_size"],
+            inner=config["intermediate_size"],
+            heads=heads,
+            kv_heads=config.get("num_key_value_heads") or heads,
+            head_dim=config.get("head_dim") or config["hidden_size"] // heads,
+            vocabulary=config["vocab_size"],
+            window=window,
+            eps=config["rms_norm_eps"],
+            rope={
+                "rope_theta": config.get("rope_theta", 10_000.0),
+                **(config.get("rope_scaling") or {}),
+                **(config.get("rope_parameters") or {}),
+            },
+        )
+
+    @property
+    def taps(self) -> tuple[int, int, int]:
+        """The depths whose states a denoiser reads."""
+        return math.ceil(self.layers / 2), math.ceil(self.layers * 0.8), self.layers
+
+    @property
+    def cache_values_per_token(self) -> int:
+        return 2 * self.layers * self.kv_heads * self.head_dim
+
+    @property
+    def layer_parameters(self) -> int:
+        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
+        return self.layers * self.hidden * (attention + 3 * self.inner)
+
+    def rope_table(self) -> Floats:
+        """[window, head_dim]: each position's cosines, then its sines."""
+        frequencies, scale = _rope_frequencies(self.rope, self.head_dim)
+        angles = np.outer(np.arange(self.window, dtype=np.float32), frequencies.astype(np.float32))
+        table: Floats = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * np.float32(scale)
+        return table
+
+
+def _rope_frequencies(rope: Mapping[str, Any], head_dim: int) -> tuple[Any, float]:
+    theta, pairs = rope["rope_theta"], np.arange(head_dim // 2)
+    plain = theta ** (-2.0 * pairs / head_dim)
+    kind = rope.get("rope_type") or rope.get("type") or "default"
+    if kind == "default":
+        return plain, 1.0
+    if kind not in ("linear", "llama3", "yarn"):
+        raise ModelLoadError(
+            f"The RoPE type is {kind!r}. Choose a model with default, linear, llama3 or yarn."
+        )
+    factor, scale = rope["factor"], 1.0
+    slowed: Any = 1.0  # the share of each frequency that is divided by the factor
+    if kind == "llama3":
+        turns = rope["original_max_position_embeddings"] * plain / math.tau
+        low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+        slowed = 1 - np.clip((turns - low) / (high - low), 0, 1)
+    elif kind == "yarn":
+        length = rope["original_max_position_embeddings"]
+        fast, slow = (
+            head_dim * math.log(length / (turns * math.tau)) / (2 * math.log(theta))
+            for turns in (rope.get("beta_fast") or 32, rope.get("beta_slow") or 1)
+        )
+        low, high = max(math.floor(fast), 0), min(math.ceil(slow), head_dim - 1)
+        slowed = np.clip((pairs - low) / max(high - low, 1e-3), 0, 1)
+        growth = 0.1 * math.log(max(factor, 1))
+        scale = 1 + growth
+        if rope.get("mscale") and rope.get("mscale_all_dim"):
+            scale = (1 + growth * rope["mscale"]) / (1 + growth * rope["mscale_all_dim"])
+        scale = rope.get("attention_factor") or scale
+    return plain * (1 - slowed + slowed / factor), scale

@@ -1,0 +1,140 @@
+"""The seam between the scheduler and a model family.
+
+The scheduler decides when a request runs and where its cache lives. Its family decides everything
+else: the attention pattern, what may be cached, and what a pass accepts.
+"""
+
+from __future__ import annotations
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+from orchestra_engine.local.passes import Floats, Picks, Segment
+from orchestra_engine.request import Effort
+
+if TYPE_CHECKING:
+    from orchestra_engine.local.structure.guide import Guide
+
+CellState: TypeAlias = Literal["noise", "draft", "pinned", "settled"]
+Frame: TypeAlias = list[tuple[int | None, CellState]]
+"""The open positions after the committed tokens; None where a position is noise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """A request, in tokens."""
+
+    prompt: Sequence[int]
+    opening: Sequence[int] = ()
+    suffix: Sequence[int] | None = None
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+    effort: Effort | None = None
+    stop_tokens: frozenset[int] = frozenset()
+    guide: Guide | None = None
+    show_canvas: bool = False
+
+    def draw(self, *place: int) -> float:
+        """A uniform number that depends on the seed and the place alone, not on the batch."""
+        return random.Random(repr((self.seed, *place))).random()
+
+
+class Canvas(ABC):
+    """One request's positions. Only the engine's thread touches it once it is submitted."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.tokens = list(task.prompt)
+        """Committed: the prompt, then the output so far."""
+        self.cached = 0
+        """Leading positions whose keys and values are final. The scheduler moves it while it reads
+        the prompt, and sets it to 0 if it takes the pages away for a more urgent request."""
+        self.pinned = 0
+        self.finish: Literal["stop", "length"] | None = None
+        self.frames: list[Frame] = []
+        """With `show_canvas`, the canvases not yet streamed."""
+        self.label_logits: Floats | None = None
+        """The answer of a canvas that was started by `Family.ask`."""
+
+    @property
+    def room(self) -> int:
+        return self.task.max_tokens - (len(self.tokens) - len(self.task.prompt))
+
+    @property
+    @abstractmethod
+    def positions(self) -> int:
+        """How many positions it may ever write."""
+
+    @property
+    @abstractmethod
+    def readable(self) -> int:
+        """How many leading tokens could be cached now, with no logits and no open position."""
+
+    def visible(self, position: int) -> int:
+        """The attention pattern below `readable`: how many positions this one sees."""
+        return position + 1
+
+    @abstractmethod
+    def segment(self) -> Segment:
+        """The next pass, from `cached` on."""
+
+    @abstractmethod
+    def accept(self, picks: Picks) -> None:
+        """Commit what is final, re-noise the rest, and move `cached`."""
+
+    def chunk(self, size: int) -> Segment:
+        """About `size` of the readable tokens, ending where none of them looks further."""
+        end = self.visible(min(self.cached + size, self.readable) - 1)
+        visible = [self.visible(position) for position in range(self.cached, end)]
+        return Segment(tokens=self.tokens[self.cached : end], start=self.cached, visible=visible)
+
+    def commit(self, token: int, *, pinned: bool = False) -> None:
+        """Add one token of output. The guide must allow it."""
+        guide = self.task.guide
+        if token in self.task.stop_tokens:
+            self.finish = "stop"
+            return
+        self.tokens.append(token)
+        self.pinned += pinned
+        if guide:
+            guide.advance(token)
+        if guide and guide.complete:
+            self.finish = "stop"
+        elif self.room == 0:
+            self.finish = "stop" if guide and guide.satisfied else "length"
+
+    def pin_opening(self) -> None:
+        self._pin(self.task.opening)
+        self.pin_forced()
+
+    def pin_forced(self) -> None:
+        if self.task.guide and not self.finish:
+            self._pin(self.task.guide.forced())
+
+    def close(self) -> None:  # noqa: B027
+        """The request has ended, in whatever way."""
+
+    def _pin(self, tokens: Sequence[int]) -> None:
+        for token in tokens:
+            if not self.finish:
+                self.commit(token, pinned=True)
+
+
+class Family(Protocol):
+    description: str
+    """How the canvas is filled, for people."""
+    fills_middle: bool
+
+    def start(self, task: Task) -> Canvas:
+        """Runs off the engine's thread, so it must not use the backend."""
+
+    def ask(self, prompt: Sequence[int], labels: Sequence[int]) -> Canvas:
+        """A canvas that ends after one pass with the logits of `labels` as the answer's start."""
+
+    def draft(self, canvases: Sequence[Any], other_rows: int) -> None:
+        """Prepare this family's canvases for a pass that they share with `other_rows` more."""

@@ -1,0 +1,134 @@
+"""The denoiser's network, for inference: a small bidirectional transformer over a few slots.
+
+It runs on the host, whatever device the backbone is on. `distill/network.py` is its twin for
+training.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestra_engine.local.causal.seeds import SEEDS, Text
+from orchestra_engine.local.checkpoint import Projection
+from orchestra_engine.local.native.kernels import Kernels
+from orchestra_engine.local.passes import Floats
+
+SLOTS = 4
+RECENT = 3
+"""Tokens before the slots that it reads."""
+MAX_DISTANCE = 8
+HEAD_DIM = 64
+NOISE = -1
+"""Stands for a masked slot, or a missing seed. Its embedding is zero."""
+MEMORY_SPANS = (48.0, 768.0)
+"""A token's boost for having been seen fades over this many positions, once fast and once slowly."""
+GATES = len(MEMORY_SPANS) + 2 + SEEDS
+"""Boosts for: tokens seen, tokens off the shortlist, "none of these", and each seed's token."""
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the text alone says about the slots that follow it."""
+
+    recent: list[int]
+    seeds: list[list[int]]
+    """[SEEDS, SLOTS]"""
+    kinds: list[int]
+
+    @classmethod
+    def of(cls, text: Text) -> Clues:
+        seeds = text.seeds()
+        missing = SEEDS - len(seeds)
+        return cls(
+            ([NOISE] * RECENT + text.tokens[-RECENT:])[-RECENT:],
+            [text.copy(seed, SLOTS) for seed in seeds] + [[NOISE] * SLOTS] * missing,
+            [text.kind(seed) for seed in seeds] + [0] * missing,
+        )
+
+
+class Denoiser:
+    def __init__(
+        self, tensors: Mapping[str, NDArray[Any]], embedding: NDArray[Any], kernels: Kernels | None
+    ) -> None:
+        def linear(weight: Floats, bias: Floats | None) -> Callable[[Floats], Floats]:
+            if kernels:
+                return partial(
+                    kernels.multiply, kernels.pack(Projection(weight, bias)), len(weight)
+                )
+            return lambda rows: rows @ weight.T + (0 if bias is None else bias)
+
+        def layer(name: str) -> Callable[[Floats], Floats]:
+            return linear(tensors[f"{name}.weight"], tensors.get(f"{name}.bias"))
+
+        self._tensors, self._embedding = tensors, embedding
+        self.width: int = len(tensors["reduce.weight"])
+        self._reduce, self._states, self._recent, self._output = map(
+            layer, ("reduce", "states", "recent", "output")
+        )
+        depth = sum(name.endswith(".qkv.weight") for name in tensors)
+        self._blocks = [
+            [layer(f"blocks.{index}.{name}") for name in ("qkv", "mix", "up", "down")]
+            for index in range(depth)
+        ]
+        # Rows are made as tokens turn up. The last one, for NOISE, stays zero.
+        self._table = np.zeros((len(embedding) + 1, self.width), np.float32)
+        self._known = {NOISE}
+        self.shortlist: NDArray[np.int32] = tensors["shortlist"]
+        self.columns = {token: column for column, token in enumerate(self.shortlist.tolist())}
+        self.score_shortlist = linear(self.embed(list(self.columns)), tensors["shortlist_bias"])
+
+    def embed(self, tokens: Sequence[int]) -> Floats:
+        """The backbone's embeddings, reduced to our width. `predict` takes only tokens seen here."""
+        if new := list(set(tokens) - self._known):
+            self._table[new] = _unit(self._reduce(self._embedding[new].astype(np.float32)))
+            self._known.update(new)
+        return self._table.take(tokens, axis=0)
+
+    def condition(self, states: Floats) -> Floats:
+        """[canvases, taps, hidden] to [canvases, width]."""
+        flat = _unit(states).reshape(len(states), -1)
+        return self._states((flat - self._tensors["state_mean"]) / self._tensors["state_spread"])
+
+    def predict(
+        self,
+        conditions: Floats,
+        distances: Sequence[int],
+        clues: Sequence[Clues],
+        settled: Sequence[Sequence[int]],
+    ) -> Floats:
+        """[canvases, SLOTS, width + GATES]: a query for the embeddings, then the gates.
+
+        A distance is how many tokens lie between the states' token and the first slot.
+        """
+        count, weights, table = len(clues), self._tensors, self._table
+        recent = table.take([clue.recent for clue in clues], axis=0).reshape(count, -1)
+        shared = (
+            conditions + self._recent(recent) + weights["distance"].take(distances, 0, mode="clip")
+        )
+        shared += weights["kinds"][np.arange(SEEDS), [clue.kinds for clue in clues]].sum(axis=1)
+        given = table.take([[*c.seeds, own] for c, own in zip(clues, settled, strict=True)], axis=0)
+        stream = (given * weights["given"]).sum(axis=1) + weights["slots"] + shared[:, None]
+        stream = stream.reshape(count * SLOTS, -1)
+        for qkv, mix, up, down in self._blocks:
+            heads = (
+                qkv(_unit(stream)).reshape(count, SLOTS, 3, -1, HEAD_DIM).transpose(2, 0, 3, 1, 4)
+            )
+            scores = heads[0] @ heads[1].swapaxes(-1, -2) * HEAD_DIM**-0.5
+            scores = np.exp(scores - scores.max(axis=-1, keepdims=True))
+            mixed = (scores / scores.sum(axis=-1, keepdims=True)) @ heads[2]
+            stream += mix(mixed.transpose(0, 2, 1, 3).reshape(stream.shape))
+            stream += down(np.square(np.maximum(up(_unit(stream)), 0)))
+        return self._output(_unit(stream)).reshape(count, SLOTS, -1)
+
+
+def _unit(rows: Floats) -> Floats:
+    """RMS normalisation."""
+    squares = np.einsum("...i,...i->...", rows, rows)[..., None]
+    scaled: Floats = rows * (squares / rows.shape[-1] + 1e-6) ** -0.5
+    return scaled

@@ -1,0 +1,93 @@
+"""One step of masked diffusion: predict every open slot at once, settle the confident ones.
+
+Slots that settle at the front join the draft, the window slides past them, and the next step is
+seeded afresh from the longer text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from orchestra_engine.local.canvas import Frame
+from orchestra_engine.local.causal.denoiser import NOISE, SLOTS, Clues, Denoiser
+from orchestra_engine.local.causal.draft import Draft
+from orchestra_engine.local.causal.lexicon import Lexicon
+from orchestra_engine.local.passes import Floats
+
+CONFIDENT = 0.7
+"""A slot settles if it is this likely, given that those before it hold."""
+LEVELS = 10
+
+
+class Denoising:
+    def __init__(self, draft: Draft, lexicon: Lexicon, states: Floats, state_length: int) -> None:
+        self.draft, self.lexicon, self.states = draft, lexicon, states
+        self.condition: Floats | None = None
+        self.settled = [NOISE] * SLOTS
+        self.chances: Floats = np.empty((SLOTS, 0), np.float32)
+        self._state_length = state_length
+
+    @property
+    def distance(self) -> int:
+        return len(self.draft.text.tokens) - self._state_length
+
+    def settle(self) -> None:
+        draft, tokens, chances = self.draft, self.lexicon.tokens, self.chances
+        totals, columns = chances.sum(axis=1).tolist(), chances[:, :-1].argmax(axis=1).tolist()
+        best = [
+            (int(tokens[column]), float(chances[slot, column]) / totals[slot])
+            if self.settled[slot] == NOISE
+            else (self.settled[slot], CONFIDENT)
+            for slot, column in enumerate(columns)
+        ]
+        slot, earlier = 0, 1.0
+        while slot < SLOTS and draft.open:
+            token, chance = best[slot]
+            if draft.guide and self.settled[slot] == NOISE:
+                token, chance = self._best_allowed(slot)
+            # A slot's chance already includes the risk that an earlier one goes another way.
+            given_earlier = min(chance / earlier, 1.0)
+            if slot and given_earlier < CONFIDENT:
+                break
+            draft.push(token, ("denoiser", slot > 0, int(given_earlier * LEVELS)), given_earlier)
+            slot, earlier = slot + 1, min(chance, earlier)
+            if draft.guesses and draft.guesses[-1].forced:
+                slot = SLOTS  # pinned text has moved the later slots
+        kept = [token if chance >= CONFIDENT else NOISE for token, chance in best[slot + 1 :]]
+        self.settled = [NOISE, *kept, *[NOISE] * SLOTS][:SLOTS]
+        draft.show(_cells(self.settled[: SLOTS - slot]))
+
+    def _best_allowed(self, slot: int) -> tuple[int, float]:
+        assert self.draft.guide
+        tokens, chances = self.lexicon.tokens, self.chances[slot]
+        allowed = chances[:-1] * (self.draft.guide.allowed()[tokens >> 3] >> (tokens & 7) & 1)
+        column = allowed.argmax()
+        return int(tokens[column]), float(allowed[column] / (allowed.sum() + chances[-1]))
+
+
+def denoise(denoiser: Denoiser, items: Sequence[Denoising]) -> None:
+    """Fills each item's `chances`, in one batch."""
+    if items[0].condition is None:
+        for item, row in zip(
+            items, denoiser.condition(np.array([i.states for i in items])), strict=True
+        ):
+            item.condition = row
+            item.draft.show(_cells(item.settled))
+    clues = [Clues.of(item.draft.text) for item in items]
+    denoiser.embed([t for clue in clues for part in (clue.recent, *clue.seeds) for t in part])
+    predictions = denoiser.predict(
+        np.array([item.condition for item in items]),
+        [item.distance for item in items],
+        clues,
+        [item.settled for item in items],
+    )
+    queries = np.ascontiguousarray(predictions[:, :, : denoiser.width]).reshape(-1, denoiser.width)
+    listed = denoiser.score_shortlist(queries).reshape(len(items), SLOTS, -1)
+    for item, prediction, scores, clue in zip(items, predictions, listed, clues, strict=True):
+        item.chances = item.lexicon.chances(prediction, scores, clue.seeds)
+
+
+def _cells(slots: Sequence[int]) -> Frame:
+    return [(None, "noise") if token == NOISE else (token, "draft") for token in slots]

@@ -1,0 +1,96 @@
+"""The guesses after a request's committed text, for one pass of the backbone to judge."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from orchestra_engine.local.canvas import Frame, Task
+from orchestra_engine.local.causal.odds import Odds
+from orchestra_engine.local.causal.seeds import Text
+from orchestra_engine.local.passes import Bitmask
+
+
+class Guess(NamedTuple):
+    token: int
+    forced: Sequence[int]
+    """What the grammar pins if the guess is right."""
+    chance: float
+    """That this guess and all before it are right."""
+    kind: Hashable
+    allowed: Bitmask | None
+    """What may follow."""
+
+    @property
+    def rows(self) -> float:
+        """Its cost. Forced text has to be read anyway, if the guess is right."""
+        return 1 + (1 - self.chance) * len(self.forced)
+
+
+class Draft:
+    """While it is open, the text and the guide run ahead of the committed tokens."""
+
+    def __init__(self, task: Task, text: Text, odds: Odds, room: int, width: int, floor: float):
+        self.text, self.guide, self.floor = text, task.guide, floor
+        self.guesses: list[Guess] = []
+        self.open = width > 0 and room > 1
+        self.frames: list[Frame] | None = [] if task.show_canvas else None
+        self._task, self._odds, self._width = task, odds, width
+        self._start = len(text.tokens)
+        self._end = self._start + room  # a guess at the last token would gain nothing
+
+    @property
+    def chance(self) -> float:
+        return self.guesses[-1].chance if self.guesses else 1.0
+
+    def push(self, token: int, kind: Hashable, prior: float) -> None:
+        """`prior` is the chance of this guess if the earlier ones hold. The draft may close."""
+        guide, kind = self.guide, (kind, self._task.temperature > 0)
+        chance = self.chance * self._odds.estimate(kind, prior)
+        self.open = False
+        if chance < self.floor or token in self._task.stop_tokens:
+            return
+        if guide and not guide.allows(token):
+            return
+        self._advance([token])
+        forced = guide.forced() if guide and not guide.complete else ()
+        self._advance(forced)
+        if len(self.text.tokens) >= self._end or (guide and guide.complete):
+            return
+        self.guesses.append(Guess(token, forced, chance, kind, guide and guide.allowed()))
+        self.open = len(self.guesses) < self._width and len(self.text.tokens) + 1 < self._end
+
+    def copy_seeds(self) -> None:
+        """Go on by copying alone, for as long as that is likely enough."""
+        while self.open:
+            seeds, guide = self.text.seeds(), self.guide
+            seed = next(
+                (s for s in seeds if not guide or guide.allows(self.text.tokens[s.source])), None
+            )
+            if seed is None:
+                return
+            prior = seed.length / (seed.length + 2.5)
+            self.push(self.text.tokens[seed.source], self.text.kind(seed), prior)
+
+    def close(self) -> None:
+        if self.guide:
+            self.guide.rewind(len(self.text.tokens) - self._start)
+        self.text.truncate(self._start)
+        self.open = False
+
+    def show(self, after: Frame) -> None:
+        if self.frames is not None:
+            self.frames.append(cells(self.guesses) + after)
+
+    def _advance(self, tokens: Sequence[int]) -> None:
+        self.text.extend(tokens)
+        for token in tokens if self.guide else ():
+            self.guide.advance(token)  # type: ignore[union-attr]
+
+
+def cells(guesses: Sequence[Guess]) -> Frame:
+    frame: Frame = []
+    for guess in guesses:
+        frame.append((guess.token, "draft"))
+        frame += [(token, "pinned") for token in guess.forced]
+    return frame

@@ -1,0 +1,142 @@
+"""Fills every running request's canvas, and shares out the width of the pass among them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from orchestra_engine.local.canvas import Canvas, Task
+from orchestra_engine.local.causal.canvas import CausalCanvas, ReadCanvas
+from orchestra_engine.local.causal.costs import PassCosts
+from orchestra_engine.local.causal.denoiser import Denoiser
+from orchestra_engine.local.causal.denoising import Denoising, denoise
+from orchestra_engine.local.causal.draft import Draft
+from orchestra_engine.local.causal.lexicon import Lexicon
+from orchestra_engine.local.causal.odds import Odds
+
+LOWEST_CHANCE = 0.05
+TYPICAL_GAIN = 0.9
+"""Tokens that one more denoising step adds, if the draft before it holds."""
+MAX_STEPS = 4
+
+
+class CausalFamily:
+    fills_middle = False
+
+    def __init__(self, denoiser: Denoiser | None, costs: PassCosts, max_draft: int) -> None:
+        self.denoiser, self.costs, self.max_draft = denoiser, costs, max_draft
+        self._odds = Odds()
+        self._step_seconds = 0.0  # of denoising, for each canvas; a running mean
+
+    @property
+    def description(self) -> str:
+        if not self.max_draft:
+            return "one token a pass"
+        return "trained denoiser" if self.denoiser else "seeded canvases"
+
+    def start(self, task: Task) -> Canvas:
+        return CausalCanvas(task, self._odds, wants_states=bool(self.denoiser and self.max_draft))
+
+    def ask(self, prompt: Sequence[int], labels: Sequence[int]) -> Canvas:
+        return ReadCanvas(prompt, labels)
+
+    def draft(self, canvases: Sequence[Canvas], other_rows: int) -> None:
+        answering = [c for c in canvases if isinstance(c, CausalCanvas) and c.answering]
+        if not answering or not self.max_draft:
+            return
+        count, costs = len(answering), self.costs
+        rows = other_rows + sum(len(canvas.tokens) - canvas.cached for canvas in canvases)
+        attention = [costs.attention * len(canvas.tokens) for canvas in answering]
+        alone = costs.of(count) + sum(attention)  # a pass that gains one token for each of them
+        row_seconds = (costs.of(rows + count) - costs.of(rows)) / count + min(attention)
+        floor = max(row_seconds * count / alone, LOWEST_CHANCE)
+        if floor < 1:
+            drafts = self._fill(answering, floor, count / alone)
+            self._share_width(answering, drafts, attention, rows, alone)
+
+    def _fill(self, canvases: Sequence[CausalCanvas], floor: float, rate: float) -> list[Draft]:
+        drafts = []
+        for canvas in canvases:
+            text = canvas.text
+            text.extend(canvas.tokens[len(text.tokens) :])
+            drafts.append(Draft(canvas.task, text, self._odds, canvas.room, self.max_draft, floor))
+        if self.denoiser:
+            self._denoise(self.denoiser, canvases, drafts, rate)
+        for canvas, draft in zip(canvases, drafts, strict=True):
+            with _blaming(canvas, draft):
+                draft.copy_seeds()
+                draft.close()
+            canvas.frames += draft.frames or ()
+        return drafts
+
+    def _denoise(
+        self,
+        denoiser: Denoiser,
+        canvases: Sequence[CausalCanvas],
+        drafts: Sequence[Draft],
+        rate: float,
+    ) -> None:
+        """A step is taken where the tokens that it is likely to add are worth its time."""
+        work = []
+        for canvas, draft in zip(canvases, drafts, strict=True):
+            if canvas.states is not None:
+                canvas.lexicon = canvas.lexicon or Lexicon(denoiser)
+                canvas.lexicon.read(canvas.tokens)
+                work.append(
+                    (canvas, Denoising(draft, canvas.lexicon, canvas.states, canvas.state_length))
+                )
+        self._step_seconds *= 0.99  # so that one slow step cannot switch denoising off for good
+        for _ in range(MAX_STEPS):
+            price = self._step_seconds * rate * 1.5
+            work = [
+                (canvas, item)
+                for canvas, item in work
+                if item.draft.open and (item.draft.chance - item.draft.floor) * TYPICAL_GAIN > price
+            ]
+            if not work:
+                return
+            began = time.thread_time()
+            denoise(denoiser, [item for _, item in work])
+            for canvas, item in work:
+                with _blaming(canvas, item.draft):
+                    item.settle()
+            self._step_seconds += 0.1 * (
+                (time.thread_time() - began) / len(work) - self._step_seconds
+            )
+
+    def _share_width(
+        self,
+        canvases: Sequence[CausalCanvas],
+        drafts: Sequence[Draft],
+        attention: Sequence[float],
+        rows: float,
+        alone: float,
+    ) -> None:
+        """Keeps the likeliest guesses, as many as give the most tokens a second."""
+        offers = []
+        for index, draft in enumerate(drafts):
+            worth = 1.0
+            for guess in draft.guesses:
+                worth = min(worth, guess.chance / guess.rows)  # a guess needs those before it
+                offers.append((worth, index, guess))
+        offers.sort(key=lambda offer: -offer[0])
+        tokens, seconds = float(len(canvases)), alone - self.costs.of(rows)
+        best, kept = tokens / alone, 0
+        for taken, (_, index, guess) in enumerate(offers, 1):
+            tokens += guess.chance
+            rows += guess.rows
+            seconds += guess.rows * attention[index]
+            if (rate := tokens / (seconds + self.costs.of(rows))) > best:
+                best, kept = rate, taken
+        for _, index, guess in offers[:kept]:
+            canvases[index].guesses.append(guess)
+
+
+@contextmanager
+def _blaming(canvas: CausalCanvas, draft: Draft) -> Iterator[None]:
+    """A grammar that fails while drafting fails its own request, and no other."""
+    try:
+        yield
+    except Exception as error:
+        canvas.failure, draft.open = canvas.failure or error, False

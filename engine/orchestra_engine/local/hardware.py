@@ -1,0 +1,137 @@
+"""Chooses the backend, and the size of the cache, for this machine."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from orchestra_engine.errors import InputError, ModelLoadError
+from orchestra_engine.local.architecture import Architecture
+from orchestra_engine.local.checkpoint import Checkpoint
+from orchestra_engine.local.native.backend import NativeBackend, supports
+from orchestra_engine.local.native.kernels import Kernels, instruction_sets
+from orchestra_engine.local.options import Options
+from orchestra_engine.local.passes import PAGE, Backend
+from orchestra_engine.settings import read_settings
+
+CPU_CACHE_TOKENS = 16_384
+GPU_CACHE_TOKENS = 262_144
+MAX_DEFAULT_THREADS = 8  # past this, memory and not arithmetic sets the pace
+BYTES = {"int8": 1, "bfloat16": 2, "float32": 4}
+
+logger = logging.getLogger("orchestra")
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    precision: str
+    threads: int
+    page_count: int = 0
+
+
+def place(model: str, architecture: Architecture, options: Options) -> Placement:
+    """Needs only the config, so a model that is too large is refused before it downloads."""
+    device, threads = choose_device(options), thread_count(options)
+    precision: str = options.precision
+    tuned = device == "cpu" and bool(instruction_sets()) and supports(architecture)
+    if precision == "auto" and device == "cpu" and not tuned:
+        say_once(
+            "The native kernels were not built, or do not suit this CPU or model, so plain torch "
+            "runs, several times slower. They need a C compiler at install time, and AVX2 or NEON."
+        )
+    if precision == "auto":
+        precision = "int8" if tuned else "float32" if device == "cpu" else "bfloat16"
+    elif precision == "int8" and not tuned:
+        raise InputError(f"int8 needs the native CPU kernels, and {device} has none. Use auto.")
+    table = architecture.vocabulary * architecture.hidden
+    weights = (architecture.layer_parameters + table) * BYTES[precision] + 2 * table
+    spare = require_memory(model, weights, device)
+    token_bytes = architecture.cache_values_per_token * max(BYTES[precision], 2)
+    usual = GPU_CACHE_TOKENS if device.startswith("cuda") else CPU_CACHE_TOKENS
+    tokens = options.cache_tokens or read_settings().cache_tokens
+    if tokens:
+        require_memory(
+            f"{model} with {tokens:,} cache tokens", weights + tokens * token_bytes, device
+        )
+    tokens = tokens or min(usual, spare // 3 // token_bytes)
+    return Placement(device, precision, threads, max(-(-tokens // PAGE), 1))
+
+
+def make_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
+    if placement.precision == "int8":
+        kernels = Kernels(instruction_sets()[0], placement.threads)
+        return NativeBackend(checkpoint, placement.page_count, kernels, read_settings().cache_dir)
+    from orchestra_engine.local.pytorch.eager import EagerBackend
+
+    return EagerBackend(checkpoint, placement.page_count, placement.device, placement.precision)
+
+
+def choose_device(options: Options) -> str:
+    device = options.device or read_settings().device
+    # Importing torch takes longer than all the rest of a start, so look for a driver first.
+    if device == "cpu" or (device == "auto" and not _has_cuda_driver()):
+        return "cpu"
+    import torch
+
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        torch.ones(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"The device {device!r} cannot be used. Give auto, cpu, or a cuda or mps that torch sees."
+        ) from error
+    return device
+
+
+def thread_count(options: Options) -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = max(psutil.cpu_count(logical=False) or 1, 2)
+    quota, _, period = _cgroup("cpu.max").partition(" ")
+    shares = max(int(quota) // int(period), 1) if quota.isdigit() else cores
+    usual = min(allowed or 1, cores, shares, MAX_DEFAULT_THREADS)
+    return options.threads or read_settings().threads or usual
+
+
+def require_memory(what: str, size: int, device: str) -> int:
+    """Returns how many bytes would be left."""
+    if device.startswith("cuda"):
+        import torch
+
+        total: int = torch.cuda.mem_get_info(device)[0]
+    else:
+        limit = _cgroup("memory.max")
+        total = psutil.virtual_memory().total
+        total = min(total, int(limit)) if limit.isdigit() else total
+    if size > 0.9 * total:
+        raise ModelLoadError(
+            f"{what} needs {size / 2**30:.1f} GiB and the {device} has {total / 2**30:.1f}. "
+            "Choose a smaller model, or serve it elsewhere and use NAME@URL."
+        )
+    return total - size
+
+
+@functools.cache
+def say_once(message: str) -> None:
+    logger.warning(message)
+
+
+def _has_cuda_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _cgroup(name: str) -> str:
+    """A container's limit, which the machine's own figures ignore."""
+    path = Path("/sys/fs/cgroup", name)
+    return path.read_text().strip() if path.is_file() else ""

@@ -1,0 +1,1 @@
+"""The tuned CPU path: int8 weights and our own vector kernels. It does not import torch."""

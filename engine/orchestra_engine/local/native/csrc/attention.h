@@ -1,0 +1,138 @@
+/* Attention over a paged float16 cache, compiled once for each instruction set.
+ * The including file sets SPAN: how many vectors wide a tile of QUERIES accumulators may be. */
+
+static void embed_position(float *head, int head_dim, const float *gain, float eps,
+                           const float *turn, float scale) {
+    int half = head_dim / 2;
+    if (gain) {
+        float norm = inverse_rms(head, head_dim, eps);
+        for (int i = 0; i < head_dim; i++) head[i] *= norm * gain[i];
+    }
+    float *restrict low = head, *restrict high = head + half;
+    for (int i = 0; i < half; i++) {
+        float a = low[i] * scale, b = high[i] * scale;
+        low[i] = a * turn[i] - b * turn[half + i];
+        high[i] = b * turn[i] + a * turn[half + i];
+    }
+}
+
+/* Stale slots are multiplied by a weight of zero, so the cache must never hold an infinity. */
+INLINE vec fit_half(vec v) { return minimum(maximum(v, splat(-65504.0f)), splat(65504.0f)); }
+
+static void store(Head head, int page, int slot, const float *key, const float *value) {
+    size_t start = (size_t)page * PAGE * head.head_dim;
+    uint16_t column[MAX_HEAD];
+    for (int d = 0; d < head.head_dim; d += LANES) {
+        save_half(column + d, fit_half(load(key + d)));
+        save_half(head.values + start + slot * head.head_dim + d, fit_half(load(value + d)));
+    }
+    for (int d = 0; d < head.head_dim; d++) head.keys[start + d * PAGE + slot] = column[d];
+}
+
+INLINE void score(Head head, const int32_t *pages, const Query *queries, const int count,
+                  int length, float *scores, size_t stride) {
+    size_t page_size = (size_t)PAGE * head.head_dim;
+    int last_page = (length - 1) / PAGE;
+    float packed[MAX_HEAD][QUERIES];
+    for (int d = 0; d < head.head_dim; d++)
+        UNROLL for (int r = 0; r < count; r++) packed[d][r] = queries[r].query[d];
+    for (int at = 0; at < length; at += SPAN * LANES) {
+        const uint16_t *keys[SPAN], *coming[SPAN];
+        vec sums[QUERIES][SPAN];
+        UNROLL for (int c = 0; c < SPAN; c++) {
+            int position = at + c * LANES, page = position / PAGE;
+            int next = page + SPAN * LANES / PAGE;
+            keys[c] = head.keys + pages[page < last_page ? page : last_page] * page_size
+                      + position % PAGE;
+            coming[c] = head.keys + pages[next < last_page ? next : last_page] * page_size;
+            UNROLL for (int r = 0; r < count; r++) sums[r][c] = splat(0);
+        }
+        for (int pair = 0; pair < head.head_dim; pair += 2) { /* a pair is one cache line */
+            UNROLL for (int c = 0; c < SPAN; c += PAGE / LANES)
+                __builtin_prefetch(coming[c] + pair * PAGE);
+            UNROLL for (int d = pair; d < pair + 2; d++) {
+                vec k[SPAN];
+                UNROLL for (int c = 0; c < SPAN; c++) k[c] = load_half(keys[c] + d * PAGE);
+                UNROLL for (int r = 0; r < count; r++) {
+                    vec q = splat(packed[d][r]);
+                    UNROLL for (int c = 0; c < SPAN; c++) sums[r][c] = fused(q, k[c], sums[r][c]);
+                }
+            }
+        }
+        UNROLL for (int r = 0; r < count; r++)
+            UNROLL for (int c = 0; c < SPAN; c++)
+                save(scores + r * stride + at + c * LANES, sums[r][c]);
+    }
+}
+
+/* Turns scores into weights, zero from `visible` to `length`. Returns 1 / their sum. */
+INLINE float soften(float *scores, int visible, int length) {
+    int padded = (visible + LANES - 1) / LANES * LANES, whole = visible / LANES * LANES;
+    for (int i = visible; i < padded; i++) scores[i] = -INFINITY;
+    vec largest = splat(-INFINITY), total = splat(0);
+    for (int i = 0; i < padded; i += LANES) largest = maximum(largest, load(scores + i));
+    float peak = max_lanes(largest);
+    for (int i = 0; i < padded; i += LANES) {
+        /* The floor keeps later products clear of denormals, which are slow. */
+        vec weights = power_of_two(maximum(load(scores + i) - peak, splat(-80.0f)));
+        save(scores + i, weights);
+        if (i < whole) total += weights;
+    }
+    float sum = sum_lanes(total);
+    for (int i = whole; i < visible; i++) sum += scores[i];
+    for (int i = visible; i < length; i++) scores[i] = 0;
+    return 1.0f / sum;
+}
+
+INLINE void mix(Head head, const int32_t *pages, const Query *queries, const int count, int length,
+                const float *weights, size_t stride, const float *norms, int d, const int span) {
+    size_t page_size = (size_t)PAGE * head.head_dim;
+    int last_page = (length - 1) / PAGE;
+    vec sums[QUERIES][SPAN];
+    UNROLL for (int r = 0; r < count; r++)
+        UNROLL for (int c = 0; c < span; c++) sums[r][c] = splat(0);
+    for (int page = 0; page <= last_page; page++) {
+        const uint16_t *values = head.values + pages[page] * page_size + d;
+        ptrdiff_t ahead = ((ptrdiff_t)pages[page + 2 < last_page ? page + 2 : last_page]
+                           - pages[page]) * (ptrdiff_t)page_size;
+        int end = page < last_page ? (page + 1) * PAGE : length;
+        for (int at = page * PAGE; at < end; at++, values += head.head_dim) {
+            vec v[SPAN];
+            UNROLL for (int c = 0; c < span; c++) {
+                if (c * LANES % 32 == 0) __builtin_prefetch(values + ahead + c * LANES);
+                v[c] = load_half(values + c * LANES);
+            }
+            UNROLL for (int r = 0; r < count; r++) {
+                vec weight = splat(weights[r * stride + at]);
+                UNROLL for (int c = 0; c < span; c++) sums[r][c] = fused(weight, v[c], sums[r][c]);
+            }
+        }
+    }
+    UNROLL for (int r = 0; r < count; r++)
+        UNROLL for (int c = 0; c < span; c++)
+            save(queries[r].out + d + c * LANES, sums[r][c] * norms[r]);
+}
+
+INLINE void attend_fixed(Head head, const int32_t *pages, const Query *queries, const int count,
+                         float *scores) {
+    int length = 0;
+    for (int r = 0; r < count; r++)
+        if (queries[r].visible > length) length = queries[r].visible;
+    size_t stride = (length + KEY_BLOCK - 1) / KEY_BLOCK * KEY_BLOCK;
+    float norms[QUERIES];
+    score(head, pages, queries, count, length, scores, stride);
+    for (int r = 0; r < count; r++) norms[r] = soften(scores + r * stride, queries[r].visible, length);
+    int d = 0;
+    for (; d + SPAN * LANES <= head.head_dim; d += SPAN * LANES)
+        mix(head, pages, queries, count, length, scores, stride, norms, d, SPAN);
+    for (; d < head.head_dim; d += LANES)
+        mix(head, pages, queries, count, length, scores, stride, norms, d, 1);
+}
+
+static void attend(Head head, const int32_t *pages, const Query *queries, int count, float *scores) {
+    switch (count) { /* a constant count keeps the accumulators in registers */
+#define CASE(n) case n: attend_fixed(head, pages, queries, n, scores); break;
+        CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+#undef CASE
+    }
+}

@@ -1,0 +1,102 @@
+/* AVX-512 with VNNI: AMD Zen 4 and later, Intel Xeon since Cascade Lake. */
+#include "kernels.h"
+#ifdef __x86_64__
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni,fma"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx512f,avx512bw,avx512vl,avx512vnni,fma")
+#endif
+
+enum { LANES = 16, SPAN = 4, READ_AHEAD = 4096 };
+typedef __m512 vec;
+typedef __m512i whole_vec;
+
+INLINE vec splat(float x) { return _mm512_set1_ps(x); }
+INLINE vec fused(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec maximum(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec minimum(vec a, vec b) { return _mm512_min_ps(a, b); }
+INLINE whole_vec nearest(vec v) { return _mm512_cvtps_epi32(v); }
+INLINE float sum_lanes(vec v) { return _mm512_reduce_add_ps(v); }
+INLINE float max_lanes(vec v) { return _mm512_reduce_max_ps(v); }
+INLINE vec load_half(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((void *)p)); }
+INLINE void save_half(uint16_t *p, vec v) { _mm256_storeu_si256((void *)p, _mm512_cvtps_ph(v, 0)); }
+INLINE void save_bytes(int8_t *p, whole_vec v) { _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8(v)); }
+
+INLINE vec butterfly(vec v, vec partner, __mmask16 upper) {
+    return _mm512_mask_sub_ps(v + partner, upper, partner, v);
+}
+
+INLINE vec hadamard_lanes(vec v) {
+    v = butterfly(v, _mm512_permute_ps(v, 0xB1), 0xAAAA);
+    v = butterfly(v, _mm512_permute_ps(v, 0x4E), 0xCCCC);
+    v = butterfly(v, _mm512_shuffle_f32x4(v, v, 0xB1), 0xF0F0);
+    return butterfly(v, _mm512_shuffle_f32x4(v, v, 0x4E), 0xFF00);
+}
+
+/* As assembly, because GCC copies the intrinsic's accumulator through a second register. */
+INLINE whole_vec dot(whole_vec sum, whole_vec unsigned_bytes, whole_vec signed_bytes) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sum;
+}
+
+INLINE void accumulate_fixed(const int8_t *weights, int groups, const Group *tile, const int rows,
+                             float (*sums)[PANEL]) {
+    const whole_vec shift = _mm512_set1_epi8(-128);
+    for (int g = 0; g < groups; g++, tile += TILE) {
+        whole_vec low[TILE], high[TILE];
+        UNROLL for (int r = 0; r < rows; r++) low[r] = high[r] = _mm512_set1_epi32(tile[r].offset);
+        _Pragma("GCC unroll 2") for (int k = 0; k < GROUP; k += 4, weights += 4 * PANEL) {
+            __builtin_prefetch(weights + READ_AHEAD);
+            __builtin_prefetch(weights + READ_AHEAD + 64);
+            whole_vec first = _mm512_loadu_si512(weights) ^ shift;
+            whole_vec second = _mm512_loadu_si512(weights + 64) ^ shift;
+            UNROLL for (int r = 0; r < rows; r++) {
+                int32_t four;
+                memcpy(&four, tile[r].q + k, 4);
+                whole_vec inputs = _mm512_set1_epi32(four);
+                low[r] = dot(low[r], first, inputs);
+                high[r] = dot(high[r], second, inputs);
+            }
+        }
+        UNROLL for (int r = 0; r < rows; r++) {
+            vec scale = splat(tile[r].scale), *sum = (vec *)sums[r];
+            sum[0] = fused(_mm512_cvtepi32_ps(low[r]), scale, sum[0]);
+            sum[1] = fused(_mm512_cvtepi32_ps(high[r]), scale, sum[1]);
+        }
+    }
+}
+
+static __attribute__((noinline)) void accumulate(const int8_t *weights, int groups,
+                                                 const Group *tile, int rows, float (*sums)[PANEL]) {
+    switch (rows) {
+#define CASE(n) case n: accumulate_fixed(weights, groups, tile, n, sums); break;
+        CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+        CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
+#undef CASE
+    }
+}
+
+#include "vector.h"
+#include "matmul.h"
+#include "attention.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+const Kernels *avx512_kernels(void) {
+    static const Kernels kernels = {"avx512", rotate, quantize, multiply, embed_position, store, attend};
+    int usable = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw")
+                 && __builtin_cpu_supports("avx512vl");
+    return usable ? &kernels : NULL;
+}
+#else
+const Kernels *avx512_kernels(void) { return NULL; }
+#endif

@@ -1,0 +1,187 @@
+#include "decoder.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "threads.h"
+
+/* Up to QUERIES queries of one request that share a KV head. Query i is row i / heads_per_kv. */
+typedef struct {
+    int first, count;
+} Bundle;
+
+typedef struct {
+    const Kernels *kernels;
+    const Decoder *decoder;
+    const Pass *pass;
+    int layer, bundle_count;
+    size_t score_room;
+    Row *rows;
+    Bundle *bundles;
+    Group *quantized;
+    float *qkv, *mixed, *inner, *scores;
+} Work;
+
+static int query_width(const Decoder *d) { return d->heads * d->head_dim; }
+static int qkv_width(const Decoder *d) { return (d->heads + 2 * d->kv_heads) * d->head_dim; }
+
+size_t layer_bytes(const Decoder *d) {
+    return matrix_bytes(qkv_width(d), d->hidden) + matrix_bytes(d->hidden, query_width(d))
+           + matrix_bytes(2 * d->inner, d->hidden) + matrix_bytes(d->hidden, d->inner);
+}
+
+static Matrix next_matrix(const int8_t **cursor, int outputs, int width) {
+    Matrix matrix = {*cursor, outputs, width};
+    *cursor += matrix_bytes(outputs, width);
+    return matrix;
+}
+
+static Head cache_of(const Work *work, int kv_head) {
+    const Decoder *d = work->decoder;
+    size_t start = ((size_t)work->layer * d->kv_heads + kv_head) * d->page_count * PAGE * d->head_dim;
+    return (Head){d->keys + start, d->values + start, d->head_dim};
+}
+
+static void place_head(const void *argument, int kv_head, int thread) {
+    const Work *work = argument;
+    const Decoder *d = work->decoder;
+    int size = d->head_dim, per_kv = d->heads / d->kv_heads;
+    const float *gains = d->gains + work->layer * layer_gains(d) + 2 * d->hidden;
+    float scale = 1.44269504f / sqrtf(size);
+    for (int r = 0; r < work->pass->row_count; r++) {
+        Row row = work->rows[r];
+        const float *turn = d->turns + (size_t)row.position * size;
+        float *qkv = work->qkv + (size_t)r * qkv_width(d), *key = qkv + (d->heads + kv_head) * size;
+        for (int h = kv_head * per_kv; h < (kv_head + 1) * per_kv; h++)
+            work->kernels->embed_position(qkv + h * size, size, d->qk_norm ? gains : NULL, d->eps,
+                                          turn, scale);
+        work->kernels->embed_position(key, size, d->qk_norm ? gains + size : NULL, d->eps, turn, 1);
+        work->kernels->store(cache_of(work, kv_head), work->pass->pages[row.table + row.position / PAGE],
+                             row.position % PAGE, key, key + d->kv_heads * size);
+    }
+}
+
+static void attend_bundle(const void *argument, int index, int thread) {
+    const Work *work = argument;
+    const Decoder *d = work->decoder;
+    int kv_head = index / work->bundle_count, per_kv = d->heads / d->kv_heads;
+    Bundle bundle = work->bundles[index % work->bundle_count];
+    Query queries[QUERIES];
+    for (int i = 0; i < bundle.count; i++) {
+        size_t row = (bundle.first + i) / per_kv;
+        int at = (kv_head * per_kv + (bundle.first + i) % per_kv) * d->head_dim;
+        queries[i] = (Query){work->qkv + row * qkv_width(d) + at,
+                             work->mixed + row * query_width(d) + at, work->rows[row].visible};
+    }
+    const int32_t *pages = work->pass->pages + work->rows[bundle.first / per_kv].table;
+    work->kernels->attend(cache_of(work, kv_head), pages, queries, bundle.count,
+                          work->scores + thread * work->score_room);
+}
+
+static void bundle_queries(Work *work, int row_count) {
+    int per_kv = work->decoder->heads / work->decoder->kv_heads;
+    Bundle *open = NULL;
+    work->bundle_count = 0;
+    for (int query = 0; query < row_count * per_kv; query++) {
+        if (!open || open->count == QUERIES
+            || work->rows[open->first / per_kv].table != work->rows[query / per_kv].table)
+            *(open = &work->bundles[work->bundle_count++]) = (Bundle){query, 0};
+        open->count++;
+    }
+}
+
+/* Past the last layer's keys and values, only the rows that are read matter. */
+static void keep_read_rows(Work *work) {
+    const Pass *pass = work->pass;
+    size_t hidden = work->decoder->hidden, width = qkv_width(work->decoder);
+    for (int i = 0; i < pass->read_count; i++) {
+        size_t r = pass->reads[i];
+        work->rows[i] = work->rows[r];
+        memmove(work->qkv + i * width, work->qkv + r * width, width * sizeof(float));
+        memmove(pass->stream + i * hidden, pass->stream + r * hidden, hidden * sizeof(float));
+    }
+    bundle_queries(work, pass->read_count);
+}
+
+static void run_layer(Work *work) {
+    const Kernels *k = work->kernels;
+    const Decoder *d = work->decoder;
+    const int8_t *cursor = d->matrices + work->layer * layer_bytes(d);
+    const float *gains = d->gains + work->layer * layer_gains(d);
+    float *stream = work->pass->stream;
+    int rows = work->pass->row_count;
+
+    apply_matrix(k, next_matrix(&cursor, qkv_width(d), d->hidden), stream, rows, gains, d->eps,
+                 work->quantized, STORE, work->qkv);
+    pool_run(place_head, work, d->kv_heads);
+    if (work->layer == d->layers - 1) {
+        keep_read_rows(work);
+        if (!(rows = work->pass->read_count)) return;
+    }
+    pool_run(attend_bundle, work, d->kv_heads * work->bundle_count);
+    apply_matrix(k, next_matrix(&cursor, d->hidden, query_width(d)), work->mixed, rows, NULL, 0,
+                 work->quantized, ADD, stream);
+    apply_matrix(k, next_matrix(&cursor, 2 * d->inner, d->hidden), stream, rows, gains + d->hidden,
+                 d->eps, work->quantized, GATE, work->inner);
+    apply_matrix(k, next_matrix(&cursor, d->hidden, d->inner), work->inner, rows, NULL, 0,
+                 work->quantized, ADD, stream);
+}
+
+static void record_tap(const Work *work, int tap) {
+    const Pass *pass = work->pass;
+    size_t hidden = work->decoder->hidden;
+    int compacted = work->layer == work->decoder->layers - 1;
+    for (size_t i = 0; i < (size_t)pass->read_count; i++)
+        memcpy(pass->states + (i * pass->tap_count + tap) * hidden,
+               pass->stream + (compacted ? i : (size_t)pass->reads[i]) * hidden, hidden * sizeof(float));
+}
+
+/* Scratch is kept between passes, since fresh memory costs a fault for every page. */
+static int reserve_scratch(Work *work) {
+    static char *arena;
+    static size_t room;
+    const Decoder *d = work->decoder;
+    size_t rows = work->pass->row_count, longest = 0, total = 0;
+    for (size_t r = 0; r < rows; r++)
+        if ((size_t)work->pass->rows[r].visible > longest) longest = work->pass->rows[r].visible;
+    work->score_room = QUERIES * (longest / KEY_BLOCK + 1) * KEY_BLOCK;
+    size_t widest = d->hidden > d->inner ? d->hidden : d->inner;
+    if ((size_t)query_width(d) > widest) widest = query_width(d);
+    size_t sizes[] = {
+        rows * sizeof(Row),
+        rows * d->heads * sizeof(Bundle),
+        quantized_bytes(rows, widest),
+        rows * qkv_width(d) * sizeof(float),
+        rows * query_width(d) * sizeof(float),
+        rows * d->inner * sizeof(float),
+        MAX_THREADS * work->score_room * sizeof(float),
+    }, starts[7];
+    for (int i = 0; i < 7; i++) starts[i] = total, total += (sizes[i] + 127) / 128 * 128;
+    if (total > room) {
+        free(arena);
+        arena = aligned_alloc(128, 2 * total);
+        room = arena ? 2 * total : 0;
+        if (!arena) return 0;
+    }
+    work->rows = (Row *)(arena + starts[0]);
+    work->bundles = (Bundle *)(arena + starts[1]);
+    work->quantized = (Group *)(arena + starts[2]);
+    work->qkv = (float *)(arena + starts[3]);
+    work->mixed = (float *)(arena + starts[4]);
+    work->inner = (float *)(arena + starts[5]);
+    work->scores = (float *)(arena + starts[6]);
+    return 1;
+}
+
+int run_decoder(const Kernels *kernels, const Decoder *decoder, const Pass *pass) {
+    Work work = {.kernels = kernels, .decoder = decoder, .pass = pass};
+    if (!reserve_scratch(&work)) return 0;
+    memcpy(work.rows, pass->rows, pass->row_count * sizeof(Row));
+    bundle_queries(&work, pass->row_count);
+    for (int tap = 0; work.layer < decoder->layers; work.layer++) {
+        run_layer(&work);
+        while (tap < pass->tap_count && pass->taps[tap] == work.layer + 1) record_tap(&work, tap++);
+    }
+    return 1;
+}

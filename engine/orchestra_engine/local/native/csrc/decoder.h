@@ -1,0 +1,33 @@
+/* Every layer of a pre-norm decoder, over packed rows, in one call. The caller holds the pool. */
+#pragma once
+#include "linear.h"
+
+typedef struct {
+    int layers, hidden, inner, heads, kv_heads, head_dim, qk_norm, page_count;
+    float eps;
+    const int8_t *matrices; /* for each layer: qkv, output, gate and up interleaved, down */
+    const float *gains;     /* [layer]: attention norm, MLP norm, q norm, k norm */
+    const float *turns;     /* [position][head_dim] */
+    uint16_t *keys, *values; /* [layer][kv_head][page]... */
+} Decoder;
+
+typedef struct {
+    int32_t position, visible;
+    int32_t table; /* where its request's page table starts in `pages` */
+} Row;
+
+typedef struct {
+    int row_count, read_count, tap_count;
+    const Row *rows;
+    const int32_t *pages;
+    const int32_t *reads; /* the rows whose states are wanted, ascending */
+    const int32_t *taps;  /* after how many layers, ascending; the last is `layers` */
+    float *stream;        /* [rows][hidden]: embeddings on entry, then scratch */
+    float *states;        /* out: [reads][taps][hidden] */
+} Pass;
+
+size_t layer_bytes(const Decoder *decoder);
+static inline size_t layer_gains(const Decoder *d) { return 2 * d->hidden + 2 * d->head_dim; }
+
+/* Returns 0 if memory ran out. */
+int run_decoder(const Kernels *kernels, const Decoder *decoder, const Pass *pass);

@@ -1,0 +1,76 @@
+/* The data layouts, and the kernels that each instruction set provides.
+ *
+ * A row's result never depends on the rows beside it: integer sums are exact, and floats are added
+ * in an order that only the row's own length decides. That is why a request's text is the same
+ * alone, in a batch, and at any canvas width. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    GROUP = 64,    /* inputs that share a Hadamard rotation and an activation scale */
+    PANEL = 32,    /* outputs whose weights are stored together */
+    TILE = 12,     /* rows multiplied in one sweep over a panel */
+    PAGE = 16,     /* positions in a page of the KV cache */
+    QUERIES = 6,   /* queries that attend in one sweep over the keys */
+    KEY_BLOCK = 64, /* score rows are padded to a multiple of this */
+    MAX_HEAD = 256,
+};
+
+/* Quantised rows are stored as [tile][group][row in tile]. */
+typedef struct {
+    int8_t q[GROUP];
+    float scale;
+    int32_t offset; /* -128 * sum(q): undoes the shift for instructions that want unsigned weights */
+} Group;
+
+/* A panel is int8 [inputs / 4][PANEL][4], then PANEL float scales, then PANEL float biases. */
+static inline size_t groups_in(size_t width) { return (width + GROUP - 1) / GROUP; }
+static inline size_t panels_in(size_t outputs) { return (outputs + PANEL - 1) / PANEL; }
+static inline size_t panel_bytes(size_t width) {
+    return groups_in(width) * GROUP * PANEL + 2 * PANEL * sizeof(float);
+}
+static inline size_t matrix_bytes(size_t outputs, size_t width) {
+    return panels_in(outputs) * panel_bytes(width);
+}
+
+typedef enum {
+    STORE,
+    ADD,
+    GATE, /* the panel holds 16 gate outputs, then their 16 up outputs: store silu(gate) * up */
+} Ending;
+
+/* One KV head of one layer, in float16: keys [page][head_dim][PAGE], values [page][PAGE][head_dim]. */
+typedef struct {
+    uint16_t *keys, *values;
+    int head_dim;
+} Head;
+
+typedef struct {
+    const float *query; /* already scaled, for a softmax in base 2 */
+    float *out;
+    int visible; /* it sees positions 0 .. visible - 1 */
+} Query;
+
+typedef struct {
+    const char *name;
+    void (*rotate)(float *group);
+    /* With `gain`, RMS-normalises first. Writes out[0], out[TILE], ... */
+    void (*quantize)(const float *row, int width, const float *gain, float eps, Group *out);
+    void (*multiply)(const int8_t *panel, int groups, const Group *tile, int rows, Ending ending,
+                     float *out, size_t stride, int columns);
+    /* In place: an optional RMS norm, then half-split RoPE by `turn` (cosines, then sines). */
+    void (*embed_position)(float *head, int head_dim, const float *gain, float eps,
+                           const float *turn, float scale);
+    void (*store)(Head head, int page, int slot, const float *key, const float *value);
+    /* `scores` has room for QUERIES padded rows. */
+    void (*attend)(Head head, const int32_t *pages, const Query *queries, int count, float *scores);
+} Kernels;
+
+/* Each is NULL where the CPU, or the build's target, lacks the instructions. */
+const Kernels *avx512_kernels(void);
+const Kernels *avx2_kernels(void);
+const Kernels *neon_kernels(void);
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")

@@ -1,0 +1,86 @@
+#include "linear.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "threads.h"
+
+typedef struct {
+    const Kernels *kernels;
+    const float *weights, *biases;
+    int outputs, width;
+    int8_t *packed;
+} Packing;
+
+static void rotated_group(const Packing *job, int output, int at, float *group) {
+    int count = job->width - at < GROUP ? job->width - at : GROUP;
+    memset(group, 0, GROUP * sizeof(float));
+    memcpy(group, job->weights + (size_t)output * job->width + at, count * sizeof(float));
+    job->kernels->rotate(group);
+}
+
+static void pack_panel(const void *argument, int index, int thread) {
+    const Packing *job = argument;
+    int8_t *panel = job->packed + index * panel_bytes(job->width);
+    float *scales = (float *)(panel + groups_in(job->width) * GROUP * PANEL), group[GROUP];
+    for (int c = 0, output = index * PANEL; c < PANEL && output < job->outputs; c++, output++) {
+        float peak = 1e-30f;
+        for (int at = 0; at < job->width; at += GROUP) {
+            rotated_group(job, output, at, group);
+            for (int i = 0; i < GROUP; i++) peak = fabsf(group[i]) > peak ? fabsf(group[i]) : peak;
+        }
+        for (int at = 0; at < job->width; at += GROUP) {
+            rotated_group(job, output, at, group);
+            for (int i = 0; i < GROUP; i++) {
+                float level = group[i] * (127.0f / peak);
+                panel[(at + i) / 4 * 4 * PANEL + 4 * c + i % 4] = level + copysignf(0.5f, level);
+            }
+        }
+        scales[c] = peak / 127.0f / GROUP; /* the two rotations together scale by GROUP */
+        scales[PANEL + c] = job->biases[output];
+    }
+}
+
+void pack_matrix(const Kernels *kernels, const float *weights, const float *biases, int outputs,
+                 int width, int8_t *packed) {
+    Packing job = {kernels, weights, biases, outputs, width, packed};
+    pool_run(pack_panel, &job, panels_in(outputs));
+}
+
+typedef struct {
+    const Kernels *kernels;
+    Matrix matrix;
+    const float *in, *gain;
+    float eps;
+    int rows;
+    Group *quantized;
+    Ending ending;
+    float *out;
+} Product;
+
+static void quantize_tile(const void *argument, int tile, int thread) {
+    const Product *job = argument;
+    int width = job->matrix.width;
+    Group *out = job->quantized + tile * TILE * groups_in(width);
+    for (int row = tile * TILE; row < job->rows && row < (tile + 1) * TILE; row++)
+        job->kernels->quantize(job->in + (size_t)row * width, width, job->gain, job->eps, out++);
+}
+
+static void multiply_panel(const void *argument, int index, int thread) {
+    const Product *job = argument;
+    int groups = groups_in(job->matrix.width), shrink = job->ending == GATE ? 2 : 1;
+    int stride = job->matrix.outputs / shrink, step = PANEL / shrink, first = index * step;
+    int columns = stride - first < step ? stride - first : step;
+    const int8_t *panel = job->matrix.panels + index * panel_bytes(job->matrix.width);
+    for (int row = 0; row < job->rows; row += TILE)
+        job->kernels->multiply(panel, groups, job->quantized + (size_t)row * groups,
+                               job->rows - row < TILE ? job->rows - row : TILE, job->ending,
+                               job->out + (size_t)row * stride + first, stride, columns);
+}
+
+void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int rows,
+                  const float *gain, float eps, Group *quantized, Ending ending, float *out) {
+    Product job = {kernels, matrix, in, gain, eps, rows, quantized, ending, out};
+    pool_run(quantize_tile, &job, (rows + TILE - 1) / TILE);
+    pool_run(multiply_panel, &job, panels_in(matrix.outputs));
+}

@@ -1,0 +1,76 @@
+/* int8 x int8 matrix products, compiled once for each instruction set.
+ *
+ * A few activations are a hundred times larger than the rest, which ruins plain 8-bit rounding.
+ * Rotating each group of 64 inputs by a Hadamard matrix, in weights and activations alike, spreads
+ * them out and leaves the product unchanged. */
+enum { GROUP_VECS = GROUP / LANES };
+
+INLINE void hadamard(vec *v) {
+    UNROLL for (int i = 0; i < GROUP_VECS; i++) v[i] = hadamard_lanes(v[i]);
+    UNROLL for (int step = 1; step < GROUP_VECS; step *= 2)
+        UNROLL for (int i = 0; i < GROUP_VECS; i++)
+            if (!(i & step)) {
+                vec a = v[i], b = v[i + step];
+                v[i] = a + b, v[i + step] = a - b;
+            }
+}
+
+static void rotate(float *group) {
+    vec v[GROUP_VECS];
+    memcpy(v, group, sizeof v);
+    hadamard(v);
+    memcpy(group, v, sizeof v);
+}
+
+static void quantize(const float *row, int width, const float *gain, float eps, Group *out) {
+    float norm = gain ? inverse_rms(row, width, eps) : 1.0f;
+    for (int at = 0; at < width; at += GROUP, out += TILE) {
+        vec v[GROUP_VECS];
+        if (at + GROUP <= width) {
+            UNROLL for (int i = 0; i < GROUP_VECS; i++) {
+                v[i] = load(row + at + i * LANES);
+                if (gain) v[i] *= load(gain + at + i * LANES);
+            }
+        } else {
+            float padded[GROUP] = {0};
+            for (int i = at; i < width; i++) padded[i - at] = gain ? row[i] * gain[i] : row[i];
+            UNROLL for (int i = 0; i < GROUP_VECS; i++) v[i] = load(padded + i * LANES);
+        }
+        hadamard(v);
+        vec largest = splat(1e-30f), total = splat(0);
+        UNROLL for (int i = 0; i < GROUP_VECS; i++) largest = maximum(largest, maximum(v[i], -v[i]));
+        float peak = max_lanes(largest);
+        UNROLL for (int i = 0; i < GROUP_VECS; i++) {
+            ivec rounded = (ivec)nearest(v[i] * (127.0f / peak));
+            save_bytes(out->q + i * LANES, (whole_vec)rounded);
+            total += __builtin_convertvector(rounded, vec);
+        }
+        out->scale = peak * norm * (1.0f / 127.0f);
+        out->offset = (int32_t)(-128.0f * sum_lanes(total));
+    }
+}
+
+static void multiply(const int8_t *panel, int groups, const Group *tile, int rows, Ending ending,
+                     float *out, size_t stride, int columns) {
+    float sums[TILE][PANEL] __attribute__((aligned(64)));
+    memset(sums, 0, rows * sizeof sums[0]);
+    accumulate(panel, groups, tile, rows, sums);
+    const float *scales = (const float *)(panel + (size_t)groups * GROUP * PANEL);
+    for (int r = 0; r < rows; r++, out += stride) {
+        float *sum = sums[r];
+        UNROLL for (int c = 0; c < PANEL; c += LANES)
+            save(sum + c, fused(load(sum + c), load(scales + c), load(scales + PANEL + c)));
+        if (ending == GATE)
+            UNROLL for (int c = 0; c < PANEL / 2; c += LANES) {
+                vec gate = load(sum + c), up = load(sum + PANEL / 2 + c);
+                save(sum + c, gate * up / (1.0f + power_of_two(gate * -1.44269504f)));
+            }
+        int c = 0;
+        for (; c + LANES <= columns; c += LANES) {
+            vec result = load(sum + c);
+            if (ending == ADD) result += load(out + c);
+            save(out + c, result);
+        }
+        for (; c < columns; c++) out[c] = ending == ADD ? out[c] + sum[c] : sum[c];
+    }
+}

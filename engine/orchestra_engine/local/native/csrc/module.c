@@ -1,0 +1,199 @@
+/* The Python face of the kernels. Every type, size and index is checked here, before any is used. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "decoder.h"
+#include "threads.h"
+
+enum { MAX_ARRAYS = 12, MAX_SIDE = 1 << 20 };
+
+typedef struct {
+    const Kernels *kernels;
+    Py_buffer views[MAX_ARRAYS];
+    int view_count;
+} Call;
+
+static int require(int holds, const char *message) {
+    if (!holds && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, message);
+    return holds;
+}
+
+static int sane(Py_ssize_t side) { return side >= 1 && side <= MAX_SIDE; }
+
+static const Kernels *kernels_at(int rank) { /* fastest first */
+    return rank == 0 ? avx512_kernels() : rank == 1 ? avx2_kernels() : neon_kernels();
+}
+
+static int begin(Call *call, const char *name, int threads) {
+    for (int rank = 0; rank < 3; rank++)
+        if (kernels_at(rank) && !strcmp(kernels_at(rank)->name, name)) call->kernels = kernels_at(rank);
+    return require(call->kernels != NULL, "this CPU lacks that instruction set")
+           && require(threads >= 1 && threads <= MAX_THREADS, "threads must be 1 to 64");
+}
+
+static PyObject *finish(Call *call) {
+    while (call->view_count) PyBuffer_Release(&call->views[--call->view_count]);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* A contiguous array of that struct format and rank; NULL once anything has failed. */
+static Py_buffer *array(Call *call, PyObject *object, const char *format, int rank, int written) {
+    Py_buffer *view = &call->views[call->view_count];
+    int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
+    if (PyErr_Occurred() || PyObject_GetBuffer(object, view, flags)) return NULL;
+    call->view_count++;
+    return require(!strcmp(view->format, format) && view->ndim == rank,
+                   "an array has the wrong type or rank") ? view : NULL;
+}
+
+static int holds_matrix(const Py_buffer *packed, Py_ssize_t outputs, Py_ssize_t width) {
+    return require(sane(outputs) && sane(width) && (size_t)packed->len == matrix_bytes(outputs, width)
+                   && (uintptr_t)packed->buf % 4 == 0, "the packed matrix has another shape");
+}
+
+static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
+    PyObject *names = PyList_New(0);
+    for (int rank = 0; names && rank < 3; rank++) {
+        if (!kernels_at(rank)) continue;
+        PyObject *name = PyUnicode_FromString(kernels_at(rank)->name);
+        if (!name || PyList_Append(names, name)) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *packed_size(PyObject *module, PyObject *arguments) {
+    Py_ssize_t outputs, width;
+    if (!PyArg_ParseTuple(arguments, "nn", &outputs, &width)
+        || !require(sane(outputs) && sane(width), "a side must be 1 to 1,048,576")) return NULL;
+    return PyLong_FromSize_t(matrix_bytes(outputs, width));
+}
+
+static PyObject *pack(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    const char *name;
+    int threads;
+    PyObject *o[3];
+    if (!PyArg_ParseTuple(arguments, "siOOO", &name, &threads, o, o + 1, o + 2)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *weights = array(&call, o[0], "f", 2, 0), *biases = array(&call, o[1], "f", 1, 0);
+    Py_buffer *packed = array(&call, o[2], "b", 1, 1);
+    if (packed && holds_matrix(packed, weights->shape[0], weights->shape[1])
+        && require(biases->shape[0] == weights->shape[0], "give one bias for each output")) {
+        Py_BEGIN_ALLOW_THREADS
+        memset(packed->buf, 0, packed->len);
+        pool_enter(threads);
+        pack_matrix(call.kernels, weights->buf, biases->buf, weights->shape[0], weights->shape[1],
+                    packed->buf);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+    }
+    return finish(&call);
+}
+
+static PyObject *multiply(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    const char *name;
+    int threads;
+    PyObject *o[3];
+    if (!PyArg_ParseTuple(arguments, "siOOO", &name, &threads, o, o + 1, o + 2)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *packed = array(&call, o[0], "b", 1, 0), *in = array(&call, o[1], "f", 2, 0);
+    Py_buffer *out = array(&call, o[2], "f", 2, 1);
+    if (out && holds_matrix(packed, out->shape[1], in->shape[1])
+        && require(sane(in->shape[0]) && in->shape[0] == out->shape[0], "the row counts differ")) {
+        Group *quantized = malloc(quantized_bytes(in->shape[0], in->shape[1]));
+        if (!quantized) return PyErr_NoMemory(), finish(&call);
+        Matrix matrix = {packed->buf, out->shape[1], in->shape[1]};
+        Py_BEGIN_ALLOW_THREADS
+        pool_enter(threads);
+        apply_matrix(call.kernels, matrix, in->buf, in->shape[0], NULL, 0, quantized, STORE, out->buf);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+        free(quantized);
+    }
+    return finish(&call);
+}
+
+static int valid_decoder(const Decoder *d, Py_buffer *matrices, Py_buffer *gains, Py_buffer *turns,
+                         Py_buffer *keys, Py_buffer *values) {
+    return require(sane(d->layers) && sane(d->hidden) && sane(d->inner) && sane(d->heads)
+                   && sane(d->kv_heads) && sane(d->head_dim) && sane(d->page_count)
+                   && d->heads % d->kv_heads == 0 && d->inner % 16 == 0 && d->head_dim % 16 == 0
+                   && d->head_dim <= MAX_HEAD, "the kernels do not support these dimensions")
+           && require((size_t)matrices->len == d->layers * layer_bytes(d)
+                      && (uintptr_t)matrices->buf % 4 == 0, "the packed layers have another shape")
+           && require(gains->shape[0] == d->layers && (size_t)gains->shape[1] == layer_gains(d)
+                      && turns->shape[1] == d->head_dim, "the norms or RoPE table have another shape")
+           && require(keys->shape[3] == PAGE * d->head_dim
+                      && !memcmp(keys->shape, values->shape, 4 * sizeof *keys->shape),
+                      "the cache has another shape");
+}
+
+static int valid_pass(const Decoder *d, const Pass *p, Py_ssize_t positions, Py_ssize_t page_total) {
+    int valid = 1;
+    for (Py_ssize_t i = 0; i < page_total; i++) valid &= p->pages[i] >= 0 && p->pages[i] < d->page_count;
+    for (const Row *row = p->rows; row < p->rows + p->row_count; row++)
+        valid &= row->position >= 0 && row->position < positions && row->visible > row->position
+                 && row->table >= 0 && row->table + ((Py_ssize_t)row->visible - 1) / PAGE < page_total;
+    for (int i = 0; i < p->read_count; i++)
+        valid &= p->reads[i] > (i ? p->reads[i - 1] : -1) && p->reads[i] < p->row_count;
+    for (int i = 0; i < p->tap_count; i++)
+        valid &= p->taps[i] >= (i ? p->taps[i - 1] : 1) && p->taps[i] <= d->layers;
+    return require(valid, "a page, position, read or tap is out of range");
+}
+
+static PyObject *forward(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    Decoder d;
+    const char *name;
+    int threads;
+    PyObject *o[11];
+    if (!PyArg_ParseTuple(arguments, "si(iipfOOOOO)OOOOOO", &name, &threads, &d.inner, &d.heads,
+                          &d.qk_norm, &d.eps, o, o + 1, o + 2, o + 3, o + 4, o + 5, o + 6, o + 7,
+                          o + 8, o + 9, o + 10)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *matrices = array(&call, o[0], "b", 1, 0), *gains = array(&call, o[1], "f", 2, 0);
+    Py_buffer *turns = array(&call, o[2], "f", 2, 0), *keys = array(&call, o[3], "e", 4, 1);
+    Py_buffer *values = array(&call, o[4], "e", 4, 1), *rows = array(&call, o[5], "i", 2, 0);
+    Py_buffer *pages = array(&call, o[6], "i", 1, 0), *reads = array(&call, o[7], "i", 1, 0);
+    Py_buffer *taps = array(&call, o[8], "i", 1, 0), *stream = array(&call, o[9], "f", 2, 1);
+    Py_buffer *states = array(&call, o[10], "f", 3, 1);
+    if (!states) return finish(&call);
+
+    d.layers = keys->shape[0], d.kv_heads = keys->shape[1], d.page_count = keys->shape[2];
+    d.head_dim = keys->shape[3] / PAGE, d.hidden = stream->shape[1];
+    d.matrices = matrices->buf, d.gains = gains->buf, d.turns = turns->buf;
+    d.keys = keys->buf, d.values = values->buf;
+    Pass pass = {rows->shape[0], reads->shape[0], taps->shape[0], rows->buf, pages->buf,
+                 reads->buf,     taps->buf,       stream->buf,    states->buf};
+    if (valid_decoder(&d, matrices, gains, turns, keys, values)
+        && require(sane(rows->shape[0]) && rows->shape[1] == 3 && stream->shape[0] == pass.row_count
+                   && states->shape[0] == pass.read_count && states->shape[1] == pass.tap_count
+                   && states->shape[2] == d.hidden, "the rows, embeddings and states do not match")
+        && valid_pass(&d, &pass, turns->shape[0], pages->shape[0])) {
+        int ran;
+        Py_BEGIN_ALLOW_THREADS
+        pool_enter(threads);
+        ran = run_decoder(call.kernels, &d, &pass);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+        if (!ran) PyErr_NoMemory();
+    }
+    return finish(&call);
+}
+
+static PyMethodDef methods[] = {
+    {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"packed_size", packed_size, METH_VARARGS, NULL},
+    {"pack", pack, METH_VARARGS, NULL},
+    {"multiply", multiply, METH_VARARGS, NULL},
+    {"forward", forward, METH_VARARGS, NULL},
+    {NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernels", NULL, 0, methods};
+
+PyMODINIT_FUNC PyInit__kernels(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,55 @@
+"""The compiled kernels, where they were built and this CPU can run them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestra_engine.local.checkpoint import Projection
+from orchestra_engine.local.passes import Floats
+
+try:
+    from orchestra_engine.local.native import _kernels
+
+    BUILT = True
+except ImportError:
+    BUILT = False
+
+MAX_THREADS = 64
+CACHE_LINE = 64
+
+
+def instruction_sets() -> list[str]:
+    """Fastest first."""
+    return _kernels.instruction_sets() if BUILT else []
+
+
+def aligned_bytes(size: int) -> NDArray[np.int8]:
+    block = np.empty(size + CACHE_LINE, np.int8)  # numpy asks for huge pages, which speed reading
+    return block[-block.ctypes.data % CACHE_LINE :][:size]
+
+
+class Kernels:
+    def __init__(self, instruction_set: str, threads: int) -> None:
+        self.instruction_set, self.threads = instruction_set, min(threads, MAX_THREADS)
+
+    @staticmethod
+    def packed_size(outputs: int, width: int) -> int:
+        return _kernels.packed_size(outputs, width)
+
+    def forward(self, decoder: tuple[Any, ...], *arrays: NDArray[Any]) -> None:
+        _kernels.forward(self.instruction_set, self.threads, decoder, *arrays)
+
+    def pack(self, projection: Projection) -> NDArray[np.int8]:
+        weight, bias = np.ascontiguousarray(projection.weight, np.float32), projection.bias
+        packed = aligned_bytes(self.packed_size(*weight.shape))
+        bias = np.zeros(len(weight), np.float32) if bias is None else bias
+        _kernels.pack(self.instruction_set, self.threads, weight, bias, packed)
+        return packed
+
+    def multiply(self, packed: NDArray[np.int8], outputs: int, rows: Floats) -> Floats:
+        out = np.empty((len(rows), outputs), np.float32)
+        _kernels.multiply(self.instruction_set, self.threads, packed, rows, out)
+        return out

@@ -1,0 +1,26 @@
+"""How a local model is run."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+
+Precision = Literal["auto", "int8", "float32", "bfloat16"]
+
+
+class Options(BaseModel):
+    """Where a field is None, its `ORCHESTRA_*` variable decides, and then the machine."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    device: str | None = None
+    precision: Precision = "auto"
+    threads: PositiveInt | None = None
+    cache_tokens: PositiveInt | None = None
+    max_batch: PositiveInt = 32
+    max_queue: PositiveInt = 4096
+    denoiser: str = "auto"
+    """A file; `auto` for the one trained on this backbone; `none` for seeded canvases alone."""
+    max_draft: NonNegativeInt | None = None
+    """0 decodes one token a pass."""

@@ -1,0 +1,80 @@
+"""Questions about one text, answered from the logits of their options' first tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+import numpy as np
+
+from orchestra_engine.errors import UnsupportedError
+from orchestra_engine.local.canvas import Canvas
+from orchestra_engine.local.chat import Chat
+from orchestra_engine.local.job import Job
+from orchestra_engine.local.passes import Floats
+from orchestra_engine.request import Question
+
+SYSTEM = "Read the text, then answer the question with one of its options and nothing else."
+
+
+@dataclass(frozen=True)
+class Form:
+    prompt: list[int]
+    labels: list[list[int]]
+    """For each option, the tokens that can start it."""
+
+
+def write_form(chat: Chat, text: str, question: Question) -> Form:
+    """The text comes first, so that all its questions share its pages.
+
+    Small models answer better in the options' own words, so letters stand in only where two
+    options start with the same token.
+    """
+    options = question.options
+    labels = _labels(chat, options)
+    ask = f"Answer with one of: {', '.join(options)}."
+    if labels is None:
+        letters = ascii_uppercase[: len(options)]
+        labels = _labels(chat, letters)
+        listed = (f"{letter}. {option}\n" for letter, option in zip(letters, options, strict=True))
+        ask = f"{''.join(listed)}Answer with the letter."
+    if labels is None:
+        raise UnsupportedError(f"{chat.model} cannot tell letters apart. Choose another model.")
+    content = f"{text}\n\nQuestion: {question.text}\n{ask}"
+    if not chat.source:
+        return Form(chat.encode_prompt(f"{content}\nAnswer:"), labels)
+    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": content}]
+    return Form(chat.encode_messages(messages), labels)
+
+
+def probabilities(form: Form, question: Question, logits: Floats) -> dict[str, float]:
+    weights = np.exp(logits.astype(np.float64) - logits.max())
+    starts = np.cumsum([0, *map(len, form.labels[:-1])])
+    shares = np.add.reduceat(weights, starts) / weights.sum()
+    return dict(zip(question.options, shares.tolist(), strict=True))
+
+
+class Read(Job):
+    def __init__(
+        self, canvas: Canvas, send: Callable[[Read | Exception], None], priority: int
+    ) -> None:
+        super().__init__(canvas, priority)
+        self._send = send
+
+    def progressed(self) -> None:
+        """There is nothing to stream."""
+
+    def ended(self, error: Exception | None) -> None:
+        self._send(error or self)
+
+
+def _labels(chat: Chat, options: Sequence[str]) -> list[list[int]] | None:
+    labels = []
+    for option in options:
+        spellings = {option, option[:1].upper() + option[1:]}
+        encoded = [chat.encode(space + text) for text in spellings for space in ("", " ")]
+        firsts = {tokens[0] for tokens in encoded if tokens}
+        labels.append(sorted(t for t in firsts if chat.tokenizer.decode([t]).strip()))
+    every = [token for tokens in labels for token in tokens]
+    return labels if all(labels) and len(set(every)) == len(every) else None

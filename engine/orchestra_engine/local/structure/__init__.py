@@ -1,0 +1,1 @@
+"""Output that follows a grammar: formats and tool calls."""
