@@ -18,8 +18,8 @@ _LEAD_IN = re.compile(
 _ASIDE = re.compile(r" \([^()]*\)")
 # Clauses that add to a finished sentence. One that opens with "but", "if" or "unless" changes it.
 _AFTERTHOUGHT = re.compile(
-    r"; |, (?:which|where|whereby|while|so that|such as|thus|thereby|allowing|using|including|making"
-    r"|enabling|leading|resulting|showing|providing"
+    r"; |, (?:which|where|whereby|while|so that|such as|thus|thereby|allowing|using|including"
+    r"|making|enabling|leading|resulting|showing|providing"
     r"|and (?:that|then|thus|we|they|it|show|the))\b"
     r"| (?:in order to|so that|such as|by (?:\w+ly )?\w{2,}ing|while \w+ing|because)\b"
 )

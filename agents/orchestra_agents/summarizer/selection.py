@@ -24,7 +24,8 @@ _CHATTER = frozenset(
     terms(
         """yeah yep okay ok oh ah well right mean know think thing like really actually kind sort
         gonna wanna go get got say see maybe guess something anything lot bit good sure want look
-        way make let huh mm hmm alright cause stuff thank please hi hello pretty probably basically come
+        way make let huh mm hmm
+        alright cause stuff thank please hi hello pretty probably basically come
         take put try need little"""
     )
 )

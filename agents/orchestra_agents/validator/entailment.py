@@ -16,13 +16,14 @@ from orchestra_engine.request import Question, ReadRequest
 
 DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 PASSAGE_WORDS = 150
-PASS_FROM = 0.65
+PASS_FROM = 0.7
 FAIL_BELOW = 0.35
 
 # A logistic fit on the tuning rows of SummEdits and WiCE, with both labels weighted equally.
-SUPPORT_WEIGHT = 0.2
-CONTRADICTION_WEIGHT = 0.2
-BIAS = -0.4
+CONTRADICTION_WEIGHT = 0.226
+# Set, not fitted: those rows are mostly small edits, and a free fit lets plain inventions pass.
+NEUTRAL_WEIGHT = 0.25
+DOUBTFUL_SCORE = 0.65
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +80,11 @@ async def infer(encoder: Encoder, judgements: list[Judgement]) -> list[Judgement
 
 
 def probability(logits: Mapping[str, float]) -> float:
-    entailment = logits["entailment"]
-    odds = (
-        SUPPORT_WEIGHT * (entailment - logits["neutral"])
-        + CONTRADICTION_WEIGHT * (entailment - logits["contradiction"])
-        + BIAS
-    )
-    return (1 + math.tanh(odds / 2)) / 2
+    over_contradiction = logits["entailment"] - logits["contradiction"]
+    over_neutral = logits["entailment"] - logits["neutral"]
+    odds = CONTRADICTION_WEIGHT * over_contradiction + NEUTRAL_WEIGHT * min(0, over_neutral)
+    score = (1 + math.tanh(odds / 2)) / 2
+    return score if over_neutral > 0 else min(score, DOUBTFUL_SCORE)
 
 
 async def read(

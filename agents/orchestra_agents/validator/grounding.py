@@ -62,12 +62,12 @@ class Source:
     def ungrounded(self, claim: str) -> list[Mention]:
         """What the claim mentions and this text does not, in the claim's order."""
         missing = [*self._quotes(claim)]
-        paths = [*_paths(claim)]
-        missing += [path for path in paths if not self._has_path(path)]
-        rest = _blank(claim, [*missing, *(path for path in paths if path.is_certain)])
-        identifiers = [*_identifiers(rest)]
-        missing += [name for name in identifiers if not self._has_identifier(name.text)]
-        rest = _blank(rest, identifiers)
+        files = [*paths(claim)]
+        missing += [path for path in files if not self._has_path(path)]
+        rest = _blank(claim, [*missing, *(path for path in files if path.is_certain)])
+        symbols = [*identifiers(rest)]
+        missing += [name for name in symbols if not self._has_identifier(name.text)]
+        rest = _blank(rest, symbols)
         missing += [*self._names(claim, rest), *self._figures(rest)]
         missing.sort(key=lambda mention: (mention.start, -mention.end))
         return [*_outermost(missing)]
@@ -80,7 +80,8 @@ class Source:
         for match in _QUOTE.finditer(claim):
             group = match.lastindex or 0
             pieces = [piece for piece in re.split(r"\.{3}|…|\[.*?\]", match[group]) if words(piece)]
-            is_path = any(path.text == match[group] for path in _paths(match[group]))
+            unlined = re.sub(r":\d[\d:-]*$", "", match[group])
+            is_path = any(path.text == unlined for path in paths(unlined))
             if not is_path and not all(map(self.has_phrase, pieces)):
                 yield Mention("quote", match[group], *match.span(group))
 
@@ -138,7 +139,7 @@ class Source:
                 continue  # an item of a list
             found = number.values & self._values if number.values else self.has_phrase(text)
             if not found:
-                is_count = number.is_spelled and max(number.values) <= 10
+                is_count = number.is_spelled and min(number.values) <= 10
                 yield Mention("number", text, number.start, number.end, is_certain=not is_count)
 
     @cached_property
@@ -164,7 +165,7 @@ class Source:
         return {v for number in find_numbers(self.text) for v in number.values | number.parts}
 
 
-def _paths(claim: str) -> Iterator[Mention]:
+def paths(claim: str) -> Iterator[Mention]:
     """File paths, URLs, e-mail addresses and dotted names."""
     for match in _PATH_CHARACTERS.finditer(claim):
         text = re.sub(r"(?<=[a-z]):(?::.*|\d[\d:-]*)$", "", match[0].rstrip(".:?#-"))
@@ -176,7 +177,7 @@ def _paths(claim: str) -> Iterator[Mention]:
             yield Mention("path", text, start, start + len(text), is_certain)
 
 
-def _identifiers(text: str) -> Iterator[Mention]:
+def identifiers(text: str) -> Iterator[Mention]:
     for token in _TOKEN.finditer(text):
         if _IDENTIFIER.search(token[0]) or _HASH.fullmatch(token[0]):
             yield Mention("name", token[0], *token.span())

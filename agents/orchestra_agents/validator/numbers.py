@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 
@@ -49,7 +49,7 @@ def find_numbers(text: str) -> Iterator[Number]:
     for match in _FIGURE.finditer(text):
         yield _figure(match)
     for match in _SPELLED.finditer(text):
-        yield from _spelled(match)
+        yield from _paired(list(_spelled(match)))
 
 
 def _figure(match: re.Match[str]) -> Number:
@@ -83,6 +83,17 @@ def _spelled(match: re.Match[str]) -> Iterator[Number]:
             run.append(word)
     if run:
         yield _spelled_number(run, match.start())
+
+
+def _paired(numbers: list[Number]) -> list[Number]:
+    """As they are spoken, "twelve fifty" is a price and "nineteen ninety" a year."""
+    if len(numbers) != 2 or numbers[1].start - numbers[0].end > 1:
+        return numbers
+    high, low = (max(number.values) for number in numbers)
+    if high >= 100 or not 10 <= low < 100:
+        return numbers
+    joined = {high * 100 + low, high + low / 100}
+    return [replace(n, values=n.values | joined, parts=n.parts | joined) for n in numbers]
 
 
 def _continues(run: list[str], word: str) -> bool:

@@ -1,0 +1,101 @@
+import pytest
+
+from orchestra import Orchestra, Validator
+from orchestra.testing import Capabilities, ScriptedModel
+
+pytestmark = pytest.mark.anyio
+
+SOURCE = "The ferry to Malmo leaves at 9. It does not carry cars. Tickets are sold on board."
+
+
+async def validate(claim, source=SOURCE, validator=None, **options):
+    async with Orchestra(**{"model": None, "encoders": False, **options}) as orchestra:
+        task = {"claim": claim, "source": source}
+        return (await orchestra.run(validator or Validator(), task)).output
+
+
+def reader(probability, **capabilities):
+    return ScriptedModel(
+        [],
+        reader=lambda text, question: {"yes": probability, "no": 1 - probability},
+        capabilities=Capabilities(reads=True, **capabilities),
+    )
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict"),
+    [
+        ("You can buy a ticket on the ferry.", "pass"),
+        ("The ferry carries cars.", "fail"),
+        ("The crew is on strike over pay.", "fail"),
+        ("Tickets are sold on board. The ferry carries cars.", "fail"),
+    ],
+)
+async def test_the_nli_model_judges_meaning(claim, verdict):
+    result = await validate(claim, encoders=True)
+    assert (result.verdict, result.rung) == (verdict, "encoder")
+    assert (result.score > 0.5) == (verdict == "pass")
+
+
+async def test_the_evidence_is_found_in_a_long_source():
+    filler = "".join(f"Bus {number} stops at the market. " for number in range(3000))
+    source = f"{filler}The ferry does not carry cars. {filler}"
+    [reason] = (await validate("The ferry carries cars.", source, encoders=True)).reasons
+    assert reason.message.startswith("The source contradicts")
+    assert source[slice(*reason.evidence_span)] == "The ferry does not carry cars."
+
+
+async def test_an_invented_number_fails_before_any_model():
+    claim, model = "The ferry leaves at 10.", reader(1.0)
+    result = await validate(claim, model=model)
+    assert (result.verdict, result.rung, model.reads) == ("fail", "exact", [])
+    assert claim[slice(*result.reasons[0].span)] == "10"
+
+
+async def test_with_no_model_it_says_what_it_could_not_check():
+    result = await validate("The ferry carries cars.")
+    assert result.verdict == "unknown" and "encoders are off" in result.unchecked[0]
+
+
+async def test_only_a_whole_sentence_passes_as_a_copy():
+    assert (await validate("Tickets are sold on board")).verdict == "pass"
+    assert (await validate("It is safe.", "Nobody says that It is safe.")).verdict == "unknown"
+    assert (await validate("It is safe.", "It is safe?")).verdict == "unknown"
+
+
+async def test_another_language_is_not_given_to_the_english_model():
+    source = "Der Zug ist um 9 Uhr nicht gefahren, und das ist ein Problem."
+    result = await validate("Der Zug ist nicht gefahren.", source, encoders=True)
+    assert result.verdict == "unknown" and "English" in result.unchecked[0]
+    assert (await validate("Der Zug ist um 8 Uhr gefahren.", source)).verdict == "fail"
+
+
+async def test_a_hosted_model_reads_where_there_is_no_encoder():
+    model = reader(0.1)
+    result = await validate("The ferry carries cars.", model=model)
+    assert (result.verdict, result.rung, result.score) == ("fail", "fast", 0.1)
+    assert "does not carry cars" in model.reads[0].text
+
+
+@pytest.mark.parametrize(("reads", "rung"), [(None, "exact"), (True, "fast")])
+async def test_a_small_model_reads_only_on_request(reads, rung):
+    model = reader(0.9, context_window=8192)
+    result = await validate("No cars are carried.", validator=Validator(reads=reads), model=model)
+    assert result.rung == rung
+
+
+async def test_doubt_goes_to_the_deep_model():
+    result = await validate("No cars are carried.", model=reader(0.5), deep_model=reader(0.95))
+    assert (result.verdict, result.rung, result.unchecked) == ("pass", "deep", [])
+
+
+async def test_empty_texts():
+    assert (await validate(" . ")).verdict == "unknown"
+    assert (await validate("It rains.", "")).verdict == "fail"
+
+
+async def test_a_read_on_the_local_engine(small_model):
+    result = await validate(
+        "No cars are carried.", validator=Validator(reads=True), model=small_model
+    )
+    assert result.rung == "fast" and 0 < result.score < 1
