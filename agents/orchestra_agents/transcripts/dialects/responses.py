@@ -1,0 +1,95 @@
+"""OpenAI Responses items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from orchestra_agents.transcripts.dialects.base import (
+    CallSite,
+    Dialect,
+    Role,
+    content_texts,
+    filled_result,
+    require,
+    unless_empty,
+    without_blank_parts,
+)
+from orchestra_agents.transcripts.turns import Text
+from orchestra_engine.errors import InputError
+from orchestra_engine.request import Message
+
+TEXT_CALLS = ("function_call", "custom_tool_call")
+_ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
+
+
+class Responses(Dialect):
+    name = "responses"
+    key = "input"
+    system_key = "instructions"
+
+    def split(self, message: Message, repairs: list[str]) -> list[Message]:
+        kind = item_type(message)
+        if kind == "message":
+            if super().role(message) == "tool":
+                raise InputError("has the role 'tool'. Give a function_call_output item")
+            return unless_empty(without_blank_parts(message, "content", repairs), repairs)
+        if kind in TEXT_CALLS:
+            for key in ("call_id", "name", "arguments" if kind == "function_call" else "input"):
+                require(message, key, str)
+        elif kind.removesuffix("_output") in TEXT_CALLS:
+            require(message, "call_id", str)
+            return [filled_result(message, "output", repairs)]
+        return [message]
+
+    def role(self, piece: Message) -> Role:
+        if item_type(piece) == "message":
+            return super().role(piece)
+        if self.is_pinned(piece):
+            return "system"
+        return "tool" if is_output(piece) else "assistant"
+
+    def texts(self, piece: Message) -> Iterator[Text]:
+        if item_type(piece) == "message":
+            yield from content_texts(piece["content"], "said", ("content",))
+        elif item_type(piece) == "reasoning":
+            yield from content_texts(piece.get("summary"), "thinking", ("summary",))
+            yield from content_texts(piece.get("content"), "thinking", ("content",))
+        elif is_output(piece):
+            output = piece.get("output")
+            yield from content_texts(output, "result", ("output",))
+            for index, part in enumerate(output if isinstance(output, list) else ()):
+                for key in ("stdout", "stderr"):  # the hosted shell tool
+                    if isinstance(part, dict) and part.get(key):
+                        yield from content_texts(part[key], "result", ("output", index, key))
+
+    def calls(self, piece: Message) -> Iterator[CallSite]:
+        if is_call(piece):
+            key = next((key for key in _ARGUMENT_KEYS if key in piece), "arguments")
+            name = str(piece.get("name") or piece["type"].removesuffix("_call"))
+            yield CallSite(piece["call_id"], name, piece.get(key) or {}, (key,))
+
+    def answered_id(self, piece: Message) -> str | None:
+        return require(piece, "call_id", str)
+
+    def result(self, call_id: str, text: str, caller: Message) -> Message:
+        is_local_shell = caller["type"] == "local_shell_call"
+        kind = "function_call" if is_local_shell else caller["type"]
+        return {"type": f"{kind}_output", "call_id": call_id, "output": text}
+
+    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+        return [{"role": "assistant", "content": text}, *pieces]
+
+    def is_pinned(self, piece: Message) -> bool:
+        return item_type(piece).startswith("compaction")
+
+
+def item_type(item: Message) -> str:
+    return require(item, "type", str) if "type" in item or "role" not in item else "message"
+
+
+def is_call(item: Message) -> bool:
+    return item_type(item).endswith("_call") and isinstance(item.get("call_id"), str)
+
+
+def is_output(item: Message) -> bool:
+    return item_type(item).endswith("_output") and isinstance(item.get("call_id"), str)

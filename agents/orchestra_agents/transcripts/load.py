@@ -1,0 +1,92 @@
+"""From a file's text or decoded JSON to a repaired transcript."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, get_args
+
+from orchestra_agents.transcripts.convert import convert
+from orchestra_agents.transcripts.decoding import MAX_DEPTH, TOO_DEEP, decode, nests_deeper
+from orchestra_agents.transcripts.dialects import CHAT, DIALECTS, Dialect, DialectName, recognise
+from orchestra_agents.transcripts.grouping import group_turns
+from orchestra_agents.transcripts.logs import read_log
+from orchestra_agents.transcripts.text_mode import UserTurns
+from orchestra_agents.transcripts.turns import Transcript
+from orchestra_engine.errors import InputError
+
+
+def parse_transcript(
+    text: str, *, to: DialectName | None = None, user_turns: UserTurns = "auto"
+) -> Transcript:
+    """Read the text of a JSON or JSON Lines file."""
+    return load_transcript(text, to=to, user_turns=user_turns)
+
+
+def load_transcript(
+    data: Any,
+    *,
+    to: DialectName | None = None,
+    user_turns: UserTurns = "auto",
+    reads_logs: bool = True,
+) -> Transcript:
+    """Read a message list, a request body, or an agent's log, decoded or as a file's text.
+
+    A log becomes Chat Completions.
+    """
+    warnings: list[str] = []
+    if isinstance(data, str):
+        data = decode(data, warnings)
+    if to is not None and to not in DIALECTS:
+        raise InputError(f"The format is {to!r}. Choose from {', '.join(DIALECTS)}.")
+    if user_turns not in get_args(UserTurns):
+        choices = ", ".join(get_args(UserTurns))
+        raise InputError(f"user_turns is {user_turns!r}. Choose from {choices}.")
+    if isinstance(data, dict | list) and nests_deeper(data, MAX_DEPTH):
+        raise InputError(TOO_DEEP)
+    log = read_log(data, warnings) if reads_logs else None
+    messages, body = split_request(data if log is None else log)
+    transcript = _group(messages, body, recognise(messages, body), user_turns, warnings)
+    target = DIALECTS[to] if to else transcript.dialect if log is None else CHAT
+    if target is not transcript.dialect:
+        messages, body = convert(transcript, target, warnings)
+        transcript = _group(messages, body, target, user_turns, warnings)
+    return transcript
+
+
+def split_request(data: Any) -> tuple[list[Any], dict[str, Any] | None]:
+    """The messages, and the request body around them if there is one."""
+    if isinstance(data, list):
+        return data, None
+    if isinstance(data, dict):
+        if "role" in data and "content" in data:  # a JSON Lines file of one message
+            return [data], None
+        messages = data.get("messages", data.get("input"))
+        if isinstance(messages, list):
+            return messages, data
+        if isinstance(messages, str) and "messages" not in data:
+            return [{"role": "user", "content": messages}], data
+        found = f"an object with no list under 'messages' or 'input' (its keys: {[*data][:6]})"
+    else:
+        found = repr(data)
+    raise InputError(
+        f"The conversation is {found[:200]}. Give a list of messages, a request body or an "
+        "agent's log."
+    )
+
+
+def _group(
+    messages: list[Any],
+    body: dict[str, Any] | None,
+    dialect: Dialect,
+    user_turns: UserTurns,
+    warnings: list[str],
+) -> Transcript:
+    repairs: list[str] = []
+    turns = group_turns(messages, dialect, user_turns, repairs)
+    if not turns:
+        raise InputError("The conversation has no message with any content. Give at least one.")
+    if repairs:
+        messages = dialect.join([piece for turn in turns for piece in turn.messages])
+    for repair, times in Counter(repairs).items():
+        warnings.append(f"Repair: {repair}{f' ({times} times)' if times > 1 else ''}.")
+    return Transcript(dialect, messages, turns, body, warnings)

@@ -1,0 +1,21 @@
+"""The public transcripts. The even ones, in sorted order, are for tuning; the odd are held out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from orchestra_agents.transcripts import Transcript, parse_transcript
+
+SHARED = Path(__file__).parents[3] / "shared"
+FOLDER = SHARED / "data" / "transcripts"
+
+
+def transcript_files() -> list[Path]:
+    files = sorted(FOLDER.glob("*/*"))
+    if not files:
+        raise SystemExit("This benchmark reads ../shared/data/transcripts, which is absent.")
+    return files
+
+
+def read(path: Path) -> Transcript:
+    return parse_transcript(path.read_text(encoding="utf-8"))
