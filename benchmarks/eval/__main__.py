@@ -15,7 +15,7 @@ from benchmarks.eval.frame import Bench, Row
 from orchestra import Orchestra, OrchestraError
 from orchestra_engine.hub import DEFAULT_MODEL
 
-TASKS = ("tool-lookup", "tool-arguments", "router", "validator", "summarizer")
+TASKS = ("tool-lookup", "tool-scale", "tool-arguments", "router", "validator", "summarizer")
 LATENCY_ROWS = 24
 
 
@@ -52,7 +52,11 @@ async def evaluate(options: argparse.Namespace, rows: list[Row]) -> None:
     async with Orchestra(model=options.model) as orchestra:
         limit = options.limit or (LATENCY_ROWS if options.latency else None)
         bench = Bench(
-            orchestra=orchestra, data=options.data, limit=limit, latency_only=options.latency
+            orchestra=orchestra,
+            data=options.data,
+            limit=limit,
+            latency_only=options.latency,
+            ask_model=options.ask_model,
         )
         for task in options.tasks or TASKS:
             rows += await import_module(f"benchmarks.eval.{task.replace('-', '_')}").evaluate(bench)
@@ -66,6 +70,9 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="rows of each set, evenly spaced")
     parser.add_argument(
         "--latency", action="store_true", help=f"only time {LATENCY_ROWS} rows of each set"
+    )
+    parser.add_argument(
+        "--ask-model", action="store_const", const=True, help="turn on the fast model's rungs"
     )
     options = parser.parse_args()
     if unknown := sorted(set(options.tasks) - set(TASKS)):

@@ -56,6 +56,8 @@ class Bench:
     limit: int | None = None
     latency_only: bool = False
     """Only the timings are wanted: skip baselines and any extra passes."""
+    ask_model: bool | None = None
+    """True turns on the rungs that ask the fast model, which are off by default."""
 
     def read(self, name: str) -> list[Any]:
         """Every row of a .json or .jsonl file of the data folder."""

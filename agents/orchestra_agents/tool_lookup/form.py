@@ -13,17 +13,15 @@ from decimal import Decimal
 from typing import Any
 
 from orchestra_agents.tool_lookup.numbers import find_numbers
-from orchestra_agents.tool_lookup.tool import Tool
+from orchestra_agents.tool_lookup.schemas import alternatives
+from orchestra_agents.tool_lookup.tool import Tool, properties_of
 from orchestra_engine.request import Message, Regex, Request
 
 MAX_DEPTH = 4
 MAX_NOTE_CHARACTERS = 200
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\nt])+"'
 
-_INSTRUCTION = (
-    "Fill in the function's arguments from the request. Copy each value from the request. "
-    "Write null for a value that the request does not give."
-)
+INSTRUCTION = "Fill in the function's arguments from the request. Copy each value from the request."
 
 
 def _example(
@@ -84,27 +82,36 @@ def _value(schema: Any, numbers: list[Decimal], tool: Tool, depth: int) -> str:
     """A pattern for the JSON values of a schema; empty if the request can give none."""
     if depth > MAX_DEPTH:
         return ""
-    schema = schema if isinstance(schema, Mapping) else {}
+    return _either(_typed(option, numbers, tool, depth) for option in alternatives(schema, tool))
+
+
+def _typed(schema: Mapping[str, Any], numbers: list[Decimal], tool: Tool, depth: int) -> str:
+    def inner(schema: Any) -> str:
+        return _value(schema, numbers, tool, depth + 1)
+
     if isinstance(schema.get("enum"), list):
-        return _either(_literal(json.dumps(option)) for option in schema["enum"])
-    kind = schema.get("type")
-    if kind == "string":
-        return _STRING
-    if kind == "boolean":
-        return "(?:true|false)"
-    if kind in ("integer", "number"):
-        return _either(_literal(f"{number.normalize():f}") for number in numbers)
-    if kind == "array":
-        item = _value(schema.get("items"), numbers, tool, depth + 1)
-        return item and rf"\[{item}(?:, {item})*\]"
-    if kind == "object" and schema.get("properties"):
-        members = [
-            _literal(f"{json.dumps(name)}: ")
-            + _either([_value(inner, numbers, tool, depth + 1), "null"])
-            for name, inner in schema["properties"].items()
-        ]
-        return rf"\{{{', '.join(members)}\}}"
-    return _either(_value({"type": kind}, numbers, tool, depth) for kind in ("string", "number"))
+        return _either(_literal(json.dumps(item, ensure_ascii=False)) for item in schema["enum"])
+    match schema["type"]:
+        case "string":
+            return _STRING
+        case "boolean":
+            return "(?:true|false)"
+        case "integer" | "number" as kind:
+            usable = [number for number in numbers if kind == "number" or number == int(number)]
+            return _either(_literal(f"{number.normalize():f}") for number in usable)
+        case "array":
+            item = inner(schema.get("items"))
+            return item and rf"\[{item}(?:, {item})*\]"
+        case "object" if properties := properties_of(schema):
+            members = [
+                _literal(f"{json.dumps(name)}: ") + _either([inner(member), "null"])
+                for name, member in properties.items()
+            ]
+            return rf"\{{{', '.join(members)}\}}"
+        case "object":
+            value = inner(schema.get("additionalProperties"))
+            return value and rf"\{{{_STRING}: {value}(?:, {_STRING}: {value})*\}}"
+    return ""
 
 
 def _either(patterns: Iterable[str]) -> str:
@@ -117,7 +124,7 @@ def _literal(text: str) -> str:
 
 
 _EXAMPLES: list[Message] = [
-    {"role": "system", "content": _INSTRUCTION},
+    {"role": "system", "content": f"{INSTRUCTION} Write null for a value that it does not give."},
     *_example(
         "ship_parcel",
         "Book the delivery of a parcel.",

@@ -55,12 +55,14 @@ class Tool:
             )
 
     @property
+    def own_name(self) -> str:
+        """Its name without its server's."""
+        return self.name.removeprefix(f"{self.server}__") if self.server else self.name
+
+    @property
     def properties(self) -> dict[str, Mapping[str, Any]]:
         """Each parameter's schema."""
-        return {
-            name: schema if isinstance(schema, Mapping) else {}
-            for name, schema in (self.parameters.get("properties") or {}).items()
-        }
+        return properties_of(self.parameters)
 
     @property
     def required(self) -> list[str]:
@@ -83,6 +85,13 @@ class Tool:
     def to_anthropic(self) -> dict[str, Any]:
         schema = dict(self.parameters)
         return {"name": self.name, "description": self.description, "input_schema": schema}
+
+
+def properties_of(schema: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    properties = schema.get("properties")
+    if not isinstance(properties, Mapping):
+        return {}
+    return {name: inner if isinstance(inner, Mapping) else {} for name, inner in properties.items()}
 
 
 ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]

@@ -1,8 +1,4 @@
-"""ModernBERT, the default embedder's network, in plain torch.
-
-Importing transformers would add seconds to each command that routes or looks up a tool.
-Modules are named as in the checkpoint.
-"""
+"""ModernBERT in plain torch. Modules are named as in the checkpoint."""
 
 from __future__ import annotations
 

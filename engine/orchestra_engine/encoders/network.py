@@ -14,6 +14,8 @@ import torch
 from numpy.typing import NDArray
 from tokenizers import Encoding
 
+from orchestra_engine.encoders.bert import Bert, is_bert_embedder
+from orchestra_engine.encoders.deberta import DebertaClassifier, is_deberta_classifier
 from orchestra_engine.encoders.linear import ROW_STEP, pack_linear_layers
 from orchestra_engine.encoders.modernbert import ModernBert, is_plain_modernbert
 from orchestra_engine.errors import InputError, ModelLoadError
@@ -47,7 +49,7 @@ class Network:
         names = config["id2label"] if _scores_pairs(config) else {}
         self.labels: list[str] = [names[index].lower() for index in sorted(names)]
         self._pad_id: int = config.get("pad_token_id") or 0
-        self._has_segments = config.get("type_vocab_size", 0) > 1
+        self._has_segments = bool(self.labels) and config.get("type_vocab_size", 0) > 1
 
         self._pools_first = False
         self.prefixes = {"query": "", "passage": ""}
@@ -108,9 +110,13 @@ def _load_model(name: str) -> tuple[torch.nn.Module, dict[str, Any]]:
     try:
         config = json.loads(config_file.read_bytes())
         with _LOADING:
+            if is_bert_embedder(config):
+                return Bert(config, weights), config
+            if is_deberta_classifier(config):
+                return DebertaClassifier(config, weights), config
             if is_plain_modernbert(config):
                 return ModernBert(config, weights), config
-            import transformers
+            import transformers  # it takes seconds, so the default encoders do without it
 
             transformers.logging.disable_progress_bar()
             loader = transformers.AutoModel

@@ -1,0 +1,175 @@
+"""The cascade: a known example, a small embedder, a larger one, then a model if there is doubt."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Annotated
+
+import anyio.to_thread
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestra_agents.context import Context, Rung
+from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability
+from orchestra_agents.retrieval.query_agent import QueryAgent
+from orchestra_agents.retrieval.store import Vectors
+from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
+from orchestra_agents.retrieval.vectors import (
+    DEFAULT_EMBEDDER,
+    embedder_for,
+    find_embedder,
+    indexing_turn,
+)
+from orchestra_agents.router.classifier import Classifier
+from orchestra_agents.router.routes import RouteLike, as_routes, texts_of
+from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
+from orchestra_engine.errors import InputError
+
+WORTH_A_SECOND_LOOK = (0.1, 0.85)
+WORTH_ASKING = (0.25, 0.65)
+
+
+class RouterInput(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    task: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
+
+
+class RouterOutput(BaseModel):
+    route: str | None
+    """The best candidate; when the router abstains, its fallback or None."""
+    confidence: float
+    """The probability that the best candidate is right."""
+    abstained: bool
+    candidates: list[str]
+    """The likeliest routes, best first."""
+    rung: Rung
+    reranked: bool = False
+    notes: list[str] = []
+
+
+class Router(QueryAgent[RouterInput, RouterOutput]):
+    """Picks the route that suits a task, or abstains when its confidence is below `threshold`.
+
+    `ask_model` lets the fast model settle doubtful answers; by default it does so only where no
+    encoder could read the task. A deep model, if there is one, always does.
+    """
+
+    name = "router"
+    description = "Decides which agent or team should handle a task."
+    query_type = RouterInput
+
+    def __init__(
+        self,
+        routes: Iterable[RouteLike],
+        *,
+        threshold: float = 0.5,
+        fallback: str | None = None,
+        rerank: bool = True,
+        ask_model: bool | None = None,
+        embedder: str = DEFAULT_EMBEDDER,
+    ) -> None:
+        if not 0 <= threshold <= 1:
+            raise InputError(f"threshold is {threshold}. Give a probability, from 0 to 1.")
+        if not isinstance(fallback, str | None):
+            raise InputError(f"fallback is {fallback!r:.60}. Give a name.")
+        self._routes = as_routes(routes)
+        self._threshold = threshold
+        self._fallback = fallback
+        self._rerank = rerank and embedder == DEFAULT_EMBEDDER
+        self._ask_model = ask_model
+        self._embedder = embedder
+        texts = [texts_of(route) for route in self._routes]
+        self._texts = [text for own in texts for text in own]
+        self._counts = [len(own) for own in texts]
+        self._classifiers: dict[str, Classifier] = {}
+        self._known: dict[str, set[str]] = {}
+        for route in self._routes:
+            for text in (route.name, *route.examples):
+                self._known.setdefault(_plain(text), set()).add(route.name)
+
+    async def run(self, ctx: Context, input: RouterInput | str, /) -> RouterOutput:
+        input = self.parse(input)
+        if not (plain := _plain(input.task)):
+            output = self._answer([], 0.0, "exact", notes=["The task is empty."])
+        elif len(known := self._known.get(plain, ())) == 1:
+            output = self._answer(list(known), 1.0, "exact", notes=[])
+        else:
+            output = await self._classify(ctx, gist(input.task))
+        ctx.annotate(rung=output.rung, confidence=output.confidence, abstained=output.abstained)
+        return output
+
+    async def _classify(self, ctx: Context, task: str) -> RouterOutput:
+        first, notes = await embedder_for(ctx, self._embedder, task)
+        reranked = False
+        if first is None:
+            order, confidence = await self._rank(
+                ctx,
+                "route, words",
+                word_vectors([task])[0],
+                lambda: anyio.to_thread.run_sync(word_vectors, self._texts),
+            )
+        else:
+            vector = await first.query(task)
+            order, confidence = await self._rank(
+                ctx, "route", vector, lambda: first.passages(self._texts)
+            )
+            low, high = WORTH_A_SECOND_LOOK
+            reranked = self._rerank and low < confidence < high
+            if reranked and (second := await find_embedder(ctx, SECOND_EMBEDDER)):
+
+                async def both() -> Vectors:
+                    return joined(*[await each.passages(self._texts) for each in (first, second)])
+
+                vector = joined(vector, await second.query(task))
+                order, confidence = await self._rank(ctx, "route, second look", vector, both)
+
+        shortlist = [self._routes[index] for index in order[:SHORTLIST]]
+        names = [route.name for route in shortlist]
+        rung: Rung = "encoder" if first else "exact"
+        low, high = WORTH_ASKING
+        if confidence < high and (confidence > low or first is None):
+            options = {
+                route.name: route.description or "; ".join(route.examples[:2])
+                for route in shortlist
+            }
+            fast = first is None if self._ask_model is None else self._ask_model
+            if opinion := await ask_model(ctx, task, "agent", options, fast=fast, notes=notes):
+                names.sort(key=lambda name: -opinion.probabilities[name])
+                rung, confidence = opinion.tier, opinion.probabilities[names[0]]
+        return self._answer(names, confidence, rung, reranked=reranked, notes=notes)
+
+    async def _rank(
+        self, ctx: Context, view: str, vector: Vectors, examples: Callable[[], Awaitable[Vectors]]
+    ) -> tuple[list[int], float]:
+        if view not in self._classifiers:
+            async with await indexing_turn(ctx, self):
+                if view not in self._classifiers:
+                    self._classifiers[view] = await anyio.to_thread.run_sync(
+                        Classifier, await examples(), self._counts
+                    )
+        order, evidence = self._classifiers[view].rank(vector)
+        return order, probability(view, evidence)
+
+    def _answer(
+        self,
+        names: list[str],
+        confidence: float,
+        rung: Rung,
+        *,
+        reranked: bool = False,
+        notes: list[str],
+    ) -> RouterOutput:
+        abstained = not names or confidence < self._threshold
+        return RouterOutput(
+            route=self._fallback if abstained else names[0],
+            confidence=round(confidence, 4),
+            abstained=abstained,
+            candidates=names,
+            rung=rung,
+            reranked=reranked,
+            notes=notes,
+        )
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split()).strip(".!? ")

@@ -1,0 +1,59 @@
+"""The router on CLINC150, with ten examples an intent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.eval.frame import Bench, Row, by_rung, interval
+from benchmarks.eval.tool_lookup import rung_of
+from orchestra import Router
+
+SHOTS = 10
+BINS = 10
+
+
+def routes(bench: Bench, shots: int = SHOTS) -> list[dict[str, Any]]:
+    return [
+        {"name": row["intent"], "examples": row["train_examples"][:shots]}
+        for row in bench.read("router/intents.jsonl")
+    ]
+
+
+def calibration_error(answers: list[tuple[float, bool]]) -> float:
+    """The mean gap between confidence and accuracy, over bins of confidence."""
+    confidence, right = np.array(answers, dtype=float).T
+    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(answers))
+
+
+async def evaluate(bench: Bench) -> list[Row]:
+    router = Router(routes(bench), ask_model=bench.ask_model)
+    sets = [
+        ("in scope", [f"in-scope-{part}" for part in (1, 2, 3)], "accuracy", "0.88", 0.84),
+        ("out of scope", ["out-of-scope"], "recall", "0.85", 0.83),
+    ]
+    rows, answers = [], []
+    for name, files, metric, target, centroids in sets:
+        task = f"router: CLINC150 {name}"
+        queries = bench.sample(
+            [r for file in files for r in bench.read(f"router/test-{file}.jsonl")]
+        )
+        outputs, seconds = await bench.run(router, [row["query"] for row in queries], task)
+        pairs = list(zip(outputs, [row["intent"] for row in queries], strict=True))
+        right = [(output.route or "oos") == intent for output, intent in pairs]
+        answers += [(output.confidence, output.candidates[0] == intent) for output, intent in pairs]
+        rows.append(
+            Row(
+                task=task,
+                metric=metric,
+                score=interval(right),
+                target=target,
+                baselines={"MiniLM centroids": centroids},
+                rungs=by_rung([rung_of(output) for output in outputs], right),
+                seconds=seconds,
+            )
+        )
+    error = interval(answers, calibration_error)
+    return [*rows, Row(task="router: CLINC150", metric="expected calibration error", score=error)]
