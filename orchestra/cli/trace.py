@@ -275,8 +275,9 @@ def _print_table(headings: Sequence[str], rows: Iterable[list[str]], num_left: i
     table = Table(box=None, pad_edge=False)
     for heading, is_left, _ in columns:
         is_name = heading in ("step", "agent")
-        justify = "left" if is_left else "right"
-        table.add_column(heading, justify=justify, no_wrap=not is_name, overflow="fold")
+        table.add_column(
+            heading, justify="left" if is_left else "right", no_wrap=not is_name, overflow="fold"
+        )
     for row in zip(*(cells for _, _, cells in columns), strict=True):
         table.add_row(*(Text(one_line(cell)) for cell in row))
     console = Console()

@@ -25,7 +25,7 @@ class Dispatcher(Agent[str, Any]):
         if not self._agents:
             raise InputError("There are no agents to route to. Give Orchestra(agents=[...]).")
         routes = list(self._agents.values())
-        key = ("router", *map(id, routes))  # agents need not be hashable, and are never removed
+        key = ("router", *((route.name, route.description) for route in routes))
         pick = await ctx.run(await ctx.shared(key, partial(Router, routes)), task)
         chosen = self._default if pick.route is None else self._agents[pick.route]
         if chosen is None:

@@ -51,6 +51,10 @@ MIGRATIONS = (
     ),
 )
 
+_encode = json.JSONEncoder(default=str, separators=(",", ":")).encode
+# NaN and the infinities come back as text, so that attributes can be sent on as strict JSON.
+_decode = json.JSONDecoder(parse_constant=str).decode
+
 
 def read_version(connection: sqlite3.Connection, path: object) -> int:
     """0 for an empty file. Refuses a file that is not ours, or that a later release wrote."""
@@ -91,7 +95,7 @@ def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
         step.duration_ns,
         step.status,
         step.error,
-        json.dumps(step.attributes, default=str) if step.attributes else None,
+        _encode(step.attributes) if step.attributes else None,
     )
     if usage is None and timings is None:
         return row
@@ -105,8 +109,7 @@ def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
 def row_step(trace_id: str, row: Sequence[Any]) -> Step:
     """From the values of `STEP_COLUMNS`."""
     span_id, parent_id, kind, name, start_ns, duration_ns, status, error, attributes = row[:9]
-    # NaN and the infinities stay text, so that the attributes can be sent on as strict JSON.
-    facts = json.loads(attributes, parse_constant=str) if attributes else {}
+    facts = _decode(attributes) if attributes else {}
     step = Step(
         kind, name, start_ns, facts, trace_id, span_id, parent_id, duration_ns, status, error
     )

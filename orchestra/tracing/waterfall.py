@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from orchestra.tracing.critical_path import PHASES, critical_path, split_phases
+from orchestra.tracing.critical_path import PHASES, critical_path
 from orchestra.tracing.step import Step
 from orchestra.tracing.wording import describe_usage, format_seconds, one_line
 
@@ -50,7 +50,8 @@ class Waterfall:
         self._root = root
         self._max_children = max_children
         self._critical = critical_path(root)
-        self._phases = split_phases(root)
+        self._rows = list(self._lay_out())
+        self._phases = {row.step: row.step.phases for row in self._rows if row.step}
 
     def __str__(self) -> str:
         output = io.StringIO()
@@ -65,11 +66,11 @@ class Waterfall:
             yield line
 
     def _lines(self, width: int) -> Iterator[Text]:
-        rows = list(self._rows())
+        rows = self._rows
         longest = max(cell_len(row.label) for row in rows if row.step)
         label_width = max(min(longest, _MAX_LABEL_WIDTH, width // 3 + 2), 4)
         room = width - 2 - label_width - _COLUMN_WIDTH - 1
-        columns = _PHASE_COLUMNS
+        columns: tuple[str, ...] = _PHASE_COLUMNS
         has_timings = any(row.step and row.step.timings for row in rows)
         if not has_timings or room - _COLUMN_WIDTH * len(columns) < _MIN_BAR_WIDTH:
             columns = ()
@@ -93,7 +94,7 @@ class Waterfall:
         if usage := describe_usage(self._root.usage):
             yield Text(usage)
 
-    def _rows(self) -> Iterator[_Row]:
+    def _lay_out(self) -> Iterator[_Row]:
         pending: list[tuple[Step | str, str, str]] = [(self._root, "", "")]
         while pending:
             item, branch, indent = pending.pop()
@@ -161,10 +162,15 @@ def _label(step: Step) -> str:
 def _remark(step: Step) -> str:
     """Why a step escalated, and how it failed, unless it only passed on a child's failure."""
     remarks = [str(step.attributes.get("reason", ""))] if step.kind == "fallback" else []
-    is_passed_on = any((c.status, c.error) == (step.status, step.error) for c in step.children)
-    if step.status != "ok" and not is_passed_on:
-        remarks.append("unfinished" if step.status == "running" else step.error or step.status)
+    if step.status != "ok" and _ending(step) not in map(_ending, step.children):
+        remarks.append(_ending(step))
     return one_line("; ".join(remarks))
+
+
+def _ending(step: Step) -> str:
+    if step.status == "error" and step.error:
+        return step.error
+    return "unfinished" if step.status == "running" else step.status
 
 
 def _fitted(text: Text, width: int) -> Text:

@@ -24,6 +24,8 @@ _BATCH = 5_000  # keeps each transaction, and so other processes' waits, short
 class StoreWriter:
     """Never raises: steps that cannot be written are dropped, with one warning."""
 
+    _is_scheduled: bool
+
     def __init__(self, store: TraceStore) -> None:
         self.store = store
         self._has_warned = False

@@ -8,11 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trio.testing import MockClock
 
-from orchestra import InputError, ModelError, Orchestra, OrchestraError, Request, agent
-from orchestra.runtime import Limits
+from orchestra import (
+    Completion,
+    InputError,
+    LimitError,
+    Limits,
+    ModelError,
+    Orchestra,
+    OrchestraError,
+    Request,
+    agent,
+)
 from orchestra.testing import FunctionModel, ScriptedModel, Usage
-from orchestra_agents.context import LimitError
-from orchestra_engine.completion import Completion
 
 pytestmark = pytest.mark.anyio
 

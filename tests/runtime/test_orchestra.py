@@ -205,3 +205,21 @@ async def test_the_scripted_model():
         reading = await ctx.read(ReadRequest(text="t", questions=[Question("Is it?")]))
         assert reading.answers == [{"yes": 0.0, "no": 1.0}]
     assert model.requests[0].whole
+
+
+def test_on_the_real_engine_a_race_frees_the_loser(small_model):
+    @agent
+    async def count(ctx, max_tokens):
+        return await ctx.complete(Request(prompt="1 2 3 4 5", max_tokens=max_tokens))
+
+    @agent
+    async def hedge(ctx, _):
+        return await ctx.race(ctx.run(count, 4000), ctx.run(count, 2))
+
+    with Orchestra(small_model) as orchestra:
+        race = orchestra.run_sync(hedge, None)
+        alone = orchestra.run_sync(count, 8)
+    assert [step.status for step in race.steps.children] == ["cancelled", "ok"]
+    assert race.usage.output_tokens == 2
+    assert all(race.steps.phases[name] > 0 for name in ("load", "prefill"))
+    assert alone.output.timings.batch_size == 1

@@ -261,3 +261,12 @@ def test_the_receiver_refuses_what_is_malformed(provider, exporter, tmp_path):
     for body in (b"{json}", encode_spans(exporter.get_finished_spans()).SerializeToString()):
         with pytest.raises(InputError):
             SpanReceiver(TraceStore(tmp_path / "t.db")).receive(body)
+
+
+def test_an_exporter_that_cannot_be_had_warns_and_the_run_goes_on(run_triage, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.grpc.trace_exporter", None)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "otlp,zipkin")
+    assert run_triage().ok
+    assert "Install opentelemetry-exporter-otlp-proto-grpc" in caplog.text
+    assert "'zipkin', which is skipped" in caplog.text

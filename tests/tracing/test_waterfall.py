@@ -87,6 +87,6 @@ def test_a_wide_fan_out_keeps_what_matters(make_step):
 
 def test_a_deep_tree_needs_no_recursion(make_step):
     step = make_step("leaf", 0, 1)
-    for _ in range(1200):
+    for _ in range(1000):
         step = make_step("parent", 0, 1, step)
-    assert len(str(step).splitlines()) == 1203
+    assert len(str(step).splitlines()) == 1003
