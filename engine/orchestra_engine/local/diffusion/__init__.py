@@ -1,0 +1,1 @@
+"""Checkpoints that are themselves diffusion models. Only `hub_models` imports torch."""

@@ -1,0 +1,42 @@
+"""How a diffusion checkpoint is denoised. This module imports without the `local` extra."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from orchestra_engine.errors import InputError
+
+RULES = ("threshold", "entropy_bound", "steps")
+
+
+class DiffusionOptions(BaseModel):
+    """Where a field is None, its `ORCHESTRA_*` variable decides, and then the model's family."""
+
+    variant: str | None = None
+    """Which way to run a checkpoint that has several."""
+    block_size: PositiveInt | None = None
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    entropy_bound: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    steps: PositiveInt | None = None
+    revise: bool | None = None
+    fit_gap: bool | None = None
+    """False fills a middle with exactly `max_tokens` tokens."""
+
+
+class _WithEnvironment(DiffusionOptions, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ORCHESTRA_", env_ignore_empty=True)
+
+
+def with_environment(options: DiffusionOptions) -> DiffusionOptions:
+    given = options.model_dump(include=set(DiffusionOptions.model_fields), exclude_none=True)
+    if given.keys() & RULES:  # a rule given in code replaces any rule of the environment's
+        given = dict.fromkeys(RULES) | given
+    try:
+        return _WithEnvironment(**given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = f"ORCHESTRA_{str(fault['loc'][0]).upper()}"
+        raise InputError(f"{name} is {fault['input']!r}. {fault['msg']}.") from error
