@@ -1,0 +1,1 @@
+"""The HTTP server behind `orchestra serve` and `orchestra trace ui`. Internal."""

@@ -1,0 +1,53 @@
+"""What comes before the server starts, and so must not need the `serve` extra."""
+
+from __future__ import annotations
+
+import os
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+
+import anyio
+
+from orchestra.server.options import KEY_VARIABLE, Access
+from orchestra.tracing.store import TraceStore
+from orchestra_engine.errors import InputError
+
+_EXTRAS = {"serve": ("fastapi", "uvicorn", "prometheus_client"), "ray": ("ray",)}
+
+
+def serve_dashboard(path: Path | None, host: str = "127.0.0.1", port: int = 8000) -> None:
+    """The dashboard over a trace store, with no engine. Returns on Ctrl-C or SIGTERM."""
+    require_extra("serve")
+    from orchestra.server.lifecycle import serve
+
+    access = Access(host=host, api_key=os.environ.get(KEY_VARIABLE))
+    with listen(host, port) as listener:
+        anyio.run(serve, listener, None, TraceStore(path), access)
+
+
+def require_extra(extra: str) -> None:
+    for module in _EXTRAS[extra]:
+        if find_spec(module) is None:
+            raise InputError(
+                f"This needs {module}, which is not installed. "
+                f"Install it with `pip install 'orchestra-dllm[{extra}]'`."
+            )
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port."
+        ) from error
+    # Connections inherit this. Without it a reply's body can wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,95 @@
+"""Answers from the first moment, loads the backend meanwhile, and drains on a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import sys
+from collections.abc import Callable
+from types import FrameType
+
+import anyio
+import uvicorn
+
+from orchestra.server.app import create_app
+from orchestra.server.launch import url_of
+from orchestra.server.options import Access
+from orchestra.server.service import Service
+from orchestra.tracing.store import TraceStore
+
+_CLOSE_SECONDS = 3
+# Longer than clients and load balancers keep an idle connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
+
+
+class _Server(uvicorn.Server):
+    """Leaves signals to us: uvicorn would close the port while replicas still send it spans."""
+
+    def __init__(self, config: uvicorn.Config, on_signal: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_signal = on_signal
+        self._loop = asyncio.get_running_loop()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._loop.call_soon_threadsafe(self._on_signal)
+
+
+async def serve(
+    listener: socket.socket,
+    service: Service | None,
+    store: TraceStore,
+    access: Access,
+    stop: anyio.Event | None = None,
+) -> None:
+    """Until SIGTERM, Ctrl-C or `stop`. A second signal cuts the drain short."""
+    stopping = stop or anyio.Event()
+    url = url_of(*listener.getsockname()[:2])
+    failure: Exception | None = None
+
+    def on_signal() -> None:
+        if stopping.is_set() and service is not None:
+            service.abort()
+        stopping.set()
+
+    async def start(service: Service) -> None:
+        nonlocal failure
+        try:
+            await service.start()
+            _say(f"Ready. The API is at {url}/v1 and the dashboard at {url}/")
+        except Exception as error:
+            failure = error
+            stopping.set()
+
+    config = uvicorn.Config(
+        create_app(service, store, access),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_CLOSE_SECONDS,
+    )
+    server = _Server(config, on_signal)
+    async with anyio.create_task_group() as group:
+        group.start_soon(server.serve, [listener])
+        if service is None:
+            _say(f"The dashboard of {store.path} is at {url}/")
+            await stopping.wait()
+        else:
+            _say(f"Listening on {url}, and loading.")
+            async with anyio.create_task_group() as loading:
+                loading.start_soon(start, service)
+                await stopping.wait()
+                loading.cancel_scope.cancel()
+            if failure is None:
+                _say("Stopping, once the open requests are answered.")
+            await service.drain()
+            await service.backend.aclose()
+        server.should_exit = True
+    if failure is not None:
+        raise failure
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,121 @@
+"""The routes that use the backend: OpenAI's, Mercury's, the agents', health and metrics."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import Response
+
+from orchestra.server.errors import ApiError
+from orchestra.server.exchange import Exchange
+from orchestra.server.jobs import Answer, Job
+from orchestra.server.openapi import describe_agent
+from orchestra.server.parameters import GENERATION_ROUTES, GenerationBody, ReadBody, parse
+from orchestra.server.replies import Json, Replies, usage_json
+from orchestra.server.service import ALIASES, Service
+
+
+def service_router(service: Service) -> APIRouter:
+    router = APIRouter()
+    created = int(time.time())
+
+    def offer(path: str, route: str, handle: Callable[[Exchange, Any], Awaitable[Any]]) -> None:
+        async def endpoint() -> Response:
+            return Exchange(service, route, handle)
+
+        router.add_api_route(path, endpoint, methods=["POST"], include_in_schema=False)
+
+    for path, (route, body) in GENERATION_ROUTES.items():
+        offer(path, route, partial(_generate, body))
+    offer("/v1/read", "read", _read)
+
+    @router.post("/v1/agents/{name:path}", include_in_schema=False)
+    async def run_agent(name: str) -> Response:
+        if name not in service.agents:
+            message = f"There is no agent {name[:200]!r}. Choose from {', '.join(service.agents)}."
+            raise ApiError(404, "agent_not_found", message)
+
+        async def handle(exchange: Exchange, data: Any) -> Any:
+            return await exchange.perform(Job(name=name, input=data))
+
+        return Exchange(service, f"agents/{name}", handle)
+
+    @router.get("/v1/agents")
+    async def list_agents() -> Json:
+        """The agents, each with the JSON Schema of its input and of its output."""
+        agents = [describe_agent(name, agent) for name, agent in service.agents.items()]
+        return {"object": "list", "data": agents}
+
+    @router.get("/v1/models")
+    async def list_models() -> Json:
+        """The loaded models, each under its own name and as `default` or `deep`."""
+        await service.ready.wait()
+        names = [
+            name for tier, model in service.models.items() for name in (model.name, ALIASES[tier])
+        ]
+        return {"object": "list", "data": [await get_model(name) for name in dict.fromkeys(names)]}
+
+    @router.get("/v1/models/{model:path}")
+    async def get_model(model: str) -> Json:
+        await service.ready.wait()
+        capabilities = service.models[service.tier_of(model)].capabilities
+        return {
+            "id": model,
+            "object": "model",
+            "created": created,
+            "owned_by": "orchestra",
+            "context_length": capabilities.context_window,
+            "capabilities": asdict(capabilities),
+        }
+
+    @router.get("/healthz")
+    async def health() -> Json:
+        """200 when ready; 503 while the model loads or the server drains. It needs no key."""
+        await service.check_health()
+        return {"status": "ok"}
+
+    @router.get("/metrics", include_in_schema=False)
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+async def _generate(kind: type[GenerationBody], exchange: Exchange, data: Any) -> Json | None:
+    body = parse(kind, data)
+    tier = exchange.service.tier_of(body.model)
+    model = exchange.service.models[tier]
+    request = body.request()
+    if request.suffix is not None and not model.capabilities.fill_in_middle:
+        message = f"{model.name} cannot fill in the middle. Serve a masked-diffusion checkpoint."
+        raise ApiError(400, "unsupported", message, "suffix")
+    if body.diffusing and model.capabilities.canvas:
+        request = replace(request, show_canvas=True)
+    job = Job(name=exchange.route, request=request, tier=tier, affinity=body.prompt_cache_key)
+    replies = Replies(body, model.name)
+    if not body.stream:
+        return replies.whole(await exchange.perform(job))
+
+    async def relay(answer: Answer) -> None:
+        for event in replies.events(answer.value):
+            await exchange.event(event)
+
+    await exchange.perform(job, relay)
+    return None
+
+
+async def _read(exchange: Exchange, data: Any) -> Json:
+    body = parse(ReadBody, data)
+    tier = exchange.service.tier_of(body.model)
+    reading = await exchange.perform(Job(name=exchange.route, request=body.request(), tier=tier))
+    return {
+        "answers": reading.answers,
+        "usage": usage_json(reading.usage),
+        "timings": reading.timings,
+    }

@@ -1,0 +1,95 @@
+"""The state that all requests share: the backend, its readiness, and the room for more work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+
+from orchestra.server.errors import ApiError
+from orchestra.server.jobs import Backend, ServedModel
+from orchestra.server.metrics import Metrics
+from orchestra.server.options import Limits
+from orchestra_agents.agent import Agent
+from orchestra_agents.context import Tier
+
+ALIASES: dict[Tier, str] = {"fast": "default", "deep": "deep"}
+
+_POLL_SECONDS = 0.05
+_FAREWELL_SECONDS = 1.0
+
+
+def shutting_down() -> ApiError:
+    return ApiError(503, "shutting_down", "The server is shutting down. Send the request again.")
+
+
+class Service:
+    def __init__(
+        self, backend: Backend, agents: Mapping[str, Agent[Any, Any]], limits: Limits
+    ) -> None:
+        self.backend = backend
+        self.agents = agents
+        self.limits = limits
+        self.metrics = Metrics()
+        self.models: dict[Tier, ServedModel] = {}
+        self.ready = anyio.Event()
+        self._is_draining = False
+        self._open: set[anyio.CancelScope] = set()
+        self.metrics.open_requests.set_function(lambda: len(self._open))
+
+    async def start(self) -> None:
+        self.models = await self.backend.start()
+        self.ready.set()
+
+    async def check_health(self) -> None:
+        if self._is_draining:
+            raise shutting_down()
+        if not self.ready.is_set():
+            raise ApiError(503, "loading", "The model is loading. Ask again shortly.")
+        if problem := await self.backend.problem():
+            raise ApiError(503, "unavailable", problem)
+
+    @contextmanager
+    def admit(self) -> Iterator[None]:
+        """Holds a place for one request, or refuses it."""
+        if self._is_draining:
+            raise shutting_down()
+        if len(self._open) >= self.limits.requests:
+            message = f"The queue is full at {self.limits.requests} requests. Try again shortly."
+            raise ApiError(429, "rate_limit_reached", message)
+        with anyio.CancelScope() as scope:
+            self._open.add(scope)
+            try:
+                yield
+            finally:
+                self._open.remove(scope)
+        if scope.cancelled_caught:
+            raise shutting_down()
+
+    async def drain(self) -> None:
+        """Refuses new requests and waits for the open ones. Any that outlast the limit get 503."""
+        self._is_draining = True
+        await self._wait_until_idle(self.limits.drain_seconds if self.ready.is_set() else 0)
+        self.abort()
+        await self._wait_until_idle(_FAREWELL_SECONDS)
+
+    def abort(self) -> None:
+        for scope in self._open:
+            scope.cancel()
+
+    def tier_of(self, model: str) -> Tier:
+        for tier, served in self.models.items():
+            if model in (served.name, ALIASES[tier]):
+                return tier
+        if model == ALIASES["fast"]:
+            message = "This server has no model. Start it with another --model than none."
+            raise ApiError(400, "unsupported", message, "model")
+        message = f"This server has no model {model[:200]!r}. Ask for `default`, or see /v1/models."
+        raise ApiError(404, "model_not_found", message, "model")
+
+    async def _wait_until_idle(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while self._open:
+                await anyio.sleep(_POLL_SECONDS)
