@@ -27,7 +27,7 @@ HEAD_DIM = 64
 NOISE = -1
 """Stands for a masked slot, or a missing seed. Its embedding is zero."""
 MEMORY_SPANS = (48.0, 768.0)
-"""A token's boost for having been seen fades over this many positions, once fast and once slowly."""
+"""A token's boost for having been seen fades over this many positions: one fast, one slow."""
 GATES = len(MEMORY_SPANS) + 2 + SEEDS
 """Boosts for: tokens seen, tokens off the shortlist, "none of these", and each seed's token."""
 
@@ -84,7 +84,7 @@ class Denoiser:
         self.score_shortlist = linear(self.embed(list(self.columns)), tensors["shortlist_bias"])
 
     def embed(self, tokens: Sequence[int]) -> Floats:
-        """The backbone's embeddings, reduced to our width. `predict` takes only tokens seen here."""
+        """The backbone's embeddings, at our width. `predict` takes only tokens seen here."""
         if new := list(set(tokens) - self._known):
             self._table[new] = _unit(self._reduce(self._embedding[new].astype(np.float32)))
             self._known.update(new)

@@ -1,0 +1,1 @@
+"""Speed and quality, measured. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""The local engine beside llama.cpp and transformers. `make bench` runs it."""

@@ -1,0 +1,144 @@
+"""What every part of the engine's benchmark shares: the work, and our engine under a clock."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from queue import SimpleQueue
+
+from orchestra_agents.compactor.digests import build_digests
+from orchestra_agents.summarizer.prompts import summary_request
+from orchestra_agents.transcripts import parse_transcript
+from orchestra_engine.completion import Completion
+from orchestra_engine.local.chat import Chat
+from orchestra_engine.local.engine import Engine
+from orchestra_engine.local.loading import load_engine
+from orchestra_engine.local.options import Options
+from orchestra_engine.local.structure.tool_calls import INSTRUCTIONS, encode_conversation
+from orchestra_engine.request import Request
+
+SUB_AGENT_KINDS = ("summaries", "tool arguments", "compaction notes")
+MAX_TOKENS = 64
+
+
+@dataclass
+class Bench:
+    model: str
+    data: Path
+    threads: int
+    rounds: int
+    prompts: int
+    parity: int
+    """1 takes the odd rows, which are reported; 0 the even ones, for tuning."""
+    plot: Path | None
+
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(self.model)
+
+    def engine(self, **options: object) -> Engine:
+        return load_engine(self.model, Options(device="cpu", threads=self.threads, **options))
+
+    def rows(self, name: str, count: int | None = None) -> list[dict]:
+        lines = (self.data / name).read_text("utf-8").split("\n")
+        return self._spread([json.loads(line) for line in lines if line][self.parity :: 2], count)
+
+    def work(self, count: int | None = None) -> dict[str, list[Request]]:
+        """Greedy, and with no grammar, so that every engine does the same thing."""
+        count = count or self.prompts
+        abstracts = self.rows("summarizer/scitldr.jsonl", count)
+        excerpts = self.rows("summarizer/qmsum-excerpts.jsonl", count // 2)
+        summaries = [summary_request(row["document"], max_words=25) for row in abstracts]
+        summaries[1::2] = [
+            summary_request(_words(row["document"], 250), kind="dialogue", query=row["query"])
+            for row in excerpts
+        ]
+        files = [row["file"] for row in self.rows("transcripts/index.jsonl", 1000)]
+        texts = [(self.data / "transcripts" / file).read_text("utf-8") for file in files]
+        digests = [d.text for text in texts for d in build_digests(parse_transcript(text).steps)]
+        work = {
+            "summaries": summaries,
+            "tool arguments": [
+                _call(row) for row in self.rows("tool-lookup/bfcl-simple.jsonl", count)
+            ],
+            "compaction notes": [
+                summary_request(digest, kind="work", max_words=40, opening="The agent")
+                for digest in self._spread(digests, count)
+            ],
+            "free chat": [
+                Request(messages=[{"role": "user", "content": row["query"]}])
+                for row in self.rows("tool-lookup/metatool-queries.jsonl", count)
+            ],
+        }
+        return {
+            kind: [replace(request, max_tokens=MAX_TOKENS) for request in requests]
+            for kind, requests in work.items()
+        }
+
+    def tokens(self, request: Request) -> list[int]:
+        """The same prompt, for a peer."""
+        if request.prompt is not None:
+            return self.chat.encode_prompt(request.prompt)
+        return encode_conversation(self.chat, request) + self.chat.encode(request.opening)
+
+    def prose(self, length: int, index: int = 0) -> str:
+        """Text of about `length` tokens. Each index starts differently."""
+        abstracts = [row["document"] for row in self.rows("summarizer/scitldr.jsonl", 1000)]
+        tokens = self.chat.encode("\n".join(abstracts[5 * index :] + abstracts[: 5 * index]))
+        return self.chat.tokenizer.decode(tokens[:length])
+
+    def medians(self, contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
+        """Interleaved, so that a slow minute hits all alike."""
+        rounds = [[run() for run in contenders.values()] for _ in range(self.rounds)]
+        return dict(zip(contenders, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+    def _spread(self, items: list, count: int | None) -> list:
+        count = self.prompts if count is None else count
+        return items[:: max(len(items) // max(count, 1), 1)][:count]
+
+
+def complete(engine: Engine, requests: Sequence[Request]) -> list[Completion]:
+    """Streams all of them at once."""
+    queues = [SimpleQueue() for _ in requests]
+    prepared = [engine.prepare(r, queue.put) for r, queue in zip(requests, queues, strict=True)]
+    engine.runner.submit([job for job, _ in prepared])
+    completions = []
+    for request, queue, (_, toolbox) in zip(requests, queues, prepared, strict=True):
+        while not isinstance(last := queue.get(), Exception) and last.completion is None:
+            pass
+        if isinstance(last, Exception):
+            raise last
+        completions.append(engine.conclude(request, toolbox, last).completion)
+    return completions
+
+
+def written(completion: Completion) -> int:
+    return completion.usage.output_tokens - completion.usage.pinned_tokens
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    print(f"\n{title}\n")
+    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+
+
+def _words(text: str, count: int) -> str:
+    return " ".join(text.split(" ")[:count])
+
+
+def _call(row: dict) -> Request:
+    function = row["tools"][0]["function"]
+    system = {"role": "system", "content": INSTRUCTIONS.format(tools=json.dumps(function))}
+    return Request(
+        messages=[system, {"role": "user", "content": row["query"]}],
+        opening=f'{{"name": "{function["name"]}", "arguments":',
+    )

@@ -1,0 +1,38 @@
+"""How far each 8-bit path strays from transformers in float32."""
+
+import numpy as np
+
+from benchmarks.engine.bench import Bench, print_table
+from benchmarks.peers.llama_cpp import LlamaCpp
+from orchestra_engine.local.passes import PAGE, Segment
+
+LENGTH, TEXTS = 512, 4
+
+
+def run(bench: Bench) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(bench.model, dtype=torch.float32)
+    engine, peer = bench.engine(), LlamaCpp(bench.model, bench.threads, flash=False)
+    engine.runner.close()
+    scores = {"Orchestra, int8": [], "llama.cpp, Q8_0": []}
+    for index in range(TEXTS):
+        tokens = bench.chat.encode(bench.prose(LENGTH, index))[:LENGTH]
+        with torch.inference_mode():
+            exact = model(torch.tensor([tokens])).logits[0].log_softmax(1)
+        segment = Segment(tokens=tokens, start=0, pages=range(LENGTH // PAGE))
+        segment.reads, segment.labels = range(len(tokens)), range(exact.shape[1])
+        peer.forget()
+        both = engine.backend.run([segment])[0].logits, peer.run({0: tokens})
+        for found, logits in zip(scores.values(), both, strict=True):
+            ours = torch.tensor(logits).log_softmax(1)
+            agreement = (ours.argmax(1) == exact.argmax(1)).float().mean()
+            found.append([agreement, (exact.exp() * (exact - ours)).sum(1).mean()])
+    peer.close()
+    means = {name: np.mean(found, axis=0) for name, found in scores.items()}
+    print_table(
+        f"Against float32, on {TEXTS * LENGTH:,} tokens of prose",
+        ["", "top-1 agreement", "KL"],
+        ([name, f"{top:.3f}", f"{kl:.4f}"] for name, (top, kl) in means.items()),
+    )

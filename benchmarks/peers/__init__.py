@@ -1,0 +1,1 @@
+"""Other engines, set up to run the same model."""

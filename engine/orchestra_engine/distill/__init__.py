@@ -1,0 +1,1 @@
+"""Trains a denoiser on a backbone's own answers: generate, train, evaluate."""

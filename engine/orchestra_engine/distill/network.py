@@ -1,0 +1,120 @@
+"""The denoiser's network, for training. `local/causal/denoiser.py` is its twin for inference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import dropout, embedding, pad, relu, rms_norm
+
+from orchestra_engine.distill.corpus import Batch, Corpus
+from orchestra_engine.local.causal.denoiser import (
+    GATES,
+    HEAD_DIM,
+    MAX_DISTANCE,
+    MEMORY_SPANS,
+    NOISE,
+    RECENT,
+    SLOTS,
+)
+from orchestra_engine.local.causal.seeds import KINDS, SEEDS
+
+WIDTH = 384
+INNER = 1024
+DEPTH = 2
+DROPOUT = 0.1
+
+
+class Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, INNER), nn.Linear(INNER, width)
+        nn.init.zeros_(self.mix.weight)
+        nn.init.zeros_(self.down.weight)
+
+    def forward(self, stream: Tensor) -> Tensor:
+        heads = self.qkv(_unit(stream)).unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4)
+        queries, keys, values = heads.float().unbind()
+        with torch.autocast(stream.device.type, enabled=False):  # tiny products, slow in bfloat16
+            mixed = (queries @ keys.mT * HEAD_DIM**-0.5).softmax(-1) @ values
+        stream = stream + self.mix(mixed.transpose(1, 2).flatten(2))
+        inner = relu(self.up(_unit(stream)))
+        result: Tensor = stream + self.down(inner * inner)
+        return result
+
+
+class Network(nn.Module):
+    table: Tensor
+    shortlist: Tensor
+    state_mean: Tensor
+    state_spread: Tensor
+    output_scale: Tensor
+
+    def __init__(self, embeddings: NDArray[Any], corpus: Corpus) -> None:
+        super().__init__()
+        full = torch.from_numpy(embeddings.astype(np.float32))
+        width = min(WIDTH, -(-full.shape[1] // HEAD_DIM) * HEAD_DIM)
+        self.reduce = _principal_components(full, width)
+        mean, spread = map(torch.from_numpy, corpus.state_statistics())
+        self.register_buffer("table", pad(_unit(self.reduce(full)), (0, 0, 0, 1)), persistent=False)
+        self.register_buffer("shortlist", torch.from_numpy(corpus.shortlist))
+        self.register_buffer("state_mean", mean)
+        self.register_buffer("state_spread", spread)
+        # So that a step of the optimiser moves a logit about equally through either part.
+        scale = torch.tensor([width**-0.5] * width + [1.0] * GATES)
+        self.register_buffer("output_scale", scale, persistent=False)
+        self.states, self.recent = nn.Linear(len(mean), width), nn.Linear(RECENT * width, width)
+        self.distance = nn.Parameter(0.3 * torch.randn(MAX_DISTANCE + 1, width))
+        self.kinds = nn.Parameter(0.1 * torch.randn(SEEDS, KINDS, width))
+        self.slots = nn.Parameter(0.5 * torch.randn(SLOTS, width))
+        self.given = nn.Parameter(0.4 * torch.randn(SEEDS + 1, 1, width))
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(DEPTH)))
+        self.output = nn.Linear(width, width + GATES)
+        frequency = torch.from_numpy(corpus.counts[corpus.shortlist] + 1.0).float().log()
+        self.shortlist_bias = nn.Parameter(frequency - frequency.mean())
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[canvases, SLOTS, columns] of logits."""
+        table, spans = self.table, len(MEMORY_SPANS)
+        states = dropout(
+            (batch.states - self.state_mean) / self.state_spread, DROPOUT, self.training
+        )
+        shared = self.states(states) + self.recent(table[batch.recent].flatten(1))
+        shared = shared + self.distance[batch.distances]
+        shared = shared + self.kinds[torch.arange(SEEDS), batch.kinds].sum(1)
+        stream = (table[batch.given] * self.given).sum(1) + self.slots + shared[:, None]
+        output = self.output(_unit(self.blocks(stream))) * self.output_scale
+        queries, gates = output.split([table.shape[1], GATES], dim=2)
+        listed = queries @ table[self.shortlist].T + self.shortlist_bias
+        extras = queries @ embedding(batch.extras % len(table), table).mT + gates[..., spans, None]
+        extras = extras.masked_fill(batch.extras[:, None] == NOISE, -1e4)
+        with torch.autocast(table.device.type, enabled=False):
+            logits = torch.cat([listed, extras, gates[..., spans + 1, None]], dim=2)
+            logits = logits.baddbmm_(gates[..., :spans], pad(batch.nearness, (0, 1)))
+        seeds = batch.seed_columns.mT
+        return logits.scatter_add_(2, seeds.clamp(min=0), gates[..., spans + 2 :] * (seeds >= 0))
+
+    def export(self) -> dict[str, NDArray[Any]]:
+        tensors = {name: tensor.detach() for name, tensor in self.state_dict().items()}
+        tensors["output.weight"] = tensors["output.weight"] * self.output_scale[:, None]
+        tensors["output.bias"] = tensors["output.bias"] * self.output_scale
+        return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+
+def _unit(rows: Tensor) -> Tensor:
+    return rms_norm(rows, rows.shape[-1:], eps=1e-6)
+
+
+def _principal_components(rows: Tensor, width: int) -> nn.Linear:
+    """Frozen. Half-way to whitened, so that weak directions still tell tokens apart."""
+    mean = rows.mean(0)
+    variances, directions = torch.linalg.eigh((rows - mean).T.cov())
+    weight = (directions * variances.clamp(min=1e-8) ** -0.25).T.flip(0)[:width]
+    reduce = nn.Linear(rows.shape[1], width).requires_grad_(False)
+    reduce.weight.copy_(pad(weight, (0, 0, 0, width - len(weight))))
+    reduce.bias.copy_(-reduce.weight @ mean)
+    return reduce

@@ -1,0 +1,61 @@
+"""The backbone's answers on disk, with its states, a few dozen prompts to a file."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
+
+from orchestra_engine.request import Request
+
+FORMAT = 1
+PROMPTS_PER_SHARD = 64
+
+
+@dataclass(frozen=True)
+class Answer:
+    tokens: NDArray[np.int32]
+    """The prompt, the answer, and the stop token if the model wrote one."""
+    prompt_length: int
+    picked: NDArray[np.int32]
+    """Where the tokens are that the model picked; the answer's others were pinned."""
+    states: NDArray[np.float16]
+    """[picked, taps, hidden], RMS-normalised: those that each pick was read from."""
+
+
+def plan_shards(folder: Path, requests: Sequence[Request]) -> dict[Path, Sequence[Request]]:
+    """A file is named after its prompts, so a run resumes, and appended prompts cost only theirs."""
+    plan = {}
+    for start in range(0, len(requests), PROMPTS_PER_SHARD):
+        part = requests[start : start + PROMPTS_PER_SHARD]
+        facts = [
+            (r.messages, r.opening, r.max_tokens, r.tools, r.tool_choice, r.format) for r in part
+        ]
+        name = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+        plan[folder / f"answers-v{FORMAT}-{name}.safetensors"] = part
+    return plan
+
+
+def write_shard(path: Path, answers: Sequence[Answer]) -> None:
+    tensors = {}
+    for index, answer in enumerate(answers):
+        tensors[f"{index}.prompt"] = answer.tokens[: answer.prompt_length]
+        tensors[f"{index}.answer"] = answer.tokens[answer.prompt_length :]
+        tensors[f"{index}.picked"], tensors[f"{index}.states"] = answer.picked, answer.states
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path.with_suffix(".partial"))
+    path.with_suffix(".partial").replace(path)
+
+
+def read_shard(path: Path) -> Iterator[Answer]:
+    tensors = load_file(path)
+    for index in range(len(tensors) // 4):
+        prompt, answer, picked, states = (
+            tensors[f"{index}.{name}"] for name in ("prompt", "answer", "picked", "states")
+        )
+        yield Answer(np.concatenate([prompt, answer]), len(prompt), picked, states)
