@@ -51,7 +51,13 @@ class Doubt:
     confidence: float | None = None
 
 
-def doubt_in(judgement: Judgement, min_confidence: float) -> Doubt | None:
+async def judge(
+    ctx: Context, check: Check[In, Out], input: In, value: Out, min_confidence: float
+) -> Doubt | None:
+    with ctx.step("check"):
+        judgement = check(ctx, input, value)
+        if inspect.isawaitable(judgement):
+            judgement = await judgement
     if isinstance(judgement, bool):
         return None if judgement else Doubt("failed validation", ["The answer failed its check."])
     if isinstance(judgement, Validation):
@@ -152,11 +158,7 @@ class Escalate(Agent[In, Answer[Out]]):
         return _answer_of(value, "deep", await self._judge(ctx, input, value), doubt)
 
     async def _judge(self, ctx: Context, input: In, value: Out) -> Doubt | None:
-        with ctx.step("check"):
-            judgement = self._check(ctx, input, value)
-            if inspect.isawaitable(judgement):
-                judgement = await judgement
-        return doubt_in(judgement, self._min_confidence)
+        return await judge(ctx, self._check, input, value, self._min_confidence)
 
 
 def _answer_of(value: Out, rung: Tier, doubt: Doubt | None, first: Doubt | None) -> Answer[Out]:

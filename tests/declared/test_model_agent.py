@@ -101,7 +101,7 @@ async def test_an_invalid_reply_is_sent_back_and_then_raises():
     wrong, right = {"team": "billing", "urgency": 9}, {"team": "billing", "urgency": 3}
     result, requests = await run(declared, "x", wrong, right)
     assert result.output.urgency == 3
-    assert requests[1].messages[-1]["content"].startswith("urgency: Input should be less than")
+    assert "urgency: Input should be less than" in requests[1].messages[-1]["content"]
     with pytest.raises(OutputError, match=r"no valid output\. urgency"):
         await run(declared, "x", wrong, wrong)
 
@@ -111,6 +111,7 @@ async def test_an_invalid_reply_is_sent_back_and_then_raises():
     [
         (Completion(text="Half an", finish_reason="length"), "while answering"),
         (Completion(text="", finish_reason="length", usage=Usage(reasoning_tokens=9)), "reasoning"),
+        (Completion(text="Filler", closed_early=True), "while answering"),
         (Completion(text="No.", finish_reason="content_filter"), "refused"),
     ],
 )

@@ -31,6 +31,8 @@ NOTES_SHARE = 0.08
 _LATEST_SHARE = 0.5
 _TAIL_SHARE = 0.15
 _PROPOSALS_SHARE = 0.5
+_ROUNDS = ((0.8, 1), (0.9, 1), (1.0, 100), (1.0, 100))
+"""Estimates drift, so each round counts again, and spends this share of what is left."""
 _TERSE = Detail(dead_ends=1, width=100)
 _UNBOUND_MODEL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4)")
 """Models whose thinking is not signed over the history, and which want the latest sent back."""
@@ -180,8 +182,8 @@ class Job:
         typed = "\n".join(turn.said for turn in turns if turn.role == "person")
         if passages:
             chooser = Chooser(selection, appraise(passages, typed, f"{typed}\n{header}"))
-            for share in (0.8, 0.9, 1.0, 1.0):  # the estimates drift, so count again on the way
-                chooser.spend(int(share * (self.budget - self._size(selection, header))))
+            for share, patience in _ROUNDS:
+                chooser.spend(int(share * (self.budget - self._size(selection, header))), patience)
         while (excess := self._size(selection, header) - self.budget) > 0:
             has_released = selection.release(excess)
             assert has_released, "the frame was found to fit"

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Literal, TypeAlias
 
 from orchestra_agents.compactor.actions import PATH_KEYS, Action
+from orchestra_agents.compactor.outcomes import error_line, read_test_result
 from orchestra_agents.transcripts import Call, Text, Turn
 from orchestra_agents.transcripts.dialects.base import NO_OUTPUT
 from orchestra_agents.transcripts.text_mode import command_span, is_harness_text
@@ -30,8 +31,8 @@ DEFINITION = re.compile(
 )
 _SHORT = {"result": 60, "said": 60, "reasoning": 240, "argument": 100}
 """A text of up to so many characters is never cut."""
-_RUN_LINES: dict[Source, tuple[int, int]] = {"prose": (1, 1), "listing": (1, 1), "output": (2, 4)}
-_CODE_RUN_LINES = (3, 8)
+_RUN_LINES: dict[Source, tuple[int, int]] = {"prose": (1, 2), "listing": (1, 1), "output": (2, 4)}
+_CODE_RUN_LINES = (3, 6)
 _RUN_CHARACTERS = 480
 
 
@@ -86,7 +87,7 @@ def split_passages(step: Turn, actions: Mapping[Call, Action]) -> list[Passage]:
             _number_lines(passage)
             passages.append(passage)
     for passage in passages:
-        passage.required |= _required(passage)
+        passage.required |= _required(passage) | _verdict(passage)
     return passages
 
 
@@ -257,6 +258,18 @@ def _number_lines(passage: Passage) -> None:
         elif line.body != "</output>":
             line.number = count
             count += line.text.endswith("\n")
+
+
+def _verdict(passage: Passage) -> set[int]:
+    """The line that says how a call went, without which the call would look like a success."""
+    action = passage.action
+    if action is None or passage.text.kind != "result":
+        return set()
+    key = error_line(action.output) if action.outcome in ("failed", "rejected") else ""
+    if action.kind == "test":
+        key = read_test_result(action.output, action.outcome, action.is_piped)[1] or key
+    found = (i for i, line in enumerate(passage.lines) if key and key[:16] in line.text)
+    return set(list(found)[-1:])
 
 
 def _required(passage: Passage) -> set[int]:

@@ -16,8 +16,6 @@ _NUMBERED_GAP_TOKENS = 14
 _STEP_GAP_TOKENS = 10
 _RECALL_TOKENS = 4
 _CHARACTERS_PER_TOKEN = 4
-_GIVE_UP = 300
-"""Runs in a row that did not fit, after which the budget is taken to be spent."""
 
 
 class Selection:
@@ -122,10 +120,11 @@ class Chooser:
             for offered in (None, *runs):
                 self._offer(step, offered)
 
-    def spend(self, tokens: int) -> None:
+    def spend(self, tokens: int, patience: int) -> None:
+        """Keep the best runs, until `patience` of them have not fitted."""
         selection = self.selection
-        passed_over = []
-        while self._heap and tokens > 0 and len(passed_over) < _GIVE_UP:
+        passed_over: list[tuple[float, int, Turn, Run | None]] = []
+        while self._heap and tokens > 0 and len(passed_over) < patience:
             entry = heapq.heappop(self._heap)
             _, _, step, run = entry
             self._frame_worth.pop(step, None)

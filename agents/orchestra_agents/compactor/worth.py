@@ -34,13 +34,14 @@ _FINDING = re.compile(
 )
 _INTENT = re.compile(r"(THOUGHT: )?(Now,? |Next,? |First,? )?(let me|let's|I'll|I will)\b", re.I)
 _UNFINISHED = re.compile("pending|in_progress")
+_LINES_SHARE = 1.6
 _PROSE_SHARE = 0.25
 _VERDICT_SHARE = 0.15
 _CONTEXT_SHARE = 0.15
 _EDITS_SHARE = 0.3
 _PLAN_SHARE = 0.1
 _FILL_SHARE = 0.03
-"""Beside 1 for all names and 1 for all lines."""
+"""Beside 1 for all names."""
 
 
 @dataclass
@@ -65,7 +66,7 @@ def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
     is_fact = np.array(
         [len(b) >= LINE_CHARACTERS and b not in known_lines for b in evidence.bodies]
     )
-    line_worth = _shares(line_scores, body, is_fact)
+    line_worth = _LINES_SHARE * _shares(line_scores, body, is_fact)
     name_scores = _score(evidence.line_features, weights["names"])[at]
     name_scores += _score(evidence.name_features, weights["names"])[evidence.mention_name]
     is_new = np.array([name not in known_names for name in evidence.names], bool)

@@ -16,6 +16,8 @@ from orchestra_engine.request import Effort, Message, Request
 
 Out = TypeVar("Out")
 
+_FEEDBACK = "[Automatic check]"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration(Generic[Out]):
@@ -78,7 +80,7 @@ class ToolLoop(Generic[Out]):
                 format=None if may_call else form.format,
             )
             completion = await self.complete(request)
-            if completion.tool_calls and may_call:
+            if completion.tool_calls and may_call and not completion.closed_early:
                 await self._call_tools(completion)
                 continue
             if completion.text.strip():
@@ -99,7 +101,12 @@ class ToolLoop(Generic[Out]):
                 must_answer = True
 
     def tell(self, feedback: str) -> None:
-        self.messages.append({"role": "user", "content": feedback})
+        self.messages.append({"role": "user", "content": f"{_FEEDBACK} {feedback}"})
+
+    @staticmethod
+    def is_feedback(message: Message) -> bool:
+        content = message.get("content")
+        return isinstance(content, str) and content.startswith(_FEEDBACK)
 
     def offered_tools(self) -> list[dict[str, Any]]:
         return [tool.to_openai() for tool in self.declaration.toolbox.tools.values()]
@@ -135,7 +142,7 @@ class ToolLoop(Generic[Out]):
         name = self.declaration.name
         if completion.finish_reason == "content_filter":
             raise OutputError(f"The model refused to answer {name}. Reword the input.")
-        if completion.finish_reason == "length":
+        if completion.finish_reason == "length" or completion.closed_early:
             reasoned = completion.usage.reasoning_tokens and not completion.text
             raise OutputError(
                 f"The model ran out of tokens while {'reasoning for' if reasoned else 'answering'} "

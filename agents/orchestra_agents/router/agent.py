@@ -25,7 +25,7 @@ from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
 from orchestra_engine.errors import InputError
 
 WORTH_A_SECOND_LOOK = (0.1, 0.85)
-WORTH_ASKING = (0.25, 0.65)
+WORTH_ASKING = (0.2, 0.6)
 
 
 class RouterInput(BaseModel):
@@ -62,7 +62,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         self,
         routes: Iterable[RouteLike],
         *,
-        threshold: float = 0.5,
+        threshold: float = 0.4,
         fallback: str | None = None,
         rerank: bool = True,
         ask_model: bool | None = None,

@@ -37,14 +37,17 @@ class Classifier:
         scores = votes + similarity
         order = np.argsort(-scores, kind="stable")
         best = order[0]
-        texts = math.log(min(self._counts[best], 20))
+        lead = scores[best] - (scores[order[1]] if len(order) > 1 else 0)
+        # Capped near the largest sizes that the calibration has seen.
+        texts, routes = math.log(min(self._counts[best], 12)), math.log(min(len(order), 200))
         return order.tolist(), {
             "vote": float(votes[best]),
             "similarity": float(similarity[best]),
-            "lead": float(scores[best] - (scores[order[1]] if len(order) > 1 else 0)),
+            "lead": math.sqrt(max(0, lead)),
             "texts": texts,
             "similarity by texts": float(similarity[best]) * texts,
-            "routes": math.log(min(len(order), 200)),
+            "routes": routes,
+            "routes by texts": routes * texts,
         }
 
     def _kernel(self, vectors: Vectors) -> Vectors:

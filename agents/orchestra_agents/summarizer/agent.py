@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context
 from orchestra_agents.summarizer.logs import detect_kind, log_lines
-from orchestra_agents.summarizer.quoting import quote, quote_part
+from orchestra_agents.summarizer.quoting import quote, quote_instead, quote_part
 from orchestra_agents.summarizer.selection import Selector, cost, split_evenly
+from orchestra_agents.summarizer.speech import utterances
 from orchestra_agents.summarizer.types import MAX_WORDS, SummarizerInput, Summary
 from orchestra_agents.summarizer.writing import Draft, Writer
-from orchestra_agents.validator import Validator
 from orchestra_agents.validator.claims import off_loop
 from orchestra_agents.validator.passages import Unit, join, units
 from orchestra_agents.validator.reach import is_small, reading_words
@@ -28,13 +28,16 @@ MIN_PART_WORDS = 30
 MAX_PART_WORDS = 70
 MAX_PARTS = 32
 
+_SPLITTERS = {"prose": units, "dialogue": utterances, "log": log_lines, "work": log_lines}
+
 
 class Summarizer(Agent[str | SummarizerInput, Summary]):
     """Summarizes prose, a dialogue or a log within a word limit, from the source's own facts.
 
     `max_words` serves inputs that give none. With `generate=False` it only quotes, and loads no
-    model. With `entailment=True` an NLI model checks each written sentence too. `instruction`
-    replaces the request to summarize, and `opening` pins the first words where the model can.
+    model. `entailment` says whether an NLI model checks each written sentence: by default, a small
+    model's sentences on prose and dialogue. `instruction` replaces the request to summarize, and
+    `opening` pins the first words where the model can.
     """
 
     name = "summarizer"
@@ -48,7 +51,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
         *,
         max_words: int = 60,
         generate: bool = True,
-        entailment: bool = False,
+        entailment: bool | None = None,
         instruction: str | None = None,
         opening: str | None = None,
     ) -> None:
@@ -56,7 +59,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
             raise InputError(f"max_words is {max_words!r}. Give 1 to {MAX_WORDS}.")
         self._max_words = max_words
         self._generate = generate
-        self._validator = Validator(entailment=entailment, reads=False)
+        self._entailment = entailment
         self._instruction = instruction
         self._opening = opening
 
@@ -81,9 +84,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
         selector = Selector(task.kind or detect_kind(text), task.query)
         by_line = selector.kind in ("log", "work")
         with ctx.step("split", kind=selector.kind):
-            pieces = await off_loop(
-                len(text), lambda: list((log_lines if by_line else units)(text))
-            )
+            pieces = await off_loop(len(text), lambda: list(_SPLITTERS[selector.kind](text)))
         if not pieces:
             return Summary(summary="", note="The text has no words.")
 
@@ -102,10 +103,15 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
 
         written = " ".join(draft.kept)
         quoted: list[str] = []
-        if not written or (draft.dropped and selector.kind != "work"):
-            room = max_words - count_words(written)
+        if not written:
             with ctx.step("quote"):
-                quoted = await off_loop(len(text), lambda: quote(selector, pieces, room, written))
+                quoted = await off_loop(len(text), lambda: quote(selector, pieces, max_words))
+        elif draft.dropped and selector.kind != "work":
+            with ctx.step("quote"):
+                quoted = await off_loop(
+                    len(text),
+                    lambda: quote_instead(selector, pieces, max_words, written, draft.dropped),
+                )
         if not (written or quoted):
             quoted = [await off_loop(len(text), lambda: quote_part(selector, pieces, max_words))]
             note = f"No whole sentence fits in {max_words} words, so one is cut short."
@@ -126,9 +132,10 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
         """Select from each part, write on all of them at once, and merge."""
         capabilities = await ctx.capabilities()
         default_opening = "The agent" if selector.kind == "work" else ""
+        needs_check = is_small(capabilities) and selector.kind in ("prose", "dialogue")
         writer = Writer(
             capabilities=capabilities,
-            validator=self._validator,
+            entailment=needs_check if self._entailment is None else self._entailment,
             kind=selector.kind,
             query=selector.query,
             instruction=self._instruction,

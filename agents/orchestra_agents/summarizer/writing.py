@@ -28,6 +28,8 @@ _TELLING = frozenset(
         agree decide propose mention explain ask believe want found ran read edit"""
     )
 )
+_GROUNDING = Validator(entailment=False)
+_MEANING = Validator(reads=False)
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Draft:
 @dataclass(frozen=True, kw_only=True)
 class Writer:
     capabilities: Capabilities
-    validator: Validator
+    entailment: bool
     kind: Kind
     query: str | None
     instruction: str | None
@@ -67,10 +69,15 @@ class Writer:
         known = {*terms(text), *terms(self.query or ""), *_TELLING}
         limit = MAX_NOVELTY["small" if is_small(self.capabilities) else "large"]
         draft = Draft()
-        for sentence, check in zip(written, await ctx.map(self.validator, claims), strict=True):
+        for sentence, check in zip(written, await ctx.map(_GROUNDING, claims), strict=True):
             used = set(terms(sentence))
             is_sound = check.verdict == "pass" and len(used - known) <= limit * len(used)
             (draft.kept if is_sound else draft.dropped).append(sentence)
+        if self.entailment and draft.kept:
+            claims = [ValidatorInput(claim=sentence, source=text) for sentence in draft.kept]
+            checks = dict(zip(draft.kept, await ctx.map(_MEANING, claims), strict=True))
+            draft.dropped += [each for each in draft.kept if checks[each].verdict == "fail"]
+            draft.kept = [each for each in draft.kept if checks[each].verdict != "fail"]
         return draft
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestra_agents.context import Context, Tier
-from orchestra_agents.tool_lookup.form import INSTRUCTION, form_request, read_form
+from orchestra_agents.tool_lookup.form import INSTRUCTION, Form
 from orchestra_agents.tool_lookup.grounding import keep_given
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_agents.validator import Validator, ValidatorInput
@@ -28,8 +28,8 @@ async def fill_arguments(
         notes.append("The arguments were not filled in: that needs a model.")
         return None
     if (await ctx.capabilities(tier)).grammars:
-        completion = await ctx.complete(form_request(query, tool), tier=tier)
-        values = read_form(completion.text, tool)
+        completion = await ctx.complete((form := Form(query, tool)).request(), tier=tier)
+        values = form.read(completion.text)
         if completion.finish_reason == "length":
             notes.append("The model ran out of tokens before it had filled in every argument.")
     else:

@@ -21,12 +21,10 @@ def fit_features(
     asked = set(terms(query))
     name = set(terms(catalog.tools[best.position].own_name))
     described = set(catalog.index.entries[best.position].terms)
-    shared = len(asked & described)
     features = {
         "share of the name": len(asked & name) / max(1, len(name)),
-        "share of the query": shared / max(1, len(asked)),
-        "shared terms": math.log1p(shared),
-        "lead": best.score - hits[CONTEXT - 1].score if len(hits) >= CONTEXT else 0.0,
+        "shared terms": math.log1p(len(asked & described)),
+        "lead": best.score - hits[:CONTEXT][-1].score,
         "tools": math.log(min(len(catalog.tools), 300)),
     }
     if best.similarity is None:

@@ -1,7 +1,9 @@
 """The form that a small model fills in to give a tool's arguments.
 
 Each parameter's description and name are pinned just before its value, so the model writes only
-values. A number can only be one that the request gives, and any value can be `null`.
+values. A number or a choice can only be one that the request gives. The model may not write
+`null`: allowed to, it does so for half of the values that are there. Whether a value was given
+is decided afterwards, against the request.
 """
 
 from __future__ import annotations
@@ -9,56 +11,97 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from typing import Any
 
-from orchestra_agents.tool_lookup.numbers import find_numbers
+from orchestra_agents.tool_lookup.grounding import Given
 from orchestra_agents.tool_lookup.schemas import alternatives
 from orchestra_agents.tool_lookup.tool import Tool, properties_of
+from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message, Regex, Request
 
+INSTRUCTION = "Fill in the function's arguments from the request. Copy each value from the request."
 MAX_DEPTH = 4
+MAX_SCHEMA_NODES = 2000
 MAX_NOTE_CHARACTERS = 200
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\nt])+"'
 
-INSTRUCTION = "Fill in the function's arguments from the request. Copy each value from the request."
 
+class Form:
+    def __init__(self, query: str, tool: Tool) -> None:
+        self._query = query
+        self._tool = tool
+        self._given = Given(query)
+        self._numbers = sorted({value for mention in self._given.numbers for value in mention})
+        self._nodes = 0
+        self.patterns = self._members(tool.parameters, 0)
+        """Of the JSON values of each parameter that the request could give."""
 
-def _example(
-    name: str, description: str, query: str, *parameters: tuple[str, str, str, Any]
-) -> list[Message]:
-    properties = {key: {"type": kind, "description": note} for key, kind, note, _ in parameters}
-    tool = Tool(name, description, {"properties": properties})
-    answer = "\n".join(
-        _label(key, properties[key]) + json.dumps(value) for key, _, _, value in parameters
-    )
-    return [_question(query, tool), {"role": "assistant", "content": answer}]
+    def request(self) -> Request:
+        labels = {name: _label(name, self._tool.properties[name]) for name in self.patterns}
+        lines = [_literal(label) + self.patterns[name] for name, label in labels.items()]
+        return Request(
+            messages=[*_EXAMPLES, _question(self._query, self._tool)],
+            format=Regex(r"\n".join(lines) + r"\n?"),
+            max_tokens=sum(len(label.encode()) + 16 for label in labels.values())
+            + len(self._query.encode()),
+        )
+
+    def read(self, text: str) -> dict[str, Any]:
+        """The values of a filled form. One that was cut short gives those before the cut."""
+        values = {}
+        for name, line in zip(self.patterns, text.split("\n")[1::2], strict=False):
+            try:
+                values[name] = json.loads(line.removeprefix(f"{_one_line(name)} = "))
+            except ValueError:
+                break
+        return values
+
+    def _members(self, schema: Mapping[str, Any], depth: int) -> dict[str, str]:
+        patterns = {
+            name: self._value(name, member, depth) for name, member in properties_of(schema).items()
+        }
+        return {name: pattern for name, pattern in patterns.items() if pattern}
+
+    def _value(self, name: str, schema: Any, depth: int) -> str:
+        """A pattern for the JSON values of a schema; empty if the request can give none."""
+        if depth > MAX_DEPTH:
+            return ""
+        return _either(self._typed(name, kind, depth) for kind in alternatives(schema, self._tool))
+
+    def _typed(self, name: str, schema: Mapping[str, Any], depth: int) -> str:
+        self._nodes += 1
+        if self._nodes > MAX_SCHEMA_NODES:
+            raise InputError(
+                f"The schema of {self._tool.name!r} unfolds into more than {MAX_SCHEMA_NODES:,} "
+                "parts. Simplify it, or fill it in with a hosted model."
+            )
+        if isinstance(options := schema.get("enum"), list):
+            named = [item for item in options if item is not None and self._given.mentions(item)]
+            named = named or (options if len(options) == 1 else [])
+            return _either(_literal(json.dumps(item, ensure_ascii=False)) for item in named)
+        match schema["type"]:
+            case "string":
+                return _STRING
+            case "boolean" if self._given.mentions_flag(name):
+                return "(?:true|false)" if self._given.has_negation else "true"
+            case "integer" | "number" as kind:
+                usable = [n for n in self._numbers if kind == "number" or n == int(n)]
+                return _either(_literal(f"{number.normalize():f}") for number in usable)
+            case "array":
+                item = self._value(name, schema.get("items"), depth + 1)
+                return item and rf"\[{item}(?:, {item})*\]"
+            case "object" if properties_of(schema):
+                members = self._members(schema, depth + 1).items()
+                body = ", ".join(_literal(f"{json.dumps(key)}: ") + value for key, value in members)
+                return body and rf"\{{{body}\}}"
+            case "object":
+                value = self._value(name, schema.get("additionalProperties"), depth + 1)
+                return value and rf"\{{{_STRING}: {value}(?:, {_STRING}: {value})*\}}"
+        return ""
 
 
 def form_request(query: str, tool: Tool) -> Request:
-    numbers = sorted({value for mention in find_numbers(query) for value in mention})
-    lines = [
-        _literal(_label(name, schema)) + _either([_value(schema, numbers, tool, 0), "null"])
-        for name, schema in tool.properties.items()
-    ]
-    pattern = r"\n".join(lines)
-    labels = sum(len(_label(name, schema)) for name, schema in tool.properties.items())
-    return Request(
-        messages=[*_EXAMPLES, _question(query, tool)],
-        format=Regex(pattern),
-        max_tokens=labels + len(query) + 16 * len(lines),
-    )
-
-
-def read_form(text: str, tool: Tool) -> dict[str, Any]:
-    """The values of a filled form. One that was cut short gives those before the cut."""
-    values = {}
-    for (name, schema), line in zip(tool.properties.items(), text.split("\n")[1::2], strict=False):
-        try:
-            values[name] = json.loads(line[len(_label(name, schema).partition("\n")[2]) :])
-        except ValueError:
-            break
-    return values
+    return Form(query, tool).request()
 
 
 def _question(query: str, tool: Tool) -> Message:
@@ -68,50 +111,11 @@ def _question(query: str, tool: Tool) -> Message:
 
 
 def _label(name: str, schema: Mapping[str, Any]) -> str:
-    note = _one_line(str(schema.get("description") or name))
-    if isinstance(schema.get("enum"), list):
-        note += f" One of: {_one_line(', '.join(map(str, schema['enum'])))}"
-    return f"# {note}\n{_one_line(name)} = "
+    return f"# {_one_line(str(schema.get('description') or name))}\n{_one_line(name)} = "
 
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())[:MAX_NOTE_CHARACTERS]
-
-
-def _value(schema: Any, numbers: list[Decimal], tool: Tool, depth: int) -> str:
-    """A pattern for the JSON values of a schema; empty if the request can give none."""
-    if depth > MAX_DEPTH:
-        return ""
-    return _either(_typed(option, numbers, tool, depth) for option in alternatives(schema, tool))
-
-
-def _typed(schema: Mapping[str, Any], numbers: list[Decimal], tool: Tool, depth: int) -> str:
-    def inner(schema: Any) -> str:
-        return _value(schema, numbers, tool, depth + 1)
-
-    if isinstance(schema.get("enum"), list):
-        return _either(_literal(json.dumps(item, ensure_ascii=False)) for item in schema["enum"])
-    match schema["type"]:
-        case "string":
-            return _STRING
-        case "boolean":
-            return "(?:true|false)"
-        case "integer" | "number" as kind:
-            usable = [number for number in numbers if kind == "number" or number == int(number)]
-            return _either(_literal(f"{number.normalize():f}") for number in usable)
-        case "array":
-            item = inner(schema.get("items"))
-            return item and rf"\[{item}(?:, {item})*\]"
-        case "object" if properties := properties_of(schema):
-            members = [
-                _literal(f"{json.dumps(name)}: ") + _either([inner(member), "null"])
-                for name, member in properties.items()
-            ]
-            return rf"\{{{', '.join(members)}\}}"
-        case "object":
-            value = inner(schema.get("additionalProperties"))
-            return value and rf"\{{{_STRING}: {value}(?:, {_STRING}: {value})*\}}"
-    return ""
 
 
 def _either(patterns: Iterable[str]) -> str:
@@ -123,33 +127,41 @@ def _literal(text: str) -> str:
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text).replace("\n", r"\n")
 
 
+def _example(name: str, about: str, query: str, *fields: tuple[str, str, Any]) -> list[Message]:
+    tool = Tool(name, about, {"properties": {key: {"description": note} for key, note, _ in fields}})
+    lines = [_label(key, tool.properties[key]) + json.dumps(value) for key, _, value in fields]
+    return [_question(query, tool), {"role": "assistant", "content": "\n".join(lines)}]
+
+
 _EXAMPLES: list[Message] = [
-    {"role": "system", "content": f"{INSTRUCTION} Write null for a value that it does not give."},
+    {"role": "system", "content": INSTRUCTION},
     *_example(
         "ship_parcel",
         "Book the delivery of a parcel.",
-        "Send a 2.5 kg box of tiles to Porto from my shop in Lyon, with tracking.",
-        ("origin", "string", "The city that the parcel leaves from.", "Lyon"),
-        ("destination", "string", "The city to deliver to.", "Porto"),
-        ("weight", "number", "The weight in kilograms.", 2.5),
-        ("tracking", "boolean", "Whether to track the parcel. Default is false.", True),
-        ("carrier", "string", "The preferred carrier.", None),
+        "Send a 2.5 kg box of tiles to Porto by express from my shop in Lyon, without tracking.",
+        ("origin", "The city that the parcel leaves from.", "Lyon"),
+        ("destination", "The city to deliver to.", "Porto"),
+        ("weight", "The weight in kilograms.", 2.5),
+        ("tracking", "Whether to track the parcel.", False),
+        ("service", "The level of service. Default is 'standard'.", "express"),
+        ("carrier", "The preferred carrier.", "unknown"),
     ),
     *_example(
         "savings.project",
         "Project the growth of a savings account.",
-        "At 4% a year, what will my $12,000 be worth?",
-        ("deposit", "integer", "The amount at the start.", 12000),
-        ("rate", "number", "The yearly interest rate, as a decimal.", 0.04),
-        ("years", "integer", "The number of years.", None),
+        "After 8 years at 4% a year, what will my $12,000 be worth?",
+        ("deposit", "The amount at the start.", 12000),
+        ("rate", "The yearly interest rate, as a decimal.", 0.04),
+        ("bank", "The name of the bank.", "unknown"),
+        ("years", "The number of years.", 8),
     ),
     *_example(
         "find_podcasts",
         "Search for podcast episodes.",
-        "Find three gardening podcasts that cover roses and compost.",
-        ("genre", "string", "The genre of the podcast.", "gardening"),
-        ("topics", "array", "The topics to cover.", ["roses", "compost"]),
-        ("host", "string", "The name of the host.", None),
-        ("limit", "integer", "The number of results. Default is 10.", 3),
+        "Find three gardening podcasts from last spring that cover roses and compost.",
+        ("genre", "The genre of the podcast, e.g. comedy or news.", "gardening"),
+        ("topics", "The topics to cover.", ["roses", "compost"]),
+        ("period", "When the episodes came out.", "last spring"),
+        ("limit", "The number of results. Default is 10.", 3),
     ),
 ]

@@ -35,6 +35,7 @@ class Reply:
         """The likeliest first tokens, where they were asked for."""
         self.server_timings: Timings | None = None
         self._frame_is_clean = True
+        self._closed_early = False
         self._usage: Usage | None = None
         self._calls: list[_Call] = []
         self._open_calls: dict[int | None, _Call] = {}
@@ -45,6 +46,7 @@ class Reply:
         if event.usage and (event.usage.prompt_tokens or event.usage.completion_tokens):
             self._usage = event.usage.usage()
         self.server_timings = event.timings or self.server_timings
+        self._closed_early |= event.closed_early
         if not event.choices:
             return
         choice = event.choices[0]
@@ -109,6 +111,7 @@ class Reply:
             text=self.text,
             finish_reason=reason,
             tool_calls=tuple(calls.values()),
+            closed_early=self._closed_early,
             usage=usage,
             timings=timings,
             extra=self._extra,

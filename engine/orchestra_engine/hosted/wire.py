@@ -105,6 +105,7 @@ class Event(Wire):
     usage: TokenCounts | None = None
     diffusion_meta: DiffusionMeta | None = None
     timings: Timings | None = None
+    closed_early: bool = False
     answers: list[dict[str, float]] | None = None
 
 

@@ -1,0 +1,5 @@
+"""A lead agent on the deep model, which calls tools and delegates to sub-agents."""
+
+from orchestra_agents.reasoner.agent import Reasoner, Reasoning
+
+__all__ = ["Reasoner", "Reasoning"]

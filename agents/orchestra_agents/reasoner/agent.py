@@ -1,0 +1,179 @@
+"""The reasoner agent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
+
+from pydantic import Field, TypeAdapter
+from typing_extensions import TypeVar
+
+from orchestra_agents.agent import Agent
+from orchestra_agents.compactor import RollingCompactor, check_request
+from orchestra_agents.context import Context, Tier
+from orchestra_agents.declared.agent import TEXT
+from orchestra_agents.declared.loop import Declaration
+from orchestra_agents.declared.outputs import OutputForm, as_text
+from orchestra_agents.declared.toolbox import Callee, Toolbox
+from orchestra_agents.escalation import Answer, Check, judge
+from orchestra_agents.reasoner.finding import FIND_TOOLS
+from orchestra_agents.reasoner.loop import RECALL, TARGET_SHARE, LeadLoop
+from orchestra_agents.reasoner.review import supported
+from orchestra_agents.tool_lookup import ToolLookup
+from orchestra_agents.transcripts import load_transcript
+from orchestra_engine.errors import InputError
+from orchestra_engine.request import Effort, Message
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
+Out = TypeVar("Out", default=str)
+Task: TypeAlias = str | list[Message]
+
+INSTRUCTIONS = (
+    "Complete the user's task. Use the tools for facts and actions, and say only what their "
+    "results show. If something fails, try another way or say that it failed."
+)
+_LARGEST_TRIGGER = 100_000
+_WINDOW_SHARE = 0.7
+"""Of the window that the reply leaves. The rest is for tool definitions and other tokenizers."""
+
+
+class Reasoning(Answer[T], Generic[T]):
+    """An answer, and the way to it."""
+
+    turns: int
+    compactions: int
+    messages: list[Message] = Field(default=[], exclude=True, repr=False)
+    """The whole conversation. Add a user message and run it again to go on."""
+
+
+class Reasoner(Agent[Task, Reasoning[Out]]):
+    """Loops over `tools` and `agents` on the deep model, or on the fast one if there is no other.
+
+    With more than `max_tools`, the model is shown the closest ones and can search for others.
+    The history is compacted at `compact_at` tokens, by default most of the model's window.
+    `check` gets the conversation and the answer; one that fails is sent back `revisions` times.
+    """
+
+    def __init__(
+        self,
+        instructions: str = INSTRUCTIONS,
+        *,
+        tools: Iterable[Callee] = (),
+        agents: Iterable[Agent[Any, Any]] = (),
+        output: TypeForm[Out] = TEXT,
+        name: str = "reasoner",
+        description: str = "Works through a task of several steps, with tools and sub-agents.",
+        max_tools: int = 12,
+        compact_at: int | None = None,
+        check: Check[list[Message], Out] | None = supported,
+        min_confidence: float = 0.5,
+        revisions: int = 1,
+        max_turns: int = 50,
+        max_tokens: int = 4096,
+        temperature: float = 0.0,
+        effort: Effort | None = None,
+        parallel_tools: bool = True,
+    ) -> None:
+        toolbox = Toolbox([*tools, *agents])
+        if taken := [own for own in (FIND_TOOLS, RECALL) if own in toolbox]:
+            raise InputError(f"The reasoner has its own tool named {taken[0]!r}. Rename yours.")
+        if max_tools < 1:
+            raise InputError(f"max_tools is {max_tools}. Give 1 or more.")
+        if compact_at is not None and compact_at < 2:
+            raise InputError(f"compact_at is {compact_at}. Give a number of tokens, such as 50000.")
+        self._declaration = Declaration[Out](
+            name=name,
+            instructions=instructions,
+            form=OutputForm(output),
+            toolbox=toolbox,
+            max_tokens=max_tokens,
+            max_turns=max_turns,
+            retries=1,
+            temperature=temperature,
+            effort=effort,
+            parallel_tools=parallel_tools,
+        )
+        self.name, self.description = name, description
+        self.output_adapter = TypeAdapter(Reasoning)
+        self._lookup = None
+        if len(toolbox.tools) > max_tools:
+            tools = toolbox.tools.values()
+            self._lookup = ToolLookup(tools, k=max_tools, ask_model=False, escalate=False)
+        self._compact_at = compact_at
+        self._check = check
+        self._min_confidence = min_confidence
+        self._revisions = revisions
+
+    async def run(self, ctx: Context, input: Task, /) -> Reasoning[Out]:
+        messages, request = _conversation(input)
+        tier: Tier = "deep" if ctx.has_model("deep") else "fast"
+        trigger = await self._trigger(ctx, tier)
+        compactor = RollingCompactor(
+            trigger=trigger, target=int(trigger * TARGET_SHARE), runner=ctx, user_turns="person"
+        )
+        async with compactor:
+            loop = LeadLoop(ctx, self._declaration, tier, messages, self._lookup, compactor)
+            await loop.find_tools(request)
+            value, reasons = await self._checked_answer(ctx, loop)
+        ctx.annotate(rung=tier, verified=not reasons, compactions=compactor.compactions)
+        return Reasoning(
+            value=value,
+            verified=not reasons,
+            rung=tier,
+            reasons=reasons,
+            turns=loop.turns,
+            compactions=compactor.compactions,
+            messages=loop.messages,
+        )
+
+    async def _checked_answer(self, ctx: Context, loop: LeadLoop[Out]) -> tuple[Out, list[str]]:
+        revisions = 0
+        while True:
+            value = await loop.answer()
+            if self._check is None:
+                return value, ["The check is switched off."]
+            doubt = await judge(ctx, self._check, self._evidence(loop), value, self._min_confidence)
+            if doubt is None:
+                return value, []
+            has_turns = loop.turns < self._declaration.max_turns
+            if doubt.cause != "failed validation" or revisions >= self._revisions or not has_turns:
+                return value, doubt.reasons
+            revisions += 1
+            ctx.annotate(revisions=revisions)
+            loop.tell(
+                f"A check of your answer found this: {' '.join(doubt.reasons[:8])} Confirm it with "
+                "a tool or correct it, and then give your whole answer again."
+            )
+
+    def _evidence(self, loop: LeadLoop[Out]) -> list[Message]:
+        # Feedback quotes what was unsupported, and would then pass for its source.
+        return [
+            {"role": "system", "content": self._declaration.instructions},
+            *(message for message in loop.messages if not loop.is_feedback(message)),
+        ]
+
+    async def _trigger(self, ctx: Context, tier: Tier) -> int:
+        window = (await ctx.capabilities(tier)).context_window
+        if self._compact_at is not None or window is None:
+            return self._compact_at or _LARGEST_TRIGGER
+        room = window - min(self._declaration.max_tokens, window // 4)
+        return min(int(room * _WINDOW_SHARE), _LARGEST_TRIGGER)
+
+
+def _conversation(task: Task) -> tuple[list[Message], str]:
+    """The messages, and the user's latest words."""
+    if not task or (isinstance(task, str) and not task.strip()):
+        raise InputError("The reasoner's task is empty. Give text, or a list of messages.")
+    if not isinstance(task, list):
+        return [{"role": "user", "content": as_text(task)}], as_text(task)
+    transcript = load_transcript(task, user_turns="person")
+    faults = check_request(task)
+    if transcript.dialect.name != "chat":
+        faults = [f"they are in the {transcript.dialect.name} format"]
+    if faults:
+        raise InputError(f"The messages are not valid Chat Completions: {faults[0]}. Mend them.")
+    asked = [turn.said for turn in transcript.turns if turn.role == "person"]
+    return task, asked[-1] if asked else ""

@@ -1,0 +1,47 @@
+"""Checks a lead agent's answer against what it was told and what its tools returned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import anyio.to_thread
+
+from orchestra_agents.compactor.ledger import build_ledger
+from orchestra_agents.context import Context
+from orchestra_agents.escalation import grounded
+from orchestra_agents.reasoner.finding import FIND_TOOLS
+from orchestra_agents.reasoner.loop import RECALL
+from orchestra_agents.transcripts import Transcript, load_transcript
+from orchestra_agents.validator import Validation, Validator, ValidatorInput
+from orchestra_agents.validator.types import MAX_CLAIM_CHARACTERS, MAX_SOURCE_CHARACTERS
+from orchestra_engine.request import Message
+
+
+async def supported(ctx: Context, messages: Sequence[Message], value: object) -> Validation:
+    """An account of edits and test runs is checked against the calls, the rest against results."""
+    transcript, has_worked = await anyio.to_thread.run_sync(_read, messages)
+    if not any(step.calls for step in transcript.steps):
+        return _unchecked("No tool was called, so there is nothing to check the answer against.")
+    if isinstance(value, str) and len(value) > MAX_CLAIM_CHARACTERS:
+        return _unchecked(f"The answer is over the limit of {MAX_CLAIM_CHARACTERS:,} characters.")
+    if has_worked and isinstance(value, str):
+        return await ctx.run(Validator(), ValidatorInput(claim=value, transcript=list(messages)))
+    # The model's own words are no evidence, and `recall` may return just those.
+    told = [turn.said for turn in transcript.turns if turn.role != "agent"]
+    results = [
+        call.output
+        for step in transcript.steps
+        for call in step.calls
+        if call.name not in (FIND_TOOLS, RECALL)
+    ]
+    return await grounded(ctx, "\n\n".join([*told, *results])[-MAX_SOURCE_CHARACTERS:], value)
+
+
+def _read(messages: Sequence[Message]) -> tuple[Transcript, bool]:
+    transcript = load_transcript(list(messages))
+    ledger = build_ledger(transcript.steps)
+    return transcript, bool(ledger.files or ledger.test)
+
+
+def _unchecked(why: str) -> Validation:
+    return Validation(verdict="unknown", score=0.5, unchecked=[why])

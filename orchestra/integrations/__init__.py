@@ -1,0 +1,1 @@
+"""The compactor and tool lookup for other frameworks' agent loops: one module for each."""

@@ -1,0 +1,74 @@
+"""Which of an agent's tools to show the model, as a function of the conversation."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from orchestra.runtime import Orchestra
+from orchestra_agents.compactor import RECALL_TOOL
+from orchestra_agents.reasoner.finding import FIND_TOOLS, FIND_TOOLS_TOOL
+from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS
+from orchestra_agents.tool_lookup import ToolLookup, ToolQuery
+from orchestra_agents.transcripts import load_transcript
+from orchestra_engine.errors import InputError
+from orchestra_engine.request import Message
+
+FIND: dict[str, Any] = FIND_TOOLS_TOOL["function"]
+RECENT_QUERIES = 4
+"""So that "yes, go ahead" keeps the tools of the request that it answers."""
+
+
+def find_tools(query: str) -> str:
+    # The call itself, in the history, is what adds them.
+    return "The closest tools are now among those that you are shown."
+
+
+class Finder:
+    def __init__(self, k: int, always: Iterable[str], orchestra: Orchestra | None) -> None:
+        if isinstance(always, str):
+            raise InputError(f"always is {always!r}. Give a list of tool names.")
+        self._lookup = ToolLookup(k=k, ask_model=False, escalate=False)
+        self._k = k
+        self._always = {*always, RECALL_TOOL["function"]["name"], FIND_TOOLS}
+        self._orchestra = orchestra or Orchestra(None, None)
+        self._found = lru_cache(maxsize=1024)(_cell)
+
+    async def hidden(
+        self, tools: Sequence[dict[str, Any]], history: list[Message], searches: Iterable[str] = ()
+    ) -> set[str]:
+        """The names to leave out. Each tool is its `name`, `description` and `parameters`."""
+        candidates = [tool for tool in tools if tool["name"] not in self._always]
+        if len(candidates) <= self._k:
+            return {FIND_TOOLS} & {tool["name"] for tool in tools}
+        queries, called = _read(history)
+        hidden = {tool["name"] for tool in candidates} - called
+        catalog = hash(json.dumps(candidates, default=repr))
+        for query in [*queries[-RECENT_QUERIES:], *searches]:
+            names = self._found(catalog, query := query[:MAX_QUERY_CHARACTERS])
+            if not names:
+                asked = ToolQuery(query=query, tools=candidates)
+                selection = (await self._orchestra.run(self._lookup, asked)).output
+                names.update(match.name for match in selection.tools)
+            hidden -= names
+        return hidden
+
+
+def _cell(catalog: int, query: str) -> set[str]:
+    """Where a search's result is kept: `lru_cache` cannot wrap the async search itself."""
+    return set()
+
+
+def _read(history: list[Message]) -> tuple[list[str], set[str]]:
+    """What was asked for, oldest first, and the tools that were called."""
+    queries, called = [], set()
+    for turn in load_transcript(history, user_turns="person").turns if history else ():
+        if turn.role == "person":
+            queries.append(turn.said)
+        for call in turn.calls:
+            called.add(call.name)
+            if call.name == FIND_TOOLS:
+                queries.append(str(call.arguments.get("query") or ""))
+    return queries, called

@@ -1,0 +1,169 @@
+"""`orchestra serve --replicas` on a real Ray cluster, which must stay on loopback."""
+
+import ipaddress
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from orchestra.tracing.store import TraceStore
+from tests.server.harness import CHAT, command_server, eventually
+
+MODULE = """
+import os
+from pathlib import Path
+import anyio
+from orchestra import Orchestra, agent
+from orchestra.testing import FunctionModel
+
+async def answer(request):
+    held = request.messages[-1]["content"].startswith("hold")
+    while held and not Path(__file__).with_name("release").exists():
+        await anyio.sleep(0.05)
+    await anyio.sleep(0.05)
+    return f"replica {os.getpid()}"
+
+model = FunctionModel(answer)
+
+@agent
+async def running(ctx, _: str) -> int:
+    return model.running
+
+app = Orchestra(model, agents=[running], store=True)
+"""
+KEY = {"ORCHESTRA_API_KEY": "secret"}
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ray")
+    (folder / "my_module.py").write_text(MODULE)
+    with command_server(folder, "serve", "my_module:app", "--replicas", "2", env=KEY) as command:
+        command.client.headers["authorization"] = "Bearer secret"
+        yield command
+        children = psutil.Process(command.process.pid).children(recursive=True)
+        assert command.stop() == 0, command.log
+    eventually(lambda: not any(map(is_alive, children)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def chat(*texts, **fields):
+    return {"messages": [{"role": "user", "content": text} for text in texts], **fields}
+
+
+def replica_of(response):
+    assert response.status_code == 200, response.text
+    return int(response.json()["choices"][0]["message"]["content"].split()[1])
+
+
+def replicas(server):
+    return {
+        replica_of(server.post(CHAT, json=chat("Hi", prompt_cache_key=k)))
+        for k in "abcdefghijklmnopqrstuvwx"
+    }
+
+
+def sockets(command):
+    head = psutil.Process(command.process.pid)
+    for process in [head, *head.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            yield from ((process, connection) for connection in process.net_connections("inet"))
+
+
+def test_every_socket_is_on_loopback_and_the_cloud_probe_is_not_started(command):
+    found = list(sockets(command))
+    assert len(found) > 10
+    for process, connection in found:
+        assert not any(part.endswith("dashboard.py") for part in process.cmdline())
+        for address in filter(None, (connection.laddr, connection.raddr)):
+            ip = ipaddress.ip_address(address.ip.removeprefix("::ffff:"))
+            assert ip.is_loopback, (process.name(), connection)
+
+
+def test_a_shared_prefix_goes_to_one_replica_and_all_traces_to_one_store(command):
+    server = command.client
+    homes, run_ids = set(), set()
+    for number in range(20):
+        turns = [server.post(CHAT, json=chat(f"{number} " * 600, turn)) for turn in "abc"]
+        [home] = set(map(replica_of, turns))
+        homes.add(home)
+        run_ids.update(turn.headers["x-run-id"] for turn in turns)
+    assert len(homes) == 2
+    eventually(
+        lambda: run_ids <= {r["id"] for r in server.get("/api/runs?limit=999").json()["runs"]}
+    )
+    run = server.get(f"/api/runs/{run_ids.pop()}").json()
+    assert [step["name"] for step in run["steps"]] == ["chat", "chat fake"]
+    assert run["usage"]["output_tokens"] == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hang_up_reaches_the_replica(command, stream):
+    server = command.client
+
+    def running():  # over both replicas, since short requests are spread
+        return max(server.post("/v1/agents/running", json="").json() for _ in range(20))
+
+    with server.begin(CHAT, chat("hold", stream=stream)):
+        eventually(running)
+    eventually(lambda: not running())
+
+
+def test_streams_and_errors_cross_from_the_replicas(command):
+    events, is_done = command.client.events(CHAT, chat("Hi"))
+    assert is_done and events[0]["choices"][0]["delta"]["content"] == "replica"
+    assert command.client.post("/v1/agents/running", json=[]).status_code == 400
+
+
+def test_a_replica_killed_under_load_loses_no_request_and_comes_back(command):
+    server, stop = command.client, threading.Event()
+    before = replicas(server)
+    victim = replica_of(server.post(CHAT, json=chat("Hi", prompt_cache_key="victim")))
+
+    def client():
+        responses = []
+        while not stop.wait(0.2):
+            responses.append(server.post(CHAT, json=chat("Hi")))
+        return responses
+
+    with ThreadPoolExecutor(8) as pool:
+        try:
+            body = chat("hold", prompt_cache_key="victim")
+            held = [pool.submit(server.post, CHAT, json={**body, "stream": s}) for s in (0, 1)]
+            eventually(lambda: server.post("/v1/agents/running", json="").json() == 2)
+            clients = [pool.submit(client) for _ in range(4)]
+            answered = server.metric("orchestra_requests_total")
+            eventually(lambda: server.metric("orchestra_requests_total") > answered + 8)
+            psutil.Process(victim).kill()
+            assert [h.result().json()["error"]["code"] for h in held] == ["replica_lost"] * 2
+            assert server.get("/healthz").status_code == 200
+            after = eventually(lambda: (now := replicas(server)) - before and now, 180)
+        finally:
+            stop.set()
+    assert len(before) == len(after) == 2 and victim not in after
+    for response in [r for c in clients for r in c.result()] + [h.result() for h in held]:
+        assert response.status_code in (200, 503)
+        assert response.status_code == 200 or response.headers["retry-after"]
+
+
+def test_a_second_server_joins_the_cluster_by_address(command, tmp_path):
+    [port] = {
+        connection.laddr.port
+        for process, connection in sockets(command)
+        if process.name() == "gcs_server" and connection.status == "LISTEN"
+    }
+    options = f"--model none --replicas 1 --replica-cpus 0 --ray-address 127.0.0.1:{port}"
+    with command_server(tmp_path, "serve", *options.split()) as second:
+        response = second.client.post("/v1/agents/validator", json={"value": 1, "schema": {}})
+        assert response.json()["verdict"] == "pass"
+        assert second.stop() == 0
+    assert TraceStore(tmp_path / "traces.db").tree(response.headers["x-run-id"]).status == "ok"
+    assert command.client.get("/healthz").status_code == 200
