@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from orchestra_agents.context import Context as Context
     from orchestra_agents.context import LimitError as LimitError
     from orchestra_agents.context import Outcome as Outcome
+    from orchestra_agents.declared import ModelAgent as ModelAgent
+    from orchestra_agents.declared import OutputError as OutputError
+    from orchestra_agents.escalation import Answer as Answer
+    from orchestra_agents.escalation import Escalate as Escalate
+    from orchestra_agents.escalation import grounded as grounded
+    from orchestra_agents.reasoner import Reasoner as Reasoner
+    from orchestra_agents.reasoner import Reasoning as Reasoning
     from orchestra_agents.router import Router as Router
     from orchestra_agents.summarizer import Summarizer as Summarizer
     from orchestra_agents.summarizer import SummarizerInput as SummarizerInput
@@ -27,6 +34,8 @@ if TYPE_CHECKING:
     from orchestra_engine.errors import InputError as InputError
     from orchestra_engine.errors import ModelError as ModelError
     from orchestra_engine.errors import OrchestraError as OrchestraError
+    from orchestra_engine.hosted import HostedModel as HostedModel
+    from orchestra_engine.hosted import Prices as Prices
     from orchestra_engine.local.model import LocalModel as LocalModel
     from orchestra_engine.request import Choices as Choices
     from orchestra_engine.request import JsonSchema as JsonSchema

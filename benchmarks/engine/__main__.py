@@ -1,4 +1,4 @@
-"""python -m benchmarks.engine [PART ...] prints Markdown tables. Keep the machine otherwise idle."""
+"""python -m benchmarks.engine [PART ...] prints Markdown tables. Keep the machine idle."""
 
 import argparse
 import gc

@@ -118,7 +118,7 @@ class LlamaCpp:
             self._keep(sequence, 0)
 
     def prefill(self, prompt: list[int], sequence: int = 0) -> int:
-        """Returns the first token. It reuses what the sequence holds, as llama.cpp's server does."""
+        """Returns the first token. It reuses what the sequence holds, as their server does."""
         pairs = zip(self._held[sequence], prompt[:-1], strict=False)
         self._keep(sequence, sum(np.cumprod([a == b for a, b in pairs], dtype=int)))
         for start in range(len(self._held[sequence]), len(prompt), BATCH):

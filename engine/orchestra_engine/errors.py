@@ -4,6 +4,7 @@ OrchestraError
 ├── InputError              the caller can mend it; the CLI exits 2, the server answers 400
 │   ├── ContextWindowError
 │   └── UnsupportedError
+├── LimitError              a run passed its limit on steps, tokens or cost
 └── ModelError              the model failed
     ├── ModelLoadError
     └── OverloadedError     worth retrying later

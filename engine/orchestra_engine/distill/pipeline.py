@@ -97,7 +97,8 @@ def _open(stack: ExitStack, model: str, options: Options) -> Engine:
 
 
 def _row(name: str, score: Score) -> str:
-    return f"| {name} | {score.tokens_per_pass:.2f} | {score.tokens / (score.seconds or math.inf):.0f} |"
+    speed = score.tokens / (score.seconds or math.inf)
+    return f"| {name} | {score.tokens_per_pass:.2f} | {speed:.0f} |"
 
 
 _CARD = """# Denoiser for {model}

@@ -29,7 +29,7 @@ class Answer:
 
 
 def plan_shards(folder: Path, requests: Sequence[Request]) -> dict[Path, Sequence[Request]]:
-    """A file is named after its prompts, so a run resumes, and appended prompts cost only theirs."""
+    """A file is named after its prompts, so a run resumes, and new prompts cost only theirs."""
     plan = {}
     for start in range(0, len(requests), PROMPTS_PER_SHARD):
         part = requests[start : start + PROMPTS_PER_SHARD]
