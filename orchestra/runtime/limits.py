@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
+import anyio
+
 from orchestra_agents.context import LimitError
 from orchestra_engine.completion import Usage
 from orchestra_engine.errors import InputError
+from orchestra_engine.protocols import Model
+from orchestra_engine.request import ReadRequest, Request
+
+_CHARACTERS_PER_TOKEN = 3  # on the low side, so that a claim is on the high side
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,12 +33,31 @@ class Limits:
                 raise InputError(f"The limit on {field.name} is {limit!r}. Give 0 or more.")
 
 
+@dataclass(frozen=True)
+class Claim:
+    """The most that a call in flight is expected to spend."""
+
+    tokens: int = 0
+    cost: float = 0.0
+    ends_alone: bool = False
+    """A stream does not: its reader may be the very task that would wait for it."""
+
+
+_NO_CLAIM = Claim()
+
+
 class Ledger:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._steps = 0
         self._tokens = 0
         self._cost = 0.0
+        self._claimed_tokens = 0
+        self._claimed_cost = 0.0
+        self._ending_alone = 0
+        self._dearest_calls: dict[str, float] = {}
+        self._queue: anyio.Lock | None = None
+        self._released: anyio.Event | None = None
 
     def count_step(self) -> None:
         self._steps += 1
@@ -42,15 +67,54 @@ class Ledger:
                 "Look for a loop, or raise Limits.steps."
             )
 
-    def admit_call(self) -> int | None:
-        """Before a call to a model: how many tokens are left, if they are limited."""
-        self._check(self._tokens + 1)
+    @property
+    def tokens_left(self) -> int | None:
         return None if self._limits.tokens is None else int(self._limits.tokens - self._tokens)
 
-    def charge(self, usage: Usage) -> None:
+    async def admit(
+        self, model: Model, request: Request | ReadRequest, *, ends_alone: bool = True
+    ) -> Claim:
+        """Waits until this call fits beside those in flight, so that a fan-out keeps the limits."""
+        if self._limits.tokens is None and self._limits.cost is None:
+            return _NO_CLAIM
+        usage = _expected_usage(request)
+        prices = getattr(model, "prices", None)
+        self._queue = self._queue or anyio.Lock(fast_acquire=True)
+        async with self._queue:
+            while True:
+                self._check(self._tokens + 1)
+                cost = prices.cost(usage) if prices else self._dearest_calls.get(model.name, 0.0)
+                claim = Claim(usage.input_tokens + usage.output_tokens, cost, ends_alone)
+                if not self._ending_alone or self._has_room(claim):
+                    break
+                self._released = anyio.Event()
+                await self._released.wait()
+        self._hold(claim, 1)
+        return claim
+
+    def release(self, claim: Claim) -> None:
+        if claim is not _NO_CLAIM:
+            self._hold(claim, -1)
+            if self._released is not None:
+                self._released.set()
+
+    def charge(self, model_name: str, usage: Usage) -> None:
         self._tokens += usage.input_tokens + usage.output_tokens
         self._cost += usage.cost
+        if usage.cost > self._dearest_calls.get(model_name, 0.0):
+            self._dearest_calls[model_name] = usage.cost
         self._check(self._tokens)
+
+    def _hold(self, claim: Claim, sign: int) -> None:
+        self._claimed_tokens += sign * claim.tokens
+        self._claimed_cost += sign * claim.cost
+        self._ending_alone += sign * claim.ends_alone
+
+    def _has_room(self, claim: Claim) -> bool:
+        tokens, cost = self._limits.tokens, self._limits.cost
+        if tokens is not None and self._tokens + self._claimed_tokens + claim.tokens > tokens:
+            return False
+        return cost is None or self._cost + self._claimed_cost + claim.cost <= cost
 
     def _check(self, tokens: int) -> None:
         if self._limits.tokens is not None and tokens > self._limits.tokens:
@@ -63,3 +127,14 @@ class Ledger:
                 f"The run has cost ${self._cost:.4g}, and its limit is ${self._limits.cost:.4g}. "
                 "Choose a cheaper model, or raise Limits.cost."
             )
+
+
+def _expected_usage(request: Request | ReadRequest) -> Usage:
+    if isinstance(request, ReadRequest):
+        # A hosted model is sent the text once for each question.
+        characters = sum(len(request.text) + len(str(question)) for question in request.questions)
+        written = len(request.questions)
+    else:
+        characters = len(str((request.messages, request.prompt, request.suffix, request.tools)))
+        written = request.max_tokens
+    return Usage(input_tokens=characters // _CHARACTERS_PER_TOKEN, output_tokens=written)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import anyio
 
 from orchestra.runtime.frame import Frame, current_frame
+from orchestra.runtime.limits import Claim
 from orchestra.runtime.resources import ModelSlot
 from orchestra.tracing import content, conventions
 from orchestra.tracing.step import Kind
@@ -33,13 +34,15 @@ async def stream(
     await run.checkpoint()
     tier = parent.tier(tier)
     slot = run.resources.slot(tier)
-    tokens_left = run.ledger.admit_call()
-    if tokens_left is not None and tokens_left < request.max_tokens:
-        request = replace(request, max_tokens=tokens_left)
-    frame = _open_call(parent, "chat", slot, tier)
+    frame, claim = await _open_call(parent, "chat", slot, tier, request, ends_alone=whole)
     attributes = frame.step.attributes
-    attributes.update(conventions.request_attributes(request))
     try:
+        tokens_left = run.ledger.tokens_left
+        if tokens_left is not None and tokens_left < request.max_tokens:
+            request = replace(request, max_tokens=tokens_left)
+        attributes.update(conventions.request_attributes(request))
+        if parent.step.attributes.get("compacted"):
+            attributes[conventions.COMPACTED] = True
         if run.recorder.captures_content:
             run.recorder.capture(frame.step, input=content.input_messages(request))
         load_seconds = await _load(frame, slot)
@@ -47,9 +50,12 @@ async def stream(
             replace(request, whole=whole or request.whole, traceparent=frame.traceparent)
         )
         try:
+            latest = 0.0
             async for chunk in chunks:
                 if conventions.FIRST_CHUNK not in attributes and (chunk.text or chunk.completion):
-                    attributes[conventions.FIRST_CHUNK] = run.recorder.elapsed(frame.step)
+                    latest = attributes[conventions.FIRST_CHUNK] = run.recorder.elapsed(frame.step)
+                elif chunk.text and not whole:
+                    latest = run.recorder.time_chunk(frame.step, latest)
                 if (completion := chunk.completion) is not None:
                     break
                 yield chunk
@@ -65,6 +71,8 @@ async def stream(
         attributes.setdefault(_FINISH_REASONS, ["error"])
         frame.close(error)
         raise
+    finally:
+        run.ledger.release(claim)
     frame.close(None)  # before the last chunk, since a reader may stop there
     yield chunk
 
@@ -80,24 +88,36 @@ async def read(parent: Frame, request: ReadRequest, tier: str) -> Reading:
     await run.checkpoint()
     tier = parent.tier(tier)
     slot = run.resources.slot(tier)
-    run.ledger.admit_call()
-    with _open_call(parent, "read", slot, tier) as frame:
-        frame.step.attributes["questions"] = len(request.questions)
-        run.recorder.capture(frame.step, input=request)
-        load_seconds = await _load(frame, slot)
-        reading = await slot.model.read(replace(request, traceparent=frame.traceparent))
-        run.recorder.capture(frame.step, output=reading.answers)
-        _account(frame, reading, load_seconds)
-        return reading
+    frame, claim = await _open_call(parent, "read", slot, tier, request, ends_alone=True)
+    try:
+        with frame:
+            frame.step.attributes["questions"] = len(request.questions)
+            run.recorder.capture(frame.step, input=request)
+            load_seconds = await _load(frame, slot)
+            reading = await slot.model.read(replace(request, traceparent=frame.traceparent))
+            run.recorder.capture(frame.step, output=reading.answers)
+            _account(frame, reading, load_seconds)
+            return reading
+    finally:
+        run.ledger.release(claim)
 
 
-def _open_call(parent: Frame, kind: Kind, slot: ModelSlot, tier: str) -> Frame:
+async def _open_call(
+    parent: Frame,
+    kind: Kind,
+    slot: ModelSlot,
+    tier: str,
+    request: Request | ReadRequest,
+    *,
+    ends_alone: bool,
+) -> tuple[Frame, Claim]:
     parent.run.ledger.count_step()
     model = slot.model
     attributes: dict[str, Any] = {conventions.PROVIDER: model.provider, "tier": tier}
     if server := getattr(model, "server", None):
         attributes["server.address"], attributes["server.port"] = server
-    return parent.open(kind, model.name, attributes)
+    claim = await parent.run.ledger.admit(model, request, ends_alone=ends_alone)
+    return parent.open(kind, model.name, attributes), claim
 
 
 async def _load(frame: Frame, slot: ModelSlot) -> float:
@@ -116,7 +136,7 @@ def _account(frame: Frame, answer: Completion | Reading, load_seconds: float) ->
         timings = replace(timings, load=timings.load + load_seconds)
     frame.step.timings = timings
     frame.step.own_usage = answer.usage
-    frame.run.ledger.charge(answer.usage)
+    frame.run.ledger.charge(frame.step.name, answer.usage)
 
 
 class TracedEncoder:

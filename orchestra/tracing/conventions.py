@@ -25,6 +25,7 @@ SCOPE = "orchestra"
 KIND = "orchestra.kind"
 STATUS = "orchestra.status"
 PROVIDER = "gen_ai.provider.name"
+COMPACTED = "gen_ai.conversation.compacted"
 FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
 
 # kind: the operation, and the attribute that holds the step's name

@@ -13,7 +13,8 @@ from orchestra_engine.completion import Usage
 
 # The conventions' buckets double from 0.01 s. Ours go lower as well, for sub-agents of plain code.
 _SECONDS = [0.01 * 2.0**power for power in range(-4, 17)]
-_COUNTS = [4.0**power for power in range(14)]
+_CALLS = [2.0**power for power in range(8)]
+_BUCKETS = {"s": _SECONDS, "{token}": [4.0**power for power in range(14)]}
 _INFERENCE = "gen_ai.client.inference"
 _TOKEN_COUNTERS = {
     "input_tokens": "input_tokens",
@@ -26,7 +27,7 @@ _TOKEN_COUNTERS = {
 class Metrics:
     def __init__(self, meter: Meter) -> None:
         def histogram(name: str, unit: str = "s") -> Histogram:
-            buckets = _SECONDS if unit == "s" else _COUNTS
+            buckets = _BUCKETS.get(unit, _CALLS)
             return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
 
         inference = histogram(f"{_INFERENCE}.duration")
@@ -35,9 +36,12 @@ class Metrics:
             "tool": histogram("gen_ai.execute_tool.duration"),
             "chat": inference,
             "read": inference,
-            "embed": inference,
+            "embed": histogram("gen_ai.client.embeddings.duration"),
         }
         self._first_chunk = histogram(f"{_INFERENCE}.time_to_first_chunk")
+        self._next_chunk = histogram(f"{_INFERENCE}.time_per_output_chunk")
+        self._model_calls = histogram("gen_ai.invoke_agent.inference_calls", "{inference_call}")
+        self._tool_calls = histogram("gen_ai.invoke_agent.tool_calls", "{tool_call}")
         self._input_tokens = histogram(f"{_INFERENCE}.operation.input_tokens", "{token}")
         self._output_tokens = histogram(f"{_INFERENCE}.operation.output_tokens", "{token}")
         self._tokens = {
@@ -57,6 +61,10 @@ class Metrics:
         if step.error is not None:
             attributes["error.type"] = step.error
         self._durations[step.kind].record(step.duration, attributes)
+        if step.kind == "agent":
+            kinds = _own_kinds(step)
+            self._model_calls.record(kinds.count("chat") + kinds.count("read"), attributes)
+            self._tool_calls.record(kinds.count("tool"), attributes)
         if FIRST_CHUNK in step.attributes:
             self._first_chunk.record(step.attributes[FIRST_CHUNK], attributes)
         if step.own_usage is not None:
@@ -65,6 +73,9 @@ class Metrics:
             for phase in MODEL_PHASES:
                 if seconds := getattr(step.timings, phase):
                     self._phases.record(seconds, {**attributes, "orchestra.phase": phase})
+
+    def record_chunk(self, step: Step, seconds: float) -> None:
+        self._next_chunk.record(seconds, identify(step)[1])
 
     def _record_usage(self, usage: Usage, attributes: dict[str, Any]) -> None:
         self._input_tokens.record(usage.input_tokens, attributes)
@@ -76,3 +87,15 @@ class Metrics:
             self._passes.add(usage.passes, attributes)
         if usage.cost:
             self._cost.add(usage.cost, attributes)
+
+
+def _own_kinds(agent: Step) -> list[str]:
+    """Of the steps below an agent, without those that its sub-agents made."""
+    kinds: list[str] = []
+    pending = list(agent.children)
+    while pending:
+        step = pending.pop()
+        if step.kind != "agent":
+            kinds.append(step.kind)
+            pending.extend(step.children)
+    return kinds

@@ -71,6 +71,13 @@ class Recorder:
     def elapsed(self, step: Step) -> float:
         return (self._epoch_ns + perf_counter_ns() - step.start_ns) / 1e9
 
+    def time_chunk(self, step: Step, previous: float) -> float:
+        """Takes when the previous chunk of a stream came, and gives when this one did."""
+        now = self.elapsed(step)
+        if self._metrics is not None:
+            self._metrics.record_chunk(step, now - previous)
+        return now
+
     def finish(self, step: Step, span: trace.Span | None, status: Status) -> None:
         end_ns = self._epoch_ns + perf_counter_ns()
         step.duration_ns = end_ns - step.start_ns

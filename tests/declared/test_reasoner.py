@@ -127,6 +127,19 @@ async def test_the_history_is_compacted_and_can_be_recalled(options, window, lim
     assert reasoning.messages[2]["content"] == read_file("src/part_0.py")
 
 
+async def test_only_calls_on_a_compacted_history_are_marked_so():
+    async with Orchestra(None, FunctionModel(reader()), encoders=False) as orchestra:
+        result = await orchestra.run(Reasoner(tools=[read_file], check=None, compact_at=4000), "Go")
+    calls = [step for step in result.steps if step.kind == "chat"]
+    marks = [call.attributes.get("gen_ai.conversation.compacted", False) for call in calls]
+    assert marks == sorted(marks) and set(marks) == {False, True}
+
+
+async def test_a_task_above_the_trigger_still_reaches_the_model():
+    reasoning, requests = await run(Reasoner(compact_at=200), ["Done."], "word " * 500)
+    assert (reasoning.value, requests[0].messages[1]["content"]) == ("Done.", "word " * 500)
+
+
 async def test_a_task_too_long_for_any_compaction_is_the_models_own_error():
     with pytest.raises(ContextWindowError, match="Too long"):
         await run(Reasoner(), FunctionModel(reader(100)), "word " * 500)

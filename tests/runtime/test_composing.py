@@ -20,6 +20,7 @@ from orchestra import (
     agent,
 )
 from orchestra.testing import FunctionModel, ScriptedModel, Usage
+from orchestra_engine.hosted import Prices
 
 pytestmark = pytest.mark.anyio
 
@@ -277,6 +278,36 @@ async def test_limits(limits, calls, word):
         assert len(model.requests) == calls * run
         assert result.usage.output_tokens == 6 * calls
     assert model.requests[0].max_tokens == (limits.tokens or 50)
+
+
+@pytest.mark.parametrize("limits", [Limits(tokens=1000), Limits(cost=1000)])
+async def test_a_fan_out_passes_a_limit_by_at_most_one_call(limits):
+    peak = 0
+
+    async def reply(request):
+        nonlocal peak
+        await anyio.wait_all_tasks_blocked()
+        peak = max(peak, model.running)
+        return Completion(text="x", usage=Usage(input_tokens=4, output_tokens=256, cost=256))
+
+    model = FunctionModel(reply)
+    model.prices = Prices(input=0, output=1e6)
+    with pytest.raises(LimitError):
+        await Orchestra(model, limits=limits).map(ask, ["a"] * 64)
+    assert (len(model.requests), peak, model.running) == (4, 3, 0)
+
+
+async def test_calls_that_wait_for_room_all_finish_if_they_spend_little():
+    result = await Orchestra(FunctionModel(shout), limits=Limits(tokens=600)).map(ask, ["a"] * 64)
+    assert result.output == ["A"] * 64
+
+
+async def test_a_reader_never_waits_for_its_own_stream_or_a_cancelled_call():
+    async with Orchestra(FunctionModel(shout)).context("x", limits=Limits(tokens=100)) as ctx:
+        with pytest.raises(TimeoutError):
+            await ctx.run(ask, "hang", timeout=0.01)
+        texts = [await ctx.run(ask, c.text) async for c in ctx.stream(Request(prompt="a b"))]
+    assert texts == ["A", " B", ""]
 
 
 async def test_deep_swaps_the_model_for_a_whole_subtree():

@@ -181,6 +181,35 @@ def test_metrics(run_triage):
     assert phases == {"load", "queue", "retry", "prefill", "denoise", "fallback"}
 
 
+def test_an_agents_own_calls_and_a_streams_chunks_are_counted():
+    @agent
+    async def inner(ctx, _):
+        await ctx.complete(Request(prompt="p"))
+
+    @agent
+    async def outer(ctx, _):
+        with ctx.tool("delegate"):
+            await ctx.run(inner, None)
+        with ctx.step("write", compacted=True):
+            await ctx.complete(Request(prompt="p"))
+        return [chunk async for chunk in ctx.stream(Request(prompt="p"))]
+
+    reader = InMemoryMetricReader()
+    orchestra = Orchestra(ScriptedModel(["a b c"] * 3), meter_provider=MeterProvider([reader]))
+    calls = [step for step in orchestra.run_sync(outer, None).steps if step.kind == "chat"]
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {metric.name: metric.data.data_points for metric in scope.metrics}
+
+    def by_agent(name):
+        return {point.attributes["gen_ai.agent.name"]: point.sum for point in points[name]}
+
+    assert by_agent("gen_ai.invoke_agent.inference_calls") == {"outer": 2, "inner": 1}
+    assert by_agent("gen_ai.invoke_agent.tool_calls") == {"outer": 1, "inner": 0}
+    assert points["gen_ai.client.inference.time_per_output_chunk"][0].count == 2
+    marks = [call.attributes.get("gen_ai.conversation.compacted") for call in calls]
+    assert marks == [None, True, None]
+
+
 def test_a_failing_watcher_does_not_fail_the_run(caplog):
     @agent
     async def same(ctx, value):

@@ -72,7 +72,12 @@ class LeadLoop(ToolLoop[Out]):
             return f"The closest tools, now offered: {', '.join(names) or 'none'}."
 
     async def complete(self, request: Request) -> Completion:
-        view = await self._fitted(request.messages)
+        try:
+            view = await self._fitted(request.messages)
+        except BudgetError as error:
+            # The trigger leaves a margin, so the model may still take what must be kept.
+            self._compactor.trigger = error.minimum + error.minimum // 8
+            view = await self._fitted(request.messages)
         for _ in range(_SHRINKS):
             try:
                 return await self._send(request, view)
@@ -88,6 +93,8 @@ class LeadLoop(ToolLoop[Out]):
         return await self._send(request, view)
 
     async def _send(self, request: Request, view: list[Message]) -> Completion:
+        if self._compactor.compactions:
+            self.ctx.annotate(compacted=True)
         return await super().complete(replace(request, messages=view, tools=self.offered_tools()))
 
     async def _fitted(self, messages: Sequence[Message]) -> list[Message]:

@@ -104,7 +104,7 @@ class HostedModel:
         self._profile_name = profile or recognise(name, self._endpoint.base.host)
         self._profile = PROFILES[self._profile_name or "generic"]
         known_window, known_prices = MERCURY_MODELS.get(name, (None, None))
-        self._prices = prices or known_prices
+        self.prices = prices or known_prices
         self._context_window = context_window or known_window
         self._retries = retries
         self._backoff = backoff
@@ -278,7 +278,7 @@ class HostedModel:
         await sleep(delay)
 
     def _priced(self, usage: Usage) -> Usage:
-        return replace(usage, cost=self._prices.cost(usage)) if self._prices else usage
+        return replace(usage, cost=self.prices.cost(usage)) if self.prices else usage
 
     async def _ask(
         self, read: ReadRequest, question: Question, calls: list[_Call]
