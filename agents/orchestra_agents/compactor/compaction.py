@@ -57,6 +57,34 @@ def count_tokens(messages: Any, *, tokenizer: str = DEFAULT_MODEL) -> int:
     return transcript_tokens(load_transcript(messages), TokenCounter(tokenizer))
 
 
+def check_limits(trigger: int, target: int) -> None:
+    if not (isinstance(trigger, int) and isinstance(target, int) and 0 < target < trigger):
+        raise InputError(
+            f"The target is {target!r} and the trigger {trigger!r}. Give whole numbers of "
+            "tokens, with the target above 0 and below the trigger."
+        )
+
+
+def compact_to_target(
+    transcript: Transcript,
+    trigger: int,
+    target: int,
+    counter: TokenCounter,
+    notes: Sequence[Note] = (),
+    keep_thinking: bool = False,
+) -> Compaction:
+    """A running agent is stopped only when what must be kept is over the trigger itself."""
+    try:
+        return Job(transcript, target, counter, keep_thinking).run(notes)
+    except BudgetError as error:
+        if error.minimum > trigger:
+            raise BudgetError(trigger, error.minimum) from None
+        budget = error.minimum + (trigger - error.minimum) // 3
+    result = Job(transcript, budget, counter, keep_thinking).run(notes)
+    result.warnings.append(f"What must be kept is over the target, so {budget} was the budget.")
+    return result
+
+
 def transcript_tokens(transcript: Transcript, counter: TokenCounter) -> int:
     pieces = (piece for turn in transcript.turns for piece in turn.messages)
     return counter.pieces(pieces, transcript.dialect) + _system_tokens(transcript, counter)

@@ -114,7 +114,9 @@ class _Keeper:
     def _dead_end(self, action: Action) -> None:
         if action.kind in ("read", "search", "plan") or action.outcome == "pending":
             return
-        self.dead_ends.pop(action.subject, None)
+        parts = action.subject.split(" && ") if action.outcome == "ok" else []
+        for subject in (action.subject, *parts):
+            self.dead_ends.pop(subject, None)
         if action.outcome == "rejected":
             verdict = "was rejected"
         elif any(change.kind == "reverted" for change in action.changes):

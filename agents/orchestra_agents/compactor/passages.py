@@ -143,6 +143,10 @@ def excerpt(passage: Passage, kept: Set[int], recall: int | None = None) -> str:
     return "".join(parts)
 
 
+def is_diff(text: Text) -> bool:
+    return text.kind == "result" and "diff --git " in text.value[:400]
+
+
 def prose_sentences(text: str) -> list[str]:
     return [line.body for line in _prose(text) if line.source == "prose" and line.body]
 
@@ -167,6 +171,7 @@ def _source(text: Text, action: Action | None) -> Source:
     kind = action.kind if action else "other"
     if text.kind == "result":
         is_view = kind == "read" or (kind == "edit" and text.value.count("\n") > 4)
+        is_view = is_view or is_diff(text)
         return "view" if is_view else "listing" if kind == "search" else "output"
     if text.kind == "reasoning" or action is None:
         return "prose"

@@ -15,16 +15,21 @@ from anyio.abc import TaskGroup
 
 from orchestra_agents.agent import Agent, agent
 from orchestra_agents.compactor.archive import Archive
-from orchestra_agents.compactor.compaction import Job, transcript_tokens, wants_thinking
+from orchestra_agents.compactor.compaction import (
+    Job,
+    check_limits,
+    compact_to_target,
+    transcript_tokens,
+    wants_thinking,
+)
 from orchestra_agents.compactor.history import read_history
 from orchestra_agents.compactor.notes import Written, plan_notes, write_notes
 from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.compactor.types import BudgetError, Compaction
+from orchestra_agents.compactor.types import Compaction
 from orchestra_agents.context import Context
 from orchestra_agents.transcripts import Transcript, load_transcript
 from orchestra_agents.transcripts.load import split_request
 from orchestra_agents.transcripts.text_mode import UserTurns
-from orchestra_engine.errors import InputError
 from orchestra_engine.hub import DEFAULT_MODEL
 from orchestra_engine.request import Message
 
@@ -65,11 +70,7 @@ class RollingCompactor:
         keep_thinking: bool = False,
         tokenizer: str = DEFAULT_MODEL,
     ) -> None:
-        if not (isinstance(trigger, int) and isinstance(target, int) and 0 < target < trigger):
-            raise InputError(
-                f"The target is {target!r} and the trigger {trigger!r}. Give whole numbers of "
-                "tokens, with the target above 0 and below the trigger."
-            )
+        check_limits(trigger, target)
         self.trigger, self.target = trigger, target
         self.archive = Archive() if archive is None else archive
         self.compactions = 0
@@ -234,15 +235,8 @@ class RollingCompactor:
 
     def _run(self, transcript: Transcript) -> Compaction:
         notes, keeps = self._written.notes, self._keep_thinking
-        try:
-            return Job(transcript, self.target, self._tokens(), keeps).run(notes)
-        except BudgetError as error:
-            if error.minimum > self.trigger:
-                raise BudgetError(self.trigger, error.minimum) from None
-            budget = error.minimum + (self.trigger - error.minimum) // 3
-        result = Job(transcript, budget, self._tokens(), keeps).run(notes)
-        result.warnings.append(f"What must be kept is over the target, so {budget} was the budget.")
-        return result
+        limits = self.trigger, self.target
+        return compact_to_target(transcript, *limits, self._tokens(), notes, keeps)
 
     def _read(self, request: Any) -> Transcript:
         return load_transcript(request, user_turns=self._user_turns, reads_logs=False)

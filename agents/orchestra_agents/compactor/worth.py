@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from orchestra_agents.compactor.evidence import Floats, Indexes, find_names, gather_evidence
 from orchestra_agents.compactor.outcomes import error_line, read_test_result
-from orchestra_agents.compactor.passages import Line, Passage
+from orchestra_agents.compactor.passages import Line, Passage, is_diff
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 LINE_CHARACTERS = 20
@@ -34,11 +34,20 @@ _FINDING = re.compile(
 )
 _INTENT = re.compile(r"(THOUGHT: )?(Now,? |Next,? |First,? )?(let me|let's|I'll|I will)\b", re.I)
 _UNFINISHED = re.compile("pending|in_progress")
+_ROUTINE = re.compile(
+    r"(?:PASSED|[.s] ) *\[ *\d+%\]$|::\S+ PASSED$|^PASSED |\.\.\. ok$|^--- PASS|^[✓✔] |\.git/"
+    r"|^(?:platform \w+ --|cachedir:|rootdir:|configfile:|plugins:|collecting )"
+    r"|^-- Docs: |^index \w+\.\."
+    r"|test session starts|DeprecationWarning|__pycache__|^Requirement already satisfied"
+)
+"""Passing tests and the like: full of names, and of no use to the next step."""
+_ROUTINE_PENALTY = 3.0
 _LINES_SHARE = 1.6
 _PROSE_SHARE = 0.25
 _VERDICT_SHARE = 0.15
 _CONTEXT_SHARE = 0.15
 _EDITS_SHARE = 0.3
+_DIFF_SHARE = 0.08
 _PLAN_SHARE = 0.1
 _FILL_SHARE = 0.03
 """Beside 1 for all names."""
@@ -62,12 +71,16 @@ def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
     known_lines = {line.strip() for line in standing.split("\n")}
     known_names = set(find_names(standing))
 
-    line_scores = _score(evidence.line_features, weights["lines"])
+    seen = evidence.line_features
+    is_routine = np.array([bool(_ROUTINE.search(text)) for text in evidence.bodies])[body]
+    penalty = _ROUTINE_PENALTY * is_routine * (seen["is_output"] + seen["is_listing"])
+
+    line_scores = _score(seen, weights["lines"]) - penalty
     is_fact = np.array(
         [len(b) >= LINE_CHARACTERS and b not in known_lines for b in evidence.bodies]
     )
     line_worth = _LINES_SHARE * _shares(line_scores, body, is_fact)
-    name_scores = _score(evidence.line_features, weights["names"])[at]
+    name_scores = (_score(seen, weights["names"]) - penalty)[at]
     name_scores += _score(evidence.name_features, weights["names"])[evidence.mention_name]
     is_new = np.array([name not in known_names for name in evidence.names], bool)
     name_worth = _shares(name_scores, evidence.mention_name, is_new)
@@ -84,7 +97,7 @@ def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
             for line in passage.lines
         ]
     )
-    seen = evidence.line_features
+    fill *= np.exp(-penalty)
     focus = 0.3 + seen["file_is_edited"] + seen["file_is_fresh"] + seen["file_heat"]
     spot = 0.3 + seen["definition_heat"] + seen["is_cited"] + seen["heat_nearby"]
     context = (
@@ -92,6 +105,7 @@ def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
     )
     bonus = _spread(_FILL_SHARE, fill) + _spread(_CONTEXT_SHARE, context)
     bonus += _spread(_EDITS_SHARE, _edits(passages))
+    bonus += _spread(_DIFF_SHARE, _latest_diff(passages))
     bonus += _spread(_PLAN_SHARE, _open_plan(passages))
 
     offset = len(evidence.bodies)
@@ -153,6 +167,16 @@ def _edits(passages: Sequence[Passage]) -> list[float]:
         weight = 1 / (8 + now - action.step) / max(sum(is_changed), 1) ** 0.75 if action else 0
         weights += [weight * changed for changed in is_changed]
     return weights
+
+
+def _latest_diff(passages: Sequence[Passage]) -> list[bool]:
+    """The lines of the latest diff that say what it changes, and where."""
+    latest = next((passage for passage in reversed(passages) if is_diff(passage.text)), None)
+    return [
+        passage is latest and line.text.startswith(("+", "-"))
+        for passage in passages
+        for line in passage.lines
+    ]
 
 
 def _open_plan(passages: Sequence[Passage]) -> list[bool]:

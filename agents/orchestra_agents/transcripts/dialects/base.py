@@ -30,7 +30,7 @@ _ROLES: dict[str, Role] = {
 @dataclass(frozen=True)
 class CallSite:
     id: str
-    name: DialectName
+    name: str
     arguments: Any
     """As they stand in the message: JSON or free text in a string, or an object."""
     path: Path
