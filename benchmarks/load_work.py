@@ -96,10 +96,11 @@ KINDS: dict[str, tuple[int, str, Callable[[random.Random], dict[str, Any]]]] = {
     "compactor": (1, "compactor", _transcript),
 }
 _MIX = [kind for kind, (share, _, _) in KINDS.items() for _ in range(share)]
+ROUND = len(_MIX)
 
 
 def request(number: int, kind: str | None = None) -> tuple[str, dict[str, Any]]:
     """The agent and input of a numbered request. Every twenty in a row hold the whole mix."""
-    round_, place = divmod(number, len(_MIX))
-    _, agent, make = KINDS[kind or random.Random(round_).sample(_MIX, len(_MIX))[place]]
+    round_, place = divmod(number, ROUND)
+    _, agent, make = KINDS[kind or random.Random(round_).sample(_MIX, ROUND)[place]]
     return agent, make(random.Random(f"{kind} {number}"))

@@ -81,11 +81,13 @@ def sockets(command):
 def test_every_socket_is_on_loopback_and_the_cloud_probe_is_not_started(command):
     found = list(sockets(command))
     assert len(found) > 10
-    for process, connection in found:
-        assert not any(part.endswith("dashboard.py") for part in process.cmdline())
-        for address in filter(None, (connection.laddr, connection.raddr)):
-            ip = ipaddress.ip_address(address.ip.removeprefix("::ffff:"))
-            assert ip.is_loopback, (process.name(), connection)
+    assert not any(part.endswith("dashboard.py") for p, _ in found for part in p.cmdline())
+    assert not [
+        (process.name(), connection)
+        for process, connection in found
+        for address in filter(None, (connection.laddr, connection.raddr))
+        if not ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
+    ]
 
 
 def test_a_shared_prefix_goes_to_one_replica_and_all_traces_to_one_store(command):

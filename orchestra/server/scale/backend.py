@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import socket
 from typing import Any
@@ -93,6 +94,8 @@ class RayBackend:
 
     def _deploy(self) -> Any:
         fleet = self._fleet
+        # In this process Serve narrates its start, and warns of a dead replica once a request.
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         serve.start(proxy_location="Disabled", logging_config=_LOGGING)
         deployment = serve.deployment(
             Replica,

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from orchestra.server.options import is_loopback
 from orchestra_engine.errors import InputError
 
+_LOOPBACK = "127.0.0.1"
 _REMOTE_REPLICA_CPUS = 2
 
 
@@ -35,6 +36,20 @@ def keep_ray_quiet(address: str | None) -> None:
         # address that it finds by opening a socket towards a public DNS server, and listens on
         # every interface.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+
+def keep_replica_on_loopback() -> None:
+    """Call it in a replica's constructor.
+
+    Serve then opens a gRPC port on every interface, whatever the node's address, and has no
+    setting for it. On a loopback node it is bound to that address instead.
+    """
+    import ray
+    from ray._common.tls_utils import add_port_to_grpc_server as add_port
+
+    if ray.util.get_node_ip_address() == _LOOPBACK:
+        target = "ray.serve._private.replica.add_port_to_grpc_server"
+        patch(target, lambda server, _: add_port(server, f"{_LOOPBACK}:0")).start()
 
 
 @contextmanager
@@ -71,7 +86,7 @@ def _start(fleet: Fleet) -> Fleet:
             object_store_memory=256 * 2**20,
             include_dashboard=False,
             logging_level=logging.ERROR,
-            _node_ip_address="127.0.0.1",
+            _node_ip_address=_LOOPBACK,
         )
     gpus = ray.cluster_resources().get("GPU", 0)
     if (fleet.gpus or 0) * fleet.replicas > gpus:

@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from orchestra.server.errors import ApiError
 from orchestra.server.jobs import Answer, Job, ServedModel
 from orchestra.server.recipe import Recipe
+from orchestra.server.scale.cluster import keep_replica_on_loopback
 from orchestra.tracing.exporters import tracer_provider_from_environment
 from orchestra_agents.context import Tier
 
@@ -34,6 +35,7 @@ class Replica:
     """Ray Serve awaits `__init__` and `__del__`, and runs each call as an asyncio task."""
 
     async def __init__(self, recipe: Recipe, collector: Collector, threads: int) -> None:  # type: ignore[misc]
+        keep_replica_on_loopback()
         os.environ.setdefault("ORCHESTRA_THREADS", str(threads))
         self._backend = recipe.build()
         self._backend.orchestra.stop_keeping_runs()
