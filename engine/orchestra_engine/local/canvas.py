@@ -58,6 +58,8 @@ class Canvas(ABC):
         self.finish: Literal["stop", "length"] | None = None
         self.frames: list[Frame] = []
         """With `show_canvas`, the canvases not yet streamed."""
+        self.uncommitted: Frame = []
+        """With `show_canvas`, the positions that the last pass left open."""
         self.label_logits: Floats | None = None
         """The answer of a canvas that was started by `Family.ask`."""
 

@@ -43,7 +43,8 @@ class Generation(Job):
         canvas.frames.clear()
         self._decode()
         if not canvas.finish and not self._whole and (text := self._release(self._undecided())):
-            self._send(Chunk(text=text, canvas=() if canvas.task.show_canvas else None))
+            cells = self._cells(canvas.uncommitted) if canvas.task.show_canvas else None
+            self._send(Chunk(text=text, canvas=cells))
 
     def ended(self, error: Exception | None) -> None:
         if error or not self.canvas.finish:

@@ -49,39 +49,77 @@ INLINE vec hadamard_lanes(vec v) {
     return fused(v, (vec){1, 1, 1, 1, -1, -1, -1, -1}, swap_fours(v));
 }
 
-/* One group, 16 outputs. The multiply wants one unsigned side and saturates at 16 bits; moving the
- * weights' signs onto the inputs satisfies the first and stays under the second. */
-INLINE void accumulate_block(const int8_t *weights, const Group *tile, const int rows,
-                             float (*sums)[PANEL], int column) {
-    const whole_vec ones = _mm256_set1_epi16(1);
-    whole_vec dots[4][2] = {0};
-    _Pragma("GCC unroll 1") for (int k = 0; k < GROUP; k += 4, weights += 4 * PANEL) {
-        __builtin_prefetch(weights + READ_AHEAD);
-        whole_vec w[2], sizes[2];
-        UNROLL for (int c = 0; c < 2; c++) {
-            w[c] = _mm256_loadu_si256((const void *)(weights + 32 * c));
-            sizes[c] = _mm256_abs_epi8(w[c]);
+/* AVX2 multiplies bytes into 16-bit sums, and widening those costs as much again. So each 16-bit
+ * lane adds up a whole chain before it is widened, which is exact under two limits on the inputs:
+ * a pair's products must not saturate, and a chain's true sum must fit (see INPUT_NORM). */
+INLINE float input_reach(const vec *v) {
+    vec largest = splat(1e-30f), norms = splat(0);
+    UNROLL for (int i = 0; i < GROUP / LANES; i += 2) {
+        UNROLL for (int j = i; j < i + 2; j++) {
+            vec pair = v[j] + swap_ones(v[j]);
+            largest = maximum(largest, maximum(maximum(v[j], -v[j]), maximum(pair, -pair)));
         }
-        UNROLL for (int r = 0; r < rows; r++) {
-            int32_t four;
-            memcpy(&four, tile[r].q + k, 4);
-            whole_vec inputs = _mm256_set1_epi32(four);
-            UNROLL for (int c = 0; c < 2; c++) {
-                whole_vec pairs = _mm256_maddubs_epi16(sizes[c], _mm256_sign_epi8(inputs, w[c]));
-                /* As assembly, or GCC gathers all the products first and spills them. */
-                __asm__ volatile("vpaddd %1, %0, %0"
-                                 : "+x"(dots[r][c]) : "x"(_mm256_madd_epi16(pairs, ones)));
-            }
-        }
+        vec squares = fused(v[i], v[i], v[i + 1] * v[i + 1]);
+        squares += swap_ones(squares);
+        norms = maximum(norms, squares + swap_fours(squares));
     }
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int c = 0; c < 2; c++) {
-            vec *sum = (vec *)(sums[r] + column) + c;
-            *sum = fused(_mm256_cvtepi32_ps(dots[r][c]), splat(tile[r].scale), *sum);
-        }
+    return max_lanes(maximum(largest, _mm256_sqrt_ps(norms) * (127.0f / INPUT_NORM)));
 }
 
-#include "blocks.h"
+INLINE void set_offsets(Group *group) {
+    UNROLL for (int i = 0; i < GROUP / 16; i++) {
+        __m128i pairs = _mm_maddubs_epi16(_mm_set1_epi8(1), _mm_loadu_si128((void *)(group->q + 16 * i)));
+        pairs = _mm_add_epi16(pairs, _mm_shuffle_epi32(pairs, 0x4E));
+        pairs = _mm_add_epi16(pairs, _mm_shuffle_epi32(pairs, 0xB1));
+        group->offsets[i] = _mm_cvtsi128_si32(_mm_mullo_epi16(pairs, _mm_set1_epi16(-128)));
+    }
+}
+
+INLINE whole_vec four_bytes(const void *from) {
+    int32_t four;
+    memcpy(&four, from, 4);
+    return _mm256_set1_epi32(four);
+}
+
+/* 16 inputs and 16 outputs, whose weights stay in registers while the rows go by. */
+INLINE void accumulate_chain(const int8_t *weights, const Group *tile, int rows, const int chain,
+                             whole_vec (*dots)[PANEL / LANES], float (*sums)[PANEL], const int half) {
+    const whole_vec ones = _mm256_set1_epi16(1);
+    whole_vec w[4][2];
+    UNROLL for (int step = 0; step < 4; step++) {
+        const int8_t *line = weights + (4 * chain + step) * 4 * PANEL + 64 * half;
+        __builtin_prefetch(line + READ_AHEAD);
+        UNROLL for (int c = 0; c < 2; c++) w[step][c] = _mm256_loadu_si256((const void *)(line + 32 * c));
+    }
+    _Pragma("GCC unroll 1") do {
+        whole_vec narrow[2];
+        narrow[0] = narrow[1] = four_bytes(tile->offsets + chain);
+        UNROLL for (int step = 0; step < 4; step++) {
+            whole_vec inputs = four_bytes(tile->q + 16 * chain + 4 * step);
+            UNROLL for (int c = 0; c < 2; c++) {
+                narrow[c] = _mm256_add_epi16(narrow[c], _mm256_maddubs_epi16(w[step][c], inputs));
+                __asm__("" : "+x"(narrow[c])); /* or GCC gathers the products first, and spills */
+            }
+        }
+        UNROLL for (int c = 0; c < 2; c++) {
+            whole_vec *dot = *dots + 2 * half + c, wide = _mm256_madd_epi16(narrow[c], ones);
+            vec *sum = (vec *)*sums + 2 * half + c;
+            if (chain) wide = _mm256_add_epi32(wide, *dot);
+            if (chain < GROUP / 16 - 1) *dot = wide;
+            else *sum = fused(_mm256_cvtepi32_ps(wide), splat(tile->scale), *sum);
+        }
+    } while (tile++, dots++, sums++, --rows);
+}
+
+static __attribute__((noinline)) void accumulate(const int8_t *weights, int groups,
+                                                 const Group *tile, int rows, float (*sums)[PANEL]) {
+    whole_vec dots[TILE][PANEL / LANES];
+    for (int g = 0; g < groups; g++, tile += TILE, weights += GROUP * PANEL)
+        UNROLL for (int chain = 0; chain < GROUP / 16; chain++)
+            UNROLL for (int half = 0; half < 2; half++)
+                accumulate_chain(weights, tile, rows, chain, dots, sums, half);
+}
+
 #include "vector.h"
 #include "matmul.h"
 #include "attention.h"
@@ -93,7 +131,7 @@ INLINE void accumulate_block(const int8_t *weights, const Group *tile, const int
 #endif
 
 const Kernels *avx2_kernels(void) {
-    static const Kernels kernels = {"avx2", rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"avx2", 128, rotate, quantize, multiply, embed_position, store, attend};
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
 }
 #else

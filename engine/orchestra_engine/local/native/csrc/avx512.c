@@ -44,17 +44,27 @@ INLINE whole_vec dot(whole_vec sum, whole_vec unsigned_bytes, whole_vec signed_b
     return sum;
 }
 
+INLINE float input_reach(const vec *v) {
+    vec largest = splat(1e-30f);
+    UNROLL for (int i = 0; i < GROUP / LANES; i++) largest = maximum(largest, maximum(v[i], -v[i]));
+    return max_lanes(largest);
+}
+
+INLINE void set_offsets(Group *group) {
+    whole_vec sums = dot(_mm512_setzero_si512(), _mm512_set1_epi8(1), _mm512_loadu_si512(group->q));
+    group->offsets[0] = -128 * _mm512_reduce_add_epi32(sums);
+}
+
 INLINE void accumulate_fixed(const int8_t *weights, int groups, const Group *tile, const int rows,
                              float (*sums)[PANEL]) {
-    const whole_vec shift = _mm512_set1_epi8(-128);
     for (int g = 0; g < groups; g++, tile += TILE) {
         whole_vec low[TILE], high[TILE];
-        UNROLL for (int r = 0; r < rows; r++) low[r] = high[r] = _mm512_set1_epi32(tile[r].offset);
+        UNROLL for (int r = 0; r < rows; r++) low[r] = high[r] = _mm512_set1_epi32(tile[r].offsets[0]);
         _Pragma("GCC unroll 2") for (int k = 0; k < GROUP; k += 4, weights += 4 * PANEL) {
             __builtin_prefetch(weights + READ_AHEAD);
             __builtin_prefetch(weights + READ_AHEAD + 64);
-            whole_vec first = _mm512_loadu_si512(weights) ^ shift;
-            whole_vec second = _mm512_loadu_si512(weights + 64) ^ shift;
+            whole_vec first = _mm512_loadu_si512(weights);
+            whole_vec second = _mm512_loadu_si512(weights + 64);
             UNROLL for (int r = 0; r < rows; r++) {
                 int32_t four;
                 memcpy(&four, tile[r].q + k, 4);
@@ -92,7 +102,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #endif
 
 const Kernels *avx512_kernels(void) {
-    static const Kernels kernels = {"avx512", rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"avx512", 128, rotate, quantize, multiply, embed_position, store, attend};
     int usable = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw")
                  && __builtin_cpu_supports("avx512vl");
     return usable ? &kernels : NULL;

@@ -17,14 +17,18 @@ enum {
     MAX_HEAD = 256,
 };
 
+/* A chain is every other pair of 16 neighbours. With the length of a chain's weights and of its inputs
+ * under these limits, rounding included, their product fits 16 bits: 190.5 * 171.5 < 32,768. */
+enum { WEIGHT_NORM = 189, INPUT_NORM = 170 };
+
 /* Quantised rows are stored as [tile][group][row in tile]. */
 typedef struct {
     int8_t q[GROUP];
     float scale;
-    int32_t offset; /* -128 * sum(q): undoes the shift for instructions that want unsigned weights */
+    int32_t offsets[GROUP / 16]; /* undo the weights' shift; each instruction set has its own way */
 } Group;
 
-/* A panel is int8 [inputs / 4][PANEL][4], then PANEL float scales, then PANEL float biases. */
+/* A panel is bytes [inputs / 4][PANEL][4], then PANEL float scales, then PANEL float biases. */
 static inline size_t groups_in(size_t width) { return (width + GROUP - 1) / GROUP; }
 static inline size_t panels_in(size_t outputs) { return (outputs + PANEL - 1) / PANEL; }
 static inline size_t panel_bytes(size_t width) {
@@ -54,6 +58,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    uint8_t shift; /* added to each weight, for instructions that want them unsigned */
     void (*rotate)(float *group);
     /* With `gain`, RMS-normalises first. Writes out[0], out[TILE], ... */
     void (*quantize)(const float *row, int width, const float *gain, float eps, Group *out);

@@ -19,6 +19,24 @@ static void rotated_group(const Packing *job, int output, int at, float *group) 
     job->kernels->rotate(group);
 }
 
+INLINE float larger(float a, float b) { return a > b ? a : b; }
+
+/* The value that may be scaled to 127. */
+static float weight_reach(const float *group) {
+    float largest[4] = {0}, longest = 0; /* both squared */
+    for (const float *w = group; w < group + GROUP; w += 16) {
+        float sums[4] = {0};
+        for (int i = 0; i < 16; i += 4)
+            for (int lane = 0; lane < 4; lane++) {
+                float square = w[i + lane] * w[i + lane];
+                sums[lane] += square, largest[lane] = larger(largest[lane], square);
+            }
+        longest = larger(longest, larger(sums[0] + sums[1], sums[2] + sums[3]));
+    }
+    float peak = larger(larger(largest[0], largest[1]), larger(largest[2], largest[3]));
+    return larger(sqrtf(peak), sqrtf(longest) * (127.0f / WEIGHT_NORM));
+}
+
 static void pack_panel(const void *argument, int index, int thread) {
     const Packing *job = argument;
     int8_t *panel = job->packed + index * panel_bytes(job->width);
@@ -27,13 +45,14 @@ static void pack_panel(const void *argument, int index, int thread) {
         float peak = 1e-30f;
         for (int at = 0; at < job->width; at += GROUP) {
             rotated_group(job, output, at, group);
-            for (int i = 0; i < GROUP; i++) peak = fabsf(group[i]) > peak ? fabsf(group[i]) : peak;
+            peak = larger(peak, weight_reach(group));
         }
         for (int at = 0; at < job->width; at += GROUP) {
             rotated_group(job, output, at, group);
             for (int i = 0; i < GROUP; i++) {
                 float level = group[i] * (127.0f / peak);
-                panel[(at + i) / 4 * 4 * PANEL + 4 * c + i % 4] = level + copysignf(0.5f, level);
+                panel[(at + i) / 4 * 4 * PANEL + 4 * c + i % 4] =
+                    (int)(level + copysignf(0.5f, level)) + job->kernels->shift;
             }
         }
         scales[c] = peak / 127.0f / GROUP; /* the two rotations together scale by GROUP */

@@ -37,16 +37,11 @@ static void quantize(const float *row, int width, const float *gain, float eps, 
             UNROLL for (int i = 0; i < GROUP_VECS; i++) v[i] = load(padded + i * LANES);
         }
         hadamard(v);
-        vec largest = splat(1e-30f), total = splat(0);
-        UNROLL for (int i = 0; i < GROUP_VECS; i++) largest = maximum(largest, maximum(v[i], -v[i]));
-        float peak = max_lanes(largest);
-        UNROLL for (int i = 0; i < GROUP_VECS; i++) {
-            ivec rounded = (ivec)nearest(v[i] * (127.0f / peak));
-            save_bytes(out->q + i * LANES, (whole_vec)rounded);
-            total += __builtin_convertvector(rounded, vec);
-        }
+        float peak = input_reach(v);
+        UNROLL for (int i = 0; i < GROUP_VECS; i++)
+            save_bytes(out->q + i * LANES, nearest(v[i] * (127.0f / peak)));
         out->scale = peak * norm * (1.0f / 127.0f);
-        out->offset = (int32_t)(-128.0f * sum_lanes(total));
+        set_offsets(out);
     }
 }
 

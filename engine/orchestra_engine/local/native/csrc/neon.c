@@ -41,6 +41,14 @@ INLINE vec hadamard_lanes(vec v) {
 #define DOT(sum, weights, inputs, lane) \
     __asm__(WITH_DOT_PRODUCT "sdot %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(sum) : "w"(weights), "w"(inputs))
 
+INLINE float input_reach(const vec *v) {
+    vec largest = splat(1e-30f);
+    UNROLL for (int i = 0; i < GROUP / LANES; i++) largest = maximum(largest, vabsq_f32(v[i]));
+    return max_lanes(largest);
+}
+
+INLINE void set_offsets(Group *group) {} /* its weights stay signed */
+
 /* One group, 16 outputs. */
 INLINE void accumulate_block(const int8_t *weights, const Group *tile, const int rows,
                              float (*sums)[PANEL], int column) {
@@ -65,13 +73,28 @@ INLINE void accumulate_block(const int8_t *weights, const Group *tile, const int
         }
 }
 
-#include "blocks.h"
+/* Covers a tile with blocks of 4 rows and 16 outputs, since registers cannot hold all of it. */
+static void accumulate(const int8_t *weights, int groups, const Group *tile, int rows,
+                       float (*sums)[PANEL]) {
+    for (int g = 0; g < groups; g++, tile += TILE, weights += GROUP * PANEL)
+        for (int r = 0; r < rows; r += 4)
+            for (int column = 0; column < PANEL; column += 16) {
+                const int8_t *block = weights + 4 * column;
+                switch (rows - r) {
+                case 1: accumulate_block(block, tile + r, 1, sums + r, column); break;
+                case 2: accumulate_block(block, tile + r, 2, sums + r, column); break;
+                case 3: accumulate_block(block, tile + r, 3, sums + r, column); break;
+                default: accumulate_block(block, tile + r, 4, sums + r, column);
+                }
+            }
+}
+
 #include "vector.h"
 #include "matmul.h"
 #include "attention.h"
 
 const Kernels *neon_kernels(void) {
-    static const Kernels kernels = {"neon", rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"neon", 0, rotate, quantize, multiply, embed_position, store, attend};
 #ifdef __linux__
     if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return NULL;
 #endif

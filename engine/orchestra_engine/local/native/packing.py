@@ -1,0 +1,102 @@
+"""Rounds a checkpoint's matrices to int8, balanced against the inputs that they will meet.
+
+A few channels of the residual stream are far larger than the rest, and magnify the rounding of
+their weights. So a matrix that follows a norm has each column multiplied by a factor, and the
+norm's gain divided by it, until neither side stands out. The product is unchanged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestra_engine.local.checkpoint import Checkpoint, Projection
+from orchestra_engine.local.native.decoder import NativeDecoder
+from orchestra_engine.local.native.kernels import Kernels, aligned_bytes
+from orchestra_engine.local.passes import PAGE, Floats, Segment
+from orchestra_engine.progress import track
+
+HEAD_ROWS = 4096  # packed at a time, to bound memory; a multiple of the kernels' panel
+PROBE_TOKENS = 96
+COMMON_TOKENS = 4096
+SAMPLED_ROWS = 512
+
+
+class Weights:
+    """Views of one block of memory, which `fill` or a file's bytes give their values."""
+
+    def __init__(self, checkpoint: Checkpoint, kernels: Kernels) -> None:
+        self._checkpoint, self._kernels = checkpoint, kernels
+        a, size = checkpoint.architecture, kernels.packed_size
+        queries, keys = a.heads * a.head_dim, a.kv_heads * a.head_dim
+        attention = size(queries + 2 * keys, a.hidden) + size(a.hidden, queries)
+        layers = a.layers * (attention + size(2 * a.inner, a.hidden) + size(a.hidden, a.inner))
+        matrices = layers + size(a.vocabulary, a.hidden)
+        self.block = aligned_bytes(matrices + 4 * (2 * a.layers + 1) * a.hidden)
+        self.layers, self.head, rest = np.split(self.block, [layers, matrices])
+        factors = rest.view(np.float32).reshape(-1, a.hidden)
+        self.balance, self.head_balance = factors[:-1].reshape(a.layers, 2, -1), factors[-1]
+
+    def fill(self) -> None:
+        """Twice: the first, unbalanced, is good enough to show which channels are large."""
+        checkpoint = self._checkpoint
+        self.balance[:] = 1
+        self._pack(self.layers, self._layers(None, "Measuring the weights, once"))
+        streams = self._probe()
+        self._pack(self.layers, self._layers(streams, "Packing the weights, once"))
+        head = checkpoint.head()
+        self.head_balance[:] = _factors(streams[-1] * checkpoint.final_gain(), head)
+        parts = np.split(head, range(HEAD_ROWS, len(head), HEAD_ROWS))
+        self._pack(self.head, (Projection(p.astype(np.float32) * self.head_balance) for p in parts))
+
+    def _pack(self, target: NDArray[np.int8], projections: Iterable[Projection]) -> None:
+        for matrix in map(self._kernels.pack, projections):
+            target[: len(matrix)], target = matrix, target[len(matrix) :]
+
+    def _layers(self, streams: Floats | None, label: str) -> Iterator[Projection]:
+        a = self._checkpoint.architecture
+        # Each panel gets 16 gate outputs and their 16 up outputs.
+        order = np.arange(2 * a.inner).reshape(2, -1, 16).transpose(1, 0, 2).ravel()
+        for index in track(range(a.layers), label):
+            layer, gains = self._checkpoint.layer(index), self._checkpoint.gains(index)
+            bias = layer.gate_up.bias
+            gate_up = Projection(layer.gate_up.weight[order], None if bias is None else bias[order])
+            if streams is not None:
+                for side, weight in enumerate((layer.qkv.weight, gate_up.weight)):
+                    self.balance[index, side] = _factors(streams[index] * gains[side], weight)
+                    weight *= self.balance[index, side]
+            yield from (layer.qkv, layer.output, gate_up, layer.down)
+
+    def _probe(self) -> Floats:
+        """[layers + 1, hidden]: each channel's size before each layer, and after the last.
+
+        The large channels are the same on any text, so random tokens serve.
+        """
+        a, pages = self._checkpoint.architecture, PROBE_TOKENS // PAGE
+        count = min(PROBE_TOKENS, a.window)
+        tokens = np.random.default_rng(0).integers(min(COMMON_TOKENS, a.vocabulary), size=count)
+        # The first position is unlike all others, so it is not read.
+        segment = Segment(
+            tokens=tokens.tolist(), start=0, pages=range(pages), reads=range(1, count)
+        )
+        decoder = NativeDecoder(self._checkpoint, self._kernels, self.layers, self.balance, pages)
+        states = decoder.forward([segment], range(1, a.layers + 1))
+        embedded = self._checkpoint.embedding()[tokens[1:], None].astype(np.float32)
+        return _channel_sizes(np.concatenate([embedded, states], axis=1))
+
+
+def _channel_sizes(rows: Floats) -> Floats:
+    """The root mean square over the first axis, with every row counting alike."""
+    squares = np.square(rows)
+    sizes: Floats = np.sqrt((squares / (squares.mean(axis=-1, keepdims=True) + 1e-30)).mean(axis=0))
+    return sizes
+
+
+def _factors(inputs: Floats, weight: NDArray[Any]) -> Floats:
+    columns = _channel_sizes(weight[:: max(len(weight) // SAMPLED_ROWS, 1)].astype(np.float32))
+    sizes = np.abs(inputs) / (np.median(np.abs(inputs)) + 1e-30)
+    factors: Floats = np.sqrt(sizes.clip(0.25, 1e4) / columns.clip(0.05))
+    return factors

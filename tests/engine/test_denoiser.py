@@ -1,0 +1,137 @@
+"""`orchestra distill`, the file that it writes, and the denoisers that we ship."""
+
+import json
+import random
+from queue import SimpleQueue
+
+import numpy as np
+import pytest
+import torch
+
+from orchestra import Request
+from orchestra.cli import dispatch
+from orchestra_engine.distill.corpus import Corpus
+from orchestra_engine.distill.network import Network
+from orchestra_engine.distill.shards import read_shard
+from orchestra_engine.errors import ModelLoadError
+from orchestra_engine.local.architecture import Architecture
+from orchestra_engine.local.causal.denoiser import Clues, Denoiser
+from orchestra_engine.local.causal.denoiser_file import SHIPPED
+from orchestra_engine.local.checkpoint import Checkpoint, read_json
+from orchestra_engine.local.hardware import say_once
+from tests.engine.driving import ask, opened, run_together
+from tests.engine.tiny import save_tiny
+
+QUESTIONS = ["Why is the sky blue?", "How do I boil an egg?", "What is a compiler?"]
+
+
+@pytest.fixture(scope="module")
+def distilled(tiny, tmp_path_factory):
+    """The folder, and the command that filled it."""
+    folder, rng = tmp_path_factory.mktemp("distilled"), random.Random(0)
+    rows = [{"instruction": rng.choice(QUESTIONS), "max_tokens": 24} for _ in range(40)]
+    (folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command = ["distill", f"{folder}/prompts.jsonl", "--model", str(tiny), "--epochs", "12"]
+    command += ["--work", f"{folder}/work", "--output", f"{folder}/tiny.safetensors"]
+    assert dispatch(command) == 0
+    return folder, command
+
+
+def run_and_count(model, requests, **options):
+    with opened(model, **options) as engine:
+        results = run_together(engine, requests)
+    return [tokens for tokens, _ in results], sum(done.usage.passes for _, done in results)
+
+
+def test_a_trained_denoiser_saves_passes_and_changes_no_token(tiny, distilled):
+    requests = [ask(question, max_tokens=24) for question in QUESTIONS]
+    text, passes = run_and_count(tiny, requests, denoiser="none")
+    same, fewer = run_and_count(tiny, requests, denoiser=f"{distilled[0]}/tiny.safetensors")
+    assert same == text
+    assert fewer < 0.7 * passes
+    assert "| this denoiser |" in (distilled[0] / "tiny.md").read_text()
+
+
+def test_a_second_run_resumes_and_does_no_work_again(distilled):
+    folder, command = distilled
+    files = {path: path.stat().st_mtime_ns for path in (folder / "work").rglob("*.*")}
+    assert len(files) == 2
+    assert dispatch(command) == 0
+    assert {path: path.stat().st_mtime_ns for path in (folder / "work").rglob("*.*")} == files
+
+
+def test_inference_computes_what_was_trained(tiny, distilled):
+    checkpoint = Checkpoint(
+        str(tiny), Architecture.from_config(read_json(str(tiny), "config.json"))
+    )
+    [shard] = distilled[0].rglob("answers-*")
+    corpus = Corpus(list(read_shard(shard)), checkpoint)
+    torch.manual_seed(0)
+    network, outputs = Network(checkpoint.embedding(), corpus).eval(), []
+    network.output.register_forward_hook(lambda _, __, out: outputs.append(out))
+    batch = corpus.sample(8, np.random.default_rng(0))
+    with torch.no_grad():
+        for parameter in network.blocks.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+        network(batch)
+    twin = Denoiser(network.export(), checkpoint.embedding(), None)
+    twin.embed(list(range(checkpoint.architecture.vocabulary)))
+    parts = batch.recent.tolist(), batch.given[:, :-1].tolist(), batch.kinds.tolist()
+    predicted = twin.predict(
+        twin.condition(batch.states.numpy().reshape(8, 3, -1)),
+        batch.distances.tolist(),
+        [Clues(*clue) for clue in zip(*parts, strict=True)],
+        batch.given[:, -1].tolist(),
+    )
+    np.testing.assert_allclose(predicted, outputs[0] * network.output_scale, atol=0.01)
+
+
+def test_a_denoiser_refuses_another_backbone(tmp_path, distilled):
+    save_tiny(tmp_path, seed=1)
+    file = f"{distilled[0]}/tiny.safetensors"
+    with pytest.raises(ModelLoadError, match="was trained for"), opened(tmp_path, denoiser=file):
+        pass
+
+
+def test_a_backbone_without_a_denoiser_says_so(tiny, caplog):
+    say_once.cache_clear()
+    with opened(tiny) as engine:
+        assert engine.family.description == "seeded canvases"
+    assert "has no trained denoiser" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [('{"instruction": "a"}\n{"instr', "line 2"), ("{}", "no prompt"), ("", "0 prompts")],
+)
+def test_bad_prompts_are_named(tiny, tmp_path, capsys, text, words):
+    (tmp_path / "p.jsonl").write_text(text)
+    assert dispatch(["distill", f"{tmp_path}/p.jsonl", "--model", str(tiny)]) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_each_shipped_denoiser_is_small_and_has_a_card():
+    files = sorted(SHIPPED.glob("*.safetensors"))
+    assert len(files) == 2
+    for file in files:
+        assert file.stat().st_size <= 20_000_000
+        assert "Tokens a pass" in file.with_suffix(".md").read_text()
+
+
+def test_the_shipped_denoiser_beats_seeds_alone(small_model):
+    requests = [ask(question, max_tokens=48) for question in QUESTIONS]
+    text, passes = run_and_count(small_model, requests, denoiser="none")
+    same, fewer = run_and_count(small_model, requests)
+    assert same == text
+    assert fewer < 0.9 * passes
+
+
+def test_the_canvas_is_streamed_from_noise_to_settled(engine):
+    chunks, states, done = SimpleQueue(), set(), None
+    request = Request(messages=ask(QUESTIONS[0]).messages, max_tokens=24, show_canvas=True)
+    engine.runner.submit([engine.prepare(request, chunks.put)[0]])
+    while done is None:
+        chunk = chunks.get()
+        states |= {cell.state for cell in chunk.canvas or ()}
+        done = chunk.completion
+    assert states == {"noise", "draft", "settled"}
