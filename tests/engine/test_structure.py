@@ -174,7 +174,7 @@ async def test_questions_share_one_reading_of_the_text(small_model):
         reading = await model.read(ReadRequest(text=text, questions=questions))
         other = text.replace("red", "blue").replace("Tuesday", "Friday")
         changed = await model.read(ReadRequest(text=other, questions=questions[:2]))
-    assert reading.answers[0]["red"] > changed.answers[0]["red"]
-    assert reading.answers[1]["Tuesday"] > changed.answers[1]["Tuesday"]
+    best = [max(answer, key=answer.get) for answer in [*reading.answers[:2], *changed.answers]]
+    assert best == ["red", "Tuesday", "blue", "Friday"]
     assert [sum(answer.values()) for answer in reading.answers] == pytest.approx([1, 1, 1])
     assert reading.usage.cached_tokens > reading.usage.input_tokens / 2

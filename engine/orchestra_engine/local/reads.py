@@ -15,7 +15,8 @@ from orchestra_engine.local.job import Job
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.request import Question
 
-SYSTEM = "Read the text, then answer the question with one of its options and nothing else."
+SYSTEM = "You answer questions about a text."
+ONE_WORD = "In one word:"
 
 
 @dataclass(frozen=True)
@@ -28,24 +29,25 @@ class Form:
 def write_form(chat: Chat, text: str, question: Question) -> Form:
     """The text comes first, so that all its questions share its pages.
 
-    Small models answer better in the options' own words, so letters stand in only where two
-    options start with the same token.
+    A small model that is shown a list mostly repeats its first item. So options that are plain
+    words are not shown, and letters stand in only where two options start with the same token.
     """
     options = question.options
     labels = _labels(chat, options)
-    ask = f"Answer with one of: {', '.join(options)}."
+    plain = labels is not None and all(option.isalpha() for option in options)
+    ask = "" if plain else f"\nAnswer with one of: {', '.join(options)}."
     if labels is None:
         letters = ascii_uppercase[: len(options)]
         labels = _labels(chat, letters)
         listed = (f"{letter}. {option}\n" for letter, option in zip(letters, options, strict=True))
-        ask = f"{''.join(listed)}Answer with the letter."
+        ask = f"\n{''.join(listed)}Answer with the letter."
     if labels is None:
         raise UnsupportedError(f"{chat.model} cannot tell letters apart. Choose another model.")
-    content = f"{text}\n\nQuestion: {question.text}\n{ask}"
+    content = f"{text}\n\nQuestion: {question.text}{ask}"
     if not chat.source:
         return Form(chat.encode_prompt(f"{content}\nAnswer:"), labels)
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": content}]
-    return Form(chat.encode_messages(messages), labels)
+    return Form(chat.encode_messages(messages) + chat.encode(ONE_WORD * plain), labels)
 
 
 def probabilities(form: Form, question: Question, logits: Floats) -> dict[str, float]:
