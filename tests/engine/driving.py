@@ -6,10 +6,14 @@ from queue import SimpleQueue
 import numpy as np
 
 from orchestra import Request
+from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.causal.costs import WIDTHS, PassCosts
+from orchestra_engine.local.checkpoint import Checkpoint, read_json
 from orchestra_engine.local.loading import load_engine
+from orchestra_engine.local.native.backend import NativeBackend
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import PAGE, Segment
+from tests.engine.tiny import VOCABULARY
 
 FREE_WIDTH = PassCosts((1.0,) * len(WIDTHS), 0.0)
 
@@ -59,3 +63,19 @@ def logits_of(engine, tokens, vocabulary):
     )
     engine.runner.scheduler.pool.forget()  # the pass overwrites the first pages
     return np.array(engine.backend.run([segment])[0].logits)
+
+
+def native(folder, kernels):
+    architecture = Architecture.from_config(read_json(str(folder), "config.json"))
+    return NativeBackend(Checkpoint(str(folder), architecture), 32, kernels, folder / "packed")
+
+
+def reading(tokens, pages, start=0, visible=None):
+    return Segment(
+        tokens=tokens,
+        start=start,
+        pages=pages,
+        visible=visible,
+        reads=range(len(tokens)),
+        labels=range(VOCABULARY),
+    )

@@ -11,29 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
-from orchestra_engine.local.architecture import Architecture
-from orchestra_engine.local.checkpoint import Checkpoint, Projection, read_json
-from orchestra_engine.local.native.backend import NativeBackend
+from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels, instruction_sets
 from orchestra_engine.local.passes import Segment
-from tests.engine.driving import opened
+from tests.engine.driving import native, opened, reading
 from tests.engine.tiny import VOCABULARY, save_tiny
-
-
-def native(folder, kernels):
-    architecture = Architecture.from_config(read_json(str(folder), "config.json"))
-    return NativeBackend(Checkpoint(str(folder), architecture), 32, kernels, folder / "packed")
-
-
-def reading(tokens, pages, start=0, visible=None):
-    return Segment(
-        tokens=tokens,
-        start=start,
-        pages=pages,
-        visible=visible,
-        reads=range(len(tokens)),
-        labels=range(VOCABULARY),
-    )
 
 
 def test_the_kernels_were_built():
