@@ -31,9 +31,13 @@ if TYPE_CHECKING:
     from orchestra_agents.validator import Validator as Validator
     from orchestra_agents.validator import ValidatorInput as ValidatorInput
     from orchestra_engine.completion import Completion as Completion
+    from orchestra_engine.errors import ContextWindowError as ContextWindowError
     from orchestra_engine.errors import InputError as InputError
     from orchestra_engine.errors import ModelError as ModelError
+    from orchestra_engine.errors import ModelLoadError as ModelLoadError
     from orchestra_engine.errors import OrchestraError as OrchestraError
+    from orchestra_engine.errors import OverloadedError as OverloadedError
+    from orchestra_engine.errors import UnsupportedError as UnsupportedError
     from orchestra_engine.hosted import HostedModel as HostedModel
     from orchestra_engine.hosted import Prices as Prices
     from orchestra_engine.local.model import LocalModel as LocalModel

@@ -8,11 +8,17 @@ from dataclasses import replace
 import anyio
 import pytest
 
-from orchestra import InputError, LocalModel, ModelError, Question, ReadRequest, Regex, Request
-from orchestra_engine.errors import (
+from orchestra import (
     ContextWindowError,
+    InputError,
+    LocalModel,
+    ModelError,
     ModelLoadError,
     OverloadedError,
+    Question,
+    ReadRequest,
+    Regex,
+    Request,
     UnsupportedError,
 )
 from orchestra_engine.protocols import collect
