@@ -9,10 +9,11 @@ from typing import Any
 
 from orchestra.runtime import Orchestra
 from orchestra_agents.compactor import RECALL_TOOL
+from orchestra_agents.declared.toolbox import arguments_of
 from orchestra_agents.reasoner.finding import FIND_TOOLS, FIND_TOOLS_TOOL
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS
 from orchestra_agents.tool_lookup import ToolLookup, ToolQuery
-from orchestra_agents.transcripts import load_transcript
+from orchestra_engine.completion import ToolCall
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
 
@@ -44,6 +45,8 @@ class Finder:
         if len(candidates) <= self._k:
             return {FIND_TOOLS} & {tool["name"] for tool in tools}
         queries, called = _read(history)
+        if not queries:  # such as an image alone, which says nothing to search by
+            return set()
         hidden = {tool["name"] for tool in candidates} - called
         catalog = hash(json.dumps(candidates, default=repr))
         for query in [*queries[-RECENT_QUERIES:], *searches]:
@@ -62,13 +65,17 @@ def _cell(catalog: int, query: str) -> set[str]:
 
 
 def _read(history: list[Message]) -> tuple[list[str], set[str]]:
-    """What was asked for, oldest first, and the tools that were called."""
+    """What was asked for, oldest first, and the tools that were called. Chat or Responses."""
     queries, called = [], set()
-    for turn in load_transcript(history, user_turns="person").turns if history else ():
-        if turn.role == "person":
-            queries.append(turn.said)
-        for call in turn.calls:
-            called.add(call.name)
-            if call.name == FIND_TOOLS:
-                queries.append(str(call.arguments.get("query") or ""))
-    return queries, called
+    for message in history:
+        if message.get("role") == "user":
+            content = message.get("content") or ""
+            parts = [{"text": content}] if isinstance(content, str) else content
+            queries.append(" ".join(part.get("text") or "" for part in parts))
+        calls = [call["function"] for call in message.get("tool_calls") or ()]
+        for call in [message] if message.get("type") == "function_call" else calls:
+            called.add(call["name"])
+            if call["name"] == FIND_TOOLS:
+                arguments = arguments_of(ToolCall("", FIND_TOOLS, call["arguments"])) or {}
+                queries.append(str(arguments.get("query") or ""))
+    return [query for query in queries if query.strip()], called

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import threading
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
@@ -15,10 +16,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from orchestra_agents.compactor import RECALL_TOOL, Archive, RollingCompactor
+from orchestra_agents.compactor import RECALL_TOOL, Archive, BudgetError, RollingCompactor
 from orchestra_agents.compactor.archive import step_text
 from orchestra_agents.transcripts import load_transcript
 from orchestra_engine.request import Message
+
+logger = logging.getLogger(__name__)
 
 RECALL: dict[str, Any] = RECALL_TOOL["function"]
 RECALL_RESULT = "[Orchestra puts the recalled text here when it sends this to the model.]"
@@ -69,7 +72,7 @@ class Histories:
             known = next((d for d in reversed(digests) if d in self._compactors), None)
             compactor = self._compactors.pop(known) if known else self._new()
         before = compactor.compactions
-        view: list[Message] = compactor.fit_sync(messages)
+        view = _fit_or_exceed(compactor, messages)
         with self._lock:
             self.compactions += compactor.compactions - before
             self._compactors[digests[-1]] = compactor
@@ -101,6 +104,21 @@ def recall(step: int | None = None, query: str | None = None, offset: int = 0) -
 
 def chat_call(id: str, name: str, arguments: str) -> Message:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _fit_or_exceed(compactor: RollingCompactor, messages: list[Message]) -> list[Message]:
+    """The model may well take more than the trigger, so passing it beats ending the run."""
+    try:
+        return list(compactor.fit_sync(messages))
+    except BudgetError as error:
+        logger.warning(
+            "This conversation cannot be compacted below %d tokens, and the trigger is %d. "
+            "Raise the trigger, or shorten the user's messages.",
+            error.minimum,
+            compactor.trigger,
+        )
+        compactor.trigger += error.minimum  # for this conversation alone
+        return list(compactor.fit_sync(messages))
 
 
 def _prefix_digests(encoded: list[bytes]) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ import anyio
 import anyio.to_thread
 from agents.run import CallModelData, ModelInputData
 
-from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, function_tool
+from agents import Agent, AgentBase, FunctionTool, RunContextWrapper, Tool, function_tool
 from orchestra.integrations._finder import FIND, Finder, find_tools
 from orchestra.integrations._histories import RECALL, Histories, recall
 from orchestra.runtime import Orchestra
@@ -86,7 +86,7 @@ class ToolLookup:
             run_of(ctx).searches.append(query)
             return find_tools(query)
 
-        functions = [tool for tool in [*tools, search] if _is_plain_function(tool)]
+        functions = [tool for tool in [*tools, search] if _may_hide(tool)]
         definitions = [
             {"name": t.name, "description": t.description, "parameters": t.params_json_schema}
             for t in cast(list[FunctionTool], functions)
@@ -100,7 +100,8 @@ class ToolLookup:
                         history = cast(list[Message], ctx.turn_input)
                         run.hidden = await self._finder.hidden(definitions, history, run.searches)
                         run.turn_input = ctx.turn_input
-                    if tool.name in run.hidden:
+                    forced = isinstance(agent, Agent) and agent.model_settings.tool_choice
+                    if tool.name in run.hidden and tool.name != forced:
                         return False
                 own = tool.is_enabled(ctx, agent) if callable(tool.is_enabled) else tool.is_enabled
                 return bool(await own if inspect.isawaitable(own) else own)
@@ -110,13 +111,14 @@ class ToolLookup:
             return twin
 
         return [
-            gated(cast(FunctionTool, tool)) if _is_plain_function(tool) else tool
+            gated(cast(FunctionTool, tool)) if _may_hide(tool) else tool
             for tool in [*tools, search]
         ]
 
 
-def _is_plain_function(tool: Tool) -> bool:
-    return isinstance(tool, FunctionTool) and not tool.defer_loading
+def _may_hide(tool: Tool) -> bool:
+    # A run that paused for approval may go on in another process, which saw none of its searches.
+    return isinstance(tool, FunctionTool) and not (tool.defer_loading or tool.needs_approval)
 
 
 def _starts_mid_conversation(items: list[Message]) -> bool:

@@ -25,6 +25,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.settings import ToolOrOutput
 
 from orchestra.integrations._finder import FIND, Finder, find_tools
 from orchestra.integrations._histories import ORIGIN, RECALL, Edit, Histories, chat_call, recall
@@ -91,6 +92,10 @@ class ToolLookup(AbstractCapability[Any]):
             if not (t.defer_loading or t.tool_kind)  # those are pydantic-ai's own to show or hide
         ]
         hidden = await self._finder.hidden(tools, _as_chat(ctx.messages))
+        choice = (request_context.model_settings or {}).get("tool_choice")
+        named = choice.function_tools if isinstance(choice, ToolOrOutput) else choice
+        if isinstance(named, list):
+            hidden -= set(named)
         shown = [tool for tool in parameters.function_tools if tool.name not in hidden]
         return replace(
             request_context, model_request_parameters=replace(parameters, function_tools=shown)

@@ -57,9 +57,8 @@ def open_model(choice: str) -> Model:
         return HostedModel(name, f"http{rest}")
     if "://" in choice:
         raise InputError("The model is a bare URL. Give NAME@URL, with an http or https URL.")
-    from orchestra_engine.local.model import LocalModel
-
     from orchestra_engine.hub import DEFAULT_MODEL
+    from orchestra_engine.local.model import LocalModel
 
     return LocalModel(choice or DEFAULT_MODEL)
 

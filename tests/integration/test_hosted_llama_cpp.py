@@ -72,7 +72,9 @@ async def test_streamed_text_and_usage_are_the_servers_own(model, url):
     whole = await collect(model.stream(Request(messages=CAPITAL, max_tokens=8, whole=True)))
     assert len(chunks) > 3
     assert "Paris" in whole.text
-    assert "".join(c.text for c in chunks) == whole.text == direct["choices"][0]["message"]["content"]
+    assert (
+        "".join(c.text for c in chunks) == whole.text == direct["choices"][0]["message"]["content"]
+    )
     read, written = direct["usage"]["prompt_tokens"], direct["usage"]["completion_tokens"]
     assert (whole.usage.input_tokens, whole.usage.output_tokens) == (read, written)
     assert whole.usage.cost == pytest.approx((read + 2 * written) / 1e6)
@@ -98,7 +100,9 @@ async def test_a_raw_prompt(model):
 
 async def test_a_read_is_a_distribution_from_logprobs(model):
     question = Question("Is the sky blue?")
-    [answer] = (await model.read(ReadRequest(text="The sky is blue.", questions=[question]))).answers
+    [answer] = (
+        await model.read(ReadRequest(text="The sky is blue.", questions=[question]))
+    ).answers
     assert 0 < answer["no"] < answer["yes"] < 1
     assert sum(answer.values()) == pytest.approx(1)
 
