@@ -88,6 +88,23 @@ def test_it_says_why_a_run_was_slow(visit, store):
     expect(page.locator(".empty")).to_contain_text("orchestra serve")
 
 
+def test_what_is_off_the_critical_path_starts_folded_unless_it_failed(visit, store):
+    calls = [model_call(0, name="org/small", prefill=1) for _ in range(20)]
+    broken = step("broken", 0, 2, step("part", 0, 1, error="Boom"))
+    store.add(step("digest", 0, 9, step("side", 0, 2, *calls), broken, step("main", 1, 8)))
+    store.add(step("other", 20, 30))
+    page, _ = visit("performance", engine=False)
+    page.locator(".agent", has_text="side").get_by_text("Slowest runs").click()
+    names = page.locator(".label .clip:visible")
+    expect(names).to_have_text(["digest", "side", "broken", "part", "main"])
+    expect(page.locator(".lane", has_text="side").locator("[data-cause=prefill]")).to_have_count(20)
+    page.get_by_role("button", name="Steps of side").click()
+    expect(names.filter(has_text="chat small")).to_have_count(20)
+    page.get_by_role("button", name="Steps of digest").press("Enter")
+    expect(names).to_have_text(["digest"])
+    assert page.locator(".step[open]").count() == 0
+
+
 def test_traced_text_stays_text(visit, store):
     store.add(step(MARKUP, 0, 1, error=MARKUP, input=MARKUP + "\ud800", rung=MARKUP))
     page, _ = visit(engine=False)

@@ -113,28 +113,41 @@ def test_the_docs_examples_run(server, capsys):
     assert "Paris" in capsys.readouterr().out
 
 
-def test_schemathesis_finds_no_500(tmp_path):
+def fuzz(server, folder, document, *options):
+    # Without this, most generated bodies would stop at an unknown model's 404.
+    for schema in document["components"]["schemas"].values():
+        schema.get("properties", {}).pop("model", None)
+    (folder / "openapi.json").write_text(json.dumps(document))
+    command = [Path(sys.executable).with_name("schemathesis"), "run", "openapi.json", *options]
+    command += [f"--url={server.url}", "--seed=1", "--phases=fuzzing", "--request-timeout=200"]
+    command += ["--checks=not_a_server_error,response_schema_conformance,content_type_conformance"]
+    result = subprocess.run(
+        [*command, "--suppress-health-check=all"], cwd=folder, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-5000:]
+
+
+def test_schemathesis_finds_no_500_on_any_route(tmp_path):
     model = FunctionModel(lambda request: "{}", reader=lambda text, question: question.options[0])
-    checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     with thread_server(tmp_path / "traces.db", model) as server:
-        # Without this, most generated bodies would stop at an unknown model's 404.
-        document = server.get("/openapi.json").json()
-        for schema in document["components"]["schemas"].values():
-            schema.get("properties", {}).pop("model", None)
-        (tmp_path / "openapi.json").write_text(json.dumps(document))
-        options = f"--url {server.url} --checks {checks} --max-examples 15 --seed 1"
-        result = subprocess.run(
-            [
-                Path(sys.executable).with_name("schemathesis"),
-                "run",
-                "openapi.json",
-                *options.split(),
-                "--phases=examples,fuzzing",
-                "--suppress-health-check=all",
-            ],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-        assert result.returncode == 0, result.stdout[-5000:]
-        assert server.metric("orchestra_requests_total", route="chat", status="200")
+        fuzz(server, tmp_path, server.get("/openapi.json").json(), "--max-examples=15")
+        for status in ("200", "400"):
+            assert server.metric("orchestra_requests_total", status=status)
+
+
+def test_schemathesis_finds_no_500_in_the_real_engine(server, tmp_path):
+    """Valid bodies alone, less the fields that mostly contradict the others, so that they run."""
+    document = server.get("/openapi.json").json()
+    for name in ("ChatBody", "CompletionBody"):
+        body = document["components"]["schemas"][name]
+        for field in ("max_completion_tokens", "choices", "diffusing", "suffix", "tool_choice"):
+            body["properties"].pop(field, None)
+        body["properties"]["max_tokens"]["maximum"] = 2
+        body["required"].append("max_tokens")
+
+    def answered():
+        return server.metric("orchestra_requests_total", route="chat", status="200")
+
+    before, paths = answered(), "--include-path-regex=^/v1/(chat/)?completions"
+    fuzz(server, tmp_path, document, paths, "--max-examples=30", "--mode=positive")
+    assert answered() > before

@@ -4,7 +4,9 @@ import { events, post } from "./api.js";
 import { facts, html, select, show } from "./dom.js";
 import { count, ratio } from "./format.js";
 
-const PROMPT = "Rewrite this function with a docstring:\n\ndef mean(values):\n    return sum(values) / len(values)";
+const PROMPT = `Rewrite this note with its spelling corrected:
+
+The nightly build faild twice becuase the package cache was full. We cleared the cache, raised its limit to 50 GB and ran the build again. All 412 tests now pas, and the release will go out on Thursday morning as planed.`;
 const KEYS = [["noise", "noise"], ["draft", "draft"], ["pinned", "pinned"], ["fresh", "accepted"]];
 
 export function canvasPanel() {
@@ -14,7 +16,7 @@ export function canvasPanel() {
 
   const prompt = html("textarea", { rows: 4, required: true, "aria-label": "Prompt" }, PROMPT);
   const limit = html("input", { type: "number", min: 1, max: 4096, value: 96, required: true });
-  const speed = select("Speed", [[160, "Slow motion"], [0, "Real time"]]);
+  const speed = select("Speed", [[120, "Slow motion"], [0, "Real time"]]);
   const button = html("button.primary", {}, "Generate");
   const canvas = html("pre.canvas", { "data-hint": "Each pass drafts several tokens at once, accepts some, and turns the rest back into noise." });
   const scrubber = html("input.grow", { type: "range", min: 0, max: 0, value: 0, disabled: true, "aria-label": "Frame", oninput: scrub });
@@ -25,7 +27,7 @@ export function canvasPanel() {
     const { text, cells } = frames[index];
     const old = frames.findLast((frame, at) => at < index && frame.text !== text)?.text ?? "";
     const fresh = index < frames.length - 1 || running ? text.slice(old.length) : "";
-    const cell = (state, content) => html("span", { class: `cell ${state}` }, content);
+    const cell = (state, content) => html("span", { class: `cell ${state}` }, content.replaceAll("\n", "↵\n"));
     show(canvas, text.slice(0, text.length - fresh.length), fresh && cell("fresh", fresh), cells.map((open) => cell(open.state, open.text)));
     Object.assign(scrubber, { disabled: false, max: frames.length - 1, value: index });
     show(position, `frame ${index + 1} of ${frames.length}`);
@@ -55,7 +57,8 @@ export function canvasPanel() {
       if (event.diffusion_meta) {
         const [whole, cells] = [event.choices[0].delta.content, event.diffusion_meta.canvas];
         const open = cells.reduce((length, cell) => length + cell.text.length, 0);
-        frames.push({ text: whole.slice(0, whole.length - open), cells });
+        const frame = { text: whole.slice(0, whole.length - open), cells };
+        if (JSON.stringify(frame) !== JSON.stringify(frames.at(-1))) frames.push(frame);
       }
       if (event.usage) show(outcome, figures(event), html("span.grow"), traceLink(response));
     }

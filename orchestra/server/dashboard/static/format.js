@@ -10,6 +10,9 @@ export const percent = orNone((value) => `${Math.round(100 * value)}%`);
 export const dollars = orNone((value) => `$${value >= 1 ? value.toFixed(2) : digits.format(value)}`);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+/** The label of a call to a hub model, as `chat SmolLM2` for `chat HuggingFaceTB/SmolLM2`. */
+export const withoutOwner = (label) => label.replace(/^(chat|read|embed) \S*\//, "$1 ");
+
 export const duration = orNone((seconds) => {
   if (seconds === 0) return "0";
   if (seconds < 0.0009995) return `${whole.format(seconds * 1e6)} µs`;

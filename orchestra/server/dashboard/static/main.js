@@ -7,7 +7,8 @@ import { playgroundPage } from "./playground.js";
 import { runsPage } from "./runs.js";
 
 const POLL_MS = 1000;
-const pages = { runs: runsPage(), performance: performancePage(), playground: playgroundPage() };
+const runs = runsPage();
+const pages = { runs, performance: performancePage(runs.showSlowest), playground: playgroundPage() };
 const main = document.querySelector("main");
 const connection = document.querySelector("#connection");
 let shown; // the address and server state that the page reflects

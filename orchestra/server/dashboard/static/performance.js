@@ -16,7 +16,7 @@ const TILES = [
   ["cost", "Cost", dollars, "of hosted models"],
 ];
 
-export function performancePage() {
+export function performancePage(showSlowest) {
   let status;
   const body = html("div.stack", { style: { gap: "14px" } });
   const refresh = latest(() => get("api/performance", { seconds: period.value }), draw);
@@ -38,7 +38,7 @@ export function performancePage() {
       body,
       html("div.tiles", {}, TILES.map(tile)),
       html("div.row", {}, html("h2", {}, "Latency by agent"), agents.length < agent_count && html("span.muted", {}, `the ${agents.length} busiest of ${count(agent_count)}`)),
-      html("div.charts", {}, agents.map((agent) => agentCard(agent, times))),
+      html("div.charts", {}, agents.map((agent) => agentCard(agent, times, showSlowest))),
     );
   }
 
@@ -48,13 +48,13 @@ export function performancePage() {
   };
 }
 
-function agentCard(agent, times) {
+function agentCard(agent, times, showSlowest) {
   const key = (name) => html(`span.${name}`, {}, html("i.swatch"), html("span.muted", {}, `${name} `), html("b", {}, duration(agent[name])));
   return html(
     "section.card.stack.agent",
     {},
     html("div.row", {}, html("h2.grow.clip", {}, agent.name), agent.failures && badge(`${count(agent.failures)} failed`, "bad"), html("span.muted.small", {}, plural(agent.calls, "call"))),
-    html("div.row", {}, key("p50"), key("p95")),
+    html("div.row", {}, key("p50"), key("p95"), html("span.grow"), html("a.small", { href: "#/runs", onclick: () => showSlowest(agent.name) }, "Slowest runs")),
     latencyChart(agent, times),
   );
 }

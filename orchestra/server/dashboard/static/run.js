@@ -1,21 +1,22 @@
 // One run: what it cost, why it took as long as it did, and its waterfall.
 
 import { facts, html, statusBadge } from "./dom.js";
-import { count, dollars, duration, moment, percent, plural, ratio } from "./format.js";
+import { count, dollars, duration, moment, percent, plural, ratio, withoutOwner } from "./format.js";
+import { phaseBar, phaseKey } from "./phases.js";
 import { waterfall } from "./waterfall.js";
 
-const spentIn = (run) => `The largest part was in ${run.culprit}.`;
-// By phase: its name, what a run is doing in it, and what more can be said.
+const spentIn = (run) => `The largest part was in ${withoutOwner(run.culprit)}.`;
+// By phase: what a run is doing in it, and what more can be said.
 const CAUSES = {
-  load: ["Load", "loading", () => "That happens on first use, once in a process."],
-  queue: ["Queue", "waiting in the engine's queue", () => "Other requests were ahead: raise its priority, or add a replica."],
-  retry: ["Retry", "retrying a hosted model", () => "The provider failed, or asked us to wait."],
-  prefill: ["Prefill", "reading input", ({ usage, ...run }) =>
+  load: ["loading", () => "That happens on first use, once in a process."],
+  queue: ["waiting in the engine's queue", () => "Other requests were ahead: raise its priority, or add a replica."],
+  retry: ["retrying a hosted model", () => "The provider failed, or asked us to wait."],
+  prefill: ["reading input", ({ usage, ...run }) =>
     run.culprit.startsWith("embed ") ? spentIn(run) : `The model read ${plural(usage.input_tokens, "token")}, ${percent(cacheHits(usage))} of them from the cache.`],
-  denoise: ["Denoise", "writing output", (run) =>
+  denoise: ["writing output", (run) =>
     `The model wrote ${plural(run.usage.output_tokens, "token")}${run.tokens_per_pass ? `, ${ratio(run.tokens_per_pass)} a pass` : ""}.`],
-  fallback: ["Escalation", "escalating to the deep model", spentIn],
-  other: ["Other", "code, tools and other work", spentIn],
+  fallback: ["escalating to the deep model", spentIn],
+  other: ["code, tools and other work", spentIn],
 };
 
 const cacheHits = (usage) => usage.cached_tokens / (usage.input_tokens || 1);
@@ -57,16 +58,15 @@ function explanation(run) {
   const causes = Object.entries(run.phases).filter(([, seconds]) => seconds > total / 1000);
   if (!causes.length) return null;
   const [worst, seconds] = causes.reduce((a, b) => (b[1] > a[1] ? b : a));
-  const [, activity, detail] = CAUSES[worst];
-  const key = ([cause, time]) =>
-    html("span", { "data-cause": cause }, html("i.swatch"), `${CAUSES[cause][0]} `, html("span.muted", {}, duration(time)));
+  const [activity, detail] = CAUSES[worst];
+  const key = ([cause, time]) => phaseKey(cause, " ", html("span.muted", {}, duration(time)));
   const usual = run.median && `${(run.duration / run.median).toFixed(1)}× this agent's median of ${duration(run.median)}`;
   return html(
     "section.card.stack",
     {},
     html("div.row", {}, html("h2.grow", {}, "Where the time went"), html("span.muted.small", {}, usual)),
     html("p.verdict", {}, html("b", {}, `${percent(seconds / total)} of the critical path was ${activity}. `), detail(run)),
-    html("div.split", {}, causes.map(([cause, time]) => html("i", { "data-cause": cause, style: { flex: (100 * time) / total } }))),
+    phaseBar(causes),
     html("div.row.legend", {}, causes.map(key)),
   );
 }

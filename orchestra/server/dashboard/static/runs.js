@@ -1,8 +1,9 @@
 // The list of runs, beside the run that is chosen.
 
 import { get, latest } from "./api.js";
-import { badge, empty, html, select, share, show, statusBadge } from "./dom.js";
+import { badge, empty, html, select, show, statusBadge } from "./dom.js";
 import { count, duration, moment, plural } from "./format.js";
+import { phaseBar } from "./phases.js";
 import { runView } from "./run.js";
 
 const PAGE_SIZE = 50;
@@ -42,14 +43,13 @@ export function runsPage() {
   );
 
   function drawList({ runs, total: matches, id, isFiltered }) {
-    const longest = Math.max(...runs.map((run) => run.duration));
     const more = () => ((limit = Math.min(2 * limit, MOST_RUNS)), refresh());
     const focused = list.contains(document.activeElement) && document.activeElement.hash;
     const scroll = list.scrollTop;
     show(total, plural(matches, "run"), isFiltered && " found");
     show(
       list,
-      runs.map((run) => runLink(run, longest, run.id === id)),
+      runs.map((run) => runLink(run, run.id === id)),
       runs.length < Math.min(matches, MOST_RUNS) && html("button.more", { onclick: more }, "Show more"),
       isFiltered && !runs.length && empty("No run matches", "Try fewer words, or show all runs."),
     );
@@ -71,6 +71,9 @@ export function runsPage() {
   return {
     element: html("div.runs", {}, html("aside", {}, filters, list), detail),
     refresh: (current, id) => ((status = current), (chosen = id || undefined), refresh()),
+    showSlowest(agent) {
+      [search.value, only.value, order.value] = [agent.slice(0, search.maxLength), "all", "slowest"];
+    },
   };
 }
 
@@ -80,7 +83,7 @@ function loadRun(id) {
   });
 }
 
-function runLink(run, longest, isCurrent) {
+function runLink(run, isCurrent) {
   const tokens = run.usage.input_tokens + run.usage.output_tokens;
   const summary = [moment(run.start), run.steps && plural(run.steps, "step"), tokens && `${count(tokens)} tok`];
   return html(
@@ -89,7 +92,7 @@ function runLink(run, longest, isCurrent) {
     html("span.row", {}, html("b.clip", {}, run.name), run.status !== "ok" && statusBadge(run.status), run.escalations && badge("escalated", "warn")),
     html("span.number", {}, run.status !== "running" && duration(run.duration)),
     html("span.muted.small.clip", {}, summary.filter(Boolean).join(" · ")),
-    html("span.meter", {}, html("i", { style: { width: share(run.duration, longest) } })),
+    phaseBar(Object.entries(run.phases)),
   );
 }
 

@@ -2,10 +2,12 @@
 
 import { get } from "./api.js";
 import { badge, html, share, show, statusBadge } from "./dom.js";
-import { count, duration, roundStep } from "./format.js";
+import { count, duration, roundStep, withoutOwner } from "./format.js";
+import { PHASE_NAMES, phaseKey } from "./phases.js";
 
-const INDENT_PX = 13;
+const INDENT_PX = 14;
 const DEEPEST_INDENT = 10;
+const MOST_UNFOLDED = 16; // in a larger run, what is off the critical path starts folded
 
 export function waterfall(run, onInspect) {
   const span = run.steps.reduce((end, step) => Math.max(end, step.start + step.duration), 0);
@@ -13,6 +15,7 @@ export function waterfall(run, onInspect) {
   const ticks = Array.from({ length: Math.floor((0.97 * span) / tick) + 1 }, (_, index) =>
     html("span", { style: { left: share(index * tick, span) } }, duration(index * tick)),
   );
+  const seen = Object.keys(PHASE_NAMES).filter((phase) => run.steps.some((step) => step.phases[phase] > span / 200));
   const isCut = run.steps.length < run.step_count;
   return html(
     "section.card.waterfall",
@@ -22,29 +25,71 @@ export function waterfall(run, onInspect) {
       {},
       html("h2.grow", {}, "Waterfall"),
       isCut && html("span.muted.small", {}, `Showing the ${count(run.steps.length)} steps that matter most, of ${count(run.step_count)}`),
-      html("span.muted.small", {}, html("i.swatch.critical-key"), "Critical path"),
+      html("span.row.muted.small", {}, seen.map((phase) => phaseKey(phase)), html("span", {}, html("i.swatch.critical-key"), "Critical path")),
     ),
     html("div.ruler", {}, html("span", {}, "Step"), html("div.track", {}, ticks), html("span.number", {}, "Time")),
-    run.steps.map((step, index) => lane(run, step, span, run.steps[index + 1]?.depth > step.depth, onInspect)),
+    branch(run, nest(run.steps), span, onInspect),
   );
 }
 
-function lane(run, step, span, isParent, onInspect) {
-  const place = (start, seconds) => ({ left: share(start, span), width: share(seconds, span) });
+/** The root of steps that come in depth-first order, each given `children` and all `below` it. */
+function nest(steps) {
+  const path = [];
+  for (const given of steps) {
+    const step = { ...given, children: [], below: [] };
+    path.length = step.depth;
+    path.at(-1)?.children.push(step);
+    for (const ancestor of path) ancestor.below.push(step);
+    path.push(step);
+  }
+  return path[0];
+}
+
+/** A step's lane and those below it. A folded lane shows their work in place. */
+function branch(run, step, span, onInspect) {
+  const track = html("div.track");
+  const children = html("div");
+  const toggle = html("button.fold", { "aria-label": `Steps of ${step.name}`, onclick: refold });
+
+  function fold(isFolded) {
+    toggle.ariaExpanded = !isFolded;
+    children.hidden = isFolded;
+    if (!isFolded && !children.firstChild) show(children, step.children.map((child) => branch(run, child, span, onInspect)));
+    const work = isFolded ? step.below.filter((inner) => Object.keys(inner.phases).length) : [];
+    show(track, [step, ...work].map((shown) => bar(shown, span)));
+  }
+
+  function refold(event) {
+    event.preventDefault(); // or the lane opens too
+    onInspect();
+    fold(!children.hidden);
+  }
+
+  const hasFailure = step.below.some(({ status }) => status === "error" || status === "timeout");
+  fold(run.steps.length > MOST_UNFOLDED && !step.critical && !hasFailure);
+  return [lane(run, step, step.children.length ? toggle : html("span.fold"), track, onInspect), children];
+}
+
+function bar(step, span) {
   const phases = Object.entries(step.phases);
-  const bar = html(
-    isParent && !phases.length ? "div.bar.parent" : "div.bar",
-    { "data-cause": "other", style: place(step.start, step.duration) },
-    phases.map(([cause, seconds]) => html("i", { "data-cause": cause, style: { width: share(seconds, step.duration) } })),
+  return html(
+    step.children.length && !phases.length ? "div.bar.parent" : "div.bar",
+    { "data-cause": "other", style: { left: share(step.start, span), width: share(step.duration, span) } },
+    phases.map(([phase, seconds]) => html("i", { "data-cause": phase, style: { width: share(seconds, step.duration) } })),
   );
+}
+
+function lane(run, step, toggle, track, onInspect) {
+  const phases = Object.entries(step.phases);
   const label = html(
     "span.label",
     { style: { "padding-left": `${INDENT_PX * Math.min(step.depth, DEEPEST_INDENT)}px` } },
-    html("span.clip", {}, step.name),
+    toggle,
+    html("span.clip", {}, withoutOwner(step.name)),
     step.status !== "ok" && statusBadge(step.status),
     step.rung && badge(String(step.rung)),
   );
-  const title = [step.name, ...phases.map(([cause, seconds]) => `${cause} ${duration(seconds)}`)].join("\n");
+  const title = [step.name, ...phases.map(([phase, seconds]) => `${phase} ${duration(seconds)}`)].join("\n");
   const details = html("dl");
   const inspect = async ({ target }) => {
     if (!target.open) return;
@@ -57,7 +102,7 @@ function lane(run, step, span, isParent, onInspect) {
   return html(
     step.critical ? "details.step.critical" : "details.step",
     { ontoggle: inspect },
-    html("summary.lane", { title }, label, html("div.track", {}, bar), html("span.number", {}, duration(step.duration))),
+    html("summary.lane", { title }, label, track, html("span.number", {}, duration(step.duration))),
     details,
   );
 }
