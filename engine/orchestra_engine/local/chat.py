@@ -12,35 +12,38 @@ from typing import Any, NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import Tokenizer
 
 from orchestra_engine.errors import InputError, ModelLoadError, UnsupportedError
 from orchestra_engine.hub import find_file, load_tokenizer
 from orchestra_engine.local.checkpoint import read_json
 from orchestra_engine.request import Message
 
-END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>")
+END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<turn|>")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Chat:
-    """`template` replaces the checkpoint's own, and `variables` are handed to it."""
+    """`variables` are handed to the template. `preamble` starts the assistant's turn, unseen."""
 
     def __init__(
         self,
         model: str,
         *,
-        template: str | None = None,
+        tokenizer: Tokenizer | None = None,
         variables: Mapping[str, Any] | None = None,
         stop_tokens: Iterable[int] = (),
+        preamble: str = "",
     ) -> None:
-        self.model, self.tokenizer = model, load_tokenizer(model)
+        self.model, self._preamble = model, preamble
+        self.tokenizer = load_tokenizer(model) if tokenizer is None else tokenizer
         settings = read_json(model, "tokenizer_config.json")
         named = {
             key: value["content"] if isinstance(value, dict) else value
             for key, value in settings.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        self.source = template or _template_source(model, settings)
+        self.source = _template_source(model, settings)
         self._variables = {**named, "enable_thinking": False, **(variables or {})}
         stops = {*stop_tokens}
         for filename in ("config.json", "generation_config.json"):
@@ -80,7 +83,7 @@ class Chat:
                 f"The chat template of {self.model} refused the messages ({error}). Check their "
                 "roles and order."
             ) from error
-        return self._encode(rendered)
+        return self._encode(rendered.removesuffix(self._preamble) + self._preamble)
 
     def _encode(self, text: str) -> list[int]:
         parts = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text).split(self._cut)

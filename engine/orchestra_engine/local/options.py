@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, NonNegativeInt, PositiveInt
+
+from orchestra_engine.local.diffusion.options import DiffusionOptions
 
 Precision = Literal["auto", "int8", "float32", "bfloat16"]
 
 
-class Options(BaseModel):
+class Options(DiffusionOptions):
     """Where a field is None, its `ORCHESTRA_*` variable decides, and then the machine."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -1,1 +1,1 @@
-"""Checkpoints that are themselves diffusion models. Only `hub_models` imports torch."""
+"""Checkpoints that are themselves diffusion models. Only `pretrained` imports torch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
@@ -21,6 +22,7 @@ class DiffusionOptions(BaseModel):
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
     entropy_bound: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     steps: PositiveInt | None = None
+    """The most passes for a block."""
     revise: bool | None = None
     fit_gap: bool | None = None
     """False fills a middle with exactly `max_tokens` tokens."""
@@ -30,13 +32,20 @@ class _WithEnvironment(DiffusionOptions, BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ORCHESTRA_", env_ignore_empty=True)
 
 
-def with_environment(options: DiffusionOptions) -> DiffusionOptions:
+def choose_options(
+    model: str, options: DiffusionOptions, variants: Sequence[str] = ()
+) -> DiffusionOptions:
+    """The options given in code, and for the rest those of the environment."""
     given = options.model_dump(include=set(DiffusionOptions.model_fields), exclude_none=True)
     if given.keys() & RULES:  # a rule given in code replaces any rule of the environment's
         given = dict.fromkeys(RULES) | given
     try:
-        return _WithEnvironment(**given)
+        chosen = _WithEnvironment(**given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = f"ORCHESTRA_{str(fault['loc'][0]).upper()}"
         raise InputError(f"{name} is {fault['input']!r}. {fault['msg']}.") from error
+    if chosen.variant not in (None, *variants):
+        remedy = " or ".join(variants) or "none"
+        raise InputError(f"{model} has no variant {chosen.variant!r}. Give {remedy}.")
+    return chosen

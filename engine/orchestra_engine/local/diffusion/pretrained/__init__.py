@@ -1,0 +1,1 @@
+"""Diffusion models whose network is transformers' own."""
