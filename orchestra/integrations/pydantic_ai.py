@@ -13,6 +13,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
@@ -157,7 +158,7 @@ def _edited(history: Sequence[ModelMessage], edits: list[Edit]) -> Iterator[Mode
                 yield message if chat is None else _response(message, chat)
             yield from map(_written, written[index, 0])
             continue
-        parts = []
+        parts: list[ModelRequestPart] = []
         for place, part in enumerate(message.parts):
             chat = kept.get((index, place))
             if chat and isinstance(part, ToolReturnPart) and not part.tool_kind:
