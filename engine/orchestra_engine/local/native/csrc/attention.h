@@ -38,18 +38,21 @@ INLINE void score(Head head, const int32_t *pages, const Query *queries, const i
         UNROLL for (int r = 0; r < count; r++) packed[d][r] = queries[r].query[d];
     for (int at = 0; at < length; at += SPAN * LANES) {
         const uint16_t *keys[SPAN], *coming[SPAN];
+        ptrdiff_t to_values = head.values - head.keys; /* fetched now, in order, for `mix` */
         vec sums[QUERIES][SPAN];
         UNROLL for (int c = 0; c < SPAN; c++) {
             int position = at + c * LANES, page = position / PAGE;
-            int next = page + SPAN * LANES / PAGE;
+            int next = page + (SPAN * LANES > PAGE ? SPAN * LANES / PAGE : 2);
             keys[c] = head.keys + pages[page < last_page ? page : last_page] * page_size
                       + position % PAGE;
             coming[c] = head.keys + pages[next < last_page ? next : last_page] * page_size;
             UNROLL for (int r = 0; r < count; r++) sums[r][c] = splat(0);
         }
         for (int pair = 0; pair < head.head_dim; pair += 2) { /* a pair is one cache line */
-            UNROLL for (int c = 0; c < SPAN; c += PAGE / LANES)
+            UNROLL for (int c = 0; c < SPAN; c += PAGE / LANES) {
                 __builtin_prefetch(coming[c] + pair * PAGE);
+                if (count < QUERIES) __builtin_prefetch(keys[c] + to_values + pair * PAGE, 0, 2);
+            }
             UNROLL for (int d = pair; d < pair + 2; d++) {
                 vec k[SPAN];
                 UNROLL for (int c = 0; c < SPAN; c++) k[c] = load_half(keys[c] + d * PAGE);
@@ -88,7 +91,7 @@ INLINE void mix(Head head, const int32_t *pages, const Query *queries, const int
                 const float *weights, size_t stride, const float *norms, int d, const int span) {
     size_t page_size = (size_t)PAGE * head.head_dim;
     int last_page = (length - 1) / PAGE;
-    vec sums[QUERIES][SPAN];
+    vec sums[QUERIES][2 * SPAN];
     UNROLL for (int r = 0; r < count; r++)
         UNROLL for (int c = 0; c < span; c++) sums[r][c] = splat(0);
     for (int page = 0; page <= last_page; page++) {
@@ -97,14 +100,12 @@ INLINE void mix(Head head, const int32_t *pages, const Query *queries, const int
                            - pages[page]) * (ptrdiff_t)page_size;
         int end = page < last_page ? (page + 1) * PAGE : length;
         for (int at = page * PAGE; at < end; at++, values += head.head_dim) {
-            vec v[SPAN];
-            UNROLL for (int c = 0; c < span; c++) {
-                if (c * LANES % 32 == 0) __builtin_prefetch(values + ahead + c * LANES);
-                v[c] = load_half(values + c * LANES);
-            }
-            UNROLL for (int r = 0; r < count; r++) {
-                vec weight = splat(weights[r * stride + at]);
-                UNROLL for (int c = 0; c < span; c++) sums[r][c] = fused(weight, v[c], sums[r][c]);
+            UNROLL for (int c = 0; c < span; c += 32 / LANES)
+                __builtin_prefetch(values + ahead + c * LANES);
+            UNROLL for (int i = 0; i < count * span; i++) { /* the shorter side stays in registers */
+                int r = span > count ? i % count : i / span, c = span > count ? i / count : i % span;
+                sums[r][c] = fused(splat(weights[r * stride + at]), load_half(values + c * LANES),
+                                   sums[r][c]);
             }
         }
     }
@@ -123,6 +124,8 @@ INLINE void attend_fixed(Head head, const int32_t *pages, const Query *queries, 
     score(head, pages, queries, count, length, scores, stride);
     for (int r = 0; r < count; r++) norms[r] = soften(scores + r * stride, queries[r].visible, length);
     int d = 0;
+    for (; 2 * count <= QUERIES && d + 2 * SPAN * LANES <= head.head_dim; d += 2 * SPAN * LANES)
+        mix(head, pages, queries, count, length, scores, stride, norms, d, 2 * SPAN);
     for (; d + SPAN * LANES <= head.head_dim; d += SPAN * LANES)
         mix(head, pages, queries, count, length, scores, stride, norms, d, SPAN);
     for (; d < head.head_dim; d += LANES)

@@ -85,10 +85,11 @@ INLINE whole_vec four_bytes(const void *from) {
 INLINE void accumulate_chain(const int8_t *weights, const Group *tile, int rows, const int chain,
                              whole_vec (*dots)[PANEL / LANES], float (*sums)[PANEL], const int half) {
     const whole_vec ones = _mm256_set1_epi16(1);
+    size_t ahead = rows < 7 ? 512 * (rows + 1) : READ_AHEAD; /* too far slows a narrow pass */
     whole_vec w[4][2];
     UNROLL for (int step = 0; step < 4; step++) {
         const int8_t *line = weights + (4 * chain + step) * 4 * PANEL + 64 * half;
-        __builtin_prefetch(line + READ_AHEAD);
+        __builtin_prefetch(line + ahead);
         UNROLL for (int c = 0; c < 2; c++) w[step][c] = _mm256_loadu_si256((const void *)(line + 32 * c));
     }
     _Pragma("GCC unroll 1") do {
