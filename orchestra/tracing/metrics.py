@@ -61,8 +61,7 @@ class Metrics:
         if step.error is not None:
             attributes["error.type"] = step.error
         self._durations[step.kind].record(step.duration, attributes)
-        if step.kind == "agent":
-            kinds = _own_kinds(step)
+        if step.kind == "agent" and (kinds := _own_calls(step)):
             self._model_calls.record(kinds.count("chat") + kinds.count("read"), attributes)
             self._tool_calls.record(kinds.count("tool"), attributes)
         if FIRST_CHUNK in step.attributes:
@@ -89,13 +88,14 @@ class Metrics:
             self._cost.add(usage.cost, attributes)
 
 
-def _own_kinds(agent: Step) -> list[str]:
-    """Of the steps below an agent, without those that its sub-agents made."""
+def _own_calls(agent: Step) -> list[str]:
+    """The kind of each call to a model or tool, without those that its sub-agents made."""
     kinds: list[str] = []
     pending = list(agent.children)
     while pending:
         step = pending.pop()
-        if step.kind != "agent":
+        if step.kind in ("chat", "read", "tool"):
             kinds.append(step.kind)
+        if step.kind != "agent":
             pending.extend(step.children)
     return kinds
