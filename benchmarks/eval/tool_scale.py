@@ -1,4 +1,8 @@
-"""Tool lookup's latency at 10,000 tools. The first run embeds them, and later runs do not."""
+"""Tool lookup's latency at 10,000 tools: MetaTool's, repeated.
+
+The copies differ only by trailing underscores, so each text is embedded once. A search still
+scores all 10,000 rows.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,10 @@ QUERIES = 200
 async def evaluate(bench: Bench) -> list[Row]:
     tools, queries = catalogs(bench)["MetaTool"]
     copies = [
-        Tool(f"team{number // len(tools)}_{tool.name}", tool.description)
+        Tool(tool.name + "_" * (number // len(tools)), tool.description)
         for number, tool in enumerate(islice(cycle(map(as_tool, tools)), TOOLS))
     ]
     task = f"tool lookup: {TOOLS:,} tools, no reranking"
-    inputs = [row["query"] for row in queries[:: len(queries) // QUERIES][:QUERIES]]
+    inputs = [row["query"] for row in bench.sample(queries[:: len(queries) // QUERIES][:QUERIES])]
     _, seconds = await bench.run(ToolLookup(copies, rerank=False), inputs, task)
     return [Row(task=task, metric="latency", target="p50 30 ms", seconds=seconds)]

@@ -9,6 +9,7 @@ from typing import Any
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context
 from orchestra_agents.router import Router
+from orchestra_agents.router.routes import as_routes
 from orchestra_engine.errors import InputError
 
 
@@ -24,8 +25,8 @@ class Dispatcher(Agent[str, Any]):
     async def run(self, ctx: Context, task: str, /) -> Any:
         if not self._agents:
             raise InputError("There are no agents to route to. Give Orchestra(agents=[...]).")
-        routes = list(self._agents.values())
-        key = ("router", *((route.name, route.description) for route in routes))
+        routes = as_routes(self._agents.values())
+        key = ("router", *((route.name, route.description, *route.examples) for route in routes))
         pick = await ctx.run(await ctx.shared(key, partial(Router, routes)), task)
         chosen = self._default if pick.route is None else self._agents[pick.route]
         if chosen is None:

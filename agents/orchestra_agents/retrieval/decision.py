@@ -6,7 +6,6 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -32,27 +31,22 @@ def _calibration() -> dict[str, dict[str, float]]:
     return dict(json.loads(CALIBRATION_FILE.read_bytes()))
 
 
-@dataclass(frozen=True)
-class Opinion:
-    tier: Tier
-    probabilities: dict[str, float]
-    """By name. What they leave of 1 is the chance that none suits."""
-
-    @property
-    def best(self) -> str:
-        return max(self.probabilities, key=self.probabilities.__getitem__)
+def tier_to_ask(ctx: Context, wanted: bool | None, *, by_words: bool) -> Tier | None:
+    """Who settles a doubt. Unless `wanted`, the fast model does so only in an encoder's absence."""
+    if wanted is False:
+        return None
+    if ctx.has_model("deep"):
+        return "deep"
+    return "fast" if (wanted or by_words) and ctx.has_model() else None
 
 
 async def ask_model(
-    ctx: Context, query: str, noun: str, options: Mapping[str, str], *, fast: bool, notes: list[str]
-) -> Opinion | None:
-    """Which of the described options suits: by the deep model, or else, if `fast`, the fast one.
+    ctx: Context, tier: Tier, query: str, noun: str, options: Mapping[str, str], notes: list[str]
+) -> dict[str, float] | None:
+    """Each described option's probability. What they leave of 1 is the chance that none suits.
 
     Without an answer, the reason is added to `notes`, and the caller keeps its own.
     """
-    tier: Tier = "deep" if ctx.has_model("deep") else "fast"
-    if tier == "fast" and not (fast and ctx.has_model()):
-        return None
     labels = {
         name: f"{number}. " + " ".join(f"{name}: {about}".split())[:MAX_OPTION_CHARACTERS]
         for number, (name, about) in enumerate(options.items(), 1)
@@ -66,7 +60,7 @@ async def ask_model(
     except (ModelError, InputError) as error:
         notes.append(f"The {tier} model could not be asked. {error}")
         return None
-    return Opinion(tier, {name: answer.get(label, 0.0) for name, label in labels.items()})
+    return {name: answer.get(label, 0.0) for name, label in labels.items()}
 
 
 async def _answer(ctx: Context, text: str, question: Question, tier: Tier) -> Mapping[str, float]:

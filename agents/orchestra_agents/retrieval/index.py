@@ -17,8 +17,8 @@ from orchestra_agents.retrieval.vectors import (
     DEFAULT_EMBEDDER,
     Embedder,
     embedder_for,
-    find_embedder,
     indexing_turn,
+    optional_embedder,
 )
 
 BM25_WEIGHT = 0.02
@@ -81,13 +81,13 @@ class HybridIndex:
     ) -> Search:
         """The best `k` entries. Those at the `pinned` positions come first."""
         model, notes = await embedder_for(ctx, embedder, query)
-        bm25 = await self._prepare(ctx, embedder, model)
+        bm25 = await self._prepare(ctx, model)
         scores = np.zeros(len(self.entries), np.float32)
         if query_terms := list(dict.fromkeys(terms(query))):
             scores += BM25_WEIGHT * bm25.get_scores(query_terms)
         similarity = None
         if model is not None:
-            similarity = self._vectors[embedder] @ await model.query(query)
+            similarity = self._vectors[model.name] @ await model.query(query)
             scores += similarity
         if pinned:
             scores[list(pinned)] += np.ptp(scores) + 1
@@ -96,9 +96,15 @@ class HybridIndex:
 
         is_close = len(best) > 1 and bool(scores[0] - scores[1] < RERANK_GAP)
         reranked = False
-        if rerank and is_close and similarity is not None and embedder == DEFAULT_EMBEDDER:
+        if (
+            rerank
+            and is_close
+            and similarity is not None
+            and model
+            and model.name == DEFAULT_EMBEDDER
+        ):
             top = best[:RERANK_DEPTH]
-            if reranker := await find_embedder(ctx, RERANKER):
+            if reranker := await optional_embedder(ctx, RERANKER, notes):
                 vectors = await reranker.passages([self.entries[index].text for index in top])
                 # The two encoders' opinions are averaged, each about its own mean.
                 change = RERANKER_SCALE * (vectors @ await reranker.query(query)) - similarity[top]
@@ -113,14 +119,14 @@ class HybridIndex:
         ]
         return Search(hits, reranked, notes)
 
-    async def _prepare(self, ctx: Context, name: str, embedder: Embedder | None) -> bm25s.BM25:
-        if self._bm25 is None or (embedder and name not in self._vectors):
+    async def _prepare(self, ctx: Context, embedder: Embedder | None) -> bm25s.BM25:
+        if self._bm25 is None or (embedder and embedder.name not in self._vectors):
             async with await indexing_turn(ctx, self):
                 if self._bm25 is None:
                     self._bm25 = await anyio.to_thread.run_sync(self._index_terms)
-                if embedder and name not in self._vectors:
+                if embedder and embedder.name not in self._vectors:
                     texts = [entry.text for entry in self.entries]
-                    self._vectors[name] = await embedder.passages(texts)
+                    self._vectors[embedder.name] = await embedder.passages(texts)
         return self._bm25
 
     def _index_terms(self) -> bm25s.BM25:

@@ -12,6 +12,7 @@ import numpy as np
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.store import Vectors, VectorStore
 from orchestra_agents.retrieval.text import is_mostly_latin
+from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.progress import track
 from orchestra_engine.protocols import Encoder
 from orchestra_engine.settings import read_settings
@@ -24,6 +25,7 @@ CHUNK = 128
 
 class Embedder:
     def __init__(self, encoder: Encoder, store: VectorStore) -> None:
+        self.name = encoder.name
         self._encoder = encoder
         self._store = store
         self._identity = encoder.name
@@ -56,18 +58,32 @@ async def find_embedder(ctx: Context, name: str) -> Embedder | None:
     )
 
 
+async def optional_embedder(ctx: Context, name: str, notes: list[str]) -> Embedder | None:
+    """One that an answer can do without. If it will not load, `notes` says so from then on."""
+    faults: dict[str, str | None] = await ctx.shared("embedders' faults", dict)
+    embedder = await find_embedder(ctx, name)
+    if embedder and name not in faults:
+        try:
+            await embedder.query("")
+            faults[name] = None
+        except ModelLoadError as error:
+            faults[name] = f"The encoder {name} was not used. {error}"
+    if fault := faults.get(name):
+        notes.append(fault)
+        return None
+    return embedder
+
+
 async def embedder_for(ctx: Context, name: str, query: str) -> tuple[Embedder | None, list[str]]:
     """The embedder that can read a query, or else a note that says why there is none."""
+    notes: list[str] = []
     if name == DEFAULT_EMBEDDER and not is_mostly_latin(query):
-        return None, [
-            "Only words were matched: the default embedder reads English. "
-            f"For other languages, choose the embedder {MULTILINGUAL_EMBEDDER}."
-        ]
-    if embedder := await find_embedder(ctx, name):
+        if embedder := await optional_embedder(ctx, MULTILINGUAL_EMBEDDER, notes):
+            return embedder, ["A multilingual embedder read this; confidence is fitted to English."]
+    elif embedder := await find_embedder(ctx, name):
         return embedder, []
-    return None, [
-        "Only words were matched: encoders are off, or need `pip install 'orchestra-dllm[local]'`."
-    ]
+    why = notes or ["Encoders are off, or need `pip install 'orchestra-dllm[local]'`."]
+    return None, [f"Only words were matched. {why[0]}"]
 
 
 async def indexing_turn(ctx: Context, index: object) -> anyio.Lock:

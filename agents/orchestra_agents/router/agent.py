@@ -9,15 +9,15 @@ import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field
 
 from orchestra_agents.context import Context, Rung
-from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability
+from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability, tier_to_ask
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.retrieval.store import Vectors
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
 from orchestra_agents.retrieval.vectors import (
     DEFAULT_EMBEDDER,
     embedder_for,
-    find_embedder,
     indexing_turn,
+    optional_embedder,
 )
 from orchestra_agents.router.classifier import Classifier
 from orchestra_agents.router.routes import RouteLike, as_routes, texts_of
@@ -50,8 +50,8 @@ class RouterOutput(BaseModel):
 class Router(QueryAgent[RouterInput, RouterOutput]):
     """Picks the route that suits a task, or abstains when its confidence is below `threshold`.
 
-    `ask_model` lets the fast model settle doubtful answers; by default it does so only where no
-    encoder could read the task. A deep model, if there is one, always does.
+    Doubtful answers go to the deep model if there is one, and to the fast model if there is no
+    encoder. `ask_model=True` sends them to the fast model in any case, and False to no model.
     """
 
     name = "router"
@@ -75,13 +75,13 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         self._routes = as_routes(routes)
         self._threshold = threshold
         self._fallback = fallback
-        self._rerank = rerank and embedder == DEFAULT_EMBEDDER
+        self._rerank = rerank
         self._ask_model = ask_model
         self._embedder = embedder
         texts = [texts_of(route) for route in self._routes]
         self._texts = [text for own in texts for text in own]
         self._counts = [len(own) for own in texts]
-        self._classifiers: dict[str, Classifier] = {}
+        self._classifiers: dict[tuple[str, str], Classifier] = {}
         self._known: dict[str, set[str]] = {}
         for route in self._routes:
             for text in (route.name, *route.examples):
@@ -104,43 +104,52 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         if first is None:
             order, confidence = await self._rank(
                 ctx,
-                "route, words",
+                ("route, words", ""),
                 word_vectors([task])[0],
                 lambda: anyio.to_thread.run_sync(word_vectors, self._texts),
             )
         else:
             vector = await first.query(task)
             order, confidence = await self._rank(
-                ctx, "route", vector, lambda: first.passages(self._texts)
+                ctx, ("route", first.name), vector, lambda: first.passages(self._texts)
             )
             low, high = WORTH_A_SECOND_LOOK
-            reranked = self._rerank and low < confidence < high
-            if reranked and (second := await find_embedder(ctx, SECOND_EMBEDDER)):
+            looks_again = (
+                self._rerank and first.name == DEFAULT_EMBEDDER and low < confidence < high
+            )
+            if looks_again and (second := await optional_embedder(ctx, SECOND_EMBEDDER, notes)):
 
                 async def both() -> Vectors:
                     return joined(*[await each.passages(self._texts) for each in (first, second)])
 
                 vector = joined(vector, await second.query(task))
-                order, confidence = await self._rank(ctx, "route, second look", vector, both)
+                view = ("route, second look", second.name)
+                order, confidence = await self._rank(ctx, view, vector, both)
+                reranked = True
 
         shortlist = [self._routes[index] for index in order[:SHORTLIST]]
         names = [route.name for route in shortlist]
         rung: Rung = "encoder" if first else "exact"
         low, high = WORTH_ASKING
-        if confidence < high and (confidence > low or first is None):
+        in_doubt = confidence < high and (confidence > low or first is None)
+        if in_doubt and (tier := tier_to_ask(ctx, self._ask_model, by_words=first is None)):
             options = {
                 route.name: route.description or "; ".join(route.examples[:2])
                 for route in shortlist
             }
-            fast = first is None if self._ask_model is None else self._ask_model
-            if opinion := await ask_model(ctx, task, "agent", options, fast=fast, notes=notes):
-                names.sort(key=lambda name: -opinion.probabilities[name])
-                rung, confidence = opinion.tier, opinion.probabilities[names[0]]
+            if chances := await ask_model(ctx, tier, task, "agent", options, notes):
+                names.sort(key=lambda name: -chances[name])
+                rung, confidence = tier, chances[names[0]]
         return self._answer(names, confidence, rung, reranked=reranked, notes=notes)
 
     async def _rank(
-        self, ctx: Context, view: str, vector: Vectors, examples: Callable[[], Awaitable[Vectors]]
+        self,
+        ctx: Context,
+        view: tuple[str, str],
+        vector: Vectors,
+        examples: Callable[[], Awaitable[Vectors]],
     ) -> tuple[list[int], float]:
+        """`view` names the calibration and the embedder."""
         if view not in self._classifiers:
             async with await indexing_turn(ctx, self):
                 if view not in self._classifiers:
@@ -148,7 +157,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
                         Classifier, await examples(), self._counts
                     )
         order, evidence = self._classifiers[view].rank(vector)
-        return order, probability(view, evidence)
+        return order, probability(view[0], evidence)
 
     def _answer(
         self,

@@ -11,7 +11,7 @@ import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from orchestra_agents.context import Context, Rung
-from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability
+from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability, tier_to_ask
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
@@ -66,8 +66,8 @@ class ToolSelection(BaseModel):
 class ToolLookup(QueryAgent[ToolQuery, ToolSelection]):
     """Finds the tools that suit a request.
 
-    `ask_model` lets the fast model settle doubtful answers; by default it does so only where no
-    encoder could read the query. A deep model, if there is one, always does.
+    Doubtful answers go to the deep model if there is one, and to the fast model if there is no
+    encoder. `ask_model=True` sends them to the fast model in any case, and False to no model.
     """
 
     name = "tool-lookup"
@@ -127,14 +127,12 @@ class ToolLookup(QueryAgent[ToolQuery, ToolSelection]):
 
         low, high = DOUBTFUL_FIT
         is_tied = len(scores) > 1 and scores[0] - scores[1] < DOUBTFUL_LEAD
-        if not named and (by_words or confidence > low) and (confidence < high or is_tied):
+        in_doubt = not named and (by_words or confidence > low) and (confidence < high or is_tied)
+        if in_doubt and (tier := tier_to_ask(ctx, self._ask_model, by_words=by_words)):
             options = {tool.name: tool.description for tool in tools[:SHORTLIST]}
-            fast = by_words if self._ask_model is None else self._ask_model
-            if opinion := await ask_model(
-                ctx, query, "tool", options, fast=fast, notes=search.notes
-            ):
-                tools.sort(key=lambda tool: -opinion.probabilities.get(tool.name, 0))
-                rung, confidence = opinion.tier, sum(opinion.probabilities.values())
+            if chances := await ask_model(ctx, tier, query, "tool", options, search.notes):
+                tools.sort(key=lambda tool: -chances.get(tool.name, 0))
+                rung, confidence = tier, sum(chances.values())
         return ToolSelection(
             tools=[
                 ToolMatch(name=tool.name, score=round(score, 4))

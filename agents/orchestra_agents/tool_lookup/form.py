@@ -128,7 +128,9 @@ def _literal(text: str) -> str:
 
 
 def _example(name: str, about: str, query: str, *fields: tuple[str, str, Any]) -> list[Message]:
-    tool = Tool(name, about, {"properties": {key: {"description": note} for key, note, _ in fields}})
+    tool = Tool(
+        name, about, {"properties": {key: {"description": note} for key, note, _ in fields}}
+    )
     lines = [_label(key, tool.properties[key]) + json.dumps(value) for key, _, value in fields]
     return [_question(query, tool), {"role": "assistant", "content": "\n".join(lines)}]
 

@@ -13,7 +13,8 @@ from orchestra_agents.tool_lookup.numbers import find_numbers
 from orchestra_agents.tool_lookup.tool import Tool
 
 _NEGATION = re.compile(
-    r"\b(?:no|not|non|never|without|off|false|skip|(?:disabl|exclud|ignor|omit)\w*)\b|n['’]t\b", re.I
+    r"\b(?:no|not|non|never|without|off|false|skip|(?:disabl|exclud|ignor|omit)\w*)\b|n['’]t\b",
+    re.I,
 )
 _FLAG_WORDS = frozenset(terms("include enable use show get return flag allow has"))
 
