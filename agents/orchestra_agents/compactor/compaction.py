@@ -27,7 +27,7 @@ from orchestra_engine.request import Message
 
 SHORT_REPLY_CHARACTERS = 160
 # Shares of the room, which is the budget less what must stay.
-NOTES_SHARE = 0.08
+NOTES_SHARE = 0.1
 _LATEST_SHARE = 0.5
 _TAIL_SHARE = 0.15
 _PROPOSALS_SHARE = 0.5
@@ -138,7 +138,7 @@ class Job:
         if self._size(selection, header) > self.budget:
             shown, header = [], write_header(self.history.ledger, (), _TERSE)
         self._keep_latest(selection, self.budget - self._size(selection, header))
-        self._keep_best(selection, header)
+        self._keep_best(selection, header, shown)
         pieces = assemble(self.history, selection, header, self.keeps_thinking)
         result = self._result(self.transcript.dialect.join(pieces), self._count(pieces), shown)
         result.rung = "fast" if any(note in shown for note in notes) else "exact"
@@ -202,14 +202,14 @@ class Job:
             if is_stale or not keep(step, share):
                 break
 
-    def _keep_best(self, selection: Selection, header: str) -> None:
+    def _keep_best(self, selection: Selection, header: str, notes: Sequence[Note]) -> None:
         passages = [
             passage for step in self.steps for passage in self.passages[step] if passage.lines
         ]
         turns = self.transcript.turns
         typed = "\n".join(turn.said for turn in turns if turn.role == "person")
         if passages:
-            chooser = Chooser(selection, appraise(passages, typed, f"{typed}\n{header}"))
+            chooser = Chooser(selection, appraise(passages, typed, f"{typed}\n{header}", notes))
             for share, patience in _ROUNDS:
                 chooser.spend(int(share * (self.budget - self._size(selection, header))), patience)
         while (excess := self._size(selection, header) - self.budget) > 0:

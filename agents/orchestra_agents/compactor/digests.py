@@ -8,17 +8,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestra_agents.compactor.actions import Action, read_actions
+from orchestra_agents.compactor.findings import rate_findings, refers_back
 from orchestra_agents.compactor.outcomes import error_line, read_test_result
 from orchestra_agents.compactor.passages import prose_sentences
-from orchestra_agents.compactor.worth import finding_score
 from orchestra_agents.transcripts import Turn
 
 MAX_PHASES = 6
-DIGEST_CHARACTERS = 800
+DIGEST_CHARACTERS = 500
+_DIGEST_LINES = 4
+_FINDING_CHARACTERS = 220
 _PHASE_STEPS = 3
 """The fewest steps that are worth a note."""
 _FOLDERS = re.compile(r"(?<![\w:/.])/?(?:[\w.@-]+/){2,}(?=[\w.@-]+/[\w.@-]+(?![\w./@-]))")
-_LEAD_IN = re.compile(r"(?:THOUGHT:|<think>|\w+[!,]|I see\W|\W|\d\.)*\s*(?=\w|`)")
+_LEAD_IN = re.compile(
+    r"(?:THOUGHT:|<think>|\w+[!,]|I see\W|It (?:seems|appears) that|\W|\d\.)*\s*(?=\w|`)"
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    step: int
+    text: str
+    score: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,8 @@ class Digest:
     first: int
     last: int
     text: str
+    findings: Sequence[Finding]
+    """What the agent said that it learned, best first."""
 
 
 def build_digests(steps: Sequence[Turn], count: int = MAX_PHASES) -> list[Digest]:
@@ -35,18 +48,21 @@ def build_digests(steps: Sequence[Turn], count: int = MAX_PHASES) -> list[Digest
     digests = []
     for phase in _phases(steps, actions, min(count, len(steps) // _PHASE_STEPS)):
         scores: dict[str, float] = {}
-        for position, step in enumerate(phase):
-            lateness = 1 + 0.5 * position / len(phase)  # conclusions come late
-            for line, score in (*_said(step), *map(_did, actions[step.number])):
-                scores[line] = score * lateness
-        chosen, room = set(), DIGEST_CHARACTERS
+        findings = []
+        for step in phase:
+            if finding := _finding(step, actions[step.number - 1]):
+                findings.append(finding)
+                scores[f"Said: {finding.text}"] = finding.score
+            scores.update(map(_did, actions[step.number]))
+        chosen, room = set[str](), DIGEST_CHARACTERS
         for line in sorted(scores, key=lambda line: -scores[line]):
-            if scores[line] > 0 and len(line) < room:
+            if scores[line] > 0 and len(line) < room and len(chosen) < _DIGEST_LINES:
                 chosen.add(line)
                 room -= len(line) + 1
         if chosen:
             text = "\n".join(line for line in scores if line in chosen)
-            digests.append(Digest(phase[0].number, phase[-1].number, text))
+            findings.sort(key=lambda finding: -finding.score)
+            digests.append(Digest(phase[0].number, phase[-1].number, text, findings))
     return digests
 
 
@@ -68,13 +84,20 @@ def _phases(
         start = stop
 
 
-def _said(step: Turn) -> Iterator[tuple[str, float]]:
-    for text in step.texts:
-        for sentence in prose_sentences(text.value) if text.kind in ("said", "reasoning") else ():
-            lead = _LEAD_IN.match(sentence[:40])
-            sentence = _short(sentence[lead.end() if lead else 0 :].replace("**", ""), 260)
-            if (score := finding_score(sentence)) >= 0.9 and not sentence.endswith(":"):
-                yield f"Said: {sentence}", score
+def _finding(step: Turn, earlier: Sequence[Action]) -> Finding | None:
+    """The step's best sentence that can be read alone, with the one before if it needs that."""
+    texts = (text.value for text in step.texts if text.kind in ("said", "reasoning"))
+    sentences = [sentence for text in texts for sentence in prose_sentences(text)]
+    findings = []
+    for index, score in enumerate(rate_findings(sentences, earlier)):
+        start = index - (index > 0 and refers_back(sentences[index]))
+        text = " ".join(sentences[start : index + 1]).replace("**", "").replace("`", "")
+        lead = _LEAD_IN.match(text[:40])
+        text = _short(text[lead.end() if lead else 0 :], _FINDING_CHARACTERS)
+        score *= min(1, len(text) / 70) * (0.5 if refers_back(text) else 1)
+        if score >= 1.5 and not text.endswith(":"):
+            findings.append(Finding(step.number, text, score))
+    return max(findings, key=lambda finding: finding.score, default=None)
 
 
 def _did(action: Action) -> tuple[str, float]:
@@ -86,9 +109,11 @@ def _did(action: Action) -> tuple[str, float]:
     if action.kind == "test":
         passed, summary = read_test_result(action.output, action.outcome, action.is_piped)
         result = summary if passed else error_line(action.output) or summary
-        return f"Ran {subject} -> {_short(re.sub(r' in [0-9.]+s', '', result), 140)}", 4
+        verdict = "passed" if passed else "gave" if passed is None else "failed with"
+        result = _short(re.sub(r" in [0-9.]+s", "", result), 140)
+        return f"Ran {subject} -> {verdict} {result}", 3.5 if result else 0
     if action.outcome == "failed" and action.kind not in ("read", "search"):
-        return f"Ran {subject} -> {_short(error_line(action.output), 140)}", 3.5
+        return f"Ran {subject} -> failed with {_short(error_line(action.output), 140)}", 2.5
     if action.changes:
         change = action.changes[0]
         verb = {"changed": "Edited", "created": "Wrote"}.get(change.kind, change.kind.title())
@@ -101,4 +126,4 @@ def _did(action: Action) -> tuple[str, float]:
 def _short(text: str, width: int) -> str:
     """On one line, with paths cut to their last folder."""
     text = _FOLDERS.sub("", " ".join(text[: 4 * width].split()))
-    return text if len(text) <= width else text[:width].rpartition(" ")[0]
+    return text if len(text) <= width else text[:width].rpartition(" ")[0] + " ..."

@@ -38,12 +38,12 @@ _TEST = re.compile(
 _ERROR = re.compile(rf'Latest error \(step {_N}, output of (.*?)\): "(.*)"')
 _DEAD_END = re.compile(rf"Dead end \(step {_N}\): `(.*)` (failed|was rejected|undid earlier edits)")
 _EARLIER = re.compile(rf"Other dead ends: {_N}")
-_NOTE = re.compile(rf"Note on steps {_N}-{_N}, by a small model: (.+)")
+_NOTE = re.compile(rf"Note on steps {_N}-{_N}: (.+)")
 
 
 @dataclass(frozen=True)
 class Note:
-    """What a model wrote about the steps from `first` to `last`."""
+    """On the steps from `first` to `last`: a model's checked sentences, and the agent's own."""
 
     first: int
     last: int
@@ -65,9 +65,7 @@ def write_header(ledger: Ledger, notes: Sequence[Note], detail: Detail) -> str:
 
 
 def note_line(note: Note) -> str:
-    return (
-        f"Note on steps {note.first}-{note.last}, by a small model: {' '.join(note.text.split())}"
-    )
+    return f"Note on steps {note.first}-{note.last}: {' '.join(note.text.split())}"
 
 
 def parse_header(text: str) -> tuple[Ledger, list[Note], str] | None:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import anyio
 
 from orchestra_agents.compactor.compaction import NOTES_SHARE
-from orchestra_agents.compactor.digests import MAX_PHASES, Digest, build_digests
+from orchestra_agents.compactor.digests import MAX_PHASES, Digest, Finding, build_digests
+from orchestra_agents.compactor.fidelity import is_faithful
+from orchestra_agents.compactor.findings import is_restated
 from orchestra_agents.compactor.header import Note
 from orchestra_agents.compactor.history import History
 from orchestra_agents.compactor.types import Compaction
 from orchestra_agents.context import Context
 from orchestra_agents.summarizer import Summarizer, SummarizerInput
-from orchestra_agents.validator.words import sentences
+from orchestra_agents.validator.reach import is_small
+from orchestra_agents.validator.words import count_words, sentences, terms
 
-NOTE_WORDS = 40
-_NOTE_TOKENS = 65
+NOTE_WORDS = 45
+_WRITTEN_WORDS = 25
+_NOTE_TOKENS = 80
 """What a note and its label usually take."""
 _LATEST_STEPS = 2
 """These speak for themselves."""
@@ -45,21 +50,34 @@ def plan_notes(history: History, room: int) -> list[Digest]:
 
 async def write_notes(ctx: Context, digests: list[Digest], timeout: float | None) -> Written:
     """A failure is reported and never raised: a compaction can do without notes."""
-    tasks = [SummarizerInput(text=d.text, max_words=NOTE_WORDS, kind="work") for d in digests]
+    tasks = [SummarizerInput(text=d.text, max_words=_WRITTEN_WORDS, kind="work") for d in digests]
     written = Written()
-    if not tasks:
+    if not digests:
         return written
     try:
         with anyio.fail_after(timeout):
             summaries = await ctx.map(Summarizer(), tasks)
+            is_strict = is_small(await ctx.capabilities())
     except TimeoutError:
         return Written(failure="The model missed the deadline.")
     except Exception as error:
         return Written(failure=str(error) or type(error).__name__)
     for digest, summary in zip(digests, summaries, strict=True):
-        if summary.rung != "exact":  # else it only quotes the digest
-            written.notes.append(Note(digest.first, digest.last, summary.summary))
-            written.sentences += len(list(sentences(summary.summary)))
-        written.sentences += len(summary.dropped)
-        written.dropped += len(summary.dropped)
+        own = [] if summary.rung == "exact" else [span.text for span in sentences(summary.summary)]
+        kept = [sentence for sentence in own if not is_strict or is_faithful(sentence, digest.text)]
+        written.sentences += len(own) + len(summary.dropped)
+        written.dropped += len(own) + len(summary.dropped) - len(kept)
+        written.notes += compose_note(digest, kept)
     return written
+
+
+def compose_note(digest: Digest, written: Sequence[str]) -> list[Note]:
+    """The model's sentences, and in the room that they leave, the agent's other findings."""
+    said, quoted = " ".join(written), list[Finding]()
+    for finding in digest.findings:
+        is_new = not is_restated(finding.text, set(terms(said)))
+        if is_new and count_words(f"{said} {finding.text}") <= NOTE_WORDS:
+            quoted.append(finding)
+            said += f" {finding.text}"
+    quotes = [f'Step {f.step} said: "{f.text}"' for f in sorted(quoted, key=lambda f: f.step)]
+    return [Note(digest.first, digest.last, " ".join([*written, *quotes]))] if said else []

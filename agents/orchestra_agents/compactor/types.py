@@ -48,12 +48,12 @@ class Compaction(BaseModel):
     tokens_before: int
     tokens_after: int
     rung: Literal["exact", "fast"] = "exact"
-    """`fast` if it holds notes that a model has just written; `exact` if it is model-free."""
+    """`fast` if it holds new notes, for which a model ran; `exact` if it is model-free."""
     notes: list[Note] = []
     note_sentences: int = 0
     """How many sentences the model wrote."""
     dropped_sentences: int = 0
-    """How many of those the validator refused."""
+    """How many of those were refused, for saying what their digest does not."""
     ledger: Ledger
     omitted: dict[int, str] = {}
     """The full text of each step that was shortened or left out, by its number."""

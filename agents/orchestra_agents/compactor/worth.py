@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,20 +20,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from orchestra_agents.compactor.evidence import Floats, Indexes, find_names, gather_evidence
+from orchestra_agents.compactor.findings import is_restated, rate_findings
+from orchestra_agents.compactor.header import Note
 from orchestra_agents.compactor.outcomes import error_line, read_test_result
 from orchestra_agents.compactor.passages import Line, Passage, is_diff
+from orchestra_agents.validator.words import terms
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 LINE_CHARACTERS = 20
 """Shorter lines are too common to count as facts."""
 
-_FINDING = re.compile(
-    r"\b(because|root cause|the (issue|problem|bug|error|fix|reason|cause)|found|instead|so that"
-    r"|turns out|confirm\w*|means|due to|caus\w+|fail\w*|does not|doesn't|didn't|isn't|cannot"
-    r"|can't|must|however|but|wrong|missing|revert\w*)\b",
-    re.I,
-)
-_INTENT = re.compile(r"(THOUGHT: )?(Now,? |Next,? |First,? )?(let me|let's|I'll|I will)\b", re.I)
 _UNFINISHED = re.compile("pending|in_progress")
 _ROUTINE = re.compile(
     r"(?:PASSED|[.s] ) *\[ *\d+%\]$|::\S+ PASSED$|^PASSED |\.\.\. ok$|^--- PASS|^[✓✔] |\.git/"
@@ -64,7 +61,9 @@ class Worth:
     """For each line, in that very place."""
 
 
-def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
+def appraise(
+    passages: Sequence[Passage], typed: str, standing: str, notes: Sequence[Note]
+) -> Worth:
     """`standing` is the text that is kept in any case, so its facts are worth nothing more."""
     evidence = gather_evidence(passages, typed)
     weights, body, at = _weights(), evidence.body_of_line, evidence.mention_line
@@ -86,7 +85,7 @@ def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
     name_worth = _shares(name_scores, evidence.mention_name, is_new)
 
     # A third kind of fact: a line that says what was found, wherever it is said.
-    told = _told(passages)
+    told = _told(passages, notes)
     told_worth = np.zeros(len(evidence.bodies))
     np.maximum.at(told_worth, body, told)
     now = passages[-1].step.number
@@ -121,14 +120,6 @@ def appraise(passages: Sequence[Passage], typed: str, standing: str) -> Worth:
         worth.bonus[passage] = bonus[start:stop].tolist()
         start = stop
     return worth
-
-
-def finding_score(sentence: str) -> float:
-    """How much one of the agent's sentences says about what it learned."""
-    if len(sentence) < LINE_CHARACTERS or sentence.endswith("?"):
-        return 0.1
-    cues = min(len(_FINDING.findall(sentence)), 3)
-    return (1 + 2 * cues + ("`" in sentence)) * (0.3 if _INTENT.match(sentence) else 1.0)
 
 
 @cache
@@ -191,7 +182,17 @@ def _open_plan(passages: Sequence[Passage]) -> list[bool]:
     ]
 
 
-def _told(passages: Sequence[Passage]) -> Floats:
+def _told(passages: Sequence[Passage], notes: Sequence[Note]) -> Floats:
+    actions = defaultdict(set)
+    for passage in passages:
+        actions[passage.step.number] |= {passage.action} if passage.action else set()
+    noted = {
+        number: said
+        for note in notes
+        for said in [set(terms(note.text))]
+        for number in list(actions)
+        if note.first <= number <= note.last
+    }
     now = passages[-1].step.number
     prose: list[float] = []
     verdicts: list[float] = []
@@ -199,10 +200,14 @@ def _told(passages: Sequence[Passage]) -> Floats:
         recency = 1 / (4 + now - passage.step.number)
         is_answer = passage.text.kind == "said" and not passage.step.calls
         weight = recency**0.5 * (2 if is_answer else 0.5 if passage.text.kind == "reasoning" else 1)
-        prose += [
-            weight * finding_score(line.body) ** 1.5 if line.source == "prose" else 0
-            for line in passage.lines
-        ]
+        sentences = [line for line in passage.lines if line.source == "prose" and line.body]
+        scores = rate_findings([line.body for line in sentences], actions[passage.step.number - 1])
+        rated = {
+            line: weight * score**1.5
+            for line, score in zip(sentences, scores, strict=True)
+            if not is_restated(line.body, noted.get(passage.step.number, set()))
+        }
+        prose += [rated.get(line, 0) for line in passage.lines]
         keys = _verdicts(passage)
         verdicts += [recency * _is_verdict(line, keys) for line in passage.lines]
     shares = [

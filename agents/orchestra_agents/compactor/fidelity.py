@@ -1,0 +1,56 @@
+"""Holds a small model's sentences to the wording of their digest.
+
+Such a model joins true names into false claims ("resolved the error by ..."), which a check of
+names and numbers lets through. So it may shorten and join the digest's lines, and no more.
+"""
+
+from __future__ import annotations
+
+import re
+
+from orchestra_agents.validator.words import FUNCTION_WORDS, stem, word_set, words
+
+_NEGATIONS = word_set("not no never cannot t without nor none")
+_QUALIFIERS = word_set("not if unless whether might may could would should probably likely maybe")
+_LINKS = word_set("because since so by before after only instead than")
+_NARRATION = word_set("agent said found ran")
+_CLAUSE_BREAK = re.compile(r",? (?:and|but) |, which |; ")
+_QUALIFIED_TERMS = 3
+"""How far a qualifier reaches."""
+
+
+def is_faithful(sentence: str, digest: str) -> bool:
+    """Whether each clause is a stretch of one line, and the clauses follow the lines' order."""
+    lines = [(_terms(line), line.startswith("Said")) for line in digest.split("\n")]
+    at, verb = 0, list[str]()
+    clauses = [terms for clause in _CLAUSE_BREAK.split(sentence) if (terms := _terms(clause))]
+    for clause in clauses:
+        for index, (line, is_said) in enumerate(lines[at:], at):
+            goes_on = bool(verb) and index == at
+            forms = [clause, verb + clause] if len(clause) > 1 or goes_on else []
+            if any(_follows(form, line, is_said or goes_on) for form in forms):
+                at, verb = index, line[:1]  # "edited a.py and b.py" is two lines
+                break
+        else:
+            return False
+    return bool(clauses)
+
+
+def _terms(text: str) -> list[str]:
+    plain = ("not" if word in _NEGATIONS else word for word in words(text))
+    return [
+        word if word in _QUALIFIERS else stem(word)
+        for word in plain
+        if word in _QUALIFIERS
+        or word in _LINKS
+        or not (word in FUNCTION_WORDS or word in _NARRATION)
+    ]
+
+
+def _follows(clause: list[str], line: list[str], may_start_inside: bool) -> bool:
+    """A line that tells of an action begins with what was done, which cannot be left out."""
+    return any(
+        line[start : start + len(clause)] == clause
+        and not _QUALIFIERS & {*line[max(0, start - _QUALIFIED_TERMS) : start]}
+        for start in range(len(line) if may_start_inside else 1)
+    )
