@@ -7,14 +7,17 @@ from dataclasses import replace
 from typing import Any
 
 from orchestra_agents.context import Context, Tier
+from orchestra_agents.retrieval.text import gist
 from orchestra_agents.tool_lookup.form import INSTRUCTION, Form
 from orchestra_agents.tool_lookup.grounding import keep_given
+from orchestra_agents.tool_lookup.revision import revise
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_agents.validator import Validator, ValidatorInput
 from orchestra_engine.errors import ModelError
 from orchestra_engine.request import Request
 
 HOSTED_MAX_TOKENS = 2048
+MAX_REQUEST_CHARACTERS = 12_000
 
 
 async def fill_arguments(
@@ -23,18 +26,23 @@ async def fill_arguments(
     """The values that the query gives and the schema allows; None without a model."""
     if not tool.properties:
         return {}
+    if len(query) > MAX_REQUEST_CHARACTERS:
+        query = gist(query)
+        notes.append("The request is long, so arguments were read only from its start and end.")
     tier: Tier = "fast" if ctx.has_model() else "deep"
     if not ctx.has_model(tier):
         notes.append("The arguments were not filled in: that needs a model.")
         return None
     if (await ctx.capabilities(tier)).grammars:
-        completion = await ctx.complete((form := Form(query, tool)).request(), tier=tier)
-        values = form.read(completion.text)
+        if not (form := Form(query, tool)).patterns:
+            return {}
+        completion = await ctx.complete(form.request(), tier=tier)
+        values = revise(form.read(completion.text), query, tool)
         if completion.finish_reason == "length":
             notes.append("The model ran out of tokens before it had filled in every argument.")
     else:
-        values = await _call(ctx, query, tool, tier)
-    return await _keep_valid(ctx, keep_given(values, query, tool), tool, notes)
+        values = keep_given(await _call(ctx, query, tool, tier), query, tool)
+    return await _keep_valid(ctx, values, tool, notes)
 
 
 async def _call(ctx: Context, query: str, tool: Tool, tier: Tier) -> dict[str, Any]:

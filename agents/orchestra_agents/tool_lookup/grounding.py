@@ -40,7 +40,8 @@ class Given:
         return 2 * sum(term in self._terms for term in own) >= len(own)
 
     def mentions_flag(self, name: str) -> bool:
-        return any(term in self._terms for term in set(terms(name)) - _FLAG_WORDS)
+        joined = terms(self._text.replace("-", ""))  # multi-player
+        return not (set(terms(name)) - _FLAG_WORDS).isdisjoint([*self._terms, *joined])
 
     def supported(self, value: Any) -> Any:
         """The parts of a value that the request mentions, or None."""
@@ -69,7 +70,7 @@ class Given:
                 if mention is not None:
                     numbers.remove(mention)
                 return mention is not None
-            own = _terms(value)
+            own = [term for term in _terms(value) if term in self._terms]
             free = [unused[term] > 0 for term in own]
             if own and not (any(free) if is_required else all(free)):
                 return False
