@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestra_engine.errors import InputError, ModelLoadError
+from orchestra_engine.errors import InputError, ModelLoadError, OrchestraError
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.native.backend import NativeBackend, supports
@@ -47,7 +47,7 @@ def place(model: str, architecture: Architecture, options: Options) -> Placement
             "runs, several times slower. They need a C compiler at install time, and AVX2 or NEON."
         )
     if precision == "auto":
-        precision = "int8" if tuned else "float32" if device == "cpu" else "bfloat16"
+        precision = "int8" if tuned else "bfloat16" if _has_bfloat16(device) else "float32"
     elif precision == "int8" and not tuned:
         raise InputError(f"int8 needs the native CPU kernels, and {device} has none. Use auto.")
     table = architecture.vocabulary * architecture.hidden
@@ -68,9 +68,40 @@ def make_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
     if placement.precision == "int8":
         kernels = Kernels(instruction_sets()[0], placement.threads)
         return NativeBackend(checkpoint, placement.page_count, kernels, read_settings().cache_dir)
+    import torch
+
+    if placement.device == "cpu":
+        torch.set_num_threads(placement.threads)  # for the whole process: torch has no other way
+    try:
+        return _torch_backend(checkpoint, placement)
+    except torch.OutOfMemoryError as error:
+        raise ModelLoadError(
+            f"The {placement.device} ran out of memory while {checkpoint.model} was loading. Free "
+            "some, lower ORCHESTRA_CACHE_TOKENS, or choose a smaller model."
+        ) from error
+
+
+def _torch_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
+    import torch
+
+    from orchestra_engine.local.pytorch.cuda.support import obstacle
     from orchestra_engine.local.pytorch.eager import EagerBackend
 
-    return EagerBackend(checkpoint, placement.page_count, placement.device, placement.precision)
+    arguments = (checkpoint, placement.page_count, placement.device, placement.precision)
+    if placement.device.startswith("cuda"):
+        if not (reason := obstacle(checkpoint.architecture, placement.device)):
+            try:
+                from orchestra_engine.local.pytorch.cuda.backend import CudaBackend
+
+                return CudaBackend(*arguments)
+            except (OrchestraError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:  # Triton's, the C compiler's or the driver's
+                logger.debug("The CUDA kernels failed to build.", exc_info=True)
+                last_line = str(error).strip().rpartition("\n")[2]
+                reason = f"they failed to build ({type(error).__name__}: {last_line:.200})"
+        say_once(f"Plain torch runs, many times slower than the CUDA kernels, because {reason}.")
+    return EagerBackend(*arguments)
 
 
 def choose_device(options: Options) -> str:
@@ -86,7 +117,8 @@ def choose_device(options: Options) -> str:
         torch.ones(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(
-            f"The device {device!r} cannot be used. Give auto, cpu, or a cuda or mps that torch sees."
+            f"The device {device!r} cannot be used. Give auto, cpu, or a cuda or mps that torch "
+            "sees."
         ) from error
     return device
 
@@ -121,6 +153,16 @@ def require_memory(what: str, size: int, device: str) -> int:
 @functools.cache
 def say_once(message: str) -> None:
     logger.warning(message)
+
+
+def _has_bfloat16(device: str) -> bool:
+    if device == "cpu":
+        return False
+    import torch
+
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.startswith("mps") and torch.backends.mps.is_macos_or_newer(14, 0)
 
 
 def _has_cuda_driver() -> bool:

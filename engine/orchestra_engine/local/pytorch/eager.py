@@ -13,6 +13,8 @@ from orchestra_engine.local.passes import PAGE, Picks, Segment
 from orchestra_engine.local.picking import pick
 from orchestra_engine.local.pytorch.decoder import Decoder
 
+LOGIT_ROWS = 128  # computed at a time, to bound memory
+
 
 class EagerBackend:
     pass_tokens = 256
@@ -60,14 +62,19 @@ class EagerBackend:
         states = self._decoder.forward(
             self._integers(tokens), self._integers(positions), self._integers(reads), attend
         )
-        counts = [len(segment.reads) for segment in segments]
-        logits = self._decoder.logits(states).cpu().split(counts)
-        return [
-            pick(segment, own_logits.numpy(), own_states.numpy())
-            for segment, own_logits, own_states in zip(
-                segments, logits, states.float().cpu().split(counts), strict=True
-            )
-        ]
+        return self._pick(segments, states)
+
+    def _pick(self, segments: Sequence[Segment], states: Tensor) -> list[Picks]:
+        on_host = states.float().cpu().numpy()
+        picks, logits, first, row = [], on_host[:0, 0], 0, 0
+        for segment in segments:
+            end = row + len(segment.reads)
+            if end > first + len(logits):
+                first, rows = row, states[row : max(end, row + LOGIT_ROWS)]
+                logits = self._decoder.logits(rows).cpu().numpy()
+            picks.append(pick(segment, logits[row - first : end - first], on_host[row:end]))
+            row = end
+        return picks
 
     def _integers(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._decoder.device)

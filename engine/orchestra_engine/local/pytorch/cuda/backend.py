@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import threading
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -18,6 +19,7 @@ from orchestra_engine.progress import track
 BUCKETS = (16, 32, 64, 128, 256, 512, 1024, 2048)
 """A graph is recorded for each of these many rows."""
 TABLE_WORDS = 2**18
+_RECORDING = threading.Lock()  # starting to record waits for the device, which spoils a recording
 
 
 class Exchange:
@@ -59,7 +61,7 @@ class CudaBackend:
         a = self._architecture = checkpoint.architecture
         where, dtype = torch.empty(0, device=device).device, getattr(torch, precision)
         on_gpu = where.type == "cuda"
-        name = torch.cuda.get_device_name(where) if on_gpu else "interpreted"
+        name = f"CUDA graphs, {torch.cuda.get_device_name(where)}" if on_gpu else "interpreted"
         self.description, self.page_count = f"{device}, {precision}, {name}", page_count
         self._layouts = {capacity: Layout.of(capacity) for capacity in BUCKETS}
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
@@ -70,7 +72,8 @@ class CudaBackend:
             self.cache = torch.empty(shape, device=where, dtype=dtype)
             self._exchange = Exchange(where, *_usual_words(a))
             if on_gpu:
-                self._record()
+                with _RECORDING:
+                    self._record()
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]:
         with torch.cuda.stream(self._stream):
@@ -114,7 +117,7 @@ def _usual_words(model: Architecture) -> tuple[int, int]:
 
 
 def _groups(segments: Sequence[Segment]) -> Iterator[Sequence[Segment]]:
-    """As few as fit the largest graph. A longer segment goes alone, since its rows may look ahead."""
+    """As few as fit the largest graph. A longer segment stays whole: its rows may look ahead."""
     first = rows = 0
     for index, segment in enumerate(segments):
         if rows and rows + len(segment.tokens) > BUCKETS[-1]:

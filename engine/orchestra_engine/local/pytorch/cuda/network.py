@@ -10,6 +10,7 @@ from triton import cdiv, next_power_of_2
 
 from orchestra_engine.local.pytorch.cuda.kernels import attention, linear, picking
 from orchestra_engine.local.pytorch.cuda.orders import TILE_QUERIES, Layout
+from orchestra_engine.local.pytorch.cuda.support import can_overlap
 from orchestra_engine.local.pytorch.cuda.tiling import Tiling, choose_tilings
 from orchestra_engine.local.pytorch.cuda.weights import Layer, Linear, Weights
 
@@ -21,7 +22,6 @@ KEYS = 64
 TILE_PROGRAMS = 64  # more tiles than this are taken in turns
 MERGED_QUERIES = 4
 ATTEND_STAGES = 3
-OVERLAP = True
 
 
 class Pass:
@@ -31,12 +31,13 @@ class Pass:
         self, weights: Weights, cache: Tensor, capacity: int, order: Tensor, answers: Tensor
     ) -> None:
         a = self._architecture = weights.architecture
-        self._weights, self._cache, self._capacity, self._answers = weights, cache, capacity, answers
+        self._weights, self._cache = weights, cache
+        self._capacity, self._answers = capacity, answers
         self._order = {name: order[at:] for name, at in Layout.of(capacity)._asdict().items()}
         self._tilings = choose_tilings(capacity, weights.dtype)
         self._parts = cdiv(a.hidden, self._tilings.stream.columns)
         self._norm = {"PARTS": self._parts, "EPS": a.eps}
-        overlap = OVERLAP and order.is_cuda and torch.cuda.get_device_capability(order.device) >= (9, 0)
+        overlap = can_overlap(order.device)
         # Unfused multiplies and adds round alike under every tiling.
         self._options = {"OVERLAP": overlap, "launch_pdl": overlap, "enable_fp_fusion": False}
         self._stream = self._buffer(a.hidden, dtype=torch.float32)
@@ -76,8 +77,7 @@ class Pass:
     def _project_heads(self, layer: Layer, cache: Tensor) -> None:
         a, tiling = self._architecture, self._tilings.heads
         if layer.head_gain is not None:
-            tiling = tiling._replace(columns=a.head_dim, depth=32 if a.head_dim > 128 else 64)
-            tiling = tiling._replace(stages=min(tiling.stages, 3))
+            tiling = tiling._replace(columns=a.head_dim, depth=64, stages=min(tiling.stages, 3))
         self._multiply(
             linear.project_heads,
             tiling,
