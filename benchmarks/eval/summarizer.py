@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from orchestra import Summarizer
 from orchestra_agents.summarizer import SummarizerInput
 
 MARGIN = 0.03
-TIMED_MEETINGS = 3
+TIMED_MEETINGS = 2
 MEETING_WORDS = 10_000
 
 
@@ -23,13 +25,15 @@ class Dataset:
     title: str
     file: str
     max_words: int
+    weight: int = 1
+    """How much of `--limit` a row uses up, since longer texts take longer."""
     has_target: bool = True
 
 
 DATASETS = (
     Dataset("SciTLDR", "scitldr", 25),
-    Dataset("QMSum excerpts", "qmsum-excerpts", 70),
-    Dataset("QMSum meetings", "qmsum-meetings", 100, has_target=False),
+    Dataset("QMSum excerpts", "qmsum-excerpts", 70, weight=2),
+    Dataset("QMSum meetings", "qmsum-meetings", 100, weight=12, has_target=False),
 )
 
 
@@ -46,7 +50,9 @@ async def evaluate_dataset(bench: Bench, dataset: Dataset) -> list[Row]:
     if bench.latency_only and not dataset.has_target:
         held_out.sort(key=lambda row: abs(len(row["document"].split()) - MEETING_WORDS))
         held_out, task = held_out[:TIMED_MEETINGS], f"{task}, about {MEETING_WORDS:,} words long"
-    rows = bench.sample(held_out)
+    rows = replace(bench, limit=bench.limit and math.ceil(bench.limit / dataset.weight)).sample(
+        held_out
+    )
     inputs = [
         SummarizerInput(text=row["document"], query=row.get("query"), max_words=dataset.max_words)
         for row in rows
@@ -58,24 +64,30 @@ async def evaluate_dataset(bench: Bench, dataset: Dataset) -> list[Row]:
     quotations, _ = await bench.run(Summarizer(generate=False), inputs, "the same, quoting")
     openings = [" ".join(row["document"].split()[: dataset.max_words]) for row in rows]
     scores = rouge([each.summary for each in summaries], rows)
-    first_words = float(np.mean(rouge(openings, rows)))
-    extractive = float(np.mean(rouge([each.summary for each in quotations], rows)))
+    first_words = rouge(openings, rows)
+    extractive = rouge([each.summary for each in quotations], rows)
     meetings = [row["id"].rsplit("-q", 1)[0] for row in rows]  # excerpts share meetings
     return [
         Row(
             task=task,
             metric="ROUGE-1",
             score=interval(scores, groups=meetings),
-            target=f"{first_words + MARGIN:.3f}" if dataset.has_target else "",
-            baselines={"first words": first_words, "extractive": extractive},
+            baselines={"first words": fmean(first_words), "extractive": fmean(extractive)},
             rungs=by_rung([each.rung for each in summaries], scores),
             seconds=seconds,
         ),
         Row(
             task=task,
+            metric="ROUGE-1 above the first words",
+            score=interval(np.subtract(scores, first_words).tolist(), groups=meetings),
+            target=f"{MARGIN}" if dataset.has_target else "",
+            baselines={"extractive": fmean(extractive) - fmean(first_words)},
+        ),
+        Row(
+            task=task,
             metric="fallback: any sentence quoted",
             score=interval([bool(each.quoted) for each in summaries], groups=meetings),
-            baselines={"all quoted": float(np.mean([each.rung == "exact" for each in summaries]))},
+            baselines={"all quoted": fmean(each.rung == "exact" for each in summaries)},
         ),
     ]
 

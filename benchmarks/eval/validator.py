@@ -5,6 +5,7 @@ Thresholds were fitted on SummEdits' even documents in sorted order, and on WiCE
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -44,14 +45,13 @@ class Case:
 async def evaluate(bench: Bench) -> list[Row]:
     rows, summedits = [], []
     for domain, (qa_fact_eval, chat_gpt) in PUBLISHED.items():
-        cases, seconds = await judge(
-            bench, Validator(), bench.sample(summedits_cases(bench, domain))
-        )
+        chosen = sample(bench, summedits_cases(bench, domain))
+        cases, seconds = await judge(bench, Validator(), chosen)
         summedits += cases
         row = accuracy_row(f"Validator, SummEdits {domain}", cases, seconds, bench)
         published = {"QAFactEval": qa_fact_eval, "ChatGPT": chat_gpt}
         rows.append(replace(row, baselines={**row.baselines, **published}))
-    wice, seconds = await judge(bench, Validator(), bench.sample(wice_cases(bench)))
+    wice, seconds = await judge(bench, Validator(), sample(bench, wice_cases(bench)))
     wice_row = accuracy_row("Validator, WiCE", wice, seconds, bench)
     if bench.latency_only:
         return [*rows, wice_row, await schemas_row(bench)]
@@ -64,6 +64,21 @@ async def evaluate(bench: Bench) -> list[Row]:
         wice_row,
         verdicts_row("Validator, WiCE", wice),
         await schemas_row(bench),
+    ]
+
+
+def sample(bench: Bench, cases: list[Case]) -> list[Case]:
+    """Every case; or under a limit, held-out ones only, and as many of each label."""
+    held_out = [case for case in cases if case.is_held_out]
+    if bench.limit is None:
+        return cases
+    if bench.latency_only:
+        return bench.sample(held_out)
+    half = replace(bench, limit=math.ceil(bench.limit / 2))
+    return [
+        case
+        for label in (True, False)
+        for case in half.sample([case for case in held_out if case.is_faithful == label])
     ]
 
 
@@ -120,11 +135,12 @@ def accuracy_row(task: str, cases: list[Case], seconds: list[float], bench: Benc
     if bench.latency_only or not held_out:
         return Row(task=task, metric="balanced accuracy", seconds=seconds)
     exact = balanced_accuracy(held_out, lambda case: case.passes_grounding == case.is_faithful)
+    whole = {"with the tuning rows": balanced_accuracy(cases)} if bench.limit is None else {}
     return Row(
         task=task,
         metric="balanced accuracy",
         score=over_documents(held_out, balanced_accuracy),
-        baselines={"with the tuning rows": balanced_accuracy(cases), "grounding alone": exact},
+        baselines={**whole, "grounding alone": exact},
         rungs=by_rung([c.answer.rung for c in held_out], [c.is_right for c in held_out]),
         seconds=seconds,
     )

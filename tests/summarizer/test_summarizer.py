@@ -129,6 +129,20 @@ async def test_a_dialogue_is_quoted_with_its_speakers_and_without_fillers():
     assert not any(filler in summary for filler in ("Um", "vocalsound", "the the", "Yeah"))
 
 
+async def test_a_speaker_with_a_title_and_an_office_keeps_their_words():
+    label = "Right Hon. Ann Lee (Minister of Ports and of the Sea)"
+    said = "The harbour channel was dredged before the winter storms."
+    text = f"{MEETING}\n{label}: Thank you. {said}"
+    summary = (await summarize(text, max_words=22, query="Was the channel dredged?")).summary
+    assert summary == f"{label}: {said}"
+
+
+async def test_a_pronoun_goes_with_the_sentence_that_it_refers_to():
+    reply = "Ana wanted the battery to last. Zoe liked the battery. She decided on a solar cell."
+    result = await summarize(MEETING, ScriptedModel([reply]), max_words=30)
+    assert result.dropped == ["Zoe liked the battery.", "She decided on a solar cell."]
+
+
 def test_kinds():
     assert [detect_kind(text) for text in (NEWS, MEETING, PYTEST_LOG)] == [
         "prose",

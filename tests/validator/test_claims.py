@@ -99,3 +99,14 @@ async def test_a_read_on_the_local_engine(small_model):
         "No cars are carried.", validator=Validator(reads=True), model=small_model
     )
     assert result.rung == "fast" and 0 < result.score < 1
+
+
+async def test_a_long_claim_is_read_only_up_to_its_first_fault():
+    claim = "The ferry carries cars. " + "You can buy a ticket. " * 200
+    result = await validate(claim, "It does not carry cars. Tickets are sold.", encoders=True)
+    assert result.verdict == "fail" and len(result.reasons) == 8
+
+
+async def test_a_sentence_that_the_encoder_may_cut_does_not_pass():
+    claim = "Tickets are sold on board" + " and tickets are sold on board" * 35
+    assert (await validate(claim, encoders=True)).verdict != "pass"

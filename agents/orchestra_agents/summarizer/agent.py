@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import cast
 
 from pydantic import TypeAdapter
 
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context
+from orchestra_agents.summarizer.fitting import shorten
 from orchestra_agents.summarizer.logs import detect_kind, log_lines
 from orchestra_agents.summarizer.quoting import quote, quote_instead, quote_part
 from orchestra_agents.summarizer.selection import Selector, cost, split_evenly
 from orchestra_agents.summarizer.speech import utterances
 from orchestra_agents.summarizer.types import MAX_WORDS, SummarizerInput, Summary
-from orchestra_agents.summarizer.writing import Draft, Writer
+from orchestra_agents.summarizer.writing import Draft, Writer, repeats
 from orchestra_agents.validator.claims import off_loop
 from orchestra_agents.validator.passages import Unit, join, units
 from orchestra_agents.validator.reach import is_small, reading_words
@@ -166,7 +168,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
 
 
 async def _merge(ctx: Context, writer: Writer, drafts: Sequence[Draft], max_words: int) -> Draft:
-    """A large model writes the parts up as one. A small one's best sentences are chosen."""
+    """A large model writes the parts up as one. For a small one, the parts take turns."""
     notes = "\n".join(sentence for draft in drafts for sentence in draft.kept)
     dropped = [sentence for draft in drafts for sentence in draft.dropped]
     if notes and not is_small(writer.capabilities):
@@ -174,4 +176,14 @@ async def _merge(ctx: Context, writer: Writer, drafts: Sequence[Draft], max_word
         dropped += merged.dropped
         if merged.kept:
             return Draft(merged.kept, dropped)
-    return Draft(quote(Selector("prose", writer.query), list(units(notes)), max_words), dropped)
+    # Each part keeps its first sentences, so that no "he" or "this" loses what it stands for.
+    heads: list[list[str]] = [[] for _ in drafts]
+    room = max_words
+    for turn in range(max((len(draft.kept) for draft in drafts), default=0)):
+        for head, draft in zip(heads, drafts, strict=True):
+            if len(head) == turn < len(draft.kept):
+                sentence = shorten(draft.kept[turn], room)
+                if sentence and not repeats(sentence, chain(*heads)):
+                    head.append(sentence)
+                    room -= count_words(sentence)
+    return Draft(list(chain(*heads)), dropped)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from orchestra_agents.context import Context
@@ -17,11 +18,13 @@ from orchestra_engine.protocols import Capabilities
 
 MAX_NOVELTY = {"small": 0.5, "large": 0.8}
 """The share of a sentence's terms that may be new to the text. A large model rewords more."""
+MIN_SUPPORT = 0.5
 REPEATED_SHARE = 0.8
 
 _MARKUP = re.compile(
     r"^(?:#+ .*|(?:[-*•]|\d+[.)]) +|\**(?:Summary|TL;DR):\** *|Here(?:'s| is) .*:$)"
 )
+_REFERS_BACK = re.compile(r"(?:However, )?(?:He|She|It|His|Her|Its|he|she|it|They also)\b")
 _TELLING = frozenset(
     terms(
         """agent group team meeting text log paper author said say thought think suggest discuss
@@ -65,20 +68,31 @@ class Writer:
         except ContextWindowError:
             return Draft()
         written = _fit(completion.text, max_words, completion.finish_reason == "stop")
-        claims = [ValidatorInput(claim=sentence, source=text) for sentence in written]
-        known = {*terms(text), *terms(self.query or ""), *_TELLING}
-        limit = MAX_NOVELTY["small" if is_small(self.capabilities) else "large"]
-        draft = Draft()
-        for sentence, check in zip(written, await ctx.map(_GROUNDING, claims), strict=True):
-            used = set(terms(sentence))
-            is_sound = check.verdict == "pass" and len(used - known) <= limit * len(used)
-            (draft.kept if is_sound else draft.dropped).append(sentence)
-        if self.entailment and draft.kept:
-            claims = [ValidatorInput(claim=sentence, source=text) for sentence in draft.kept]
-            checks = dict(zip(draft.kept, await ctx.map(_MEANING, claims), strict=True))
-            draft.dropped += [each for each in draft.kept if checks[each].verdict == "fail"]
-            draft.kept = [each for each in draft.kept if checks[each].verdict != "fail"]
+        is_sound = await ctx.gather(*(self._is_sound(ctx, each, text) for each in written))
+        draft, has_subject = Draft(), True
+        for sentence, sound in zip(written, is_sound, strict=True):
+            # Without the sentence before it, "He agreed" would be read of someone else.
+            is_kept: bool = sound and (has_subject or not _REFERS_BACK.match(sentence))
+            (draft.kept if is_kept else draft.dropped).append(sentence)
+            has_subject = is_kept or self.kind == "work"  # there, the subject is the agent
         return draft
+
+    async def _is_sound(self, ctx: Context, sentence: str, text: str) -> bool:
+        used = set(terms(sentence))
+        novel = used - {*terms(text), *terms(self.query or ""), *_TELLING}
+        if len(novel) > MAX_NOVELTY["small" if is_small(self.capabilities) else "large"] * len(
+            used
+        ):
+            return False
+        claim = ValidatorInput(claim=sentence, source=text)
+        if (await ctx.run(_GROUNDING, claim)).verdict != "pass":
+            return False
+        return not self.entailment or (await ctx.run(_MEANING, claim)).score >= MIN_SUPPORT
+
+
+def repeats(sentence: str, earlier: Iterable[str]) -> bool:
+    used = set(terms(sentence))
+    return any(len(used & set(terms(each))) >= REPEATED_SHARE * len(used) for each in earlier)
 
 
 def _fit(answer: str, max_words: int, is_complete: bool) -> list[str]:
@@ -87,10 +101,7 @@ def _fit(answer: str, max_words: int, is_complete: bool) -> list[str]:
     kept: list[str] = []
     room = max_words
     for index, sentence in enumerate(found):
-        used = set(terms(sentence))
-        if len(used) < 2 or any(
-            len(used & set(terms(earlier))) >= REPEATED_SHARE * len(used) for earlier in kept
-        ):
+        if len(set(terms(sentence))) < 2 or repeats(sentence, kept):
             continue
         is_whole = is_complete or index < len(found) - 1 or is_finished(sentence)
         fitted = shorten(sentence, room, is_whole=is_whole)

@@ -21,6 +21,8 @@ from orchestra_agents.validator.words import is_english, sentences, words
 T = TypeVar("T")
 
 INLINE_CHARACTERS = 5000
+SENTENCES_AT_ONCE = 8
+"""A long claim is read so many sentences at a time, up to the first that fails."""
 UNGROUNDED_SCORE = 0.05
 """About the share of supported claims among those that exact grounding refuses."""
 
@@ -70,7 +72,9 @@ class ClaimCascade:
         encoder = await ctx.encoder(self.encoder) if is_readable and _open(judgements) else None
         if encoder:
             with ctx.step("entailment"):
-                judgements = _merge(judgements, await entailment.infer(encoder, _open(judgements)))
+                while unread := [each for each in _open(judgements) if each.rung == "exact"]:
+                    newer = await entailment.infer(encoder, unread[:SENTENCES_AT_ONCE])
+                    judgements = _merge(judgements, newer)
         if _open(judgements) and await self._reads_fast(ctx, has_encoder=encoder is not None):
             judgements = await _read(ctx, "fast", passages, judgements)
         if _open(judgements) and self.reads is not False and ctx.has_model("deep"):
@@ -78,7 +82,9 @@ class ClaimCascade:
                 judgements = await _read(ctx, "deep", passages, judgements)
 
         weakest = min(judgements, key=lambda judgement: judgement.score)
-        reasons = [each.reason() for each in sorted(judgements, key=lambda each: each.score)]
+        # Once a sentence has failed, those that were never read say nothing.
+        told = [j for j in judgements if not encoder or (j.rung, j.verdict) != ("exact", "unknown")]
+        reasons = [each.reason() for each in sorted(told, key=lambda each: each.score)]
         validation = Validation(
             verdict=weakest.verdict,
             score=weakest.score,

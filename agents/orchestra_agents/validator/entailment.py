@@ -16,6 +16,8 @@ from orchestra_engine.request import Question, ReadRequest
 
 DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 PASSAGE_WORDS = 150
+SENTENCE_CHARACTERS = 1000
+"""A longer sentence may not fit in the encoder beside its passage, so it cannot pass there."""
 PASS_FROM = 0.7
 FAIL_BELOW = 0.35
 
@@ -71,7 +73,7 @@ async def infer(encoder: Encoder, judgements: list[Judgement]) -> list[Judgement
     return [
         replace(
             judgement,
-            score=probability(logits),
+            score=min(probability(logits), _ceiling(judgement.sentence)),
             rung="encoder",
             is_contradicted=max(logits, key=logits.__getitem__) == "contradiction",
         )
@@ -85,6 +87,10 @@ def probability(logits: Mapping[str, float]) -> float:
     odds = CONTRADICTION_WEIGHT * over_contradiction + NEUTRAL_WEIGHT * min(0, over_neutral)
     score = (1 + math.tanh(odds / 2)) / 2
     return score if over_neutral > 0 else min(score, DOUBTFUL_SCORE)
+
+
+def _ceiling(sentence: Span) -> float:
+    return 1.0 if len(sentence.text) <= SENTENCE_CHARACTERS else 0.5
 
 
 async def read(

@@ -17,7 +17,7 @@ CANDIDATES = 200
 COVERED_WEIGHT = 0.3
 """What a term is still worth each time that a chosen sentence holds it."""
 
-SPEAKER = re.compile(r"[ \t]*([A-Z][\w.'-]*(?: [\w.'()-]+){0,4}): ")
+SPEAKER = re.compile(r"[ \t]*([A-Z][\w.'-]*(?: [\w.'-]+){0,4}(?: \([^:\n]{1,90}\))?): ")
 _NOISE = re.compile(r"\{[a-z]+\}|(?<![\w-])(?:[Uu][hm]|[Ee]rm|[Mm]m|[Hh]mm)(?![\w-])(?: ?[,.])?")
 
 
@@ -42,15 +42,14 @@ class Passage:
 
 
 def units(text: str) -> Iterator[Unit]:
-    speaker, previous_end = "", 0
+    speaker, label_end, previous_end = "", 0, 0
     for sentence in sentences(text):
-        body = sentence.text
         if previous_end == 0 or "\n" in text[previous_end : sentence.start]:
-            label = SPEAKER.match(body)
-            speaker = label[1] if label else ""
+            label = SPEAKER.match(text, sentence.start)  # it may hold a stop: "Hon. Ann Lee: "
+            speaker, label_end = (label[1], label.end()) if label else ("", 0)
         previous_end = sentence.end
         for piece in _pieces(sentence):
-            body = piece.text.removeprefix(f"{speaker}: ") if speaker else piece.text
+            body = text[max(piece.start, label_end) : piece.end]
             body = re.sub(r" (?=[,.?!;]( |$)|'(s|re|ll|ve|m|d)\b|n't\b)", "", _tidy(body, speaker))
             if re.search(r"\w", body):
                 found = frozenset(terms(f"{speaker} {body}"))
