@@ -41,6 +41,8 @@ async def evaluate(bench: Bench) -> list[Row]:
             [r for file in files for r in bench.read(f"router/test-{file}.jsonl")]
         )
         outputs, seconds = await bench.run(router, [row["query"] for row in queries], task)
+        if bench.latency_only:  # again, now that the second embedder has loaded
+            _, seconds = await bench.run(router, [row["query"] for row in queries], task)
         pairs = list(zip(outputs, [row["intent"] for row in queries], strict=True))
         right = [(output.route or "oos") == intent for output, intent in pairs]
         answers += [(output.confidence, output.candidates[0] == intent) for output, intent in pairs]
