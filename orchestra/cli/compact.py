@@ -76,7 +76,8 @@ async def _run(compactor: Compactor, task: CompactionInput, model: str) -> Resul
 
 
 def _has_timed_out(result: Result[Compaction]) -> bool:
-    return any(step.status in ("timeout", "cancelled") for step in result.steps)
+    statuses = {step.status for step in result.steps}
+    return "error" not in statuses and bool(statuses & {"timeout", "cancelled"})
 
 
 def _report(result: Compaction, seconds: float) -> str:

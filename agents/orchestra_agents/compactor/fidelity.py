@@ -27,7 +27,7 @@ def is_faithful(sentence: str, digest: str) -> bool:
     for clause in clauses:
         for index, (line, is_said) in enumerate(lines[at:], at):
             goes_on = bool(verb) and index == at
-            forms = [clause, verb + clause] if len(clause) > 1 or goes_on else []
+            forms = [clause, verb + clause] if len(clause) > 1 or goes_on or not is_said else []
             if any(_follows(form, line, is_said or goes_on) for form in forms):
                 at, verb = index, line[:1]  # "edited a.py and b.py" is two lines
                 break
