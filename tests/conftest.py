@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     RAY_USAGE_STATS_ENABLED="0",
 )
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"  # the CUDA kernels then run on the CPU
 for name in [name for name in os.environ if name.startswith("OTEL_")]:
     del os.environ[name]
 

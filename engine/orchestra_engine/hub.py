@@ -57,10 +57,12 @@ def _download(model: str, filename: str) -> Path | None:
         return Path(hf_hub_download(model, filename))
     except errors.RemoteEntryNotFoundError:
         return None
-    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-        raise _unknown(model) from error
     except Exception as error:  # the hub's HTTP client, and so its errors, vary by release
-        if isinstance(error.__cause__, errors.HfHubHTTPError):
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else status
+        if status == 404 and isinstance(try_to_load_from_cache(model, "config.json"), str):
+            return None  # a mirror does not say whether the file or the model is missing
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise _unknown(model) from error
         raise ModelLoadError(
             f"Could not download {filename} of {model!r} ({type(error).__name__}). The first use "

@@ -88,6 +88,17 @@ def test_truncated_json_is_not_repaired(rambler):
     assert (done.text, done.finish_reason) == ('{"a long', "length")
 
 
+def test_words_that_the_limit_cuts_off_say_so_even_when_tools_are_offered(rambler):
+    done = complete(rambler, ask("Go", tools=TOOLS, opening="Well", max_tokens=8))
+    assert (done.finish_reason, done.tool_calls) == ("length", ())
+
+
+def test_character_classes_are_ascii(rambler):
+    for seed in range(5):
+        done = complete(rambler, ask("Go", format=Regex(r"\d{4}\s\w{4}"), temperature=2, seed=seed))
+        assert re.fullmatch(r"\d{4}\s\w{4}", done.text, re.ASCII)
+
+
 def test_forced_text_costs_no_pass(rambler):
     done = complete(rambler, ask("Go", format=Regex("The answer is [AB], I am sure")))
     assert re.fullmatch("The answer is [AB], I am sure", done.text)

@@ -108,7 +108,7 @@ class Canvas(ABC):
         if guide and guide.complete:
             self.finish = "stop"
         elif self.room == 0:
-            self.finish = "stop" if guide and guide.satisfied else "length"
+            self.finish = "length"
 
     def pin_opening(self) -> None:
         self._pin(self.task.opening)

@@ -68,7 +68,7 @@ def format_rule(form: Format) -> str:
                 f"The choices are {options!r:.80}. Give a list of one or more strings."
             )
         return " | ".join(map(literal, options))
-    return f"/{regex_to_lark(form.pattern, '')}/" if form.pattern else '""'
+    return f"/{regex_to_lark(form.pattern, 'dws')}/" if form.pattern else '""'
 
 
 def json_rule(schema: Mapping[str, Any]) -> str:
