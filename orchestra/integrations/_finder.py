@@ -31,7 +31,7 @@ class Finder:
     def __init__(self, k: int, always: Iterable[str], orchestra: Orchestra | None) -> None:
         if isinstance(always, str):
             raise InputError(f"always is {always!r}. Give a list of tool names.")
-        self._lookup = ToolLookup(k=k, ask_model=False, escalate=False)
+        self._lookup = ToolLookup(k=k, ask_model=False)
         self._k = k
         self._always = {*always, RECALL_TOOL["function"]["name"], FIND_TOOLS}
         self._orchestra = orchestra or Orchestra(None, None)

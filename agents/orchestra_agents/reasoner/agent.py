@@ -101,7 +101,7 @@ class Reasoner(Agent[Task, Reasoning[Out]]):
         self._lookup = None
         if len(toolbox.tools) > max_tools:
             tools = toolbox.tools.values()
-            self._lookup = ToolLookup(tools, k=max_tools, ask_model=False, escalate=False)
+            self._lookup = ToolLookup(tools, k=max_tools, ask_model=False)
         self._compact_at = compact_at
         self._check = check
         self._min_confidence = min_confidence
