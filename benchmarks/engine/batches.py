@@ -7,6 +7,7 @@ from benchmarks.engine.bench import (
     MAX_TOKENS,
     SUB_AGENT_KINDS,
     Bench,
+    best_of,
     complete,
     print_table,
     seconds,
@@ -47,10 +48,9 @@ def run(bench: Bench) -> None:
     for kind, cold in track([(kind, cold) for kind in kinds for cold in (True, False)], "Eight"):
         requests = kinds[kind][:8]
         prompts = [bench.tokens(request) for request in requests]
-        contenders = {"ours": partial(_rate, ours, requests, cold)}
-        contenders |= {str(i): partial(_peer_rate, p, prompts, cold) for i, p in enumerate(peers)}
-        rates = bench.medians(contenders)
-        mine, theirs = rates.pop("ours"), max(rates.values())
+        rival = best_of([partial(_peer_rate, peer, prompts, cold) for peer in peers], max)
+        contenders = {"ours": partial(_rate, ours, requests, cold), "theirs": rival}
+        mine, theirs = bench.medians(contenders).values()
         label = f"{kind}, prompts {'read from cold' if cold else 'cached'}"
         rows.append([label, f"{mine:.0f}", f"{theirs:.0f}", f"{mine / theirs:.2f}"])
     header = ["", "Orchestra", "llama.cpp", "ratio"]

@@ -125,6 +125,18 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def best_of(settings: Sequence[Callable[[], float]], best: Callable) -> Callable[[], float]:
+    """A peer at its better setting. The first round tries them all, and later ones the winner."""
+    left = list(settings)
+
+    def run() -> float:
+        figures = [setting() for setting in left]
+        left[:] = [left[figures.index(best(figures))]]
+        return best(figures)
+
+    return run
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
     print(f"\n{title}\n")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.engine.bench import Bench, complete, print_table, seconds
+from benchmarks.engine.bench import Bench, best_of, complete, print_table, seconds
 from benchmarks.peers.llama_cpp import LlamaCpp
 from orchestra_engine.progress import track
 from orchestra_engine.request import Request
@@ -25,9 +25,8 @@ def run(bench: Bench) -> None:
     rows = []
     for length in track((512, 4096), "Prefill"):
         text = bench.prose(length)
-        contenders = {str(index): partial(theirs, peer, text) for index, peer in enumerate(peers)}
-        times = bench.medians({"ours": partial(ours, text), **contenders})
-        mine, best = times.pop("ours"), min(times.values())
+        rival = best_of([partial(theirs, peer, text) for peer in peers], min)
+        mine, best = bench.medians({"ours": partial(ours, text), "theirs": rival}).values()
         rows.append(
             [
                 f"{length:,} tokens",
