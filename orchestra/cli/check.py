@@ -29,7 +29,7 @@ Check: TypeAlias = Callable[[Context], Awaitable[Finding]]
 BATCH = 4
 NOTE = (
     "The library on Harbour Street closes on Monday for repairs to its roof. Rain has leaked into "
-    "the reading room since the winter storms. The work will take six weeks, and the council pays "
+    "the reading room since the winter storms. The work will take 6 weeks, and the council pays "
     "for it. Readers can return their books at the town hall meanwhile. No fines will be charged "
     "until the library opens again."
 )
@@ -129,7 +129,9 @@ async def _answers(expected: str, request: Request, ctx: Context) -> Finding:
     completion = await ctx.complete(request)
     calls = [f"{c.name} {json.dumps(json.loads(c.arguments))}" for c in completion.tool_calls[:1]]
     text = "".join(calls) or completion.text.strip()
-    return expected.lower() in text.lower(), text
+    usage = completion.usage
+    pace = f"[{usage.output_tokens} tokens, {usage.passes} passes] " if usage.passes else ""
+    return expected.lower() in text.lower(), pace + text
 
 
 async def _reads(ctx: Context) -> Finding:
@@ -157,8 +159,8 @@ def _sub_agents() -> dict[str, Check]:
             ),
         ),
         "validator": (
-            {"claim": "The library stays open during the repairs.", "source": NOTE},
-            lambda out: (out.verdict != "pass", f"a false claim is judged {out.verdict}"),
+            {"claim": "The work will take 12 weeks.", "source": NOTE},
+            lambda out: (out.verdict == "fail", f"a false claim is judged {out.verdict}"),
         ),
         "compactor": (
             {"messages": _transcript(), "budget": 900},
@@ -170,7 +172,7 @@ def _sub_agents() -> dict[str, Check]:
             ),
         ),
         "router": (
-            {"task": "Summarize this long report for me"},
+            {"task": "Boil these minutes down to a short overview"},
             lambda out: (out.route == "summarizer", f"routed to {out.route}"),
         ),
     }

@@ -50,9 +50,9 @@ def test_the_checkpoints_settings_end_a_canvas_early(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("gemma"), tmp_path / "gemma")
     file = folder / "generation_config.json"
     sampler = {"_cls_name": "EntropyBoundSamplerConfig", "entropy_bound": 1.5}
-    settings = {"sampler_config": sampler, "stability_threshold": 0, "confidence_threshold": 0.12}
+    settings = {"sampler_config": sampler, "stability_threshold": 0, "confidence_threshold": 0.3}
     file.write_text(
-        json.dumps(json.loads(file.read_text()) | settings | {"t_min": 0.01, "t_max": 0.4})
+        json.dumps(json.loads(file.read_text()) | settings | {"t_min": 0.05, "t_max": 1.5})
     )
     engine = load_engine(str(folder), Options(device="cpu", cache_tokens=256))
     engine.runner.close()

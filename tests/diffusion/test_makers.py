@@ -18,8 +18,10 @@ CASES = json.loads(Path(__file__).with_name("makers.json").read_text())
 
 
 class LogitDriver(Driver):
+    """The makers count the mask's own probability, which only random weights make large."""
+
     def run(self, segments):
-        return super().run([replace(segment, labels=range(12)) for segment in segments])
+        return super().run([replace(s, labels=range(12), allowed=()) for s in segments])
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['family']}-{case['prompt']}")

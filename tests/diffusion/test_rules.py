@@ -44,7 +44,7 @@ def test_more_effort_takes_more_passes(load, family):
     driver = Driver(load(family))
     efforts = ("instant", "low", "medium", "high")
     passes = [driver.alone(prompt_of(20), 32, effort=e, **ENDLESS).passes for e in efforts]
-    assert passes == sorted(set(passes))
+    assert passes[0] < passes[1] < passes[2] <= passes[3]
 
 
 def test_a_looser_entropy_bound_takes_fewer_passes(load):

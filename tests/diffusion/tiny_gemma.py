@@ -27,7 +27,6 @@ def write_gemma(parent):
         "max_position_embeddings": 2048,
         "eos_token_id": END,
         "pad_token_id": END,
-        "initializer_range": 0.3,
     }
     vision = {
         "model_type": "gemma4_vision",
@@ -43,8 +42,15 @@ def write_gemma(parent):
         torch.manual_seed(0)
         config = DiffusionGemmaConfig(text_config=text, vision_config=vision, canvas_length=WIDTH)
         network = DiffusionGemmaForBlockDiffusion(config)
+        for weight in network.model.decoder.parameters():
+            if weight.ndim > 1:
+                torch.nn.init.normal_(weight, std=weight.shape[-1] ** -0.5)
+        # Any stronger, and self-conditioning blows rounding errors up from step to step.
+        network.model.decoder.self_conditioning.down_proj.weight.data *= 0.2
+        for layer in network.model.decoder.layers:
+            layer.self_attn.q_norm.weight.data *= 0.5
         # With both signs, or the tied head would only repeat its input.
-        torch.nn.init.normal_(network.model.decoder.norm.weight, std=3)
+        torch.nn.init.normal_(network.model.decoder.norm.weight, std=6)
     network.generation_config.update(max_denoising_steps=STEPS, eos_token_id=END, pad_token_id=END)
     folder = parent / "gemma"
     network.save_pretrained(folder)

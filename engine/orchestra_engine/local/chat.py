@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2
@@ -24,30 +25,35 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Chat:
-    """`variables` are handed to the template. `preamble` starts the assistant's turn, unseen."""
+    """`variables` are handed to the template. `preamble` starts the assistant's turn, unseen.
+
+    `folder` holds the model's files, where they have all been downloaded already.
+    """
 
     def __init__(
         self,
         model: str,
         *,
+        folder: Path | None = None,
         tokenizer: Tokenizer | None = None,
         variables: Mapping[str, Any] | None = None,
         stop_tokens: Iterable[int] = (),
         preamble: str = "",
     ) -> None:
         self.model, self._preamble = model, preamble
-        self.tokenizer = load_tokenizer(model) if tokenizer is None else tokenizer
-        settings = read_json(model, "tokenizer_config.json")
+        files = str(folder or model)
+        self.tokenizer = load_tokenizer(files) if tokenizer is None else tokenizer
+        settings = read_json(files, "tokenizer_config.json")
         named = {
             key: value["content"] if isinstance(value, dict) else value
             for key, value in settings.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        self.source = _template_source(model, settings)
+        self.source = _template_source(files, settings)
         self._variables = {**named, "enable_thinking": False, **(variables or {})}
         stops = {*stop_tokens}
         for filename in ("config.json", "generation_config.json"):
-            listed = read_json(model, filename).get("eos_token_id")
+            listed = read_json(files, filename).get("eos_token_id")
             stops.update(listed if isinstance(listed, list) else [listed])
         ends = [named.get("eos_token", ""), *(end for end in END_OF_TURN if end in self.source)]
         stops.update(self.tokenizer.token_to_id(end) for end in ends)

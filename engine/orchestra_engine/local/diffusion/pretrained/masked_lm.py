@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoTokenizer
 
 from orchestra_engine.errors import ModelLoadError
+from orchestra_engine.hub import require_file
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.diffusion.family import MaskedFamily, set_up
 from orchestra_engine.local.diffusion.layout import Layout
@@ -39,7 +40,8 @@ def load_masked_lm(model: str, options: Options) -> Engine:
     tokenizer.no_padding()
     probe = tokenizer.encode("a")
     closing = probe.ids[len(probe.ids) - probe.special_tokens_mask[::-1].index(0) :]
-    chat = Chat(model, tokenizer=tokenizer, stop_tokens=closing)
+    folder = require_file(model, "config.json").parent
+    chat = Chat(model, folder=folder, tokenizer=tokenizer, stop_tokens=closing)
     positions = network.config.max_position_embeddings - OFFSET_POSITIONS
     window = min(named.model_max_length, positions) - len(closing)
     setup = set_up(
