@@ -74,10 +74,12 @@ def test_json_is_valid_or_marked_as_cut_off(rambler, schema, limit, seed):
         jsonschema.validate(json.loads(done.text), schema)
 
 
-def test_a_rambling_model_is_steered_to_a_valid_close(rambler):
-    item = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
+@pytest.mark.parametrize("text", [{}, {"pattern": "^[^Z]+ZZ$"}, {"minLength": 9}])
+def test_a_rambling_model_is_steered_to_a_valid_close(rambler, text):
+    note = {"type": "string", **text}
+    item = {"type": "object", "properties": {"note": note}, "required": ["note"]}
     schema = {"type": "array", "items": item, "minItems": 4}
-    done = complete(rambler, ask("Go", format=JsonSchema(schema), max_tokens=120))
+    done = complete(rambler, ask("Go", format=JsonSchema(schema), max_tokens=200))
     assert (done.finish_reason, done.closed_early) == ("stop", True)
     jsonschema.validate(json.loads(done.text), schema)
 

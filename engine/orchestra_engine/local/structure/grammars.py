@@ -10,7 +10,8 @@ from llguidance import LLMatcher, LLTokenizer, regex_to_lark
 
 from orchestra_engine.errors import InputError, UnsupportedError
 from orchestra_engine.local.chat import Chat
-from orchestra_engine.local.structure.guide import ENDING_CHARACTERS, Guide
+from orchestra_engine.local.structure.endings import ENDING_CHARACTERS
+from orchestra_engine.local.structure.guide import Guide
 from orchestra_engine.request import Choices, Format, JsonSchema
 
 MAX_GRAMMAR_CHARACTERS = 1_000_000

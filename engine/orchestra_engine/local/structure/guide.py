@@ -14,10 +14,8 @@ from llguidance import LLMatcher
 
 from orchestra_engine.errors import ModelError
 from orchestra_engine.local.passes import Bitmask
+from orchestra_engine.local.structure.endings import short_ending
 
-CLOSERS = '}]",\n@.:/'
-FILLERS = "0123456789-nfabcdeghijklmopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ {[_+#$%&'()*;<=>?\\^`|~!"
-ENDING_CHARACTERS = CLOSERS + FILLERS
 SHORTEST_STEERED = 16
 """Under this token limit there is no rambling to stop, and filler would be most of the answer."""
 
@@ -82,32 +80,12 @@ class Guide:
 
     def _look_ahead(self, used: int) -> _Place:
         room = self._limit - used
-        ending = self._short_ending(room)
+        ending = short_ending(self._matcher, self._characters, room)
         if not ending:  # it may stop here as it is, or cannot end in time
             return _Place(used + 1 + room // 8)
         # The margin is for an object or array that the model opens between two checks.
         slack = room - len(ending) - self._limit // 16
         return _Place(used + 1 + slack // 8) if slack > 0 else _Place(used, tuple(ending))
-
-    def _short_ending(self, room: int) -> list[int] | None:
-        matcher, ending = self._matcher.deep_copy(), []
-        while not matcher.is_accepting():
-            tokens = matcher.compute_ff_tokens() or self._closer(matcher)
-            ending += tokens
-            if not tokens or len(ending) > room or not matcher.consume_tokens(tokens):
-                return None
-        return ending
-
-    def _closer(self, matcher: LLMatcher) -> list[int]:
-        mask = matcher.compute_bitmask()
-        usable = [text for text, t in self._characters.items() if mask[t >> 3] >> (t & 7) & 1]
-        if usable[:2] == ["}", "]"]:  # only free text takes both, and there neither closes anything
-            usable = [text for text in usable if text in '"\n' or text in FILLERS]
-        if usable:
-            return [self._characters[usable[0]]]
-        # A token that spans forced text may be all that is allowed.
-        bits = np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")
-        return [int(token) for token in np.flatnonzero(bits)[:1]]
 
     def _check(self) -> None:
         if self._matcher.is_error():

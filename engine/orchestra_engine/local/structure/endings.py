@@ -1,0 +1,57 @@
+"""Finds a short way to finish a grammar, without asking the model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from llguidance import LLMatcher
+
+CLOSERS = '}]",\n'
+FILLERS = "@.:/0123456789-nfabcdeghijklmopqrstuvwxyz"
+FILLERS += "ABCDEFGHIJKLMNOPQRSTUVWXYZ {[_+#$%&'()*;<=>?\\^`|~!"
+ENDING_CHARACTERS = CLOSERS + FILLERS
+SEARCHES = (4, 6, 8, 10)
+"""The visits to one state at which a way out of it is sought."""
+
+
+def short_ending(start: LLMatcher, characters: Mapping[str, int], room: int) -> list[int] | None:
+    """`characters` gives the token of each of `ENDING_CHARACTERS`. None if no ending fits."""
+    matcher, ending = start.deep_copy(), []
+    visits: Counter[bytes] = Counter()  # a state is known by what it allows
+    while not matcher.is_accepting():
+        tokens = matcher.compute_ff_tokens() or _next_tokens(matcher, characters, visits)
+        ending += tokens
+        if not tokens or len(ending) > room or not matcher.consume_tokens(tokens):
+            return None
+    return ending
+
+
+def _next_tokens(
+    matcher: LLMatcher, characters: Mapping[str, int], visits: Counter[bytes]
+) -> list[int]:
+    mask = matcher.compute_bitmask()
+    usable = [text for text, token in characters.items() if mask[token >> 3] >> (token & 7) & 1]
+    if usable[:2] == ["}", "]"]:  # only free text takes both, and there neither closes anything
+        usable = [text for text in usable if text not in "}],"]
+    if not usable:  # a token that spans forced text may be all that is allowed
+        bits = np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")
+        return [int(token) for token in np.flatnonzero(bits)[:1]]
+    tokens = [characters[text] for text in usable]
+    if usable[0] in CLOSERS:
+        visits.clear()
+        return tokens[:1]
+    visits[mask] += 1
+    return [_way_out(matcher, tokens, visits) if visits[mask] in SEARCHES else tokens[0]]
+
+
+def _way_out(matcher: LLMatcher, tokens: Sequence[int], visits: Counter[bytes]) -> int:
+    """A pattern such as `\\d+Z` takes its first filler for ever."""
+    for token in tokens:
+        matcher.consume_token(token)
+        is_new = visits[matcher.compute_bitmask()] < SEARCHES[0]
+        matcher.rollback(1)
+        if is_new:
+            return token
+    return tokens[0]
