@@ -30,6 +30,7 @@ class Replies:
         }
         self._role = {"role": "assistant"}
         self._committed = ""
+        self._canvas: list[Cell] = []  # of the last frame
 
     def whole(self, completion: Completion) -> Json:
         content: Json = {"text": completion.text}
@@ -47,8 +48,9 @@ class Replies:
             self._committed += chunk.text
             if completion is not None:
                 yield self._frame((), progress=1.0)
-            elif chunk.text or chunk.canvas is not None:
-                yield self._frame(chunk.canvas or (), progress=0.0)
+            elif chunk.text or (chunk.canvas is not None and list(chunk.canvas) != self._canvas):
+                self._canvas = list(chunk.canvas or ())
+                yield self._frame(self._canvas, progress=0.0)
         elif chunk.text:
             yield self._delta({"content": chunk.text})
         if completion is None:

@@ -33,7 +33,8 @@ async def running(ctx, _: str) -> int:
 
 app = Orchestra(model, agents=[running], store=True)
 """
-KEY = {"ORCHESTRA_API_KEY": "secret"}
+TOKEN = {"RAY_AUTH_TOKEN": "a-token-for-tests"}  # or Ray writes one into the home folder
+KEY = {"ORCHESTRA_API_KEY": "secret", **TOKEN}
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -163,7 +164,13 @@ def test_a_second_server_joins_the_cluster_by_address(command, tmp_path):
         if process.name() == "gcs_server" and connection.status == "LISTEN"
     }
     options = f"--model none --replicas 1 --replica-cpus 0 --ray-address 127.0.0.1:{port}"
-    with command_server(tmp_path, "serve", *options.split()) as second:
+    arguments = tmp_path, "serve", *options.split()
+    with (
+        pytest.raises(AssertionError, match="Set RAY_AUTH_TOKEN"),
+        command_server(*arguments, env={"RAY_AUTH_TOKEN": "another"}),
+    ):
+        pass
+    with command_server(*arguments, env=TOKEN) as second:
         response = second.client.post("/v1/agents/validator", json={"value": 1, "schema": {}})
         assert response.json()["verdict"] == "pass"
         assert second.stop() == 0

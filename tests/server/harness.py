@@ -161,6 +161,7 @@ class CanvasModel(FunctionModel):
             ("The", [Cell(" sky", "draft"), Cell("", "noise")]),
             (" sky", [Cell(" is", "pinned"), Cell(" green", "draft")]),
             (" is blue", [Cell("", "noise")]),
+            ("", [Cell("", "noise")]),  # nothing changed, so no frame is sent
         ]
         for text, canvas in passes:
             yield Chunk(text=text, canvas=canvas if request.show_canvas else None)

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from orchestra.server.options import is_loopback
-from orchestra_engine.errors import InputError
+from orchestra_engine.errors import InputError, OrchestraError
 
 _LOOPBACK = "127.0.0.1"
 _REMOTE_REPLICA_CPUS = 2
@@ -75,19 +75,31 @@ def _start(fleet: Fleet) -> Fleet:
 
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise InputError("Ray was imported too early to keep it on loopback. Use --ray-address.")
+    # Ray's workers yield to every other process, so on a busy machine a replica would starve.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     cpus = _round_down(get_num_cpus() / fleet.replicas) if fleet.cpus is None else fleet.cpus
     # Even with its dashboard and usage reports off, Ray's API server asks three clouds' metadata
     # services where it is running. No setting stops that, and nothing here needs the server.
-    with patch.object(Node, "start_api_server"):
-        ray.init(
-            "local",
-            num_cpus=math.ceil(cpus * fleet.replicas),
-            resources={"TPU": 0},  # describing a TPU asks a metadata service too
-            object_store_memory=256 * 2**20,
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            _node_ip_address=_LOOPBACK,
-        )
+    no_api_server = patch.object(Node, "start_api_server")
+    # The node's agent is then of no use either. In full it can take longer to start than the 15 s
+    # that the node waits for it, so it runs as it does where the dashboard is not installed.
+    minimal_agent = patch("ray._private.utils.get_dashboard_dependency_error", ImportError)
+    with no_api_server, minimal_agent:
+        try:
+            ray.init(
+                "local",
+                num_cpus=math.ceil(cpus * fleet.replicas),
+                resources={"TPU": 0},  # describing a TPU asks a metadata service too
+                object_store_memory=256 * 2**20,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                _node_ip_address=_LOOPBACK,
+            )
+        except Exception as error:  # Ray raises bare Exceptions
+            raise OrchestraError(
+                f"Ray did not start: {str(error).partition('. ')[0]}. On a very busy machine its "
+                "processes miss their own deadlines, so try again, or see Ray's raylet.err."
+            ) from error
     gpus = ray.cluster_resources().get("GPU", 0)
     if (fleet.gpus or 0) * fleet.replicas > gpus:
         raise InputError(
@@ -104,6 +116,11 @@ def _join(address: str, fleet: Fleet) -> Fleet:
 
     try:
         ray.init(address, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError as error:
+        raise InputError(
+            f"The token for the Ray cluster at {address} is missing or wrong. "
+            "Set RAY_AUTH_TOKEN to the one that the cluster was started with."
+        ) from error
     except (ConnectionError, ValueError) as error:
         raise InputError(
             f"No Ray cluster answers at {address}. Start one with `ray start --head`, "

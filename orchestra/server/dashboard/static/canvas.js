@@ -57,8 +57,7 @@ export function canvasPanel() {
       if (event.diffusion_meta) {
         const [whole, cells] = [event.choices[0].delta.content, event.diffusion_meta.canvas];
         const open = cells.reduce((length, cell) => length + cell.text.length, 0);
-        const frame = { text: whole.slice(0, whole.length - open), cells };
-        if (JSON.stringify(frame) !== JSON.stringify(frames.at(-1))) frames.push(frame);
+        frames.push({ text: whole.slice(0, whole.length - open), cells });
       }
       if (event.usage) show(outcome, figures(event), html("span.grow"), traceLink(response));
     }
