@@ -1,9 +1,6 @@
-"""Compacts a coding agent's transcript on the local engine, and shows where the time went.
+"""Compacts a coding agent's transcript: once, with notes and a trace, and then as it goes."""
 
-python examples/compact_coding_agent.py [FILE [BUDGET]]
-"""
-
-import sys
+import json
 from pathlib import Path
 
 import anyio
@@ -11,13 +8,13 @@ from rich.console import Console
 
 from orchestra import Orchestra, Request
 from orchestra.cli.canvas import speed_line, watch
-from orchestra.compaction import CompactionInput, Compactor, check_request
+from orchestra.compaction import CompactionInput, Compactor, RollingCompactor, check_request
 
 SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"  # a scripted agent's run
 
 
-async def main(file=SAMPLE, budget=3500):
-    task = CompactionInput(messages=Path(file).read_text("utf-8"), budget=int(budget))
+async def compact_once():
+    task = CompactionInput(messages=SAMPLE.read_text("utf-8"), budget=3500)
     question = [{"role": "user", "content": "Write a Python function that rounds to whole cents."}]
 
     async with Orchestra() as orchestra:
@@ -35,5 +32,17 @@ async def main(file=SAMPLE, budget=3500):
     Console().print(result.steps)
 
 
+async def compact_as_it_goes():
+    """In a running agent, `fit` goes before each model call. The sample plays the model here."""
+    history, rolling = [], RollingCompactor(trigger=6000, target=2500)
+    for message in json.loads(SAMPLE.read_text("utf-8"))["messages"]:
+        if message["role"] == "assistant":
+            history = await rolling.fit(history)
+        history.append(message)
+    print(f"Compacted {rolling.compactions} times on the way, and can recall what was omitted:")
+    print(rolling.archive.recall(query="AssertionError"))
+
+
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[1:3])
+    anyio.run(compact_once)
+    anyio.run(compact_as_it_goes)

@@ -36,7 +36,7 @@ async def denoise_one_request(orchestra: Orchestra) -> None:
     legend = ", ".join(f"[{style}]{state}[/]" for state, style in STYLES.items())
     console.print(f"\nThe canvas ({legend if console.is_terminal else 'drafts in brackets'}):")
     messages = [{"role": "user", "content": PROMPT}]
-    request = Request(messages=messages, max_tokens=96, stop=["\n```\n"], show_canvas=True)
+    request = Request(messages=messages, max_tokens=128, stop=["\n```\n"], show_canvas=True)
     async with orchestra.context("demo") as ctx:
         completion = await watch(ctx.stream(request), pause=0.06)
     show(completion.text)
@@ -52,12 +52,11 @@ def show_compaction(compaction: Compaction) -> None:
     ledger = opening["content"].partition("\n\n")[0].split("\n")[1:]
     heading("The ledger, taken from the tool calls")
     show("\n".join(line for line in ledger if not line.startswith("Note on")))
-    heading(
-        f"The notes ({compaction.dropped_sentences} of the model's "
-        f"{compaction.note_sentences} sentences were dropped as unsupported)"
-    )
+    heading("The notes: the model's sentences, and quotes of the agent's own findings")
     for note in compaction.notes:
         show(f"Steps {note.first}-{note.last}: {note.text}")
+    dropped = f"{compaction.dropped_sentences} of the model's {compaction.note_sentences} sentences"
+    show(f"{dropped} went beyond the transcript's words, and were dropped or cut short.", "dim")
 
 
 async def main() -> None:

@@ -92,7 +92,7 @@ def read_questions() -> list[dict]:
 
 async def print_scores(orchestra: Orchestra, share: float, halves: Sequence[str]) -> None:
     asked = {FOLDER / question["file"] for question in read_questions()}
-    print("| Files | Notes | Questions answered | Names | Lines | Sentences dropped |")
+    print("| Files | Notes | Questions answered | Names | Lines | Sentences dropped or cut |")
     print("|---|---|--:|--:|--:|--:|")
     for half in halves:
         ways: dict[str, Scores] = defaultdict(Scores)

@@ -23,7 +23,7 @@ from benchmarks.compaction.corpus import FOLDER, transcript_files
 from orchestra.compaction import RollingCompactor, compact, count_tokens
 from orchestra_agents.transcripts import Turn, load_transcript
 
-CHARACTERS_PER_TOKEN = 3.1
+CHARACTERS_PER_TOKEN = 2.7
 TRIGGER, TARGET = 40_000, 12_000
 RUNNING_AGENTS = (
     "anthropic-messages/ARMmbed__mbed-tools-91.json",

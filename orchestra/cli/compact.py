@@ -85,7 +85,7 @@ def _report(result: Compaction, seconds: float) -> str:
         return f"{result.tokens_before:,} tokens: within the budget, so nothing was omitted."
     notes = f"with {len(result.notes)} notes" if result.rung == "fast" else "model-free"
     if result.note_sentences:
-        notes += f" ({result.dropped_sentences} of {result.note_sentences} sentences dropped)"
+        notes += f" ({result.dropped_sentences} of {result.note_sentences} sentences refused)"
     return f"{result.tokens_before:,} -> {result.tokens_after:,} tokens, {notes}, {seconds:.1f} s."
 
 

@@ -7,7 +7,7 @@ import pytest
 from orchestra import ModelError, Orchestra
 from orchestra.compaction import CompactionInput, Compactor, compact, count_tokens
 from orchestra.testing import Capabilities, FunctionModel
-from orchestra_agents.compactor.fidelity import is_faithful
+from orchestra_agents.compactor.fidelity import faithful_part
 
 pytestmark = pytest.mark.anyio
 
@@ -45,7 +45,13 @@ async def compacted(function, window=8192, compactor=None, **options):
     ],
 )
 def test_a_sentence_must_follow_its_digest(sentence, is_kept):
-    assert is_faithful(sentence, DIGEST) is is_kept
+    assert (faithful_part(sentence, DIGEST) == sentence) is is_kept
+
+
+def test_a_sentence_is_cut_back_to_its_supported_clauses():
+    sentence = "The agent edited shop/tax.py, and fixed the ZeroDivisionError."
+    assert faithful_part(sentence, DIGEST) == "The agent edited shop/tax.py."
+    assert faithful_part("The rate is wrong, and the cart is lazy.", DIGEST) == ""
 
 
 @pytest.mark.parametrize(

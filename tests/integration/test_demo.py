@@ -26,7 +26,7 @@ def test_the_demo(small_model):
 
 def test_the_example(small_model):
     shown = run(EXAMPLES / "compact_coding_agent.py", small_model)
-    assert re.search("tokens a pass.*->.*Steps 1-.*prefill", shown, re.S), shown
+    assert re.search("tokens a pass.*->.*Steps 1-.*prefill.*recall.*step", shown, re.S), shown
 
 
 def test_the_sample_is_what_its_script_records(tmp_path):

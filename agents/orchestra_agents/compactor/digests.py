@@ -37,6 +37,7 @@ class Digest:
     first: int
     last: int
     text: str
+    """What was done, and the best finding. Given more findings, a small model mixes them up."""
     findings: Sequence[Finding]
     """What the agent said that it learned, best first."""
 
@@ -47,12 +48,12 @@ def build_digests(steps: Sequence[Turn], count: int = MAX_PHASES) -> list[Digest
         actions[action.step].append(action)
     digests = []
     for phase in _phases(steps, actions, min(count, len(steps) // _PHASE_STEPS)):
+        found = (_finding(step, actions[step.number - 1]) for step in phase)
+        findings = sorted(filter(None, found), key=lambda finding: -finding.score)
         scores: dict[str, float] = {}
-        findings = []
         for step in phase:
-            if finding := _finding(step, actions[step.number - 1]):
-                findings.append(finding)
-                scores[f"Said: {finding.text}"] = finding.score
+            if findings and findings[0].step == step.number:
+                scores[f"Said: {findings[0].text}"] = 5
             scores.update(map(_did, actions[step.number]))
         chosen, room = set[str](), DIGEST_CHARACTERS
         for line in sorted(scores, key=lambda line: -scores[line]):
@@ -61,7 +62,6 @@ def build_digests(steps: Sequence[Turn], count: int = MAX_PHASES) -> list[Digest
                 room -= len(line) + 1
         if chosen:
             text = "\n".join(line for line in scores if line in chosen)
-            findings.sort(key=lambda finding: -finding.score)
             digests.append(Digest(phase[0].number, phase[-1].number, text, findings))
     return digests
 
@@ -109,9 +109,9 @@ def _did(action: Action) -> tuple[str, float]:
     if action.kind == "test":
         passed, summary = read_test_result(action.output, action.outcome, action.is_piped)
         result = summary if passed else error_line(action.output) or summary
-        verdict = "passed" if passed else "gave" if passed is None else "failed with"
+        verdict = "failed with " if passed is False else ""
         result = _short(re.sub(r" in [0-9.]+s", "", result), 140)
-        return f"Ran {subject} -> {verdict} {result}", 3.5 if result else 0
+        return f"Ran {subject} -> {verdict}{result}", 3.5 if result else 0
     if action.outcome == "failed" and action.kind not in ("read", "search"):
         return f"Ran {subject} -> failed with {_short(error_line(action.output), 140)}", 2.5
     if action.changes:

@@ -14,26 +14,28 @@ _NEGATIONS = word_set("not no never cannot t without nor none")
 _QUALIFIERS = word_set("not if unless whether might may could would should probably likely maybe")
 _LINKS = word_set("because since so by before after only instead than")
 _NARRATION = word_set("agent said found ran")
-_CLAUSE_BREAK = re.compile(r",? (?:and|but) |, which |; ")
+_CLAUSE_END = re.compile(r",? (?:and|but) |, which |, (?=as )|; |\Z")
 _QUALIFIED_TERMS = 3
 """How far a qualifier reaches."""
 
 
-def is_faithful(sentence: str, digest: str) -> bool:
-    """Whether each clause is a stretch of one line, and the clauses follow the lines' order."""
+def faithful_part(sentence: str, digest: str) -> str:
+    """The sentence, as far as each clause is a stretch of one line and the lines are in order."""
     lines = [(_terms(line), line.startswith("Said")) for line in digest.split("\n")]
-    at, verb = 0, list[str]()
-    clauses = [terms for clause in _CLAUSE_BREAK.split(sentence) if (terms := _terms(clause))]
-    for clause in clauses:
+    at, verb, start, end = 0, list[str](), 0, 0
+    for joint in _CLAUSE_END.finditer(sentence):
+        clause, start = _terms(sentence[start : joint.start()]), joint.end()
+        if not clause:
+            continue
         for index, (line, is_said) in enumerate(lines[at:], at):
             goes_on = bool(verb) and index == at
             forms = [clause, verb + clause] if len(clause) > 1 or goes_on or not is_said else []
             if any(_follows(form, line, is_said or goes_on) for form in forms):
-                at, verb = index, line[:1]  # "edited a.py and b.py" is two lines
+                at, verb, end = index, line[:1], joint.start()  # "edited a and b" is two lines
                 break
         else:
-            return False
-    return bool(clauses)
+            return f"{sentence[:end].rstrip('. ')}." if end else ""
+    return sentence if end else ""
 
 
 def _terms(text: str) -> list[str]:

@@ -9,7 +9,7 @@ import anyio
 
 from orchestra_agents.compactor.compaction import NOTES_SHARE
 from orchestra_agents.compactor.digests import MAX_PHASES, Digest, Finding, build_digests
-from orchestra_agents.compactor.fidelity import is_faithful
+from orchestra_agents.compactor.fidelity import faithful_part
 from orchestra_agents.compactor.findings import is_restated
 from orchestra_agents.compactor.header import Note
 from orchestra_agents.compactor.history import History
@@ -64,10 +64,12 @@ async def write_notes(ctx: Context, digests: list[Digest], timeout: float | None
         return Written(failure=str(error) or type(error).__name__)
     for digest, summary in zip(digests, summaries, strict=True):
         own = [] if summary.rung == "exact" else [span.text for span in sentences(summary.summary)]
-        kept = [sentence for sentence in own if not is_strict or is_faithful(sentence, digest.text)]
+        parts = [faithful_part(each, digest.text) if is_strict else each for each in own]
         written.sentences += len(own) + len(summary.dropped)
-        written.dropped += len(own) + len(summary.dropped) - len(kept)
-        written.notes += compose_note(digest, kept)
+        written.dropped += len(summary.dropped) + sum(
+            a != b for a, b in zip(own, parts, strict=True)
+        )
+        written.notes += compose_note(digest, [part for part in parts if part])
     return written
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Protocol, Self
@@ -25,7 +26,7 @@ from orchestra_agents.compactor.compaction import (
 from orchestra_agents.compactor.history import read_history
 from orchestra_agents.compactor.notes import Written, plan_notes, write_notes
 from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.compactor.types import Compaction
+from orchestra_agents.compactor.types import BudgetError, Compaction
 from orchestra_agents.context import Context
 from orchestra_agents.transcripts import Transcript, load_transcript
 from orchestra_agents.transcripts.load import split_request
@@ -35,8 +36,8 @@ from orchestra_engine.request import Message
 
 _NOTES_AT, _PREPARE_AT = 0.5, 0.6
 """How far from the target to the trigger the conversation is when each begins."""
-_HEADROOM = 0.2
-"""The share of the target that a prepared compaction leaves for the steps that follow it."""
+_PREPARED_SHARES = (0.85, 0.6, 0.3)
+"""Of the target. The step that crosses the trigger is often large, and must fit beside one."""
 _MAX_COUNTS = 200_000
 
 
@@ -49,7 +50,9 @@ class Runner(Protocol):
 @dataclass
 class _Prepared:
     source: list[Message]
-    result: Compaction
+    results: list[Compaction]
+    """Largest first."""
+    written: Written
 
 
 class RollingCompactor:
@@ -170,12 +173,16 @@ class RollingCompactor:
     def _prepare(self, transcript: Transcript, view: list[Message], epoch: object) -> None:
         """An error here is left in its future: the trigger then compacts, and meets it again."""
         source, written = copy.deepcopy(view), self._written
-        budget = max(1, int(self.target * (1 - _HEADROOM)))
-        result = Job(transcript, budget, self._tokens()).run(written.notes)
-        written.report(result)
+        results: list[Compaction] = []
+        with suppress(BudgetError):
+            for share in _PREPARED_SHARES:
+                job = Job(transcript, max(1, int(share * self.target)), self._tokens())
+                result = job.run(written.notes)
+                results.append(_after(results[-1], result) if results else result)
+                transcript = self._read(result.request)
         with self._lock:
-            if epoch is self._epoch:
-                self._prepared = _Prepared(source, result)
+            if results and epoch is self._epoch:
+                self._prepared = _Prepared(source, results, written)
 
     async def _write_notes(self, runner: Runner, done: anyio.Event) -> None:
         latest, epoch = self._latest, self._epoch
@@ -207,7 +214,8 @@ class RollingCompactor:
             result = self._run(transcript)
             self._written.report(result)
         else:
-            result = self._extend(prepared.result, view[len(prepared.source) :], transcript)
+            result = self._extend(prepared.results, view[len(prepared.source) :], transcript)
+            prepared.written.report(result)
         result.tokens_before = size
         self.archive.add(result.omitted)
         self.last, self._compacted = result, result.messages
@@ -218,20 +226,20 @@ class RollingCompactor:
         if len(self._tokens()) > _MAX_COUNTS:
             self._counter = None
 
-    def _extend(self, result: Compaction, newer: list[Message], whole: Transcript) -> Compaction:
-        """A prepared compaction with the messages that came after it."""
+    def _extend(
+        self, prepared: list[Compaction], newer: list[Message], whole: Transcript
+    ) -> Compaction:
+        """The largest prepared compaction that fits with the messages that came after it."""
         spoken = [i for i, message in enumerate(newer) if message.get("role") == "assistant"]
         keeps = spoken and (self._keep_thinking or wants_thinking(whole))
         cut = spoken[-1] if keeps else len(newer)
-        messages = result.messages + copy.deepcopy(whole.dialect.unbound(newer[:cut]) + newer[cut:])
-        joined = self._read(whole.document(messages))
-        size = transcript_tokens(joined, self._tokens())
-        if size <= self.target:
-            return result.model_copy(update={"messages": joined.messages, "tokens_after": size})
-        again = self._run(joined)
-        kept = {"messages", "tokens_after", "ledger", "notes"}
-        update = {name: getattr(again, name) for name in kept}
-        return result.model_copy(update=update | {"omitted": again.omitted | result.omitted})
+        newer = copy.deepcopy(whole.dialect.unbound(newer[:cut]) + newer[cut:])
+        for result in prepared:
+            joined = self._read(whole.document(result.messages + newer))
+            if (size := transcript_tokens(joined, self._tokens())) <= self.target:
+                return result.model_copy(update={"messages": joined.messages, "tokens_after": size})
+        result = prepared[len(prepared) // 2]
+        return _after(result, self._run(self._read(whole.document(result.messages + newer))))
 
     def _run(self, transcript: Transcript) -> Compaction:
         notes, keeps = self._written.notes, self._keep_thinking
@@ -245,6 +253,14 @@ class RollingCompactor:
         if self._counter is None:
             self._counter = TokenCounter(self._tokenizer)
         return self._counter
+
+
+def _after(first: Compaction, second: Compaction) -> Compaction:
+    """Two compactions in a row, as one."""
+    update = {
+        name: getattr(second, name) for name in ("messages", "tokens_after", "ledger", "notes")
+    }
+    return first.model_copy(update=update | {"omitted": second.omitted | first.omitted})
 
 
 def _starts_with(messages: list[Message], start: list[Message]) -> bool:

@@ -53,7 +53,7 @@ class Compaction(BaseModel):
     note_sentences: int = 0
     """How many sentences the model wrote."""
     dropped_sentences: int = 0
-    """How many of those were refused, for saying what their digest does not."""
+    """How many of those were dropped or cut short, for saying what their digest does not."""
     ledger: Ledger
     omitted: dict[int, str] = {}
     """The full text of each step that was shortened or left out, by its number."""
