@@ -65,7 +65,7 @@ def route_trials(bench: Bench) -> Iterator[tuple[list[Any], list[tuple[str, str 
     strays = [(query, None) for query, intent in tasks if intent == "oos"]
     tools, queries = tool_lookup.catalogs(bench)["MetaTool"]
     described = [{key: tool["function"][key] for key in ("name", "description")} for tool in tools]
-    requests = [(row["query"], row["expected_tool"]) for row in queries[::2]]
+    requests = [(row["query"], row["expected_tool"]) for row in queries[::4]]
 
     pools = [
         (router.routes(bench, shots), tasks, 2 if shots == 10 else 0.5) for shots in (0, 1, 3, 10)

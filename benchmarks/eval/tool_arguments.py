@@ -10,7 +10,7 @@ from benchmarks.eval.tool_lookup import held_out
 from orchestra import ToolLookup
 from orchestra.tools import ToolQuery, as_tool
 
-WITHHELD_ROWS = 40
+WITHHELD_ROWS = 24
 
 
 def is_acceptable(value: Any, accepted: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,8 @@ RERANK_DEPTH = 10
 RERANK_GAP = 0.1
 RERANKER_SCALE = 3.3
 """The reranker's cosines lie this much closer together than the default embedder's."""
+
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # importing it turns its debug lines on
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""The larger encoders, for real: the reranker, the router's second look, the multilingual one."""
+
+import pytest
+
+from orchestra import Orchestra, Router, ToolLookup
+from orchestra.tools import Tool
+
+pytestmark = pytest.mark.anyio
+
+TOOLS = [
+    Tool("get_weather", "Get the weather forecast for a city."),
+    Tool("send_email", "Send an email to a person."),
+    Tool("buy_ticket", "Buy a train ticket."),
+    Tool("cancel_ticket", "Cancel a train ticket."),
+]
+ROUTES = [{"name": tool.name, "description": tool.description} for tool in TOOLS]
+
+
+async def test_a_close_call_is_settled_by_the_larger_encoders():
+    task = "I no longer need my seat on the train"
+    async with Orchestra(None) as orchestra:
+        found = (await orchestra.run(ToolLookup(TOOLS), task)).output
+        pick = (await orchestra.run(Router(ROUTES), task)).output
+    assert (found.tools[0].name, found.reranked) == ("cancel_ticket", True)
+    assert (pick.candidates[0], pick.reranked) == ("cancel_ticket", True)
+
+
+@pytest.mark.parametrize("task", ["明天北京的天气怎么样", "Какая завтра погода в Москве?"])
+async def test_other_scripts_reach_english_descriptions(task):
+    async with Orchestra(None) as orchestra:
+        assert (await orchestra.run(ToolLookup(TOOLS), task)).output.tools[0].name == "get_weather"
+        assert (await orchestra.run(Router(ROUTES), task)).output.route == "get_weather"

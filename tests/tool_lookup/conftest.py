@@ -1,0 +1,3 @@
+from tests.retrieval.conftest import ask, encoders
+
+__all__ = ["ask", "encoders"]
