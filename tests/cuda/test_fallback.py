@@ -22,13 +22,13 @@ def machine(monkeypatch):
     """An H100 with Triton, until a test changes it. Its backends only give their names."""
     facts = SimpleNamespace(capability=(9, 0), triton=True, fault=None, free=80 * 2**30)
 
-    def kernels(*_):
+    def trial(*_):
         if facts.fault:
             raise facts.fault
-        return "kernels"
 
-    module = SimpleNamespace(CudaBackend=kernels)
-    monkeypatch.setitem(sys.modules, "orchestra_engine.local.pytorch.cuda.backend", module)
+    module = SimpleNamespace(CudaBackend=lambda *_: "kernels", compare_with_torch=trial)
+    for name in ("backend", "trial"):
+        monkeypatch.setitem(sys.modules, f"orchestra_engine.local.pytorch.cuda.{name}", module)
     monkeypatch.setattr(eager, "EagerBackend", lambda *_: "plain torch")
     monkeypatch.setattr(support, "find_spec", lambda _: facts.triton)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: facts.capability)

@@ -15,6 +15,7 @@ from orchestra_engine.local.passes import PAGE, Segment
 from orchestra_engine.local.picking import pick
 from orchestra_engine.local.pytorch.eager import EagerBackend
 from orchestra_engine.request import JsonSchema, Question, ReadRequest, Request
+from tests.diffusion.tiny import write_checkpoint
 
 pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.anyio]
 
@@ -125,6 +126,19 @@ async def test_text_depends_on_neither_neighbours_nor_drafts(checkpoint):
     assert sum(c.usage.passes for c in together) < sum(c.usage.passes for c in alone)
     assert set(json.loads(together[2].text)) <= {"red", "green"}
     assert sum(reading.answers[0].values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("family", ["sdar", "dream", "llada"])
+async def test_diffusion_checkpoints_write_what_they_do_on_the_cpu(tmp_path, family):
+    name, texts = write_checkpoint(tmp_path, family), {}
+    requests = [Request(prompt="one two " * size, max_tokens=40) for size in (1, 9, 30)]
+    for device, backend in {"cuda": "CUDA graphs", "cpu": "plain torch"}.items():
+        model = LocalModel(name, device=device, precision="float32", cache_tokens=2048)
+        assert backend in (await model.engine()).backend.description
+        completions = await asyncio.gather(*(complete(model, request) for request in requests))
+        texts[device] = [completion.text for completion in completions]
+        await model.aclose()
+    assert texts["cuda"] == texts["cpu"]
 
 
 async def test_a_model_that_the_kernels_do_not_suit_runs_on_plain_torch(checkpoint, caplog):

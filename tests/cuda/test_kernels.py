@@ -94,11 +94,21 @@ def test_picks_equal_the_hosts_from_the_same_logits(backend, temperature, top_p)
         temperature=temperature,
         top_p=top_p,
         draws=[0.03, 0.41, 0.77, 0.98],
-        allowed=[None, *masks, None],
+        allowed=[None, *masks, masks[0]],
         wants_confidence=True,
     )
     [found] = backend("biased").run([asked])
     assert_alike([found], [pick(asked, found.logits.copy(), found.states)])
+
+
+def test_the_trial_passes_right_kernels_and_stops_wrong_ones(checkpoint, device, monkeypatch):
+    from orchestra_engine.local.pytorch.cuda import network, trial
+
+    monkeypatch.setattr(trial, "WIDTHS", (3,))
+    trial.compare_with_torch(checkpoint("biased"), device, "float32")
+    monkeypatch.setattr(network.Pass, "_attend", lambda self, _: self._mixed.zero_())
+    with pytest.raises(ArithmeticError, match="differ from torch's"):
+        trial.compare_with_torch(checkpoint("biased"), device, "float32")
 
 
 @pytest.mark.parametrize(

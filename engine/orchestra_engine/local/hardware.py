@@ -92,14 +92,16 @@ def _torch_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
         if not (reason := obstacle(checkpoint.architecture, placement.device)):
             try:
                 from orchestra_engine.local.pytorch.cuda.backend import CudaBackend
+                from orchestra_engine.local.pytorch.cuda.trial import compare_with_torch
 
+                compare_with_torch(checkpoint, placement.device, placement.precision)
                 return CudaBackend(*arguments)
             except (OrchestraError, torch.OutOfMemoryError):
                 raise
             except Exception as error:  # Triton's, the C compiler's or the driver's
-                logger.debug("The CUDA kernels failed to build.", exc_info=True)
+                logger.debug("The CUDA kernels failed their trial.", exc_info=True)
                 last_line = str(error).strip().rpartition("\n")[2]
-                reason = f"they failed to build ({type(error).__name__}: {last_line:.200})"
+                reason = f"they failed their trial ({type(error).__name__}: {last_line:.200})"
         say_once(f"Plain torch runs, many times slower than the CUDA kernels, because {reason}.")
     return EagerBackend(*arguments)
 

@@ -159,6 +159,8 @@ class Order:
         temperature = segment.temperature and min(max(segment.temperature, 1e-30), 1e30)
         draws = segment.draws if temperature else [0.0] * len(reads)
         masks = segment.allowed or [None] * len(reads)
+        distinct = {id(mask): mask for mask in masks if mask is not None}
+        places = {key: self._store_mask(mask) for key, mask in distinct.items()}
         for index, (read, draw, mask) in enumerate(zip(reads, draws, masks, strict=True)):
             self._reads.append(
                 Read(
@@ -167,7 +169,7 @@ class Order:
                     segment.top_p,
                     int(draw * 2**31),
                     segment.wants_confidence,
-                    ABSENT if mask is None else self._store_mask(mask),
+                    places.get(id(mask), ABSENT),
                     listed,
                     len(labels),
                     logits + index * len(labels),

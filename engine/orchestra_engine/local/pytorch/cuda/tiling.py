@@ -1,4 +1,4 @@
-"""How each matrix product is cut into programs. The sizes were tuned on an H100."""
+"""How each matrix product is cut into programs."""
 
 from __future__ import annotations
 
