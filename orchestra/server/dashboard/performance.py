@@ -46,6 +46,7 @@ def summarize(store: TraceStore, seconds: int | None) -> dict[str, Any]:
         if entry.kind == "agent" and entry.p95:  # 0: every call was cancelled
             latencies[entry.name, bucket] = _latency(entry)
     agents = [entry for entry in overall if entry.kind == "agent"]
+    agents.sort(key=lambda agent: -agent.count)
     return {
         "times": [bucket * width for bucket in buckets],
         "totals": _figures(overall, sum(runs.values())),
