@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
 KERNELS := $(wildcard engine/orchestra_engine/local/native/csrc/*)
+LLAMA_CPP := -DGGML_NATIVE=ON -DLLAVA_BUILD=OFF \
+	-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/scripts/llama_cpp.cmake
 
 .PHONY: demo test lint test-integration bench eval
 
@@ -44,5 +46,5 @@ eval: .venv/.eval
 
 # llama.cpp is compiled for this CPU, which takes a few minutes.
 .venv/.integration .venv/.bench .venv/.eval: .venv/.%: .venv/.test
-	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' $(PIP) --group $* >&2
+	CMAKE_ARGS='$(LLAMA_CPP)' $(PIP) --group $* >&2
 	@touch $@
