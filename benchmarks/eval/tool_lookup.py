@@ -97,8 +97,9 @@ async def _recall(bench: Bench, name: str, tools: list[Any], queries: list[Any])
 async def _none_fits(bench: Bench) -> list[Row]:
     rows = []
     lookup = ToolLookup(ask_model=bench.ask_model)
-    for name, fits, target in (("irrelevance", False, "0.70"), ("simple", True, "0.90")):
-        task = f"tool lookup: BFCL {name}"
+    sets = [("irrelevance", False, "0.70"), ("simple", True, "0.90"), ("live-simple", True, "")]
+    for name, fits, target in sets:
+        task = f"tool lookup: BFCL {name.replace('-', ' ')}"
         queries = held_out(bench, bench.read(f"tool-lookup/bfcl-{name}.jsonl"))
         inputs = [ToolQuery(query=row["query"], tools=row["tools"]) for row in queries]
         outputs, seconds = await bench.run(lookup, inputs, task)

@@ -48,7 +48,8 @@ async def test_it_abstains_to_its_fallback_below_the_threshold(ask):
 async def test_only_a_doubtful_task_gets_a_second_look(ask):
     low, high = WORTH_A_SECOND_LOOK
     looks = []
-    for task in (STRAY, "My account", "The order was expensive", "I forgot my password again"):
+    vague = ["Where is my money?", "The card did not arrive", "I need help", "Change my address"]
+    for task in (STRAY, *vague, "I forgot my password again"):
         first = await ask(Router(ROUTES, rerank=False), task)
         looks.append((await ask(Router(ROUTES), task)).reranked)
         assert looks[-1] == (low < first.confidence < high)
