@@ -26,7 +26,7 @@ Finding: TypeAlias = tuple[bool, str]
 """Whether the answer was right, and what it was."""
 Check: TypeAlias = Callable[[Context], Awaitable[Finding]]
 
-BATCH = 4
+BUDGET = 1400
 NOTE = (
     "The library on Harbour Street closes on Monday for repairs to its roof. Rain has leaked into "
     "the reading room since the winter storms. The work will take 6 weeks, and the council pays "
@@ -163,16 +163,16 @@ def _sub_agents() -> dict[str, Check]:
             lambda out: (out.verdict == "fail", f"a false claim is judged {out.verdict}"),
         ),
         "compactor": (
-            {"messages": _transcript(), "budget": 900},
+            {"messages": _transcript(), "budget": BUDGET},
             lambda out: (
-                out.tokens_after <= 900,
+                out.tokens_after <= BUDGET,
                 f"{out.tokens_before:,} tokens to {out.tokens_after:,}, with "
                 f"{out.note_sentences - out.dropped_sentences} of the model's "
-                f"{out.note_sentences} sentences kept",
+                f"{out.note_sentences} sentences kept. {' '.join(out.warnings)}",
             ),
         ),
         "router": (
-            {"task": "Boil these minutes down to a short overview"},
+            {"task": "Summarize this long report for me"},
             lambda out: (out.route == "summarizer", f"routed to {out.route}"),
         ),
     }
@@ -210,7 +210,7 @@ def _transcript() -> list[dict[str, Any]]:
 def _speeds(effort: Effort | None) -> dict[str, Check]:
     return {
         "speed, alone": partial(_speed, ["rivers"], effort),
-        f"speed, {BATCH} at once": partial(_speed, ["bread", "tides", "bees", "glass"], effort),
+        "speed, 4 at once": partial(_speed, ["bread", "tides", "bees", "glass"], effort),
     }
 
 

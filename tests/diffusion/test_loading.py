@@ -64,6 +64,7 @@ def test_an_unknown_architecture_is_refused_with_the_supported_ones(tmp_path):
         ("sdar", {"mask_token_id": 9999}, "mask token"),
         ("sdar", {"block_size": -1}, "block size"),
         ("fast-dllm", {"bd_size": "32"}, "block size"),
+        ("sdar", {"num_attention_heads": 0}, "num_attention_heads is 0"),
         ("dream", {"intermediate_size": 32}, "implies"),
     ],
 )

@@ -12,6 +12,15 @@ import numpy as np
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.local.passes import Floats
 
+SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "vocab_size",
+    "max_position_embeddings",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -31,6 +40,11 @@ class Architecture:
         """From a config.json with Llama's key names."""
         if (activation := config.get("hidden_act", "silu")) != "silu":
             raise ModelLoadError(f"hidden_act is {activation!r}. Choose a model that uses silu.")
+        for key in SIZES:
+            if not isinstance(config[key], int) or config[key] < 1:
+                raise ModelLoadError(
+                    f"{key} is {config[key]!r:.40} in config.json. Give a whole number above 0."
+                )
         heads, window = config["num_attention_heads"], config["max_position_embeddings"]
         if config.get("sliding_window") and config.get("use_sliding_window", True):
             window = min(window, config["sliding_window"])  # inside it, nothing slides

@@ -51,7 +51,7 @@ class Chat:
         }
         self.source = _template_source(files, settings)
         self._variables = {**named, "enable_thinking": False, **(variables or {})}
-        stops = {*stop_tokens}
+        stops: set[int | None] = {*stop_tokens}
         for filename in ("config.json", "generation_config.json"):
             listed = read_json(files, filename).get("eos_token_id")
             stops.update(listed if isinstance(listed, list) else [listed])

@@ -50,5 +50,7 @@ def _tokenizer(model: str) -> Tokenizer:
         return load_tokenizer(model)
     from transformers import Qwen2Tokenizer
 
-    require_file(model, "vocab.json")
-    return Qwen2Tokenizer.from_pretrained(model).backend_tokenizer
+    require_file(model, "tokenizer_config.json")  # it lists the control tokens
+    folder = require_file(model, "vocab.json").parent
+    tokenizer: Tokenizer = Qwen2Tokenizer.from_pretrained(folder).backend_tokenizer
+    return tokenizer

@@ -95,6 +95,11 @@ class GemmaCanvas(DiffusionCanvas):
         self._passes = 0
         self._begin()
 
+    def _begin(self) -> None:
+        self._step, self._stable, self._conditioning = 0, 0, None
+        self._kept: dict[int, int] = {}  # by position; the rest is noise
+        self._likeliest: list[int] = []
+
     @property
     def positions(self) -> int:
         return len(self.task.prompt) + self.task.max_tokens
@@ -148,11 +153,6 @@ class GemmaCanvas(DiffusionCanvas):
 
     def close(self) -> None:
         self._conditioning = None
-
-    def _begin(self) -> None:
-        self._step, self._stable, self._conditioning = 0, 0, None
-        self._kept: dict[int, int] = {}  # by position; the rest is noise
-        self._likeliest: list[int] = []
 
     def _cells(self) -> Frame:
         positions = range(len(self.tokens), self.readable + self._schedule.width)
