@@ -142,3 +142,11 @@ async def test_an_endless_reply_is_refused(connect, monkeypatch):
 def test_bad_options_are_named(server, options):
     with pytest.raises(errors.InputError, match=next(iter(options))):
         HostedModel("m", server.url, **options)
+
+
+async def test_a_server_whose_streams_hide_errors_is_asked_for_a_whole_reply(connect, server):
+    too_long = refusal(400, "This model's maximum context length is 512 tokens")
+    model = connect([], too_long, profile="llama-cpp-python", retries=0)
+    with pytest.raises(errors.ContextWindowError):
+        await collect(model.stream(REQUEST))
+    assert [body.get("stream") for body in server.bodies] == [True, None]

@@ -218,6 +218,8 @@ class HostedModel:
                 )
                 if adapted and adapted != profile:
                     self._profile = adapted
+                elif profile.poor_streams and not (request.whole or fault.status or call.shown):
+                    request = replace(request, whole=True)  # only a whole reply says what is wrong
                 else:
                     await self._wait_or_raise(fault, call)
                 continue

@@ -50,7 +50,7 @@ class Profile:
     """No images, content parts or `developer` role."""
     schema_in_json_object: bool = False
     poor_streams: bool = False
-    """Streams carry no usage and cannot choose a tool, so they are used only for live text."""
+    """Streams carry no usage, errors or choice of tool, so they are used only for live text."""
     engine: bool = False
     """An Orchestra engine: grammars, openings, priorities and reads travel as they are."""
 
