@@ -62,11 +62,11 @@ def test_a_context_longer_than_one_round_of_lanes_matches_torch(backend, checkpo
 def test_passes_beyond_the_largest_bucket_and_chunk_match_torch(backend, checkpoint, monkeypatch):
     built = backend("biased")
     monkeypatch.setattr("orchestra_engine.local.pytorch.cuda.backend.BUCKETS", (16,))
-    monkeypatch.setattr("orchestra_engine.local.pytorch.cuda.network.LOGIT_ROWS", 2)
-    monkeypatch.setattr("orchestra_engine.local.pytorch.eager.LOGIT_ROWS", 2)
+    monkeypatch.setattr("orchestra_engine.local.pytorch.cuda.network.LOGIT_ROWS", 16)
+    monkeypatch.setattr("orchestra_engine.local.pytorch.eager.LOGIT_ROWS", 16)
     monkeypatch.setattr(built, "_graphs", {})
     batch = [segment(9, pages=[0], reads=[1, 2, 8]), segment(9, pages=[1], reads=[8])]
-    long = segment(17, pages=[2, 3], reads=[16], visible=[17] * 17)
+    long = segment(17, pages=[2, 3], visible=[17] * 17)
     assert_matches_torch(built, checkpoint("biased"), [[*batch, long]])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import gc
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -100,6 +101,7 @@ class CudaBackend:
 
     def _record(self) -> None:
         """Largest first, so that the others fit in its memory. The order is still empty."""
+        gc.collect()  # freeing a closed model's graphs in mid-recording would spoil it
         pool = torch.cuda.graph_pool_handle()
         for capacity in track(BUCKETS[::-1], "Compiling GPU kernels"):
             self._launch(capacity, self._exchange)  # compiles, which a recording may not do

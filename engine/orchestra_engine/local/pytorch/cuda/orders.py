@@ -95,7 +95,7 @@ class Order:
 
     def write(self, layout: Layout, block: memoryview) -> None:
         counts = (len(self._tokens), len(self._tiles), len(self._reads))
-        parts = (
+        parts: tuple[bytes | bytearray, ...] = (
             *(struct.pack("i", count) for count in counts),
             *map(bytes, (self._tokens, self._positions, self._visible, self._tables)),
             b"".join([_TILE.pack(*tile) for tile in self._tiles]),

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Attention for a whole batch over the paged cache, which is [pages, 2 * KV_HEADS, PAGE, HEAD_DIM].
 
 Blocks of KEYS positions are dealt in turn to LANES programs, so that one request fills the device

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Matrix products, each fused with all that follows it.
 
 RMSNorm has no kernel of its own. Whoever writes the residual stream also writes it times the next

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Lets a kernel start while the one before it runs (programmatic dependent launch, from Hopper on).
 
 Until it has called `await_inputs`, a kernel may only read the weights and the order, and must not

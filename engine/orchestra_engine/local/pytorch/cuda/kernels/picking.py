@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """From logits to picks, as `local/picking.py` does on the host. One program serves one read."""
 
 import triton
