@@ -32,8 +32,8 @@ class Dataset:
 
 DATASETS = (
     Dataset("SciTLDR", "scitldr", 25),
-    Dataset("QMSum excerpts", "qmsum-excerpts", 70, weight=2),
-    Dataset("QMSum meetings", "qmsum-meetings", 100, weight=12, has_target=False),
+    Dataset("QMSum excerpts", "qmsum-excerpts", 70, weight=3),
+    Dataset("QMSum meetings", "qmsum-meetings", 100, weight=20, has_target=False),
 )
 
 
@@ -47,12 +47,11 @@ async def evaluate(bench: Bench) -> list[Row]:
 async def evaluate_dataset(bench: Bench, dataset: Dataset) -> list[Row]:
     task = f"Summarizer, {dataset.title}, {dataset.max_words} words"
     held_out = bench.read(f"summarizer/{dataset.file}.jsonl")[1::2]
+    limit = bench.limit and math.ceil(bench.limit / dataset.weight)
+    rows = replace(bench, limit=limit).sample(held_out)
     if bench.latency_only and not dataset.has_target:
         held_out.sort(key=lambda row: abs(len(row["document"].split()) - MEETING_WORDS))
-        held_out, task = held_out[:TIMED_MEETINGS], f"{task}, about {MEETING_WORDS:,} words long"
-    rows = replace(bench, limit=bench.limit and math.ceil(bench.limit / dataset.weight)).sample(
-        held_out
-    )
+        rows, task = held_out[:TIMED_MEETINGS], f"{task}, about {MEETING_WORDS:,} words long"
     inputs = [
         SummarizerInput(text=row["document"], query=row.get("query"), max_words=dataset.max_words)
         for row in rows

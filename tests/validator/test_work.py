@@ -49,6 +49,8 @@ async def validate(claim, steps):
         ("The tests pass.", [GREEN, EDIT], "unknown"),
         ("The tests pass.", [RED, NARROW], "unknown"),
         ("All tests pass.", [NARROW], "unknown"),
+        ("All existing tests pass.", [NARROW], "unknown"),
+        ("All 3 tests pass.", [NARROW], "pass"),
         ("The tests in tests/test_prices.py pass.", [RED, NARROW], "pass"),
         ("The tests should pass.", [RED], "unknown"),
         ("I changed shop/cart.py.", [EDIT], "pass"),

@@ -26,6 +26,9 @@ _WITNESSES = re.compile(
     r"(?i)\b(?:I|we)(?: have|'ve)? (?:read|found|saw|looked|checked|inspected|reviewed|opened)\b"
     r"|\b(?:bug|fault|error|cause|problem) (?:is|was) in\b"
 )
+_WHOLE_SUITE = re.compile(
+    r"(?i)\b(?:(?:all|every) (?:(?:of|the|existing|other|unit) )*tests?\b|(?:whole|full|entire) )"
+)
 _NARROWING = re.compile(r"::|\s-[kt] |--(?:grep|filter)|\S+\.(?:py|[jt]sx?|rb)\b")
 
 
@@ -107,9 +110,7 @@ class _Record:
         whole = [run for run in runs if not _NARROWING.search(run.command)]
         if whole and _result(whole[-1])[0] is False:
             return f"covered only some tests, and the wider run of step {whole[-1].step} failed"
-        if re.search(r"(?i)\b(?:all (?:the )?tests|(?:whole|full|entire) )", claim.clause.text):
-            return "covered only some tests"
-        return ""
+        return "covered only some tests" if _WHOLE_SUITE.search(claim.clause.text) else ""
 
     def _act(self, claim: ActClaim) -> Reason:
         name = claim.target.text
