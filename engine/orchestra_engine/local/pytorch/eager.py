@@ -54,8 +54,8 @@ class EagerBackend:
             cache[:, written] = torch.stack([keys, values])
             mixed = []
             for asking, own, mask in zip(queries.split(lengths), slots, masks, strict=True):
-                heads = [part.transpose(0, 1)[None] for part in (asking, *cache[:, own])]
-                out = scaled_dot_product_attention(*heads[:3], attn_mask=mask, enable_gqa=True)
+                q, k, v = (part.transpose(0, 1)[None] for part in (asking, *cache[:, own]))
+                out = scaled_dot_product_attention(q, k, v, attn_mask=mask, enable_gqa=True)
                 mixed.append(out[0].transpose(0, 1))
             return torch.cat(mixed)
 
