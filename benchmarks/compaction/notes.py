@@ -61,7 +61,7 @@ def is_answered(keys: Sequence[str], text: str) -> bool:
 
 async def compact_each_way(orchestra: Orchestra, job: Job) -> dict[str, Compaction]:
     """The control is notes that only quote the agent, as if every sentence were dropped."""
-    quoted = [note for d in plan_notes(job.history, job.room) for note in compose_note(d, [])]
+    quoted = [compose_note(digest, []) for digest in plan_notes(job.history, job.room)]
     request = job.transcript.document(job.transcript.messages)
     noted = await orchestra.run(Compactor(), CompactionInput(messages=request, budget=job.budget))
     return {"none": job.run(), "quotes only": job.run(quoted), "model and quotes": noted.output}

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import anyio
@@ -70,6 +71,11 @@ async def test_invented_sentences_are_dropped(invention):
 async def test_notes_quote_the_agents_findings_with_their_steps():
     result = await compacted(lambda _: "Nothing true.")
     assert any('Step 14 said: "The root cause is that spread_' in n.text for n in result.notes)
+    steps = [message for message in SAMPLE["messages"] if message["role"] == "assistant"]
+    for number, quote in re.findall(
+        r'Step (\d+) said: "(.*?)"', " ".join(n.text for n in result.notes)
+    ):
+        assert quote in steps[int(number) - 1]["content"]
 
 
 async def test_all_phases_are_asked_at_once():

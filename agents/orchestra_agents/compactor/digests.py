@@ -21,7 +21,7 @@ _PHASE_STEPS = 3
 """The fewest steps that are worth a note."""
 _FOLDERS = re.compile(r"(?<![\w:/.])/?(?:[\w.@-]+/){2,}(?=[\w.@-]+/[\w.@-]+(?![\w./@-]))")
 _LEAD_IN = re.compile(
-    r"(?:THOUGHT:|<think>|\w+[!,]|I see\W|It (?:seems|appears) that|\W|\d\.)*\s*(?=\w|`)"
+    r"(?:THOUGHT:|<think>|\w+[!,]|I see\W|It (?:seems|appears) that|[^\w`]|\d\.)*\s*(?=\w|`)"
 )
 
 
@@ -29,6 +29,8 @@ _LEAD_IN = re.compile(
 class Finding:
     step: int
     text: str
+    """Without markup, and with short paths."""
+    quote: str
     score: float
 
 
@@ -86,18 +88,21 @@ def _phases(
 
 def _finding(step: Turn, earlier: Sequence[Action]) -> Finding | None:
     """The step's best sentence that can be read alone, with the one before if it needs that."""
-    texts = (text.value for text in step.texts if text.kind in ("said", "reasoning"))
+    texts = [text.value for text in step.texts if text.kind in ("said", "reasoning")]
     sentences = [sentence for text in texts for sentence in prose_sentences(text)]
     findings = []
     for index, score in enumerate(rate_findings(sentences, earlier)):
         start = index - (index > 0 and refers_back(sentences[index]))
-        text = " ".join(sentences[start : index + 1]).replace("**", "").replace("`", "")
-        lead = _LEAD_IN.match(text[:40])
-        text = _short(text[lead.end() if lead else 0 :], _FINDING_CHARACTERS)
+        quote = " ".join(sentences[start : index + 1])
+        lead = _LEAD_IN.match(quote[:40])
+        quote = quote[lead.end() if lead else 0 :]
+        text = _short(quote.replace("**", "").replace("`", ""), _FINDING_CHARACTERS)
         score *= min(1, len(text) / 70) * (0.5 if refers_back(text) else 1)
         if score >= 1.5 and not text.endswith(":"):
-            findings.append(Finding(step.number, text, score))
-    return max(findings, key=lambda finding: finding.score, default=None)
+            findings.append(Finding(step.number, text, quote, score))
+    said = " ".join(" ".join(texts).split())
+    findings.sort(key=lambda finding: -finding.score)
+    return next((finding for finding in findings if finding.quote in said), None)
 
 
 def _did(action: Action) -> tuple[str, float]:

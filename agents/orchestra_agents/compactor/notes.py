@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import anyio
 
@@ -21,6 +22,7 @@ from orchestra_agents.validator.words import count_words, sentences, terms
 
 NOTE_WORDS = 45
 _WRITTEN_WORDS = 25
+_QUOTE_CHARACTERS = 260
 _NOTE_TOKENS = 80
 """What a note and its label usually take."""
 _LATEST_STEPS = 2
@@ -69,17 +71,25 @@ async def write_notes(ctx: Context, digests: list[Digest], timeout: float | None
         written.dropped += len(summary.dropped) + sum(
             a != b for a, b in zip(own, parts, strict=True)
         )
-        written.notes += compose_note(digest, [part for part in parts if part])
+        written.notes.append(compose_note(digest, [part for part in parts if part]))
     return written
 
 
-def compose_note(digest: Digest, written: Sequence[str]) -> list[Note]:
-    """The model's sentences, and in the room that they leave, the agent's other findings."""
+def compose_note(digest: Digest, written: Sequence[str]) -> Note:
+    """The model's sentences, then the agent's other findings; failing both, what was done."""
     said, quoted = " ".join(written), list[Finding]()
     for finding in digest.findings:
         is_new = not is_restated(finding.text, set(terms(said)))
         if is_new and count_words(f"{said} {finding.text}") <= NOTE_WORDS:
             quoted.append(finding)
             said += f" {finding.text}"
-    quotes = [f'Step {f.step} said: "{f.text}"' for f in sorted(quoted, key=lambda f: f.step)]
-    return [Note(digest.first, digest.last, " ".join([*written, *quotes]))] if said else []
+    quotes = [
+        f'Step {f.step} said: "{_clipped(f.quote)}"' for f in sorted(quoted, key=attrgetter("step"))
+    ]
+    done = (line.partition(" -> ")[0] for line in digest.text.split("\n"))
+    text = " ".join([*written, *quotes]) or "; ".join(dict.fromkeys(done)) + "."
+    return Note(digest.first, digest.last, text)
+
+
+def _clipped(quote: str) -> str:
+    return quote if len(quote) <= _QUOTE_CHARACTERS else f"{quote[:_QUOTE_CHARACTERS]}[...]"

@@ -85,6 +85,7 @@ class RollingCompactor:
         self._worker = ThreadPoolExecutor(1, "orchestra-compactor")
         self._tasks: TaskGroup | None = None
         self._noting: anyio.Event | None = None
+        self._wants_notes: bool
         self._covered: list[Message] = []
         self._compacted: list[Message] = []
         self._forget()

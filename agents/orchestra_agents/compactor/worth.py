@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from orchestra_agents.compactor.actions import Action
 from orchestra_agents.compactor.evidence import Floats, Indexes, find_names, gather_evidence
 from orchestra_agents.compactor.findings import is_restated, rate_findings
 from orchestra_agents.compactor.header import Note
@@ -183,7 +184,7 @@ def _open_plan(passages: Sequence[Passage]) -> list[bool]:
 
 
 def _told(passages: Sequence[Passage], notes: Sequence[Note]) -> Floats:
-    actions = defaultdict(set)
+    actions: dict[int, set[Action]] = defaultdict(set)
     for passage in passages:
         actions[passage.step.number] |= {passage.action} if passage.action else set()
     noted = {

@@ -30,7 +30,7 @@ class Anthropic(Dialect):
     def split(self, message: Message, repairs: list[str]) -> list[Message]:
         role = super().role(message)
         message = without_blank_parts(message, "content", repairs)
-        results, others = [], []
+        results, others = list[Message](), list[Message]()
         for block in blocks(message):
             kind = require(block, "type", str)
             if kind in ("tool_use", "tool_result") and (kind == "tool_use") != (
