@@ -10,8 +10,7 @@ from typing import Literal
 import httpx
 import pytest
 
-from orchestra import JsonSchema, Orchestra, Question, ReadRequest, Request
-from orchestra_agents.declared import ModelAgent
+from orchestra import JsonSchema, ModelAgent, Orchestra, Question, ReadRequest, Request
 from orchestra_engine.errors import ContextWindowError, ModelLoadError
 from orchestra_engine.hosted import HostedModel, Prices
 from orchestra_engine.protocols import collect
@@ -59,7 +58,8 @@ def url(small_model, tmp_path_factory):
 
 @pytest.fixture
 async def model(url):
-    model = HostedModel("smol", url, api_key=KEY, prices=Prices(input=1, output=2), retries=0)
+    # After a failed stream the server drops that connection, which the next request may meet.
+    model = HostedModel("smol", url, api_key=KEY, prices=Prices(input=1, output=2), retries=1)
     yield model
     await model.aclose()
 
