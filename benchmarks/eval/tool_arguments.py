@@ -74,7 +74,7 @@ async def evaluate(bench: Bench) -> list[Row]:
         seconds=seconds,
     )
     cuts = [(row, *cut) for row in rows if (cut := withhold(row))]
-    cuts = cuts[:: max(1, len(cuts) // WITHHELD_ROWS)]
+    cuts = cuts[1 :: max(1, len(cuts) // WITHHELD_ROWS)]
     if bench.latency_only or not cuts:
         return [filled]
     inputs = [ToolQuery(query=cut, tools=row["tools"], fill_arguments=True) for row, cut, _ in cuts]

@@ -77,6 +77,8 @@ async def test_a_huge_request_is_read_at_its_ends(ask):
         ("On March 3rd, 2027", text("As DD/MM/YYYY."), "2027-03-03", "03/03/2027"),
         ("On 9 May 2027", {**text(), "format": "date"}, "9 May", "2027-05-09"),
         ("On 01/02/2027", text("As YYYY-MM-DD."), "01/02/2027", "01/02/2027"),
+        ("A hotel in .", text(), ".", None),
+        ("A volume in m^3", NUMBER, 3, None),
         ("Order AB12", NUMBER, 12, None),
         ("On 9 May 2027", NUMBER, 9, None),
         ("Compare the two hotels", NUMBER, 2, None),
@@ -86,6 +88,10 @@ async def test_a_huge_request_is_read_at_its_ends(ask):
 )
 def test_the_request_corrects_an_optional_value(query, schema, written, expected):
     assert revise({"x": written}, query, tool(x=schema)).get("x") == expected
+
+
+def test_a_parameters_own_name_is_not_its_value():
+    assert revise({"guest_name": "guest"}, "Book for a guest", tool(guest_name=text())) == {}
 
 
 def test_a_number_is_used_once():

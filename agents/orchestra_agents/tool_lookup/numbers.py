@@ -33,6 +33,7 @@ _NUMBER = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_POWER_OF_A_UNIT = re.compile(r"(?<=[A-Za-z])\^-?\d+")  # m^3 gives no 3
 # "The next week" gives a duration: one week, or seven days.
 _PERIOD = re.compile(
     r"\b(?:a|an|next|last|past|per|this) (hour|day|week|month|year|decade)\b", re.I
@@ -43,7 +44,7 @@ _PERIOD_PARTS = {"hour": 60, "day": 24, "week": 7, "month": 30, "year": 12, "dec
 def find_numbers(text: str) -> list[set[Decimal]]:
     """For each mention of a number, the values that it may stand for: 5% is 5 or 0.05."""
     mentions = []
-    for match in _NUMBER.finditer(text):
+    for match in _NUMBER.finditer(_POWER_OF_A_UNIT.sub("", text)):
         if match["word"]:
             value = Decimal(_WORDS.get(match["word"].lower(), 0))
             value += Decimal(_WORDS.get((match["tens"] or "").lower(), 0))

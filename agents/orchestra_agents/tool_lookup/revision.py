@@ -39,6 +39,8 @@ def revise(filled: Mapping[str, Any], query: str, tool: Tool) -> dict[str, Any]:
         layout = "%Y-%m-%d" if schema.get("format") == "date" else date_layout(_about(schema))
         if isinstance(value, str) and layout and (meant := _closest(value, dates)):
             value, laid_out[name] = meant[0], meant[1].strftime(layout)
+        elif isinstance(value, str) and "enum" not in schema and _is_filler(value, name):
+            continue
         elif isinstance(value, list) and isinstance(options := _item_options(schema), list):
             value = [option for index, option in enumerate(value) if option not in value[:index]]
             value += [option for option in options if option not in value and _says(query, option)]
@@ -89,6 +91,13 @@ def _closest(value: str, dates: list[tuple[str, date]]) -> tuple[str, date] | No
 
     best = max(dates, key=shared, default=None)
     return best if best and shared(best) >= 2 else None
+
+
+def _is_filler(value: str, name: str) -> bool:
+    """The end of a sentence, or the parameter's own name."""
+    own = set(terms(value))
+    echoes_name = bool(own) and len(value) > 2 and own <= set(terms(name))
+    return echoes_name or not value.strip(" .?!'\"")
 
 
 def _says(query: str, option: object) -> bool:
