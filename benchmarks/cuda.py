@@ -116,8 +116,8 @@ class Transformers:
 
 def measure(model: str, denoiser: str, compiled: bool) -> dict[str, str]:
     ours, peer = Ours(model, max_draft=0), Transformers(model)
-    drafting, eager = Ours(model, denoiser=denoiser), Ours(model, denoiser=denoiser)
-    eager.engine.family.costs = PassCosts((1.0,) * len(WIDTHS), 0.0)  # as if drafts were free
+    drafting, always = Ours(model, denoiser=denoiser), Ours(model, denoiser=denoiser)
+    always.engine.family.costs = PassCosts((1.0,) * len(WIDTHS), 0.0)  # as if drafts were free
     figures = {"Backend": ours.engine.backend.description, **_fidelity(model, ours, peer)}
     figures["Canvases filled by"] = drafting.engine.family.description
 
@@ -136,7 +136,7 @@ def measure(model: str, denoiser: str, compiled: bool) -> dict[str, str]:
                 peer.step, prompts, cache_implementation="static"
             )
         compare(f"{count} at once, one token a step", partial(_rate, count), runs)
-    runs = {"as the engine chooses": drafting.step, "at every chance": eager.step}
+    runs = {"as the engine chooses": drafting.step, "at every chance": always.step}
     compare("1 at once, a step with drafts", _milliseconds, runs)
     for length in (512, 4096):
         runs = {
@@ -147,7 +147,7 @@ def measure(model: str, denoiser: str, compiled: bool) -> dict[str, str]:
     shapes = [(1, CONTEXT), (16, CONTEXT), (64, CONTEXT), (1, 4000)]
     runs = {f"{rows} after {seen:,}": partial(ours.bare_pass, rows, seen) for rows, seen in shapes}
     compare("Pass alone", _milliseconds, runs)
-    for engine in (ours, drafting, eager):
+    for engine in (ours, drafting, always):
         engine.close()
     return figures
 
