@@ -186,7 +186,9 @@ async def reads_rows(bench: Bench, cases: list[Case]) -> list[Row]:
 
 async def schemas_row(bench: Bench) -> Row:
     rows = [row for name in SCHEMA_FILES for row in bench.read(f"validator/schemas-{name}.jsonl")]
-    pairs = bench.sample([(row, instance) for row in rows for instance in row["instances"]])
+    pairs = [(row, instance) for row in rows for instance in row["instances"]]
+    if bench.latency_only:  # all of them take only seconds
+        pairs = bench.sample(pairs)
     inputs = [ValidatorInput(value=each["data"], schema=row["schema"]) for row, each in pairs]
     answers, seconds = await bench.run(Validator(), inputs, "validator, schemas")
     agreement = []
