@@ -38,7 +38,7 @@ async def compact_on(model: LocalModel | FunctionModel) -> float:
         task = CompactionInput(messages=FILE.read_text("utf-8"), budget=BUDGET)
         result = await orchestra.run(Compactor(), task)
     await model.aclose()
-    assert result.output.note_sentences, result.output.warnings
+    assert result.output.rung == "fast", result.output.warnings
     return result.steps.duration
 
 

@@ -105,10 +105,11 @@ def test_every_public_transcript_compacts(run, shared_data):
     files = sorted(shared_data.glob("transcripts/*/*"))
     assert files
     for file in files:
-        status, out, err = run("compact", file, "--budget", 16_000, "--model", "none")
+        budget = 24_000 if file.parent.name == "codex" else 12_000  # its prompts take 21,000
+        status, out, err = run("compact", file, "--budget", budget, "--model", "none")
         assert status == 0, err
         assert check_request(json.loads(out)) == [], file
-        assert count_tokens(out) <= 16_000, file
+        assert count_tokens(out) <= budget, file
 
 
 def test_replay_prices_the_prompt_cache(run, tmp_path):
