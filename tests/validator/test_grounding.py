@@ -111,3 +111,8 @@ def test_unspaced_scripts_count_by_character():
 def test_english_is_told_from_other_languages():
     assert is_english("The tests pass.") and is_english("FAILED test_a - KeyError")
     assert not is_english("Der Zug ist nicht pünktlich.") and not is_english("Поезд опоздал.")
+
+
+def test_an_acronym_is_found_in_its_plural():
+    source = Source("We print PDFs and burn CDs.")
+    assert [each.text for each in source.ungrounded("We print a PDF, a CD and a DVD.")] == ["DVD"]

@@ -158,7 +158,9 @@ class Source:
     def _stems(self) -> set[str]:
         distinct = set(self._flat.split())
         humps = re.findall(r"[A-Z][a-z]+", self.text)  # Timeout is in ReadTimeoutError
-        return distinct | {stem(word) for word in distinct | set(map(str.lower, humps))}
+        plurals = re.findall(r"\b([A-Z][A-Z\d]+)s\b", self.text)  # no stemmer finds PDF in PDFs
+        parts = set(map(str.lower, humps + plurals))
+        return distinct | {stem(word) for word in distinct | parts}
 
     @cached_property
     def _values(self) -> set[Decimal]:
