@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ def plan_shards(folder: Path, requests: Sequence[Request]) -> dict[Path, Sequenc
 
 
 def write_shard(path: Path, answers: Sequence[Answer]) -> None:
-    tensors = {}
+    tensors: dict[str, NDArray[Any]] = {}
     for index, answer in enumerate(answers):
         tensors[f"{index}.prompt"] = answer.tokens[: answer.prompt_length]
         tensors[f"{index}.answer"] = answer.tokens[answer.prompt_length :]

@@ -57,7 +57,8 @@ class Draft:
         self._advance(forced)
         if len(self.text.tokens) >= self._end or (guide and guide.complete):
             return
-        self.guesses.append(Guess(token, forced, chance, kind, guide and guide.allowed()))
+        allowed = guide.allowed() if guide else None
+        self.guesses.append(Guess(token, forced, chance, kind, allowed))
         self.open = len(self.guesses) < self._width and len(self.text.tokens) + 1 < self._end
 
     def copy_seeds(self) -> None:

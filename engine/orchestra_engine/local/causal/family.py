@@ -28,12 +28,8 @@ class CausalFamily:
         self.denoiser, self.costs, self.max_draft = denoiser, costs, max_draft
         self._odds = Odds()
         self._step_seconds = 0.0  # of denoising, for each canvas; a running mean
-
-    @property
-    def description(self) -> str:
-        if not self.max_draft:
-            return "one token a pass"
-        return "trained denoiser" if self.denoiser else "seeded canvases"
+        drafting = "trained denoiser" if denoiser else "seeded canvases"
+        self.description = drafting if max_draft else "one token a pass"
 
     def start(self, task: Task) -> Canvas:
         return CausalCanvas(task, self._odds, wants_states=bool(self.denoiser and self.max_draft))

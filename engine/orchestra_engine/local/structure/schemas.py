@@ -19,7 +19,7 @@ MAX_DEPTH = 64
 def check_schema(schema: object, what: str) -> None:
     if not isinstance(schema, Mapping):
         raise InputError(f"{what} is {schema!r:.80}. Give a JSON Schema, as an object.")
-    level = [schema]
+    level: list[Any] = [schema]
     for _ in range(MAX_DEPTH):
         level = [
             child

@@ -111,7 +111,7 @@ class Toolbox:
         return replace(completion, text="", tool_calls=tuple(calls.values()), finish_reason=reason)  # type: ignore[arg-type]
 
     def _tag_tokens(self) -> Sequence[int]:
-        return self._chat.tokenizer.encode(TAGS[0], add_special_tokens=False).ids  # type: ignore[no-any-return]
+        return self._chat.tokenizer.encode(TAGS[0], add_special_tokens=False).ids
 
 
 def _call_opening(name: str) -> str:
