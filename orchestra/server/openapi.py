@@ -10,7 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 
 from orchestra.server.errors import ErrorBody
-from orchestra.server.parameters import GENERATION_ROUTES, ReadBody
+from orchestra.server.parameters import GENERATION_ROUTES, Body, ReadBody
 from orchestra_agents.agent import Agent
 from orchestra_engine.errors import InputError
 
@@ -41,9 +41,13 @@ def describe_agent(name: str, agent: Agent[Any, Any]) -> dict[str, Any]:
 
 def add_work_routes(document: dict[str, Any], agents: Mapping[str, Agent[Any, Any]]) -> None:
     any_object = TypeAdapter(dict[str, Any])
+    bodies: dict[str, tuple[str, type[Body]]] = {
+        **GENERATION_ROUTES,
+        "/v1/read": ("read", ReadBody),
+    }
     routes: dict[str, tuple[str, str | None, TypeAdapter[Any], TypeAdapter[Any]]] = {
         path: (name, body.__doc__, TypeAdapter(body), any_object)
-        for path, (name, body) in {**GENERATION_ROUTES, "/v1/read": ("read", ReadBody)}.items()
+        for path, (name, body) in bodies.items()
     }
     for name, agent in agents.items():
         adapters = agent.input_adapter, agent.output_adapter
@@ -61,7 +65,7 @@ def add_work_routes(document: dict[str, Any], agents: Mapping[str, Agent[Any, An
         return {"application/json": {"schema": schemas[key, mode]}}
 
     for path, (name, description, _, _) in routes.items():
-        stream = {"text/event-stream": {}} if path in GENERATION_ROUTES else {}
+        stream: dict[str, Any] = {"text/event-stream": {}} if path in GENERATION_ROUTES else {}
         reply = {"description": "The answer.", "content": content(path, "serialization") | stream}
         document["paths"][path] = {
             "post": {

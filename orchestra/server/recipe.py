@@ -52,7 +52,7 @@ class Recipe:
                 )
         return Orchestra(self.model, self.deep_model, agents=agents)
 
-    def _import(self, target: str) -> object:
+    def _import(self, target: str) -> Any:
         module_name, _, name = target.partition(":")
         module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
         if not name or not all(module_name.split(".")):

@@ -82,7 +82,8 @@ class RayBackend:
             return "The Ray cluster does not answer. Check it with `ray status`."
         application = status.applications.get(self._name)
         deployments = application.deployments.values() if application else ()
-        if any(deployment.replica_states.get("RUNNING") for deployment in deployments):
+        counts = (count for each in deployments for count in each.replica_states.items())
+        if any(state == "RUNNING" and number for state, number in counts):
             return None
         return "No replica is running. Ray is starting new ones."
 
@@ -97,6 +98,10 @@ class RayBackend:
         # In this process Serve narrates its start, and warns of a dead replica once a request.
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         serve.start(proxy_location="Disabled", logging_config=_LOGGING)
+        router: dict[str, Any] = {
+            "request_router_class": _ROUTER,
+            "request_router_kwargs": {"num_fallback_replicas": fleet.replicas - 1},
+        }
         deployment = serve.deployment(
             Replica,
             num_replicas=fleet.replicas,
@@ -106,10 +111,7 @@ class RayBackend:
             graceful_shutdown_wait_loop_s=0.2,
             max_constructor_retry_count=fleet.replicas,
             logging_config=_LOGGING,
-            request_router_config=RequestRouterConfig(
-                request_router_class=_ROUTER,
-                request_router_kwargs={"num_fallback_replicas": fleet.replicas - 1},
-            ),
+            request_router_config=RequestRouterConfig(**router),
         )
         replica = deployment.bind(self._recipe, self._collector, max(1, int(fleet.cpus or 0)))
         try:
