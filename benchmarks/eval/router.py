@@ -1,4 +1,7 @@
-"""The router on CLINC150, with ten examples an intent."""
+"""The router on CLINC150, with ten examples an intent.
+
+The default threshold was chosen on the even test rows, so only the odd ones are reported.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.eval.frame import Bench, Row, by_rung, interval
-from benchmarks.eval.tool_lookup import rung_of
+from benchmarks.eval.tool_lookup import held_out, rung_of
 from orchestra import Router
 
 SHOTS = 10
@@ -37,8 +40,8 @@ async def evaluate(bench: Bench) -> list[Row]:
     rows, answers = [], []
     for name, files, metric, target, centroids in sets:
         task = f"router: CLINC150 {name}"
-        queries = bench.sample(
-            [r for file in files for r in bench.read(f"router/test-{file}.jsonl")]
+        queries = held_out(
+            bench, [r for file in files for r in bench.read(f"router/test-{file}.jsonl")]
         )
         outputs, seconds = await bench.run(router, [row["query"] for row in queries], task)
         if bench.latency_only:  # again, now that the second embedder has loaded

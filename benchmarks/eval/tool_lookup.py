@@ -35,7 +35,7 @@ def catalogs(bench: Bench) -> dict[str, tuple[list[Any], list[Any]]]:
 
 
 def held_out(bench: Bench, rows: list[Any]) -> list[Any]:
-    """Weights and prompts were chosen on the even rows."""
+    """Weights, thresholds and prompts were chosen on the even rows."""
     return bench.sample(rows[1::2])
 
 

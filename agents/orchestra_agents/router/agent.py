@@ -62,7 +62,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         self,
         routes: Iterable[RouteLike],
         *,
-        threshold: float = 0.35,
+        threshold: float = 0.47,
         fallback: str | None = None,
         rerank: bool = True,
         ask_model: bool | None = None,

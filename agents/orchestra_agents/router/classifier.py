@@ -52,10 +52,8 @@ class Classifier:
 
     def _kernel(self, vectors: Vectors) -> Vectors:
         # Less its value for unrelated texts, so that a task like nothing known gets no votes.
-        kernel: Vectors = np.expm1(SHARPNESS * (vectors @ self._landmarks.T)) / math.expm1(
-            SHARPNESS
-        )
-        return kernel
+        kernel = np.expm1(SHARPNESS * (vectors @ self._landmarks.T)) / math.expm1(SHARPNESS)
+        return kernel.astype(np.float32, copy=False)
 
 
 def unit(vectors: Vectors) -> Vectors:

@@ -74,5 +74,6 @@ def _as_route(source: RouteLike) -> Route:
             f"The route {source.get('name')!r:.60} has the unknown field {unknown[0]!r:.60}. "
             "Give only name, description and examples."
         )
-    fields: dict[str, Any] = {key: value for key, value in source.items() if value is not None}
-    return Route(**{"name": None, **fields})
+    fields: dict[str, Any] = {"name": None}
+    fields |= {key: value for key, value in source.items() if value is not None}
+    return Route(**fields)

@@ -81,6 +81,7 @@ class Bert(nn.Module):
         if self.distance_bias is not None:
             buckets = _distance_buckets(length, len(self.distance_bias)).to(x.device)
             mask = mask + self.distance_bias[buckets].permute(2, 0, 1)
+        layer: Any
         for layer in self.layers:
             # [query|key|value, batch, heads, tokens, head width]
             qkv = layer.qkv(x).unflatten(-1, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)

@@ -70,13 +70,12 @@ class Network:
 
     def tokenize(self, inputs: Sequence[tuple[str, ...]]) -> list[Encoding]:
         """Each input is one text or a pair. Of a pair that is too long, the longer text is cut."""
-        return [
+        encodings = []
+        for texts in inputs:
             # A lone surrogate is valid in JSON and in Python, but not to the tokenizer.
-            self._tokenizer.encode(
-                *(text[:MAX_CHARACTERS].encode(errors="replace").decode() for text in texts)
-            )
-            for texts in inputs
-        ]
+            first, *rest = (t[:MAX_CHARACTERS].encode(errors="replace").decode() for t in texts)
+            encodings.append(self._tokenizer.encode(first, rest[0] if rest else None))
+        return encodings
 
     @torch.inference_mode()
     def run(self, batch: list[Encoding]) -> list[NDArray[np.float32]]:
