@@ -143,6 +143,13 @@ async def test_a_pronoun_goes_with_the_sentence_that_it_refers_to():
     assert result.dropped == ["Zoe liked the battery.", "She decided on a solar cell."]
 
 
+async def test_one_speakers_words_are_not_given_to_another():
+    right, wrong = "Ben said a bigger battery is heavier.", "Ben suggested a solar cell."
+    result = await summarize(MEETING, ScriptedModel([f"{right} {wrong}"]), max_words=30)
+    assert result.dropped == [wrong] and result.summary.startswith(right)
+    assert "Ana: We decided on a solar cell" in result.summary
+
+
 def test_kinds():
     assert [detect_kind(text) for text in (NEWS, MEETING, PYTEST_LOG)] == [
         "prose",

@@ -1,22 +1,48 @@
-"""Makes transcribed speech fit to read: no false starts, and no words that only hold the floor."""
+"""Transcribed speech: made fit to read, and who said what."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestra_agents.summarizer.fitting import is_finished
 from orchestra_agents.validator.passages import Unit, units
-from orchestra_agents.validator.words import FUNCTION_WORDS, count_words, is_english
+from orchestra_agents.validator.words import FUNCTION_WORDS, count_words, is_english, terms
 
 _OPENERS = re.compile(r"(?i)^(?:(?:and|so|okay|ok|oh|ah|anyway)\b(?!-)[, ]+|(?:well|right), )+")
 _FILLERS = re.compile(r"(?i)(?:^|, )(?:you know|I mean|like),")
 _FALSE_START = re.compile(r"(?<!\S)([b-df-hj-np-tv-z]{1,2}) (?=\1[a-z])")  # "th this"
 _REPEAT = re.compile(r"\b((?:[A-Za-z']+ ){0,2}[A-Za-z']+)(?:,? \1\b(?!'))+")
+_SAYS = re.compile(
+    r"(?i) (?:also |then )?(?:said|thought|found|(?:suggest|propos|not|mention|discuss|explain|argu"
+    r"|stat|recommend|want|believ|emphasi[sz]|highlight)(?:ed|e?s))\b"
+)
+MISATTRIBUTED_TERMS = 2
+
+
+def is_misattributed(sentence: str, dialogue: str) -> bool:
+    """Whether it has one speaker say what is more in another's words. NLI models let that pass."""
+    said: defaultdict[str, set[str]] = defaultdict(set)
+    for unit in units(dialogue):
+        if unit.speaker:
+            said[unit.speaker.partition(" (")[0].lower()] |= set(terms(unit.text))
+    if len(said) < 2:
+        return False
+    names = "|".join(map(re.escape, sorted(said, key=len, reverse=True)))
+    _, *parts = re.split(rf"\b({names})\b", sentence.lower())
+    for speaker, report in zip(parts[::2], parts[1::2], strict=True):
+        if verb := _SAYS.match(report):
+            reported = set(terms(report[verb.end() :]))
+            shared = {name: len(reported & own) for name, own in said.items()}
+            if max(shared.values()) - shared[speaker] >= MISATTRIBUTED_TERMS:
+                return True
+    return False
 
 
 def utterances(text: str) -> Iterator[Unit]:
+    """Without false starts, or words that only hold the floor."""
     if not is_english(text):
         yield from units(text)
         return

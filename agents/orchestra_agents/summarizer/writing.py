@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from orchestra_agents.context import Context
 from orchestra_agents.summarizer.fitting import finish, is_finished, shorten
 from orchestra_agents.summarizer.prompts import summary_request
+from orchestra_agents.summarizer.speech import is_misattributed
 from orchestra_agents.summarizer.types import Kind
 from orchestra_agents.validator import Validator, ValidatorInput
 from orchestra_agents.validator.reach import is_small
@@ -83,6 +84,8 @@ class Writer:
         if len(novel) > MAX_NOVELTY["small" if is_small(self.capabilities) else "large"] * len(
             used
         ):
+            return False
+        if self.kind == "dialogue" and is_misattributed(sentence, text):
             return False
         claim = ValidatorInput(claim=sentence, source=text)
         if (await ctx.run(_GROUNDING, claim)).verdict != "pass":

@@ -113,7 +113,7 @@ def _compile(text: str) -> Validator:
         raise InputError(f"$schema is {schema['$schema']!r}. Give the URI of a draft.")
     draft = validators.validator_for(schema, default=Draft202012Validator)
     try:
-        draft.check_schema(schema, format_checker=None)
+        draft.check_schema(schema, format_checker=None)  # type: ignore[call-arg]
     except SchemaError as error:
         raise InputError(
             f"The schema is invalid at {_pointer(error.path) or 'its root'}: {_brief(error)}. "

@@ -94,8 +94,8 @@ def _runs(clause: Span) -> Iterator[RunClaim]:
         before = text[max(0, result.start() - 16) : result.start()]
         is_negated = bool(_NEGATION.search(f"{before} {result['between']}"))
         yield RunClaim(run, bool(result["good"]) != is_negated, clause)
-    if not results and (result := _RESULT_FIRST.search(text)):
-        is_denied = _NEGATION.search(text, 0, result.start()) or re.search(r"[1-9]\d* failed", text)
+    if not results and (first := _RESULT_FIRST.search(text)):
+        is_denied = _NEGATION.search(text, 0, first.start()) or re.search(r"[1-9]\d* failed", text)
         yield RunClaim("tests", not is_denied, clause)
 
 
