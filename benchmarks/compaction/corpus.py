@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from orchestra_agents.transcripts import Transcript, parse_transcript
+from orchestra_agents.transcripts import Transcript, load_transcript
 
 SHARED = Path(__file__).parents[3] / "shared"
 FOLDER = SHARED / "data" / "transcripts"
@@ -18,4 +18,4 @@ def transcript_files() -> list[Path]:
 
 
 def read(path: Path) -> Transcript:
-    return parse_transcript(path.read_text(encoding="utf-8"))
+    return load_transcript(path.read_text(encoding="utf-8"))

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 
 from orchestra_agents.compactor.digests import build_digests
 from orchestra_agents.summarizer.prompts import summary_request
-from orchestra_agents.transcripts import parse_transcript
+from orchestra_agents.transcripts import load_transcript
 from orchestra_engine.completion import Completion
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.engine import Engine
@@ -58,7 +58,7 @@ class Bench:
         ]
         files = [row["file"] for row in self.rows("transcripts/index.jsonl", 1000)]
         texts = [(self.data / "transcripts" / file).read_text("utf-8") for file in files]
-        digests = [d.text for text in texts for d in build_digests(parse_transcript(text).steps)]
+        digests = [d.text for text in texts for d in build_digests(load_transcript(text).steps)]
         work = {
             "summaries": summaries,
             "tool arguments": [

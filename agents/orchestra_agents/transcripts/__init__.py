@@ -1,7 +1,7 @@
 """Coding agents' conversations: reading, repairing, converting and checking them."""
 
 from orchestra_agents.transcripts.check import check_request
-from orchestra_agents.transcripts.load import load_transcript, parse_transcript
+from orchestra_agents.transcripts.load import load_transcript
 from orchestra_agents.transcripts.turns import Call, Text, Transcript, Turn
 
 __all__ = [
@@ -11,5 +11,4 @@ __all__ = [
     "Turn",
     "check_request",
     "load_transcript",
-    "parse_transcript",
 ]

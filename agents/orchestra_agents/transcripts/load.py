@@ -15,13 +15,6 @@ from orchestra_agents.transcripts.turns import Transcript
 from orchestra_engine.errors import InputError
 
 
-def parse_transcript(
-    text: str, *, to: DialectName | None = None, user_turns: UserTurns = "auto"
-) -> Transcript:
-    """Read the text of a JSON or JSON Lines file."""
-    return load_transcript(text, to=to, user_turns=user_turns)
-
-
 def load_transcript(
     data: Any,
     *,

@@ -16,7 +16,7 @@ from orchestra.server.errors import ApiError
 from orchestra.server.options import Limits
 from orchestra.server.service import Service
 from orchestra.tracing.store import TraceStore
-from orchestra_agents.transcripts import parse_transcript
+from orchestra_agents.transcripts import load_transcript
 
 _FILES = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
 # Windows takes these from its registry, where scripts are often plain text.
@@ -82,7 +82,7 @@ def dashboard_router(service: Service | None, store: TraceStore, limits: Limits)
         except UnicodeDecodeError as error:
             message = f"The file is not UTF-8 text (byte {error.start}). Save it as UTF-8."
             raise ApiError(400, "invalid_input", message) from error
-        transcript = await anyio.to_thread.run_sync(parse_transcript, text)
+        transcript = await anyio.to_thread.run_sync(load_transcript, text)
         return _json(transcript.document(transcript.messages))
 
     return router
