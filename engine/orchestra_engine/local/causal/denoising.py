@@ -19,6 +19,8 @@ from orchestra_engine.local.passes import Floats
 CONFIDENT = 0.7
 """A slot settles if it is this likely, given that those before it hold."""
 LEVELS = 10
+LONG_MATCH = 8
+"""After a match of this many tokens, the copy is too likely for denoising to improve on."""
 
 
 class Denoising:
@@ -32,6 +34,12 @@ class Denoising:
     @property
     def distance(self) -> int:
         return len(self.draft.text.tokens) - self._state_length
+
+    def copy_long_matches(self) -> None:
+        before = len(self.draft.guesses)
+        self.draft.copy_seeds(LONG_MATCH)
+        if len(self.draft.guesses) > before:
+            self.settled = [NOISE] * SLOTS
 
     def settle(self) -> None:
         draft, tokens, chances = self.draft, self.lexicon.tokens, self.chances

@@ -61,14 +61,14 @@ class Draft:
         self.guesses.append(Guess(token, forced, chance, kind, allowed))
         self.open = len(self.guesses) < self._width and len(self.text.tokens) + 1 < self._end
 
-    def copy_seeds(self) -> None:
+    def copy_seeds(self, shortest_match: int = 1) -> None:
         """Go on by copying alone, for as long as that is likely enough."""
         while self.open:
             seeds, guide = self.text.seeds(), self.guide
             seed = next(
                 (s for s in seeds if not guide or guide.allows(self.text.tokens[s.source])), None
             )
-            if seed is None:
+            if seed is None or seed.length < shortest_match:
                 return
             prior = seed.length / (seed.length + 2.5)
             self.push(self.text.tokens[seed.source], self.text.kind(seed), prior)

@@ -16,9 +16,8 @@ from orchestra_engine.local.causal.lexicon import Lexicon
 from orchestra_engine.local.causal.odds import Odds
 
 LOWEST_CHANCE = 0.05
-TYPICAL_GAIN = 0.9
-"""Tokens that one more denoising step adds, if the draft before it holds."""
-MAX_STEPS = 4
+STEP_GAINS = (0.5, 0.15, 0.1, 0.1)
+"""Tokens that each denoising step adds to what copying would, if the draft before it holds."""
 
 
 class CausalFamily:
@@ -83,12 +82,15 @@ class CausalFamily:
                     (canvas, Denoising(draft, canvas.lexicon, canvas.states, canvas.state_length))
                 )
         self._step_seconds *= 0.99  # so that one slow step cannot switch denoising off for good
-        for _ in range(MAX_STEPS):
-            price = self._step_seconds * rate * 1.5
+        for gain in STEP_GAINS:
+            for canvas, item in work:
+                with _blaming(canvas, item.draft):
+                    item.copy_long_matches()
+            price = self._step_seconds * rate
             work = [
                 (canvas, item)
                 for canvas, item in work
-                if item.draft.open and (item.draft.chance - item.draft.floor) * TYPICAL_GAIN > price
+                if item.draft.open and (item.draft.chance - item.draft.floor) * gain > price
             ]
             if not work:
                 return
