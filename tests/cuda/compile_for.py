@@ -29,7 +29,6 @@ def compile_instead(function, grid):
 
 
 JITFunction.__getitem__ = compile_instead
-network.can_overlap = lambda _: capability >= 90
 driver.set_active(
     SimpleNamespace(
         get_current_device=lambda: 0,

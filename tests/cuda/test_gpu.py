@@ -59,16 +59,6 @@ def test_logits_are_the_same_bits_however_the_rows_are_batched(backend, kind, wi
     assert np.array_equal([picks.logits[0] for picks in built.run(crowd)], whole[::-1][:width])
 
 
-def test_overlapped_kernels_give_the_bits_of_serial_ones(backend, monkeypatch):
-    built = backend("wide", "bfloat16")
-    asked = [[span(0, 700)], [span(700, 705)]]
-    overlapped = [built.run(segments)[0].logits for segments in asked * 100]
-    monkeypatch.setattr("orchestra_engine.local.pytorch.cuda.network.can_overlap", lambda _: False)
-    monkeypatch.setattr(built, "_graphs", {})
-    serial = [built.run(segments)[0].logits for segments in asked]
-    assert all(map(np.array_equal, overlapped, serial * 100))
-
-
 @pytest.mark.parametrize("top_p", [1, 0.9, 0.2])
 def test_sampling_over_a_real_vocabulary_equals_the_hosts(backend, top_p):
     draws = np.random.default_rng(0).random(200).tolist()

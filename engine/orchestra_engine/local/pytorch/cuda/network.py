@@ -10,7 +10,6 @@ from triton import cdiv, next_power_of_2
 
 from orchestra_engine.local.pytorch.cuda.kernels import attention, linear, picking
 from orchestra_engine.local.pytorch.cuda.orders import TILE_QUERIES, Layout
-from orchestra_engine.local.pytorch.cuda.support import can_overlap
 from orchestra_engine.local.pytorch.cuda.tiling import Tiling, choose_tilings
 from orchestra_engine.local.pytorch.cuda.weights import Layer, Linear, Weights
 
@@ -37,9 +36,8 @@ class Pass:
         self._tilings = choose_tilings(capacity, weights.dtype)
         self._parts = cdiv(a.hidden, self._tilings.stream.columns)
         self._norm = {"PARTS": self._parts, "EPS": a.eps}
-        overlap = can_overlap(order.device)
         # Unfused multiplies and adds round alike under every tiling.
-        self._options = {"OVERLAP": overlap, "launch_pdl": overlap, "enable_fp_fusion": False}
+        self._options = {"enable_fp_fusion": False}
         self._stream = self._buffer(a.hidden, dtype=torch.float32)
         self._gained = self._buffer(a.hidden)
         self._squares = self._buffer(self._parts, dtype=torch.float64)

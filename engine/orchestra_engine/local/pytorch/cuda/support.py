@@ -25,8 +25,3 @@ def obstacle(model: Architecture, device: str) -> str | None:
     if model.heads > TILE_QUERIES * model.kv_heads:
         return f"this model has more than {TILE_QUERIES} query heads to a key head"
     return None
-
-
-def can_overlap(device: torch.device) -> bool:
-    """Whether a kernel may start before the last one ends."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)

@@ -8,7 +8,6 @@ and one graph serves every length of context. `merge_lanes` then joins their sof
 import triton
 import triton.language as tl
 
-from orchestra_engine.local.pytorch.cuda.kernels.overlap import await_inputs
 from orchestra_engine.local.pytorch.cuda.kernels.records import (
     PAGE_SIZE,
     TILE_REACH,
@@ -35,7 +34,6 @@ def attend(
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
     LANES: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     """A tile is some rows of one segment, with every query head that shares this KV head."""
     GROUP: tl.constexpr = HEADS // KV_HEADS
@@ -43,7 +41,6 @@ def attend(
     kv_head, lane = tl.program_id(1), tl.program_id(2)
     members, within = tl.arange(0, QUERIES), tl.arange(0, HEAD_DIM)
     count = tl.load(tile_count)
-    await_inputs(OVERLAP)
     for index in range(tl.program_id(0), count, tl.num_programs(0)):
         tile = tiles + index * TILE_SIZE
         reach, pages = tl.load(tile + TILE_REACH), heap + tl.load(tile + TILE_TABLE)
@@ -92,13 +89,11 @@ def merge_lanes(
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
     LANES: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     heads = tl.program_id(0).to(tl.int64) * QUERIES + tl.arange(0, QUERIES)
     lanes, within = tl.arange(0, LANES), tl.arange(0, HEAD_DIM)
     count = tl.load(row_count) * HEADS
     limit = tl.load(visible + heads // HEADS, heads < count, 0)
-    await_inputs(OVERLAP)
     if tl.program_id(0) * QUERIES < count:
         own = heads[:, None] * LANES + lanes[None, :]
         reached = lanes[None, :] * KEYS < limit[:, None]

@@ -9,7 +9,6 @@ Weights are [OUTPUTS, INPUTS], and a program computes a tile of ROWS by COLUMNS.
 import triton
 import triton.language as tl
 
-from orchestra_engine.local.pytorch.cuda.kernels.overlap import await_inputs, prefetch
 from orchestra_engine.local.pytorch.cuda.kernels.records import PAGE_SIZE, READ_ROW, READ_SIZE
 
 
@@ -25,11 +24,9 @@ def embed(
     HIDDEN: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     rows, columns = _tile(ROWS, COLUMNS)
     live = rows < tl.load(row_count)
-    await_inputs(OVERLAP)
     inside = live[:, None] & (columns < HIDDEN)[None, :]
     token = tl.load(tokens + rows, live, 0).to(tl.int64)
     values = tl.load(table + token[:, None] * HIDDEN + columns[None, :], inside, 0).to(tl.float32)
@@ -52,12 +49,10 @@ def add_to_stream(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     rows, columns = _tile(ROWS, COLUMNS)
     count = tl.load(row_count)
     gains = tl.load(gain + columns, columns < OUTPUTS, 0)
-    _begin(weight, INPUTS, OUTPUTS, COLUMNS, OVERLAP)
     if tl.program_id(0) * ROWS < count:
         live = rows < count
         inside = live[:, None] & (columns < OUTPUTS)[None, :]
@@ -82,12 +77,10 @@ def gated_unit(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     """SwiGLU. Each gate's column is followed by that of its value."""
     rows, columns = _tile(ROWS, COLUMNS)
     count = tl.load(row_count)
-    _begin(weight, INPUTS, OUTPUTS, COLUMNS, OVERLAP)
     if tl.program_id(0) * ROWS < count:
         live = rows < count
         both = _normed_product(
@@ -127,7 +120,6 @@ def project_heads(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     """Writes the queries, and caches the keys and values. Columns that RoPE pairs are neighbours.
 
@@ -138,7 +130,6 @@ def project_heads(
     live, head, within = rows < count, columns // HEAD_DIM, columns % HEAD_DIM
     position = tl.load(positions + rows, live, 0)
     page = tl.load(heap + tl.load(tables + rows, live, 0) + position // PAGE_SIZE, live, 0)
-    _begin(weight, INPUTS, OUTPUTS, COLUMNS, OVERLAP)
     if tl.program_id(0) * ROWS < count:
         turn = tl.load(turns + position[:, None] * HEAD_DIM + within[None, :])
         plain = _normed_product(
@@ -184,14 +175,12 @@ def project_logits(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     """For at most `capacity` reads, from `first` on."""
     lines, columns = _tile(ROWS, COLUMNS)
     count = tl.minimum(tl.load(read_count) - first, capacity)
     live = lines < count
     rows = tl.load(reads + (first + lines) * READ_SIZE + READ_ROW, live, 0)
-    await_inputs(OVERLAP)
     if tl.program_id(0) * ROWS < count:
         values = _normed_product(
             gained, squares, rows, live, weight, columns, INPUTS, OUTPUTS, PARTS, EPS, DEPTH
@@ -204,21 +193,6 @@ def project_logits(
 def _tile(ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     return rows, tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-
-
-@triton.jit
-def _begin(
-    weight: tl.tensor,
-    INPUTS: tl.constexpr,
-    OUTPUTS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    if OVERLAP:
-        first = tl.program_id(1) * COLUMNS
-        if tl.program_id(0) == 0:
-            prefetch(weight + first * INPUTS, tl.minimum(OUTPUTS - first, COLUMNS) * INPUTS)
-    await_inputs(OVERLAP)
 
 
 @triton.jit

@@ -4,7 +4,6 @@
 import triton
 import triton.language as tl
 
-from orchestra_engine.local.pytorch.cuda.kernels.overlap import await_inputs
 from orchestra_engine.local.pytorch.cuda.kernels.records import (
     PICK_SIZE,
     READ_DRAW,
@@ -32,9 +31,7 @@ def copy_states(
     stream: tl.tensor,
     answers: tl.tensor,
     HIDDEN: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
-    await_inputs(OVERLAP)
     if tl.program_id(0) < tl.load(read_count):
         read = reads + tl.program_id(0) * READ_SIZE
         columns, place = tl.arange(0, triton.next_power_of_2(HIDDEN)), tl.load(read + READ_STATES)
@@ -54,11 +51,9 @@ def pick(
     answers: tl.tensor,
     SIZE: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ) -> None:
     index = first + tl.program_id(0)
     count = tl.load(read_count)
-    await_inputs(OVERLAP)
     if index < count:
         read, answer = reads + index * READ_SIZE, answers + index * PICK_SIZE
         logits += tl.program_id(0) * SIZE
