@@ -26,7 +26,7 @@ class Tilings(NamedTuple):
 TILINGS = {
     32: Tilings(
         Tiling(16, 16, 256, 4, 4),
-        Tiling(16, 16, 512, 2, 3),
+        Tiling(16, 16, 256, 4, 4),
         Tiling(16, 32, 256, 4, 3),
         Tiling(16, 64, 128, 4, 3),
     ),
