@@ -18,10 +18,10 @@ import torch
 from safetensors.numpy import load_file
 from transformers import AutoModelForCausalLM
 
+from benchmarks.engine.batch import FREE_WIDTH
 from benchmarks.random_models import SHAPES, write_random_model
 from orchestra_engine.completion import Completion
 from orchestra_engine.local.architecture import Architecture
-from orchestra_engine.local.causal.costs import WIDTHS, PassCosts
 from orchestra_engine.local.causal.denoiser_file import SHIPPED, write_denoiser
 from orchestra_engine.local.checkpoint import Checkpoint, read_json
 from orchestra_engine.local.model import LocalModel
@@ -117,7 +117,7 @@ class Transformers:
 def measure(model: str, denoiser: str, compiled: bool) -> dict[str, str]:
     ours, peer = Ours(model, max_draft=0), Transformers(model)
     drafting, always = Ours(model, denoiser=denoiser), Ours(model, denoiser=denoiser)
-    always.engine.family.costs = PassCosts((1.0,) * len(WIDTHS), 0.0)  # as if drafts were free
+    always.engine.family.costs = FREE_WIDTH
     figures = {"Backend": ours.engine.backend.description, **_fidelity(model, ours, peer)}
     figures["Canvases filled by"] = drafting.engine.family.description
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from queue import SimpleQueue
 
+from benchmarks.engine.batch import run_together
 from orchestra_agents.compactor.digests import build_digests
 from orchestra_agents.summarizer.prompts import summary_request
 from orchestra_agents.transcripts import load_transcript
@@ -101,18 +101,7 @@ class Bench:
 
 
 def complete(engine: Engine, requests: Sequence[Request]) -> list[Completion]:
-    """Streams all of them at once."""
-    queues = [SimpleQueue() for _ in requests]
-    prepared = [engine.prepare(r, queue.put) for r, queue in zip(requests, queues, strict=True)]
-    engine.runner.submit([job for job, _ in prepared])
-    completions = []
-    for request, queue, (_, toolbox) in zip(requests, queues, prepared, strict=True):
-        while not isinstance(last := queue.get(), Exception) and last.completion is None:
-            pass
-        if isinstance(last, Exception):
-            raise last
-        completions.append(engine.conclude(request, toolbox, last).completion)
-    return completions
+    return [completion for _, completion in run_together(engine, requests)]
 
 
 def written(completion: Completion) -> int:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks.engine.batch import FREE_WIDTH
 from benchmarks.engine.bench import (
     MAX_TOKENS,
     SUB_AGENT_KINDS,
@@ -16,7 +17,6 @@ from benchmarks.engine.bench import (
     written,
 )
 from benchmarks.peers.llama_cpp import LlamaCpp
-from orchestra_engine.local.causal.costs import WIDTHS, PassCosts
 from orchestra_engine.progress import track
 
 OURS, SEEDS, WIDE, ONE = "Orchestra", "seeds alone", "seeds, always 15 wide", "one token a pass"
@@ -32,7 +32,7 @@ def run(bench: Bench) -> None:
         WIDE: bench.engine(denoiser="none"),
         ONE: bench.engine(max_draft=0),
     }
-    engines[WIDE].family.costs = PassCosts((1.0,) * len(WIDTHS), 0.0)  # as if width were free
+    engines[WIDE].family.costs = FREE_WIDTH
     peer = _quicker_peer(bench, bench.tokens(work["summaries"][0]))
     contenders = {name: partial(_ours, engine) for name, engine in engines.items()}
     for name, draft in LOOKUPS.items():

@@ -36,14 +36,10 @@ class Guide:
         self._allowed: Bitmask | None = None
 
     @property
-    def satisfied(self) -> bool:
-        """The text so far is a whole match."""
-        return self._matcher.is_accepting()
-
-    @property
     def complete(self) -> bool:
         """Nothing more can follow."""
-        return self._places[-1].ending == () or (self._matcher.is_stopped() and self.satisfied)
+        matcher = self._matcher
+        return self._places[-1].ending == () or (matcher.is_stopped() and matcher.is_accepting())
 
     @property
     def closing(self) -> bool:
