@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check
+PYTEST := ORCHESTRA_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 KERNELS := $(wildcard engine/orchestra_engine/local/native/csrc/*)
 LLAMA_CPP := -DGGML_NATIVE=ON -DLLAVA_BUILD=OFF \
 	-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/scripts/llama_cpp.cmake
@@ -11,7 +12,7 @@ demo: .venv/.local
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest --ignore tests/integration
+	$(PYTEST) --ignore tests/integration
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -21,7 +22,8 @@ lint: .venv/.test
 
 test-integration: .venv/.integration
 	sh scripts/install_programs.sh
-	$(BIN)/pytest tests/integration
+	sh scripts/install_clients.sh
+	$(PYTEST) tests/integration
 
 bench: .venv/.bench
 	@$(BIN)/python -m benchmarks.engine --plot docs/images/decode.png

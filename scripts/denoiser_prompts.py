@@ -1,4 +1,4 @@
-"""Writes the prompts that the shipped denoisers were trained on, to stdout.
+"""Writes the prompts that the default model's denoiser was trained on, to stdout.
 
     python scripts/denoiser_prompts.py ../shared/data/training-prompts > prompts.jsonl
 
@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestra_agents.summarizer.prompts import summary_request
-from orchestra_agents.tool_lookup.form import form_request
-from orchestra_agents.tool_lookup.tool import as_tool
-from orchestra_engine.request import JsonSchema, Regex, Request
+from orchestra_engine.local.conventions import PLAIN_TOOLS
+from orchestra_engine.request import JsonSchema, Request
 
 Row = dict[str, Any]
-ROUNDS = 900
+ROUNDS = 960
 SPEAKERS = ["Chair", "Manager", "Designer", "Engineer", "Sales", "Student B", "Lecturer", "Analyst"]
 LEADS = ["", "", "", "I think ", "Well, ", "So ", "Yeah, but ", "We should note that ", "Maybe "]
 FAULTS = [
@@ -41,6 +40,28 @@ THOUGHTS = [
     "The fix works. Now let me run the existing tests to make sure nothing broke.",
     "I found that `{name}` is called with {other} in {path}.",
 ]
+RECORDS = [
+    "title people[] places[] year# summary",
+    "name type location founded_year# description",
+    "subject category key_facts[] date",
+    "topic keywords[] sentiment is_about_a_person?",
+    "entity_name country start_date end_date amount# related_names[]",
+    "question answer evidence confidence#",
+]
+"""Fields are text, unless marked as a list [], a number # or a flag ?."""
+LOG_TASKS = [
+    "Explain what failed in this log, and why.",
+    'List the errors as JSON, each with "file", "error" and "message".',
+    "Write a short commit message and a next step for this work.",
+]
+READING_TASKS = [
+    "Extract the facts of this text as one JSON object.",
+    "List the entities as JSON, each with its name, type and role.",
+    "Summarize this text in one paragraph.",
+    "Give the key points of this text.",
+    "Explain what this text says, in plain words.",
+]
+LEVELS = ["INFO", "INFO", "DEBUG", "WARNING", "ERROR", "[build]", "E  "]
 
 rng = random.Random(0)
 
@@ -113,22 +134,55 @@ def agent_log(row: Row) -> list[str]:
     return lines
 
 
-def tool_requests(row: Row) -> list[Request]:
-    query, messages = row["instruction"], [{"role": "user", "content": row["instruction"]}]
-    asked = set(re.findall(r"\w+", query.lower()))
+def log_requests(row: Row) -> list[Request]:
+    output = "\n".join(f"{rng.choice(LEVELS)} {line.split(' -> ')[-1]}" for line in agent_log(row))
+    work = "\n".join(agent_log(row))
+    return [
+        summary_request(work, kind="work", max_words=40, opening="The agent"),
+        *(chat(output, task, max_tokens=112) for task in rng.sample(LOG_TASKS, 2)),
+    ]
+
+
+def tool_requests(row: Row, native: bool) -> list[Request]:
+    """The tool's own request, and invented calls, which share its pages."""
+    asked = set(re.findall(r"\w+", row["instruction"].lower()))
     tool = max(
         row["tools"],
         key=lambda tool: len(asked & set(tool["function"]["description"].lower().split())),
     )
-    if not as_tool(tool).properties:
-        return []
-    call = Request(messages=messages, tools=[tool], tool_choice="required", max_tokens=96)
-    return [form_request(query, as_tool(tool)), *([call] if rng.random() < 0.5 else [])]
+    name, query = tool["function"]["name"], {"role": "user", "content": row["instruction"]}
+    invent = {"role": "user", "content": f"Call {name} three times, with realistic values."}
+    if native:
+        return [
+            Request(messages=[query], tools=[tool], max_tokens=128),
+            Request(messages=[invent], tools=[tool], tool_choice="required", max_tokens=192),
+        ]
+    system = {"role": "system", "content": PLAIN_TOOLS.format(text=json.dumps(tool["function"]))}
+    opening = f'{{"name": "{name}", "arguments":'
+    return [
+        Request(messages=[system, query], opening=opening, max_tokens=64),
+        Request(messages=[system, invent], opening=f"[{opening}", max_tokens=160),
+    ]
 
 
-def chat(row: Row) -> Request:
-    content = "\n\n".join(filter(None, [row["instruction"], row["input"]]))
-    return Request(messages=[{"role": "user", "content": content}], max_tokens=96)
+def readings(row: Row) -> list[Request]:
+    text = " ".join(sentences(row["input"], 110))
+    return [chat(text, task, max_tokens=144) for task in rng.sample(READING_TASKS, 3)]
+
+
+def extraction(row: Row) -> Request:
+    text, fields = " ".join(sentences(row["input"], 60)), rng.choice(RECORDS).split()
+    kinds = {"]": {"type": "array", "items": {"type": "string"}}, "?": {"type": "boolean"}}
+    kinds["#"] = {"type": ["number", "null"]}
+    properties = {f.rstrip("[]#?"): kinds.get(f[-1], {"type": ["string", "null"]}) for f in fields}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    messages = [{"role": "user", "content": text}]
+    return Request(messages=messages, format=JsonSchema(schema), max_tokens=192)
+
+
+def chat(*parts: str, max_tokens: int = 96) -> Request:
+    content = "\n\n".join(filter(None, parts))
+    return Request(messages=[{"role": "user", "content": content}], max_tokens=max_tokens)
 
 
 def as_row(request: Request) -> Row:
@@ -139,7 +193,6 @@ def as_row(request: Request) -> Row:
         "max_tokens": request.max_tokens,
         "tools": request.tools,
         "tool_choice": request.tool_choice,
-        "regex": form.pattern if isinstance(form, Regex) else None,
         "json_schema": form.schema if isinstance(form, JsonSchema) else None,
     }
 
@@ -153,13 +206,12 @@ def main(folder: Path) -> None:
     calls = pool(folder, "tool-calling", lambda row: row["category"] == "single_call")
     tasks = pool(folder, "self-instruct", lambda row: len(row["input"]) < 300)
     for turn in range(ROUNDS):
-        requests = [*prose(next(passages)), chat(next(questions)), chat(next(questions))]
-        log = "\n".join(agent_log(next(code)))
-        requests.append(summary_request(log, kind="work", max_words=40, opening="The agent"))
-        if turn % 2:
-            requests += [*dialogue(next(passages), next(questions)), *tool_requests(next(calls))]
-        else:
-            requests += [*prose(next(passages)), chat(next(code if turn % 4 else tasks))]
+        program, talk = next(code), next(questions if turn % 4 else tasks)
+        requests = [*readings(next(passages)), extraction(next(passages)), *log_requests(program)]
+        requests += tool_requests(next(calls), native=turn % 2 == 0)
+        requests += prose(next(passages)) if turn % 4 else dialogue(next(passages), next(questions))
+        requests.append(chat(program["instruction"], program["input"], max_tokens=288))
+        requests.append(chat(talk["instruction"], talk["input"], max_tokens=128))
         for request in requests:
             print(json.dumps(as_row(request)))
 

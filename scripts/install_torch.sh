@@ -12,4 +12,8 @@ if [ "$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then
     "$bin/uv" pip install --python "$bin/python" --torch-backend cpu "torch==$version" && exit
     echo "No CPU build of torch was found, so the default build is being installed."
 fi
-"$bin/pip" install "torch==$version"
+if [ "$(uname -sm)" = "Darwin x86_64" ]; then
+    echo "PyTorch has no current build for Intel Macs. The native kernels run without it."
+    exit
+fi
+"$bin/pip" install "torch>=2.6,<=$version"

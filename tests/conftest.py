@@ -9,6 +9,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     LANGSMITH_TRACING="false",
     OPENAI_AGENTS_DISABLE_TRACING="1",
+    ORT_DISABLE_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",
 )
 if not shutil.which("nvidia-smi"):

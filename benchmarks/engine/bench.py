@@ -1,26 +1,27 @@
 """What every part of the engine's benchmark shares: the work, and our engine under a clock."""
 
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.engine.batch import run_together
-from orchestra_agents.compactor.digests import build_digests
 from orchestra_agents.summarizer.prompts import summary_request
-from orchestra_agents.transcripts import load_transcript
 from orchestra_engine.completion import Completion
 from orchestra_engine.local.chat import Chat
+from orchestra_engine.local.conventions import PLAIN_SCHEMA, PLAIN_TOOLS, encode_conversation
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.local.loading import load_engine
+from orchestra_engine.local.native.kernels import instruction_sets
 from orchestra_engine.local.options import Options
-from orchestra_engine.local.structure.tool_calls import INSTRUCTIONS, encode_conversation
 from orchestra_engine.request import Request
 
-SUB_AGENT_KINDS = ("summaries", "tool arguments", "compaction notes")
+SUB_AGENT_KINDS = ("summaries", "tool arguments", "extraction", "log summaries")
 MAX_TOKENS = 64
 
 
@@ -39,8 +40,14 @@ class Bench:
     def chat(self) -> Chat:
         return Chat(self.model)
 
-    def engine(self, **options: object) -> Engine:
-        return load_engine(self.model, Options(device="cpu", threads=self.threads, **options))
+    def engine(self, instruction_set: str = "", **options: object) -> Engine:
+        forced = {"ORCHESTRA_INSTRUCTION_SET": instruction_set} if instruction_set else {}
+        with mock.patch.dict(os.environ, forced):
+            return load_engine(self.model, Options(device="cpu", threads=self.threads, **options))
+
+    def slower_engines(self) -> dict[str, Engine]:
+        """One for each instruction set that this CPU has, besides its best."""
+        return {f"Orchestra, {name}": self.engine(name) for name in instruction_sets()[1:]}
 
     def rows(self, name: str, count: int | None = None) -> list[dict]:
         lines = (self.data / name).read_text("utf-8").split("\n")
@@ -56,17 +63,15 @@ class Bench:
             summary_request(_words(row["document"], 250), kind="dialogue", query=row["query"])
             for row in excerpts
         ]
-        files = [row["file"] for row in self.rows("transcripts/index.jsonl", 1000)]
-        texts = [(self.data / "transcripts" / file).read_text("utf-8") for file in files]
-        digests = [d.text for text in texts for d in build_digests(load_transcript(text).steps)]
         work = {
             "summaries": summaries,
             "tool arguments": [
                 _call(row) for row in self.rows("tool-lookup/bfcl-simple.jsonl", count)
             ],
-            "compaction notes": [
-                summary_request(digest, kind="work", max_words=40, opening="The agent")
-                for digest in self._spread(digests, count)
+            "extraction": [_record(row) for row in self.rows("chores/extraction.jsonl", count)],
+            "log summaries": [
+                summary_request(row["log"][-700:], kind="log", max_words=40)
+                for row in self.rows("chores/logs.jsonl", count)
             ],
             "free chat": [
                 Request(messages=[{"role": "user", "content": row["query"]}])
@@ -82,7 +87,7 @@ class Bench:
         """The same prompt, for a peer."""
         if request.prompt is not None:
             return self.chat.encode_prompt(request.prompt)
-        return encode_conversation(self.chat, request) + self.chat.encode(request.opening)
+        return encode_conversation(self.chat, request, 8192) + self.chat.encode(request.opening)
 
     def prose(self, length: int, index: int = 0) -> str:
         """Text of about `length` tokens. Each index starts differently."""
@@ -138,8 +143,14 @@ def _words(text: str, count: int) -> str:
 
 def _call(row: dict) -> Request:
     function = row["tools"][0]["function"]
-    system = {"role": "system", "content": INSTRUCTIONS.format(tools=json.dumps(function))}
+    system = {"role": "system", "content": PLAIN_TOOLS.format(text=json.dumps(function))}
     return Request(
         messages=[system, {"role": "user", "content": row["query"]}],
         opening=f'{{"name": "{function["name"]}", "arguments":',
     )
+
+
+def _record(row: dict) -> Request:
+    system = {"role": "system", "content": PLAIN_SCHEMA.format(text=json.dumps(row["schema"]))}
+    text = {"role": "user", "content": row["text"][:700]}
+    return Request(messages=[system, text], opening='{"')

@@ -1,7 +1,10 @@
 """One request at a time: tokens a second after the first token, for each kind of prompt."""
 
+import subprocess
+import sys
 import time
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -31,6 +34,7 @@ def run(bench: Bench) -> None:
         SEEDS: bench.engine(denoiser="none"),
         WIDE: bench.engine(denoiser="none"),
         ONE: bench.engine(max_draft=0),
+        **bench.slower_engines(),
     }
     engines[WIDE].family.costs = FREE_WIDTH
     peer = _quicker_peer(bench, bench.tokens(work["summaries"][0]))
@@ -44,16 +48,24 @@ def run(bench: Bench) -> None:
         for name, median in zip(contenders, np.median(rounds, axis=0), strict=True):
             for group in [kind, POOLED][: 1 + (kind in SUB_AGENT_KINDS)]:
                 totals[group][name] += median
+    narrow = _quicker_peer(
+        replace(bench, threads=max(bench.threads - 1, 1)), bench.tokens(work["summaries"][0])
+    )
+    rivals = {name: contenders[name] for name in (OURS, "llama.cpp")}
+    for name, draft in LOOKUPS.items():
+        rivals[f"{name}, a thread fewer"] = partial(_theirs, bench, narrow, draft)
+    busy = _with_a_core_taken(rivals, [requests[0] for requests in work.values()][:-1])
     for engine in engines.values():
         engine.runner.close()
     peer.close()
+    narrow.close()
 
     order = [*SUB_AGENT_KINDS, POOLED, "free chat"]
     speeds = {k: {name: total[0] / total[2] for name, total in totals[k].items()} for k in order}
     plain = _transformers(bench, {kind: requests[0] for kind, requests in work.items()})
     print_table(
         f"Decode, one request, tokens a second ({engines[OURS].backend.description})",
-        ["", *contenders, "transformers", "× best llama.cpp", "× one token"],
+        ["", *contenders, "transformers", "× best llama.cpp", "× one token", "× best copying"],
         (
             [
                 kind,
@@ -61,6 +73,7 @@ def run(bench: Bench) -> None:
                 f"{plain[kind]:.0f}" if kind in plain else "",
                 f"{row[OURS] / max(row[name] for name in LOOKUPS):.2f}",
                 f"{row[OURS] / row[ONE]:.2f}",
+                f"{row[OURS] / max(row[SEEDS], row[WIDE]):.2f}",
             ]
             for kind, row in speeds.items()
         ),
@@ -71,8 +84,24 @@ def run(bench: Bench) -> None:
         ["", *drafting],
         ([k, *(f"{totals[k][n][0] / totals[k][n][1]:.2f}" for n in drafting)] for k in order),
     )
+    ratio = busy[OURS] / max(speed for name, speed in busy.items() if name != OURS)
+    print_table(
+        "With one core taken by another process, tokens a second",
+        [*busy, "× best llama.cpp"],
+        [[*(f"{speed:.0f}" for speed in busy.values()), f"{ratio:.2f}"]],
+    )
     if bench.plot:
         _plot(speeds, plain, bench)
+
+
+def _with_a_core_taken(contenders: dict, requests: list) -> dict[str, float]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            runs = [[one(request) for one in contenders.values()] for request in requests]
+        finally:
+            spinner.kill()
+    totals = np.sum(runs, axis=0)
+    return dict(zip(contenders, totals[:, 0] / totals[:, 2], strict=True))
 
 
 def _ours(engine, request) -> tuple[float, float, float]:

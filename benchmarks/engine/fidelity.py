@@ -14,9 +14,11 @@ def run(bench: Bench) -> None:
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(bench.model, dtype=torch.float32)
-    engine, peer = bench.engine(), LlamaCpp(bench.model, bench.threads, flash=False)
-    engine.runner.close()
-    scores = {"Orchestra, int8": [], "llama.cpp, Q8_0": []}
+    engines = {"Orchestra": bench.engine(), **bench.slower_engines()}
+    for engine in engines.values():
+        engine.runner.close()
+    peer = LlamaCpp(bench.model, bench.threads, flash=False)
+    scores = {name: [] for name in (*engines, "llama.cpp, Q8_0")}
     for index in range(TEXTS):
         tokens = bench.chat.encode(bench.prose(LENGTH, index))[:LENGTH]
         with torch.inference_mode():
@@ -24,8 +26,8 @@ def run(bench: Bench) -> None:
         segment = Segment(tokens=tokens, start=0, pages=range(LENGTH // PAGE))
         segment.reads, segment.labels = range(len(tokens)), range(exact.shape[1])
         peer.forget()
-        both = engine.backend.run([segment])[0].logits, peer.run({0: tokens})
-        for found, logits in zip(scores.values(), both, strict=True):
+        every = [engine.backend.run([segment])[0].logits for engine in engines.values()]
+        for found, logits in zip(scores.values(), [*every, peer.run({0: tokens})], strict=True):
             ours = torch.tensor(logits).log_softmax(1)
             agreement = (ours.argmax(1) == exact.argmax(1)).float().mean()
             found.append([agreement, (exact.exp() * (exact - ours)).sum(1).mean()])

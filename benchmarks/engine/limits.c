@@ -14,6 +14,10 @@ uint64_t read_memory(const uint64_t *words, size_t count) {
 #if defined(__AVX512VNNI__)
 typedef int32_t vec __attribute__((vector_size(64)));
 #define STEP(sum) __asm__ volatile("vpdpbusd %1, %1, %0" : "+v"(sum) : "v"(ones))
+#elif defined(__AVX512BW__)
+typedef int32_t vec __attribute__((vector_size(64)));
+#define STEP(sum) __asm__ volatile("vpmaddubsw %1, %1, %%zmm15; vpmaddwd %1, %%zmm15, %%zmm15;" \
+                                   "vpaddd %%zmm15, %0, %0" : "+v"(sum) : "v"(ones) : "xmm15")
 #elif defined(__AVX2__)
 typedef int32_t vec __attribute__((vector_size(32)));
 #define STEP(sum) __asm__ volatile("vpmaddubsw %1, %1, %%ymm15; vpmaddwd %1, %%ymm15, %%ymm15;" \

@@ -20,11 +20,7 @@ def run(bench: Bench) -> None:
     engine, counts = bench.engine(), {}
 
     def attempt(row: dict) -> str:
-        shown = json.dumps(row["schema"])[:600]
-        message = {
-            "role": "user",
-            "content": f"Write a short JSON example for this schema: {shown}",
-        }
+        message = {"role": "user", "content": "Write a short example."}
         request = Request(messages=[message], format=JsonSchema(row["schema"]), max_tokens=512)
         try:
             [done] = complete(engine, [request])

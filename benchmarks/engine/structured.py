@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.engine.bench import MAX_TOKENS, Bench, complete, print_table, written
-from orchestra_agents.tool_lookup.form import form_request
-from orchestra_agents.tool_lookup.tool import as_tool
 from orchestra_engine.progress import track
 from orchestra_engine.request import JsonSchema, Request
 
@@ -22,7 +20,6 @@ def run(bench: Bench) -> None:
                 free, format=JsonSchema(tool["function"]["parameters"]), max_tokens=128
             ),
             "tool call": replace(free, tools=[tool], tool_choice=tool, max_tokens=128),
-            "tool lookup's form": form_request(row["query"], as_tool(tool)),
         }
         for name, request in requests.items():
             [done] = complete(engine, [request])
@@ -33,9 +30,18 @@ def run(bench: Bench) -> None:
             counts = [usage.pinned_tokens, written(done), usage.passes, timed, done.timings.denoise]
             totals[name] = totals.get(name, 0) + np.array(counts)
     engine.runner.close()
+    *_, free_tokens, free_time = totals["free text"]
     print_table(
         "Structured output",
-        ["", "pinned", "generated", "tokens a pass", "generated a pass", "ms a token"],
+        [
+            "",
+            "pinned",
+            "generated",
+            "tokens a pass",
+            "generated a pass",
+            "ms a token",
+            "× free text",
+        ],
         (
             [
                 name,
@@ -44,6 +50,7 @@ def run(bench: Bench) -> None:
                 f"{(pinned + made) / passes:.2f}",
                 f"{made / passes:.2f}",
                 f"{1000 * time / timed:.1f}",
+                f"{free_time / free_tokens * timed / time:.2f}",
             ]
             for name, (pinned, made, passes, timed, time) in totals.items()
         ),

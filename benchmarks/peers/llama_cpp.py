@@ -19,7 +19,7 @@ Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 
 def gguf_path(model_id: str) -> Path:
-    """A SmolLM2 checkpoint as a Q8_0 file, written on first use."""
+    """A Q8_0 file, written on first use. Granite's multipliers are folded in, as ours are."""
     path = read_settings().cache_dir / "peers" / f"{model_id.replace('/', '--')}-Q8_0.gguf"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,11 +74,11 @@ def _add_tokenizer(writer: gguf.GGUFWriter, chat: Chat) -> None:
     ids, special = range(tokenizer.get_vocab_size()), tokenizer.get_added_tokens_decoder()
     merges = json.loads(tokenizer.to_str())["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("smollm" if tokenizer.token_to_id("<|im_start|>") else "dbrx")
     writer.add_token_list([tokenizer.id_to_token(token) for token in ids])
     writer.add_token_types([kinds.CONTROL if token in special else kinds.NORMAL for token in ids])
     writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_bos_token_id(tokenizer.token_to_id("<|im_start|>"))
+    writer.add_bos_token_id(tokenizer.token_to_id("<|im_start|>") or min(chat.stop_tokens))
     writer.add_eos_token_id(min(chat.stop_tokens))
     writer.add_add_bos_token(False)
     writer.add_chat_template(chat.source)
@@ -92,13 +92,15 @@ def _silence(level, text, data):
 class LlamaCpp:
     """The Python wrapper's sampler and its copies of the logits are left out, as they slow it."""
 
-    def __init__(self, model_id: str, threads: int, *, flash: bool, sequences: int = 1) -> None:
+    def __init__(
+        self, model_id: str, threads: int, *, flash: bool, sequences: int = 1, window: int = 1280
+    ) -> None:
         llama_cpp.llama_log_set(_silence, None)
         llama_cpp.llama_backend_init()
         path, defaults = bytes(gguf_path(model_id)), llama_cpp.llama_model_default_params()
         self._model = llama_cpp.llama_model_load_from_file(path, defaults)
         settings = llama_cpp.llama_context_default_params()
-        settings.n_ctx, settings.n_seq_max = 4352 if sequences == 1 else 1280 * sequences, sequences
+        settings.n_ctx, settings.n_seq_max = window * sequences, sequences
         settings.n_threads = settings.n_threads_batch = threads
         settings.n_batch, settings.flash_attn_type = BATCH, int(flash)
         self._context = llama_cpp.llama_init_from_model(self._model, settings)

@@ -53,6 +53,13 @@ class ToolCall:
     """A server's own fields, to send back with this call."""
 
 
+@dataclass(frozen=True)
+class TokenLogprob:
+    text: str
+    logprob: float
+    """Among the tokens that the format allowed, before temperature. 0 for a pinned token."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Completion:
     text: str
@@ -60,6 +67,8 @@ class Completion:
     tool_calls: Sequence[ToolCall] = ()
     closed_early: bool = False
     """The token limit was near, so the shortest valid ending was pinned. Its values are filler."""
+    logprobs: Sequence[TokenLogprob] = ()
+    """If they were asked for. Joined, their `text` is what the model wrote, tool calls included."""
     usage: Usage = field(default_factory=Usage)
     timings: Timings = field(default_factory=Timings)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)

@@ -9,7 +9,9 @@ from tokenizers import Tokenizer
 
 from orchestra_engine.errors import ModelLoadError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+BUDGET_TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+"""Counts budgets whatever the model, so that a stored budget keeps its meaning."""
 
 
 def find_file(model: str, filename: str) -> Path | None:
@@ -40,7 +42,7 @@ def require_file(model: str, filename: str) -> Path:
     return path
 
 
-def load_tokenizer(model: str = DEFAULT_MODEL) -> Tokenizer:
+def load_tokenizer(model: str = BUDGET_TOKENIZER) -> Tokenizer:
     """The tokenizer of a hub id or folder, or a tokenizer.json itself. It never truncates."""
     path = Path(model) if Path(model).is_file() else require_file(model, "tokenizer.json")
     try:

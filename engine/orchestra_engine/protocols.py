@@ -27,6 +27,8 @@ class Capabilities:
     reads: bool = False
     fill_in_middle: bool = False
     canvas: bool = False
+    small: bool = False
+    """Fit for chores only: show it little, and check what it writes."""
 
 
 class Model(Protocol):
@@ -61,6 +63,12 @@ class Encoder(Protocol):
 
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
         """A cross-encoder's logit for each of its labels (lower case), for each pair."""
+
+    async def point(
+        self, pairs: Sequence[tuple[str, str]]
+    ) -> list[tuple[list[tuple[int, int]], NDArray[np.float32]]]:
+        """For each question and text: its tokens' character offsets, and their logits as the
+        answer's start and end, [tokens, 2]. The first row stands for "no answer"."""
 
 
 async def collect(stream: AsyncGenerator[Chunk, None]) -> Completion:

@@ -22,6 +22,8 @@ class JsonSchema:
     """Output that is valid under a JSON Schema."""
 
     schema: Mapping[str, Any]
+    shown: bool = True
+    """A local model is told the schema, unless the messages already quote its keys."""
 
     @classmethod
     def of(cls, model: type[BaseModel]) -> JsonSchema:
@@ -56,8 +58,16 @@ class Request:
     opening: str = ""
     """Pinned first words of the answer. The completion's text includes them."""
     max_tokens: int = 256
-    temperature: float = 0.0
+    temperature: float | None = None
+    """None leaves it to the model: a local one is greedy, and a hosted one has its default."""
     top_p: float = 1.0
+    top_k: int | None = None
+    presence_penalty: float = 0.0
+    """Taken off the logit of each token that the answer already holds."""
+    frequency_penalty: float = 0.0
+    """Likewise, once for each time that it holds it."""
+    logprobs: bool = False
+    """Report each token's probability, in `Completion.logprobs`."""
     seed: int | None = None
     stop: Sequence[str] = ()
     format: Format | None = None
@@ -65,6 +75,8 @@ class Request:
     """OpenAI-style: `{"type": "function", "function": {"name", "description", "parameters"}}`."""
     tool_choice: Literal["auto", "required", "none"] | Mapping[str, Any] = "auto"
     """Or one tool, as `{"type": "function", "function": {"name": ...}}`."""
+    adapter: str | None = None
+    """The folder of a LoRA adapter for a local model, in PEFT's layout."""
     effort: Effort | None = None
     priority: int = 0
     """Higher goes first."""
@@ -82,7 +94,12 @@ class Request:
             raise InputError("A suffix needs a prompt to come before it. Give a prompt.")
         if self.max_tokens < 1:
             raise InputError(f"max_tokens is {self.max_tokens}. Give 1 or more.")
-        if not (math.isfinite(self.temperature) and self.temperature >= 0):
+        if self.top_k is not None and self.top_k < 1:
+            raise InputError(f"top_k is {self.top_k}. Give 1 or more.")
+        for name in ("presence_penalty", "frequency_penalty"):
+            if not -2 <= getattr(self, name) <= 2:
+                raise InputError(f"{name} is {getattr(self, name)}. Give a number from -2 to 2.")
+        if not 0 <= (self.temperature or 0) < math.inf:
             raise InputError(f"temperature is {self.temperature}. Give 0 or more.")
         if not 0 < self.top_p <= 1:
             raise InputError(f"top_p is {self.top_p}. Give a number above 0 and at most 1.")

@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     """What cannot: traces and trained denoisers."""
     device: str = "auto"
     cache_tokens: PositiveInt | None = None
+    instruction_set: str | None = None
     threads: PositiveInt | None = None
 
 

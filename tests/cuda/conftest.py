@@ -9,6 +9,7 @@ import torch
 from benchmarks.random_models import write_random_model
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.checkpoint import Checkpoint, read_json
+from tests.engine.tiny import GRANITE_4
 
 TINY = {
     "num_hidden_layers": 2,
@@ -24,6 +25,8 @@ KINDS = {
     "llama": {"tie_word_embeddings": True},
     "biased": {"attention_bias": True, "mlp_bias": True, "num_hidden_layers": 1},
     "normed": {"model_type": "qwen3", "num_attention_heads": 4, "num_key_value_heads": 2},
+    "granite": {"model_type": "granitemoehybrid", **GRANITE_4, "layer_types": ["attention"] * 2},
+    "unturned": {"model_type": "smollm3", "no_rope_layers": [0, 1], "pad_token_id": 0},
     "odd heads": {"head_dim": 24},
     "wide": {
         "hidden_size": 960,

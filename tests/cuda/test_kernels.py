@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from orchestra_engine.local.adapter import Adapter, Update
 from orchestra_engine.local.passes import Segment
 from orchestra_engine.local.picking import pick
 from orchestra_engine.local.pytorch.eager import EagerBackend
@@ -34,7 +35,7 @@ def assert_matches_torch(backend, checkpoint, passes):
         assert_alike(backend.run(segments), oracle.run(segments))
 
 
-@pytest.mark.parametrize("kind", ["llama", "biased", "normed"])
+@pytest.mark.parametrize("kind", ["llama", "biased", "normed", "granite", "unturned"])
 def test_a_mixed_batch_over_scattered_and_shared_pages_matches_torch(backend, checkpoint, kind):
     passes = [
         [segment(23, pages=[9, 2], reads=[0, 22]), segment(5, pages=[4], reads=[])],
@@ -45,6 +46,18 @@ def test_a_mixed_batch_over_scattered_and_shared_pages_matches_torch(backend, ch
         ],
     ]
     assert_matches_torch(backend(kind), checkpoint(kind), passes)
+
+
+def test_a_segment_with_an_adapter_joins_the_batch(backend, checkpoint):
+    model, rng = checkpoint("llama"), np.random.default_rng(0)
+
+    def update(modules):
+        shapes = (2, modules[0].inputs), (sum(module.outputs for module in modules), 2)
+        return Update(*(0.1 * rng.standard_normal(shape, np.float32) for shape in shapes))
+
+    adapter = Adapter(b"a", [list(map(update, model.modules(index))) for index in range(2)])
+    passes = [[segment(3, pages=[1], adapter=adapter), segment(3, pages=[2])]]
+    assert_matches_torch(backend("llama"), model, passes)
 
 
 @pytest.mark.parametrize("visible", [[20] * 20, [8] * 8 + [16] * 8 + [20] * 4])

@@ -49,7 +49,8 @@ async def complete(model, **fields):
 async def test_output_follows_every_kind_of_format(model):
     for seed, effort in enumerate(("instant", "high")):
         fields = {"messages": HELLO, "temperature": seed, "seed": seed, "effort": effort}
-        answer = await complete(model, format=JsonSchema(SCHEMA), max_tokens=90, **fields)
+        # A sixteenth of the limit is kept in hand, and one more day takes eight byte-sized tokens.
+        answer = await complete(model, format=JsonSchema(SCHEMA), max_tokens=144, **fields)
         jsonschema.validate(json.loads(answer.text), SCHEMA)
         assert answer.finish_reason == "stop"
         assert answer.usage.pinned_tokens >= len('{"city": ", "days": [, "warm": }')

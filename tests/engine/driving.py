@@ -46,9 +46,12 @@ def logits_of(engine, tokens, vocabulary):
     return np.array(engine.backend.run([segment])[0].logits)
 
 
+def checkpoint_of(folder):
+    return Checkpoint(str(folder), Architecture.from_config(read_json(str(folder), "config.json")))
+
+
 def native(folder, kernels):
-    architecture = Architecture.from_config(read_json(str(folder), "config.json"))
-    return NativeBackend(Checkpoint(str(folder), architecture), 32, kernels, folder / "packed")
+    return NativeBackend(checkpoint_of(folder), 32, kernels, folder / "packed")
 
 
 def reading(tokens, pages, start=0, visible=None):

@@ -1,12 +1,17 @@
 """Our decoders against transformers."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from orchestra_engine.errors import ModelLoadError
+from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.local.checkpoint import read_json
 from tests.engine.driving import ask, logits_of, opened, run_together
-from tests.engine.tiny import VOCABULARY, save_tiny
+from tests.engine.tiny import GRANITE_4, MULTIPLIERS, VOCABULARY, save_tiny
 
 PROSE = (
     "The harbour froze early that year, and the ferries stayed tied to the quay until March. "
@@ -45,6 +50,10 @@ def exact_logits(model, tokens):
         ("mistral", {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
         ("qwen2", {"rope_parameters": YARN}),
         ("qwen3", {"head_dim": 32}),
+        ("smollm3", {"no_rope_layers": [1, 0, 1], "pad_token_id": 0}),
+        ("granite", MULTIPLIERS),
+        ("granitemoehybrid", GRANITE_4),
+        ("granitemoehybrid", GRANITE_4 | {"position_embedding_type": None}),
     ],
 )
 def test_each_architecture_gives_transformers_logits(tmp_path, kind, settings):
@@ -56,6 +65,17 @@ def test_each_architecture_gives_transformers_logits(tmp_path, kind, settings):
     with opened(tmp_path) as engine:
         error = logits_of(engine, tokens, VOCABULARY) - exact
     assert error.std() < 0.05 * exact.std()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"layer_types": ["attention", "mamba"]}, "Mamba"), ({"num_local_experts": 8}, "8 experts")],
+)
+def test_a_hybrid_granite_is_refused(tmp_path, change, words):
+    config = read_json(DEFAULT_MODEL, "config.json") | change
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ModelLoadError, match=words), opened(tmp_path):
+        pass
 
 
 def test_the_chat_template_gives_transformers_tokens(engine, small_model):

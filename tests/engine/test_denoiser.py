@@ -14,12 +14,10 @@ from orchestra_engine.distill.corpus import Corpus
 from orchestra_engine.distill.network import Network
 from orchestra_engine.distill.shards import read_shard
 from orchestra_engine.errors import ModelLoadError
-from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.causal.denoiser import Clues, Denoiser
 from orchestra_engine.local.causal.denoiser_file import SHIPPED
-from orchestra_engine.local.checkpoint import Checkpoint, read_json
 from orchestra_engine.local.hardware import say_once
-from tests.engine.driving import ask, opened, run_together
+from tests.engine.driving import ask, checkpoint_of, opened, run_together
 from tests.engine.tiny import save_tiny
 
 QUESTIONS = ["Why is the sky blue?", "How do I boil an egg?", "What is a compiler?"]
@@ -61,15 +59,13 @@ def test_a_second_run_resumes_and_does_no_work_again(distilled):
 
 
 def test_inference_computes_what_was_trained(tiny, distilled):
-    checkpoint = Checkpoint(
-        str(tiny), Architecture.from_config(read_json(str(tiny), "config.json"))
-    )
+    checkpoint = checkpoint_of(tiny)
     [shard] = distilled[0].rglob("answers-*")
     corpus = Corpus(list(read_shard(shard)), checkpoint)
     torch.manual_seed(0)
     network, outputs = Network(checkpoint.embedding(), corpus).eval(), []
     network.output.register_forward_hook(lambda _, __, out: outputs.append(out))
-    batch = corpus.sample(8, np.random.default_rng(0))
+    batch = corpus.batch(0, 8)
     with torch.no_grad():
         for parameter in network.blocks.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
@@ -80,7 +76,7 @@ def test_inference_computes_what_was_trained(tiny, distilled):
     predicted = twin.predict(
         twin.condition(batch.states.numpy().reshape(8, 3, -1)),
         batch.distances.tolist(),
-        [Clues(*clue) for clue in zip(*parts, strict=True)],
+        [Clues(*clue, trail=[]) for clue in zip(*parts, strict=True)],
         batch.given[:, -1].tolist(),
     )
     np.testing.assert_allclose(predicted, outputs[0] * network.output_scale, atol=0.01)
@@ -112,7 +108,7 @@ def test_bad_prompts_are_named(tiny, tmp_path, capsys, text, words):
 
 def test_each_shipped_denoiser_is_small_and_has_a_card():
     files = sorted(SHIPPED.glob("*.safetensors"))
-    assert len(files) == 2
+    assert len(files) == 3
     for file in files:
         assert file.stat().st_size <= 20_000_000
         assert "Tokens a pass" in file.with_suffix(".md").read_text()

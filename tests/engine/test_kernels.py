@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
+from orchestra import InputError
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels, instruction_sets
 from orchestra_engine.local.passes import Segment
-from tests.engine.driving import native, opened, reading
+from orchestra_engine.local.pytorch.eager import EagerBackend
+from tests.engine.driving import checkpoint_of, native, opened, reading
 from tests.engine.tiny import VOCABULARY, save_tiny
 
 
@@ -59,18 +61,53 @@ def test_the_largest_sums_do_not_overflow(name, signs):
 def test_a_pass_matches_torch_on_odd_shapes(
     tmp_path, instruction_set, kind, heads, kv_heads, head_dim, hidden, block
 ):
+    """Under full attention a random model's rows are all alike, so one model is one sample."""
     sizes = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": head_dim}
-    save_tiny(tmp_path, kind, hidden_size=hidden, intermediate_size=80, **sizes)
     rng = np.random.default_rng(0)
-    segments = []
+    segments, errors = [], []
     for length, pages in [(83, [9, 2, 30, 4, 5, 11]), (1, [0]), (17, [7, 6])]:
         visible = [min((position // block + 1) * block, length) for position in range(length)]
         segments.append(reading(rng.integers(VOCABULARY, size=length).tolist(), pages, 0, visible))
-    with opened(tmp_path, precision="float32") as oracle:
-        expected = oracle.backend.run(segments)
-    found = native(tmp_path, Kernels(instruction_set, 2)).run(segments)
-    for ours, exact in zip(found, expected, strict=True):
-        assert (ours.logits - exact.logits).std() < 0.05 * exact.logits.std()
+    for seed in range(3):
+        folder = tmp_path / str(seed)
+        save_tiny(folder, kind, seed, hidden_size=hidden, intermediate_size=80, **sizes)
+        expected = EagerBackend(checkpoint_of(folder), 32, "cpu", "float32").run(segments)
+        found = native(folder, Kernels(instruction_set, 2)).run(segments)
+        pairs = zip(found, expected, strict=True)
+        errors.append([(a.logits - b.logits).std() / b.logits.std() for a, b in pairs])
+    assert (np.sqrt(np.square(errors).mean(axis=0)) < 0.05).all()
+
+
+@pytest.mark.parametrize("position", [15, 16, 19])
+def test_a_fork_reads_what_its_own_text_would_and_leaves_nothing(tiny, instruction_set, position):
+    tokens = np.random.default_rng(2).integers(VOCABULARY, size=21).tolist()
+    backend = native(tiny, Kernels(instruction_set, 2))
+    plain, other = backend.run([reading(tokens, [3, 5]), reading([*tokens[:position], 7], [0, 1])])
+    forked = reading(tokens[:20], [8, 2])
+    forked.forks = [reading([9], (), position), reading([7], (), position)]
+    [picks] = backend.run([forked])
+    np.testing.assert_array_equal(picks.forks[1].logits[0], other.logits[-1])
+    [last] = backend.run([reading(tokens[20:], [8, 2], 20)])
+    np.testing.assert_array_equal(np.concatenate([picks.logits, last.logits]), plain.logits)
+
+
+def test_chosen_panels_have_the_whole_products_values(instruction_set):
+    rng, kernels = np.random.default_rng(0), Kernels(instruction_set, 2)
+    packed = kernels.pack(Projection(rng.standard_normal((100, 64), np.float32)))
+    rows = rng.standard_normal((3, 64), np.float32)
+    part, columns = kernels.multiply(packed, 100, rows, np.int32([1, 3])), np.r_[32:64, 96:100]
+    np.testing.assert_array_equal(part[:, columns], kernels.multiply(packed, 100, rows)[:, columns])
+    with pytest.raises(ValueError, match="out of range"):
+        kernels.multiply(packed, 100, rows, np.int32([4]))
+
+
+def test_an_instruction_set_can_be_forced(tiny, instruction_set, monkeypatch):
+    monkeypatch.setenv("ORCHESTRA_INSTRUCTION_SET", instruction_set)
+    with opened(tiny) as engine:
+        assert instruction_set in engine.backend.description
+    monkeypatch.setenv("ORCHESTRA_INSTRUCTION_SET", "mmx")
+    with pytest.raises(InputError, match=instruction_set), opened(tiny):
+        pass
 
 
 def test_a_row_does_not_depend_on_its_pass_or_the_threads(tiny, instruction_set):

@@ -76,3 +76,31 @@ def test_extreme_temperatures_still_pick_a_token(temperature):
     segment = Segment(tokens=[], start=0, reads=[0], temperature=temperature, draws=[0.99])
     logits = np.array([[1, 3, -np.inf]], np.float32)
     assert pick(segment, logits).tokens == [1]
+
+
+def test_top_k_of_one_is_greedy(tiny):
+    with opened(tiny) as engine:
+        sampled = Request(prompt="ab" * 9, max_tokens=20, temperature=2, top_k=1)
+        found = run_together(engine, [sampled, Request(prompt="ab" * 9, max_tokens=20)])
+    assert found[0][0] == found[1][0]
+
+
+def test_penalties_and_logprobs_are_those_of_transformers_logits(tmp_path):
+    model = save_tiny(tmp_path, initializer_range=0.03, tie_word_embeddings=True)
+    penalties = {"presence_penalty": 0.3, "frequency_penalty": 0.2}
+    request = Request(prompt="abab", max_tokens=12, logprobs=True, **penalties)
+    with opened(tmp_path, precision="float32") as engine:
+        [(tokens, done), (plain, _)] = run_together(
+            engine, [request, Request(prompt="abab", max_tokens=12)]
+        )
+        prompt = engine.chat.encode("abab")
+    assert tokens != plain
+    assert "".join(token.text for token in done.logprobs) == done.text
+    with torch.inference_mode():
+        rows = model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].clone()
+        for index, row in enumerate(rows):
+            for token, count in Counter(tokens[:index]).items():
+                row[token] -= 0.3 + 0.2 * count
+    best = rows.log_softmax(1).max(1)
+    assert tokens == best.indices.tolist()
+    np.testing.assert_allclose([token.logprob for token in done.logprobs], best.values, atol=1e-3)

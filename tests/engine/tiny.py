@@ -2,7 +2,7 @@
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 SPECIAL = ["<|im_end|>", "<|im_start|>"]
 TEMPLATE = (
@@ -10,12 +10,27 @@ TEMPLATE = (
     "<|im_start|>assistant\n"
 )
 VOCABULARY = 256 + len(SPECIAL)
+MULTIPLIERS = {
+    "embedding_multiplier": 12,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.7,
+    "logits_scaling": 4,
+    "tie_word_embeddings": True,
+}
+GRANITE_4 = MULTIPLIERS | {
+    "layer_types": ["attention"] * 3,
+    "mamba_n_heads": 4,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 160,
+    "position_embedding_type": "rope",
+}
 
 
-def save_tiny(folder, kind="llama", seed=0, template=TEMPLATE, **settings):
-    """Its tokens are bytes. Returns the transformers model, as the oracle."""
+def save_tiny(folder, kind="llama", seed=0, template=TEMPLATE, corpus=(), **settings):
+    """Its tokens are bytes, and any merges that `corpus` teaches. Returns the oracle."""
+    tokenizer = _tokenizer(corpus)
     sizes = {
-        "vocab_size": VOCABULARY,
+        "vocab_size": tokenizer.get_vocab_size(),
         "hidden_size": 96,
         "intermediate_size": 176,
         "num_hidden_layers": 3,
@@ -35,12 +50,20 @@ def save_tiny(folder, kind="llama", seed=0, template=TEMPLATE, **settings):
             if parameter.ndim == 1:  # norms and biases start as constants, which would hide faults
                 parameter += 0.2 * torch.randn_like(parameter)
     model.save_pretrained(folder)
-    alphabet = SPECIAL + sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({text: index for index, text in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(SPECIAL)
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, eos_token=SPECIAL[0], chat_template=template
     ).save_pretrained(folder)
     return model
+
+
+def _tokenizer(corpus):
+    """Merges cross words and punctuation, which makes tokens that straddle anything."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({text: i for i, text in enumerate(SPECIAL + alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not corpus)
+    tokenizer.decoder = decoders.ByteLevel()
+    if corpus:
+        settings = {"special_tokens": SPECIAL, "initial_alphabet": alphabet, "max_token_length": 6}
+        tokenizer.train_from_iterator(corpus, trainers.BpeTrainer(vocab_size=512, **settings))
+    tokenizer.add_special_tokens(SPECIAL)
+    return tokenizer

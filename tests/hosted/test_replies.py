@@ -38,7 +38,6 @@ async def test_text_streams_in_pieces_past_empty_deltas_and_comments(connect, se
         "messages": HELLO,
         "stream": True,
         "stream_options": {"include_usage": True},
-        "temperature": 0,
         "seed": 3,
         "stop": ["x"],
         "max_tokens": 9,
@@ -140,7 +139,7 @@ async def test_refused_fields_are_learned_once(connect, server):
         return says("ok")
 
     model = connect(picky, retries=0)
-    assert [(await ask(model)).text for _ in range(2)] == ["ok", "ok"]
+    assert [(await ask(model, temperature=0)).text for _ in range(2)] == ["ok", "ok"]
     assert len(server.bodies) == 4
 
 

@@ -18,7 +18,7 @@ from orchestra_engine.local.causal.seeds import Text
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.progress import track
 
-SHORTLIST = 3072
+SHORTLIST = 4096
 EXTRAS = 128
 TARGETS = 6
 """The token that was picked, and its nearest rivals."""
@@ -36,9 +36,10 @@ class Batch:
     states: Tensor  # [canvases, taps * hidden]
     distances: Tensor
     recent: Tensor  # [canvases, RECENT]
-    kinds: Tensor  # [canvases, SEEDS]
+    kinds: Tensor  # [canvases, SEEDS + 1]
     given: Tensor  # [canvases, SEEDS + 1, SLOTS]: the seeds, then the settled tokens
     seed_columns: Tensor  # [canvases, SEEDS, SLOTS]; -1 for none
+    trail_columns: Tensor  # [canvases, TRAIL]; likewise
     extras: Tensor  # [canvases, EXTRAS]; NOISE where there is none yet
     nearness: Tensor  # [canvases, spans, columns]
     targets: Tensor  # [canvases, SLOTS, TARGETS], as columns
@@ -55,14 +56,15 @@ class Corpus:
         )
         self.shortlist = np.argsort(-self.counts, kind="stable")[:SHORTLIST]
         self._none = len(self.shortlist) + EXTRAS
-        self._listed = np.full(vocabulary + 1, self._none)
+        self._listed = np.full(vocabulary + 1, self._none, np.int16)
         self._listed[self.shortlist] = np.arange(len(self.shortlist))
         # From here on, one row for each pick.
         self.tokens = np.concatenate(picks)
         self._owner = np.repeat(np.arange(len(answers)), [len(p) for p in picks])
         self._rank = np.concatenate([np.arange(len(p)) for p in picks])
         self._position = np.concatenate([answer.picked for answer in answers])
-        self._starts = np.flatnonzero(self._rank > 0)  # the first pick has no states before it
+        # The first pick has no states before it.
+        self._starts = np.random.default_rng(0).permutation(np.flatnonzero(self._rank > 0))
         rivals, self._weights = _soft_targets(answers, self.tokens, self.counts, checkpoint)
         first = np.flatnonzero(self._rank == 0)
         prepared = [
@@ -70,8 +72,8 @@ class Corpus:
             for answer, start in zip(track(answers, "Seeding"), first, strict=True)
         ]
         self._columns, self._extras, *rows = zip(*prepared, strict=True)
-        self._recent, self._kinds, self._seeds, self._seed_columns, self._targets = map(
-            np.concatenate, rows
+        self._recent, self._kinds, self._seeds, self._seed_columns, self._trails, self._targets = (
+            map(np.concatenate, rows)
         )
 
     def __len__(self) -> int:
@@ -84,8 +86,10 @@ class Corpus:
         )
         return states.mean(axis=0), states.std(axis=0) + 1e-2
 
-    def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        rows = rng.choice(self._starts, size)
+    def batch(self, step: int, size: int) -> Batch:
+        """The steps go through the canvases in one shuffled order, and mask them afresh."""
+        rng = np.random.default_rng(step)
+        rows = self._starts.take(range(step * size, (step + 1) * size), mode="wrap")
         # Half are a pass's first denoising step; the rest follow earlier guesses.
         back = np.where(rng.random(size) < 0.5, 0, rng.geometric(0.35, size))
         back = np.minimum(back, self._rank[rows] - 1)
@@ -123,6 +127,7 @@ class Corpus:
                 [self._seeds[rows], np.where(settled, self.tokens[slots], NOISE)[:, None]], axis=1
             ),
             "seed_columns": if_known(self._seed_columns[rows], -1),
+            "trail_columns": if_known(self._trails[rows], -1),
             "extras": np.where(known[:, len(self.shortlist) : -1], extras, NOISE),
             "nearness": nearness(last_seen[:, :-1]),
             "targets": if_known(self._targets[slots], self._none),
@@ -146,6 +151,7 @@ class Corpus:
             np.array([clue.kinds for clue in clues]),
             seeds,
             column[seeds],
+            column[np.array([clue.trail for clue in clues])],
             column[rivals],
         )
 
@@ -158,7 +164,7 @@ def _soft_targets(
     answers: Sequence[Answer], picks: Array, counts: Array, checkpoint: Checkpoint
 ) -> tuple[Array, Array]:
     """[picks, TARGETS] tokens and weights. A rival that nearly won is worth learning too."""
-    common = np.argsort(-counts, kind="stable")[: 2 * SHORTLIST]
+    common = np.argsort(-counts, kind="stable")[:SHORTLIST]
     head = torch.from_numpy(checkpoint.head().astype(np.float32) * checkpoint.final_gain())
     candidates, tokens, weights, done = head[common].T.contiguous(), [], [], 0
     for answer in track(answers, "Reading the backbone's probabilities"):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding, pad, relu, rms_norm
+from torch.nn.functional import embedding, pad, relu, rms_norm
 
 from orchestra_engine.distill.corpus import Batch, Corpus
 from orchestra_engine.local.causal.denoiser import (
@@ -25,7 +25,6 @@ from orchestra_engine.local.causal.seeds import KINDS, SEEDS
 WIDTH = 384
 INNER = 1024
 DEPTH = 2
-DROPOUT = 0.1
 
 
 class Block(nn.Module):
@@ -69,7 +68,7 @@ class Network(nn.Module):
         self.register_buffer("output_scale", scale, persistent=False)
         self.states, self.recent = nn.Linear(len(mean), width), nn.Linear(RECENT * width, width)
         self.distance = nn.Parameter(0.3 * torch.randn(MAX_DISTANCE + 1, width))
-        self.kinds = nn.Parameter(0.1 * torch.randn(SEEDS, KINDS, width))
+        self.kinds = nn.Parameter(0.1 * torch.randn(SEEDS + 1, KINDS, width))
         self.slots = nn.Parameter(0.5 * torch.randn(SLOTS, width))
         self.given = nn.Parameter(0.4 * torch.randn(SEEDS + 1, 1, width))
         self.blocks = nn.Sequential(*(Block(width) for _ in range(DEPTH)))
@@ -80,12 +79,10 @@ class Network(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """[canvases, SLOTS, columns] of logits."""
         table, spans = self.table, len(MEMORY_SPANS)
-        states = dropout(
-            (batch.states - self.state_mean) / self.state_spread, DROPOUT, self.training
-        )
+        states = (batch.states - self.state_mean) / self.state_spread
         shared = self.states(states) + self.recent(table[batch.recent].flatten(1))
         shared = shared + self.distance[batch.distances]
-        shared = shared + self.kinds[torch.arange(SEEDS), batch.kinds].sum(1)
+        shared = shared + self.kinds[torch.arange(SEEDS + 1), batch.kinds].sum(1)
         stream = (table[batch.given] * self.given).sum(1) + self.slots + shared[:, None]
         output = self.output(_unit(self.blocks(stream))) * self.output_scale
         queries, gates = output.split([table.shape[1], GATES], dim=2)
@@ -95,8 +92,9 @@ class Network(nn.Module):
         with torch.autocast(table.device.type, enabled=False):
             logits = torch.cat([listed, extras, gates[..., spans + 1, None]], dim=2)
             logits = logits.baddbmm_(gates[..., :spans], pad(batch.nearness, (0, 1)))
-        seeds = batch.seed_columns.mT
-        return logits.scatter_add_(2, seeds.clamp(min=0), gates[..., spans + 2 :] * (seeds >= 0))
+        trail = batch.trail_columns[:, None].expand(-1, SLOTS, -1)
+        copied = torch.cat([batch.seed_columns.mT, trail], dim=2)
+        return logits.scatter_add_(2, copied.clamp(min=0), gates[..., spans + 2 :] * (copied >= 0))
 
     def export(self) -> dict[str, NDArray[Any]]:
         tensors = {name: tensor.detach() for name, tensor in self.state_dict().items()}

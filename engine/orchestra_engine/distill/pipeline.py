@@ -15,7 +15,7 @@ from orchestra_engine.distill.evaluate import Score, evaluate
 from orchestra_engine.distill.generate import generate
 from orchestra_engine.distill.network import Network
 from orchestra_engine.distill.shards import PROMPTS_PER_SHARD, plan_shards, read_shard
-from orchestra_engine.distill.train import BATCH, train
+from orchestra_engine.distill.train import plan_steps, train
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.causal.denoiser_file import write_denoiser
@@ -59,10 +59,12 @@ def distill(
     torch.set_num_threads(thread_count(Options()))
     torch.manual_seed(0)
     corpus, device = Corpus(answers, checkpoint), choose_device(Options())
-    steps = math.ceil(epochs * len(corpus) / BATCH)
-    run = hashlib.sha256(repr((steps, [path.name for path in plan])).encode()).hexdigest()[:16]
+    steps, size = plan_steps(epochs * len(corpus))
+    run = hashlib.sha256(repr((steps, size, [path.name for path in plan])).encode()).hexdigest()[
+        :16
+    ]
     network = Network(checkpoint.embedding(), corpus)
-    seconds = train(network, corpus, steps, work / f"training-v1-{run}.pt", device)
+    seconds = train(network, corpus, steps, size, work / f"training-v2-{run}.pt", device)
     write_denoiser(output, network.export(), checkpoint)
 
     with ExitStack() as stack:
@@ -79,7 +81,7 @@ def distill(
         answers=len(answers),
         tokens=len(corpus.tokens),
         steps=steps,
-        batch=BATCH,
+        batch=size,
         minutes=seconds / 60,
         device=device,
         held_out=held_out,

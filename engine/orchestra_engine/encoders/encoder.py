@@ -11,17 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestra_engine.encoders.batching import Batcher
-from orchestra_engine.errors import ModelLoadError, UnsupportedError
+from orchestra_engine.encoders.graphs import Purpose
+from orchestra_engine.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from tokenizers import Encoding
 
     from orchestra_engine.encoders.network import Network
 
+BATCH_TOKENS = 512
 WINDOW = 512
 """Texts that are tokenized and sorted by length together."""
 INLINE_CHARACTERS = 2000
 """Below this, tokenizing is quicker than handing it to a thread."""
+_PURPOSES = {
+    "embed": ("embed a text", "an embedding model"),
+    "score": ("score a pair", "a cross-encoder"),
+    "point": ("point to an answer", "a question-answering model"),
+}
 
 
 class LocalEncoder:
@@ -33,33 +40,48 @@ class LocalEncoder:
     async def embed(
         self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
     ) -> NDArray[np.float32]:
-        network, _ = await self._ready()
-        if network.labels:
-            raise UnsupportedError(
-                f"{self.name} scores pairs and cannot embed a text. Choose an embedding model."
-            )
-        rows = await self._encode([(network.prefixes[role] + text,) for text in texts])
-        return np.array(rows, dtype=np.float32).reshape(len(texts), network.width)
+        network = await self._network("embed")
+        # Only a vector shows the width, which even an empty result has.
+        rows = await self._encode([(network.prefixes[role] + text,) for text in texts or [""]])
+        return np.array([row for _, row in rows], dtype=np.float32)[: len(texts)]
 
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
-        network, _ = await self._ready()
-        if not network.labels:
-            raise UnsupportedError(
-                f"{self.name} embeds texts and cannot score a pair. Choose a cross-encoder."
-            )
+        network = await self._network("score")
         rows = await self._encode(pairs)
-        return [dict(zip(network.labels, row.tolist(), strict=True)) for row in rows]
+        return [dict(zip(network.labels, row.tolist(), strict=True)) for _, row in rows]
 
-    async def _encode(self, inputs: Sequence[tuple[str, ...]]) -> list[NDArray[np.float32]]:
+    async def point(
+        self, pairs: Sequence[tuple[str, str]]
+    ) -> list[tuple[list[tuple[int, int]], NDArray[np.float32]]]:
+        await self._network("point")
+        found = []
+        for encoding, logits in await self._encode(pairs):
+            kept = [0, *(index for index, part in enumerate(encoding.sequence_ids) if part == 1)]
+            offsets = encoding.offsets
+            found.append(([offsets[index] for index in kept], logits[kept]))
+        return found
+
+    async def _network(self, purpose: Purpose) -> Network:
+        network, _ = await self._ready()
+        if network.purpose != purpose:
+            task, kind = _PURPOSES[purpose]
+            raise UnsupportedError(
+                f"{self.name} is {_PURPOSES[network.purpose][1]} and cannot {task}. Choose {kind}."
+            )
+        return network
+
+    async def _encode(
+        self, inputs: Sequence[tuple[str, ...]]
+    ) -> list[tuple[Encoding, NDArray[np.float32]]]:
         network, batcher = await self._ready()
-        rows = []
+        rows: list[tuple[Encoding, NDArray[np.float32]]] = []
         for start in range(0, len(inputs), WINDOW):
             window = inputs[start : start + WINDOW]
             if sum(len(text) for texts in window for text in texts) < INLINE_CHARACTERS:
                 encodings = network.tokenize(window)
             else:
                 encodings = await anyio.to_thread.run_sync(network.tokenize, window)
-            rows += await batcher.submit(encodings)
+            rows += zip(encodings, await batcher.submit(encodings), strict=True)
         return rows
 
     async def _ready(self) -> tuple[Network, Batcher[Encoding, NDArray[np.float32]]]:
@@ -68,13 +90,8 @@ class LocalEncoder:
     def _load(self) -> tuple[Network, Batcher[Encoding, NDArray[np.float32]]]:
         with self._loading:
             if self._loaded is None:
-                try:
-                    from orchestra_engine.encoders.network import Network
-                except ModuleNotFoundError as error:
-                    raise ModelLoadError(
-                        f"The encoder {self.name} needs {error.name}. "
-                        "Install it with `pip install 'orchestra-dllm[local]'`."
-                    ) from error
+                from orchestra_engine.encoders.network import Network
+
                 network = Network(self.name)
-                self._loaded = network, Batcher(network.run, len, network.batch_tokens)
+                self._loaded = network, Batcher(network.run, len, BATCH_TOKENS)
             return self._loaded

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import json
-import math
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from tokenizers import Encoding
 
-from orchestra_engine.encoders.bert import Bert, is_bert_embedder
-from orchestra_engine.encoders.deberta import DebertaClassifier, is_deberta_classifier
-from orchestra_engine.encoders.linear import ROW_STEP, pack_linear_layers
-from orchestra_engine.encoders.modernbert import ModernBert, is_plain_modernbert
-from orchestra_engine.errors import InputError, ModelLoadError
+from orchestra_engine.encoders.graphs import purpose
+from orchestra_engine.encoders.session import open_session
+from orchestra_engine.errors import ModelLoadError, OrchestraError
 from orchestra_engine.hub import find_file, load_tokenizer, require_file
-from orchestra_engine.settings import read_settings
 
 MAX_TOKENS = 512
 MAX_CHARACTERS = 16 * MAX_TOKENS
@@ -28,33 +22,41 @@ MAX_CHARACTERS = 16 * MAX_TOKENS
 POOLING_FILE = "1_Pooling/config.json"
 OPTIONAL_FILES = ("sentence_bert_config.json", "config_sentence_transformers.json")
 
-# While it loads a model, transformers changes process-wide state, such as torch's default dtype.
-_LOADING = threading.Lock()
-
 
 class Network:
-    """An embedder in the sentence-transformers layout, or a classifier of text pairs."""
+    """An embedder in the sentence-transformers layout, a classifier of pairs, or a QA model."""
 
     def __init__(self, name: str) -> None:
-        settings = read_settings()
-        self._threads = settings.threads
-        self._device = _choose_device(settings.device)
-        self.batch_tokens = 1024 if self._device.type == "cpu" else 16384
-
-        model, config = _load_model(name)
-        self._model = model.to(self._device, _choose_dtype(self._device)).eval()
-        if self._device.type == "cpu":
-            pack_linear_layers(self._model)
-        self.width: int = config.get("hidden_size", 0)
-        names = config["id2label"] if _scores_pairs(config) else {}
-        self.labels: list[str] = [names[index].lower() for index in sorted(names)]
+        config_file = require_file(name, "config.json")
+        weights = require_file(name, "model.safetensors")
+        try:
+            config = json.loads(config_file.read_bytes())
+            self._session = open_session(config, weights)
+        except OrchestraError:
+            raise
+        except ModuleNotFoundError as error:
+            raise ModelLoadError(
+                f"The encoder {name!r} must be exported to ONNX once, which needs {error.name}. "
+                "Install it with `pip install 'orchestra-dllm[local]'`."
+            ) from error
+        except Exception as error:  # ONNX Runtime, transformers and safetensors raise many kinds
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise ModelLoadError(
+                f"The encoder {name!r} cannot be read ({cause}). "
+                "Download it again, or choose another."
+            ) from error
+        self._inputs = [each.name for each in self._session.get_inputs()]
         self._pad_id: int = config.get("pad_token_id") or 0
-        self._has_segments = bool(self.labels) and config.get("type_vocab_size", 0) > 1
+        self.purpose = purpose(config)
+        self.labels: list[str] = []
+        if self.purpose == "score":
+            names = config.get("id2label") or {"0": "label_0", "1": "label_1"}
+            self.labels = [names[index].lower() for index in sorted(names, key=int)]
 
         self._pools_first = False
         self.prefixes = {"query": "", "passage": ""}
         limit = min(MAX_TOKENS, config.get("max_position_embeddings", MAX_TOKENS))
-        if not self.labels:
+        if self.purpose == "embed":
             pooling, extras = _read_embedder_settings(name)
             self._pools_first = bool(
                 pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
@@ -77,62 +79,26 @@ class Network:
             encodings.append(self._tokenizer.encode(first, rest[0] if rest else None))
         return encodings
 
-    @torch.inference_mode()
     def run(self, batch: list[Encoding]) -> list[NDArray[np.float32]]:
-        """For each input, its labels' logits or its unit vector."""
-        if self._threads and torch.get_num_threads() != self._threads:
-            torch.set_num_threads(self._threads)  # OpenMP keeps the count for each thread
-        inputs = {
-            "input_ids": self._pad([encoding.ids for encoding in batch], self._pad_id),
-            "attention_mask": self._pad([encoding.attention_mask for encoding in batch], 0),
+        """For each input, its unit vector, or the logits of its labels or its tokens."""
+        given = {
+            "input_ids": _pad([encoding.ids for encoding in batch], self._pad_id),
+            "attention_mask": _pad([encoding.attention_mask for encoding in batch], 0),
+            "token_type_ids": _pad([encoding.type_ids for encoding in batch], 0),
         }
-        if self._has_segments:
-            inputs["token_type_ids"] = self._pad([encoding.type_ids for encoding in batch], 0)
-        output = self._model(**inputs)[0].float()  # logits, or [batch, tokens, width]
-        if self.labels:
-            return list(output.cpu().numpy())
-        if self._pools_first:
+        [output] = self._session.run(None, {name: given[name] for name in self._inputs})
+        if self.purpose != "embed":
+            return list(output)
+        if self._pools_first:  # of [batch, tokens, width]
             pooled = output[:, 0]
         else:
-            pooled = (output * inputs["attention_mask"][..., None]).sum(dim=1)
-        return list(torch.nn.functional.normalize(pooled, dim=-1).cpu().numpy())
-
-    def _pad(self, rows: list[list[int]], filler: int) -> torch.Tensor:
-        length = math.ceil(max(map(len, rows)) / ROW_STEP) * ROW_STEP
-        padded = [row + [filler] * (length - len(row)) for row in rows]
-        return torch.tensor(padded, device=self._device)
+            pooled = output.sum(axis=1, where=given["attention_mask"][..., None] > 0)
+        return list(pooled / np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12))
 
 
-def _load_model(name: str) -> tuple[torch.nn.Module, dict[str, Any]]:
-    config_file = require_file(name, "config.json")
-    weights = require_file(name, "model.safetensors")
-    try:
-        config = json.loads(config_file.read_bytes())
-        with _LOADING:
-            if is_bert_embedder(config):
-                return Bert(config, weights), config
-            if is_deberta_classifier(config):
-                return DebertaClassifier(config, weights), config
-            if is_plain_modernbert(config):
-                return ModernBert(config, weights), config
-            import transformers  # it takes seconds, so the default encoders do without it
-
-            transformers.logging.disable_progress_bar()
-            loader = transformers.AutoModel
-            if _scores_pairs(config):
-                loader = transformers.AutoModelForSequenceClassification
-            model = loader.from_pretrained(config_file.parent, trust_remote_code=False)
-            return model, model.config.to_dict()
-    except Exception as error:  # transformers and safetensors raise many kinds
-        cause = str(error).strip().partition("\n")[0]
-        raise ModelLoadError(
-            f"The encoder {name!r} cannot be read ({cause}). Download it again, or choose another."
-        ) from error
-
-
-def _scores_pairs(config: dict[str, Any]) -> bool:
-    kinds = config.get("architectures") or ()
-    return any(kind.endswith("ForSequenceClassification") for kind in kinds)
+def _pad(rows: list[list[int]], filler: int) -> NDArray[np.int64]:
+    length = max(1, *map(len, rows))
+    return np.array([row + [filler] * (length - len(row)) for row in rows], np.int64)
 
 
 def _read_embedder_settings(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -148,23 +114,3 @@ def _read_embedder_settings(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
         if (folder / filename).is_file():
             extras |= json.loads((folder / filename).read_bytes())
     return json.loads(require_file(name, POOLING_FILE).read_bytes()), extras
-
-
-def _choose_device(setting: str) -> torch.device:
-    if setting == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=setting).device
-    except (RuntimeError, AssertionError) as error:  # a CPU-only build asserts on "cuda"
-        raise InputError(
-            f"ORCHESTRA_DEVICE is {setting!r}, which torch cannot use here. Give auto or cpu."
-        ) from error
-
-
-def _choose_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import posixpath
 import re
 from dataclasses import dataclass, field
 
@@ -61,7 +62,7 @@ class Endpoint:
             return self.base.host == "localhost"
 
     def url(self, path: str) -> httpx.URL:
-        return self.base.copy_with(path=f"{self.base.path}/{path}")
+        return self.base.copy_with(path=posixpath.normpath(f"{self.base.path}/{path}"))
 
     def how_to_give_key(self) -> str:
         if provider := _provider_of(self.base):

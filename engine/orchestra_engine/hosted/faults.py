@@ -26,8 +26,10 @@ MAX_WAIT = 60.0
 """Seconds. A server that asks for a longer wait gets no retry."""
 
 _TOO_LONG = re.compile(
-    r"context.length.exceeded|exceeds?.(the )?(available )?context|maximum context length"
-    r"|prompt is too long",
+    r"context.length.exceeded|maximum (context|prompt) length|(prompt|input) is too long"
+    r"|exceeds?.(the )?(available )?context"  # OpenAI's Responses, Anthropic, llama.cpp
+    r"|input token count.{0,20} exceeds"  # Gemini
+    r"|longer than the (model's )?(context|max input) length",  # Ollama, SGLang, OpenRouter
     re.IGNORECASE,
 )
 
@@ -60,7 +62,7 @@ class Fault(Exception):
         fields = error if isinstance(error, dict) else {}
         code, parameter = fields.get("code") or fields.get("type"), fields.get("param")
         if status == 200:  # an error inside a stream
-            blames_request = fields.get("type") == "invalid_request_error"
+            blames_request = "invalid_request_error" in (fields.get("type"), code)
             status = (
                 code if isinstance(code, int) and code >= 400 else 400 if blames_request else 500
             )
@@ -76,7 +78,12 @@ class Fault(Exception):
     def delay(self, retries_made: int, backoff: float) -> float | None:
         """Seconds to wait before the next attempt; None if it would not help."""
         passing = self.status in (None, 408, 409, 429) or (self.status or 0) >= 500
-        if not passing or self.status == 501 or self.code == "insufficient_quota" or self._too_long:
+        if (
+            not passing
+            or self.status == 501
+            or self.code == "insufficient_quota"
+            or self.is_too_long
+        ):
             return None
         if self.retry_after is not None:
             # The jitter keeps a fan-out's calls from all coming back in the same instant.
@@ -88,7 +95,7 @@ class Fault(Exception):
         tries = f" ({attempts} attempts)" if attempts > 1 else ""
         fact = f"The server of {model!r} at {endpoint.address} {self.fact}{tries}."
         status = self.status or 0
-        if self._too_long:
+        if self.is_too_long:
             return ContextWindowError(f"{fact} Shorten the prompt, or compact the conversation.")
         if status in (401, 403):
             sent = "The key was refused." if endpoint.key else "No key is set for this host."
@@ -109,7 +116,7 @@ class Fault(Exception):
         return ModelError(f"{fact} Check the URL and that the server is healthy.")
 
     @property
-    def _too_long(self) -> bool:
+    def is_too_long(self) -> bool:
         return bool(_TOO_LONG.search(f"{self.code} {self.fact}"))
 
 

@@ -13,8 +13,8 @@ from anyio import Lock, create_task_group, sleep
 from anyio.lowlevel import RunVar
 
 from orchestra_engine.completion import Chunk, Reading, Timings, Usage
-from orchestra_engine.errors import InputError, ModelError, OrchestraError
-from orchestra_engine.hosted import reads
+from orchestra_engine.errors import ContextWindowError, InputError, ModelError, OrchestraError
+from orchestra_engine.hosted import ollama, reads
 from orchestra_engine.hosted.body import after_refusal, build_body, path_of
 from orchestra_engine.hosted.endpoint import PROVIDERS, Endpoint
 from orchestra_engine.hosted.faults import Fault
@@ -27,10 +27,11 @@ from orchestra_engine.hosted.profiles import (
     recognise,
 )
 from orchestra_engine.hosted.reply import Reply
+from orchestra_engine.hosted.responses import responses_body
 from orchestra_engine.hosted.transport import Transport
 from orchestra_engine.hosted.wire import Candidate
 from orchestra_engine.protocols import Capabilities, collect
-from orchestra_engine.request import Question, ReadRequest, Request
+from orchestra_engine.request import JsonSchema, Question, ReadRequest, Request
 
 
 @dataclass
@@ -66,6 +67,7 @@ class HostedModel:
     `timeout` is the longest silence that an attempt bears, in seconds. `reasoning_tokens` is the
     room that a reasoning model gets on top of a request's `max_tokens`. `extra_body` is merged
     into every request. Without `api_key`, the environment's key for this host is used, if any.
+    `small` says that the model is fit for chores only, so agents show it little and check it.
     """
 
     def __init__(
@@ -83,6 +85,7 @@ class HostedModel:
         reasoning_tokens: int = 8192,
         connections: int = 64,
         extra_body: Mapping[str, Any] | None = None,
+        small: bool = False,
     ) -> None:
         if not name.strip():
             raise InputError("The hosted model has no name. Give the name that its server uses.")
@@ -106,6 +109,7 @@ class HostedModel:
         known_window, known_prices = MERCURY_MODELS.get(name, (None, None))
         self.prices = prices or known_prices
         self._context_window = context_window or known_window
+        self._small = small
         self._retries = retries
         self._backoff = backoff
         self._reasoning_tokens = reasoning_tokens
@@ -173,12 +177,15 @@ class HostedModel:
         await self._transport.aclose()
 
     async def _identify(self) -> None:
-        listings = (
-            [] if self._profile_name in ("openai", "mercury") else await self._transport.models()
-        )
+        is_known = self._profile_name in ("openai", "anthropic", "mercury")
+        listings = [] if is_known else await self._transport.models()
         if listings is None:
             self._listing_failed = time.perf_counter()
             return
+        if self._profile_name is None and any(map(ollama.is_ollama, listings)):
+            self._profile = PROFILES["ollama"]
+        if self._profile.truncates and not self._context_window:
+            self._context_window = await ollama.loaded_window(self._transport, self.name)
         named = [listing for listing in listings if listing.id == self.name]
         # A server with one model answers to any name, and Orchestra's to "default".
         stand_ins = listings[:1] if len(listings) == 1 or self.name == "default" else []
@@ -188,14 +195,19 @@ class HostedModel:
                 self._profile = PROFILES[OWNERS[listing.owned_by]]
             if self._profile.engine and isinstance(listing.capabilities, Capabilities):
                 self._capabilities = replace(
-                    listing.capabilities, context_window=self._context_window
+                    listing.capabilities,
+                    context_window=self._context_window,
+                    small=self._small or listing.capabilities.small,
                 )
                 return
         self._capabilities = self._assumed_capabilities()
 
     def _assumed_capabilities(self) -> Capabilities:
         return Capabilities(
-            context_window=self._context_window, reads=True, canvas=self._profile.diffusing
+            context_window=self._context_window,
+            reads=True,
+            canvas=self._profile.diffusing,
+            small=self._small,
         )
 
     async def _generate(
@@ -206,16 +218,17 @@ class HostedModel:
             body = build_body(self.name, request, profile, self._reasoning_tokens)
             if fields and profile.without.isdisjoint(fields):
                 body |= fields
+            path = path_of(request, profile)
+            sent = (responses_body(body) if path == "responses" else body) | self._extra_body
             reply = Reply(body := body | self._extra_body)
             try:
-                async with aclosing(self._attempt(request, body, reply, call)) as chunks:
+                if profile.truncates and self._context_window:
+                    await ollama.check_fit(self._transport, body, self._context_window)
+                async with aclosing(self._attempt(request, path, sent, reply, call)) as chunks:
                     async for chunk in chunks:
                         yield chunk
             except Fault as fault:
-                refused = fault.status in (400, 422, 500)
-                adapted = refused and after_refusal(
-                    self._profile, body, fault.parameter, fault.fact
-                )
+                adapted = after_refusal(self._profile, path, body, fault)
                 if adapted and adapted != profile:
                     self._profile = adapted
                 elif profile.poor_streams and not (request.whole or fault.status or call.shown):
@@ -229,6 +242,8 @@ class HostedModel:
                 self._profile = replace(self._profile, reasons=True)
                 if not profile.instant:  # which had its room from the start
                     continue
+            if isinstance(request.format, JsonSchema) and not call.shown:
+                reply.unfence()
             timings = call.timings(reply.server_timings if profile.engine else None)
             yield Chunk(
                 text=reply.text[len(call.shown) :],
@@ -238,12 +253,12 @@ class HostedModel:
             return
 
     async def _attempt(
-        self, request: Request, body: Mapping[str, Any], reply: Reply, call: _Call
+        self, request: Request, path: str, body: Mapping[str, Any], reply: Reply, call: _Call
     ) -> AsyncGenerator[Chunk, None]:
         """Text that an earlier attempt showed is not shown again, and must come out the same."""
         call.begin_attempt()
         ended = False
-        exchange = self._transport.events(path_of(request), body, request.traceparent)
+        exchange = self._transport.events(path, body, request.traceparent)
         async with aclosing(exchange) as events:
             async for event in events:
                 if event is None:
@@ -288,7 +303,12 @@ class HostedModel:
         if "logprobs" not in self._profile.without and not self._profile.reasons:
             calls.append(call := _Call())
             request = reads.first_token_request(read, question)
-            await collect(self._generate(request, call, reads.LOGPROBS))
+            try:
+                await collect(self._generate(request, call, reads.LOGPROBS))
+            except ContextWindowError:
+                raise
+            except InputError:
+                pass  # servers refuse logprobs, or a limit of one token, in many words
             if answer := reads.probabilities(question, call.candidates):
                 return answer
             if not call.candidates:

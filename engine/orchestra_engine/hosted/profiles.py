@@ -9,7 +9,16 @@ from typing import Literal, TypeAlias
 from orchestra_engine.completion import Usage
 from orchestra_engine.errors import InputError
 
-ProfileName: TypeAlias = Literal["generic", "openai", "mercury", "llama-cpp-python", "orchestra"]
+ProfileName: TypeAlias = Literal[
+    "generic",
+    "openai",
+    "anthropic",
+    "mistral",
+    "mercury",
+    "ollama",
+    "llama-cpp-python",
+    "orchestra",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +47,7 @@ class Prices:
 @dataclass(frozen=True, kw_only=True)
 class Profile:
     limit_field: str = "max_tokens"
+    seed_field: str = "seed"
     without: frozenset[str] = frozenset()
     """Request fields that the server lacks or has refused."""
     temperatures: tuple[float, float] = (0.0, 2.0)
@@ -48,6 +58,14 @@ class Profile:
     diffusing: bool = False
     text_only: bool = False
     """No images, content parts or `developer` role."""
+    alternates: bool = False
+    """The user's and the assistant's turns must alternate."""
+    short_call_ids: bool = False
+    """A call's id is nine letters or digits."""
+    responses: Literal["unneeded", "for tools", "always", "absent"] = "unneeded"
+    """When the model needs the Responses API. Where that is absent, tools switch reasoning off."""
+    truncates: bool = False
+    """Ollama: a prompt over the window is cut, not refused."""
     schema_in_json_object: bool = False
     poor_streams: bool = False
     """Streams carry no usage, errors or choice of tool, so they are used only for live text."""
@@ -58,9 +76,19 @@ class Profile:
 PROFILES: dict[ProfileName, Profile] = {
     "generic": Profile(),
     "openai": Profile(limit_field="max_completion_tokens"),
+    # It ignores these in silence, so a schema has to go in the prompt.
+    "anthropic": Profile(without=frozenset({"response_format", "logprobs"}), temperatures=(0, 1)),
+    "mistral": Profile(
+        seed_field="random_seed",
+        without=frozenset({"logprobs", "stream_options", "top_k"}),
+        temperatures=(0, 1.5),
+        alternates=True,
+        short_call_ids=True,
+    ),
+    "ollama": Profile(truncates=True),
     "mercury": Profile(
         limit_field="max_completion_tokens",
-        without=frozenset({"seed", "top_p", "logprobs"}),
+        without=frozenset({"seed", "top_p", "top_k", "logprobs"}),
         temperatures=(0.5, 1.0),  # anything else silently becomes the default, which may be 1
         instant=True,
         diffusing=True,
@@ -70,6 +98,12 @@ PROFILES: dict[ProfileName, Profile] = {
     "orchestra": Profile(diffusing=True, engine=True),
 }
 
+_HOSTS: dict[str, ProfileName] = {
+    "api.anthropic.com": "anthropic",
+    "api.inceptionlabs.ai": "mercury",
+    "api.mistral.ai": "mistral",
+    "api.openai.com": "openai",
+}
 # What a server writes in `owned_by` in its list of models.
 OWNERS: dict[str, ProfileName] = {"orchestra": "orchestra", "me": "llama-cpp-python"}
 
@@ -83,6 +117,4 @@ MERCURY_MODELS = {
 
 def recognise(name: str, host: str) -> ProfileName | None:
     """The profile that a model's name or host gives away, without asking the server."""
-    if host == "api.inceptionlabs.ai" or name.startswith("mercury"):
-        return "mercury"
-    return "openai" if host == "api.openai.com" else None
+    return "mercury" if name.startswith("mercury") else _HOSTS.get(host)

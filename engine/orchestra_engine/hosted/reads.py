@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
@@ -11,6 +12,7 @@ from orchestra_engine.hosted.wire import Candidate
 from orchestra_engine.request import JsonSchema, Message, Question, ReadRequest, Request
 
 LOGPROBS = {"logprobs": True, "top_logprobs": 20}
+_DECORATION = " \n*`\"'."
 _LEAST_MASS = 0.05
 """With less probability than this on the options, the model was about to say something else."""
 
@@ -48,21 +50,28 @@ def choice_request(read: ReadRequest, question: Question) -> Request:
     return Request(
         messages=_messages(read, question, f'Reply as JSON, with "answer" one of {options}.'),
         format=JsonSchema(schema),
-        max_tokens=32 + max(len(option.encode()) for option in question.options),
+        max_tokens=64 + max(len(option.encode()) for option in question.options),
         traceparent=read.traceparent,
         whole=True,
     )
 
 
 def chosen(question: Question, text: str) -> dict[str, float] | None:
-    """All the probability on the option that the reply names."""
+    """All the probability on the option that the reply is, or begins with as a sentence."""
     try:
         answer = json.loads(text[text.index("{") : text.rindex("}") + 1]).get("answer")
     except ValueError:
-        answer = text.strip()
-    if answer not in question.options:
+        answer = text
+    if isinstance(answer, bool):
+        answer = "yes" if answer else "no"
+    named = [option for option in question.options if option == answer]
+    if not named and isinstance(answer, str):
+        said = answer.strip(_DECORATION).casefold()
+        opening = re.split(r"[.,:;!](?:\s|$)|\n|\*\*", said)[0]
+        named = [o for o in question.options if o.strip(_DECORATION).casefold() in (said, opening)]
+    if len(named) != 1:
         return None
-    return {option: float(option == answer) for option in question.options}
+    return {option: float(option in named) for option in question.options}
 
 
 def _labels(question: Question) -> list[str]:

@@ -4,15 +4,32 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestra_engine.completion import Cell, Completion, FinishReason, Timings, ToolCall, Usage
-from orchestra_engine.hosted.wire import CallPart, Candidate, Delta, DiffusionMeta, Event
+from orchestra_engine.completion import (
+    Cell,
+    Completion,
+    FinishReason,
+    Timings,
+    TokenLogprob,
+    ToolCall,
+    Usage,
+)
+from orchestra_engine.hosted.wire import (
+    REASONING_ITEMS,
+    CallPart,
+    Candidate,
+    Delta,
+    DiffusionMeta,
+    Event,
+)
 
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
+_FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass
@@ -33,6 +50,7 @@ class Reply:
         self.finish_reason: str | None = None
         self.candidates: list[Candidate] = []
         """The likeliest first tokens, where they were asked for."""
+        self._logprobs: list[TokenLogprob] = []
         self.server_timings: Timings | None = None
         self._frame_is_clean = True
         self._closed_early = False
@@ -58,12 +76,14 @@ class Reply:
                 self._replace_frame(text, meta or DiffusionMeta())
             else:
                 self.text += text
-        if choice.logprobs and choice.logprobs.content and not self.candidates:
-            self.candidates = choice.logprobs.content[0].top_logprobs or []
+        for position in (choice.logprobs and choice.logprobs.content) or ():
+            self.candidates = self.candidates or position.top_logprobs or []
+            if position.logprob is not None:
+                self._logprobs.append(TokenLogprob(position.token, position.logprob))
         for part in delta.tool_calls or ():
             self._add_to_call(part)
         self._reasoning_characters += len(delta.reasoning_content or delta.reasoning or "")
-        for name in ("reasoning_content", "reasoning_details"):
+        for name in ("reasoning_content", "reasoning_details", REASONING_ITEMS):
             if value := getattr(delta, name):
                 self._extra[name] = self._extra[name] + value if name in self._extra else value
         if delta.refusal:
@@ -74,6 +94,11 @@ class Reply:
         if self._frame_is_clean:
             self.text += "".join(cell.text for cell in self.canvas)
         return self._frame_is_clean
+
+    def unfence(self) -> None:
+        """A model that was only asked for JSON, and not held to it, may write Markdown."""
+        if fenced := _FENCED.fullmatch(self.text):
+            self.text = fenced[1].strip()
 
     @property
     def is_empty(self) -> bool:
@@ -112,6 +137,7 @@ class Reply:
             finish_reason=reason,
             tool_calls=tuple(calls.values()),
             closed_early=self._closed_early,
+            logprobs=tuple(self._logprobs),
             usage=usage,
             timings=timings,
             extra=self._extra,
@@ -138,4 +164,4 @@ class Reply:
 
 
 def _tokens(characters: int) -> int:
-    return math.ceil(characters / _CHARACTERS_PER_TOKEN)
+    return math.ceil(characters / CHARACTERS_PER_TOKEN)

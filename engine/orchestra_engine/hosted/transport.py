@@ -17,6 +17,7 @@ from anyio.lowlevel import RunVar
 from orchestra_engine.errors import InputError, ModelError
 from orchestra_engine.hosted.endpoint import Endpoint
 from orchestra_engine.hosted.faults import Fault
+from orchestra_engine.hosted.responses import chat_event
 from orchestra_engine.hosted.wire import Event, Listing, Listings
 
 MAX_REPLY_BYTES = 128 * 2**20
@@ -44,6 +45,23 @@ class Transport:
                     return []
         return None
 
+    async def json(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        """The reply to a GET, or to a POST of `body`."""
+        method, content = ("GET", None) if body is None else ("POST", _encode(body))
+        url, headers = self._endpoint.url(path), {"content-type": "application/json"}
+        try:
+            async with self._client().stream(
+                method, url, content=content, headers=headers
+            ) as reply:
+                data = await self._body_of(reply)
+            if not reply.is_success:
+                raise Fault.from_body(self._endpoint, reply.status_code, data, reply.headers)
+            return json.loads(data)
+        except httpx.HTTPError as error:
+            raise Fault(self._describe(error)) from None
+        except (ValueError, RecursionError):
+            raise Fault("sent something other than JSON") from None
+
     async def events(
         self, path: str, body: Mapping[str, Any], traceparent: str | None
     ) -> AsyncGenerator[Event | None, None]:
@@ -62,7 +80,7 @@ class Transport:
                 data = await self._body_of(response)
                 raise Fault.from_body(self._endpoint, response.status_code, data, response.headers)
             if "application/json" in response.headers.get("content-type", ""):
-                yield self._parse(await self._body_of(response))
+                yield self._parse(path, await self._body_of(response))
                 yield None
                 return
             async with aclosing(server_sent_data(self._bytes_of(response))) as stream:
@@ -74,7 +92,7 @@ class Transport:
                                 pass
                         yield None
                         return
-                    yield self._parse(data)
+                    yield self._parse(path, data)
         except httpx.HTTPError as error:
             raise Fault(self._describe(error)) from None
         finally:
@@ -117,13 +135,15 @@ class Transport:
     async def _body_of(self, response: httpx.Response) -> bytes:
         return b"".join([data async for data in self._bytes_of(response)])
 
-    def _parse(self, data: bytes) -> Event:
+    def _parse(self, path: str, data: bytes) -> Event:
         try:
             fields = json.loads(data)
+            if path == "responses":
+                fields = chat_event(fields)
             if isinstance(fields, dict) and fields.get("error"):
-                raise Fault.from_body(self._endpoint, 200, data, {})
+                raise Fault.from_body(self._endpoint, 200, json.dumps(fields).encode(), {})
             return Event.model_validate(fields)
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
             sample = self._endpoint.quote(data.decode(errors="replace"))[:80]
             raise Fault(f"sent something other than a completion: {sample}") from None
 

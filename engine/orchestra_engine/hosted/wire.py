@@ -9,6 +9,9 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeFloa
 from orchestra_engine.completion import Cell, Timings, Usage
 from orchestra_engine.protocols import Capabilities
 
+REASONING_ITEMS = "reasoning_items"
+"""The field of a message that carries a Responses model's reasoning to its next turn."""
+
 
 class Wire(BaseModel):
     model_config = ConfigDict(defer_build=True)
@@ -32,6 +35,7 @@ class Delta(Wire):
     reasoning: str | None = None
     reasoning_content: str | None = None
     reasoning_details: list[Any] | None = None
+    reasoning_items: list[Any] | None = None
     tool_calls: list[CallPart] | None = None
 
     @property
@@ -47,6 +51,8 @@ class Candidate(Wire):
 
 
 class Position(Wire):
+    token: str = ""
+    logprob: float | None = None
     top_logprobs: list[Candidate] | None = None
 
 
@@ -115,7 +121,10 @@ class Listing(Wire):
     id: str = ""
     owned_by: str | None = None
     context_length: int | None = Field(
-        None, validation_alias=AliasChoices("context_length", "max_model_len", "context_window")
+        None,
+        validation_alias=AliasChoices(
+            "context_length", "max_model_len", "context_window", "max_context_length"
+        ),
     )
     capabilities: Capabilities | Any = Field(None, union_mode="left_to_right")
 

@@ -22,6 +22,15 @@ SIZES = (
 )
 
 
+@dataclass(frozen=True)
+class Multipliers:
+    """Granite's scales, as factors on the weights of a Llama that computes the same logits."""
+
+    query: float = 1.0
+    residual: float = 1.0
+    logits: float = 1.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     layers: int
@@ -34,6 +43,9 @@ class Architecture:
     window: int
     eps: float
     rope: Mapping[str, Any]
+    unturned_layers: frozenset[int] = frozenset()
+    """Those that use no RoPE."""
+    multipliers: Multipliers = Multipliers()
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Architecture:
@@ -45,24 +57,36 @@ class Architecture:
                 raise ModelLoadError(
                     f"{key} is {config[key]!r:.40} in config.json. Give a whole number above 0."
                 )
+        _refuse_hybrids(config)
         heads, window = config["num_attention_heads"], config["max_position_embeddings"]
         if config.get("sliding_window") and config.get("use_sliding_window", True):
             window = min(window, config["sliding_window"])  # inside it, nothing slides
+        head_dim = config.get("head_dim") or config["hidden_size"] // heads
+        # The embeddings are tied to the output matrix, so they stay as they are, and the rest of
+        # the stream shrinks by their multiplier. No norm notices, once its epsilon has shrunk too.
+        shrink = config.get("embedding_multiplier", 1)
+        attention = config.get("attention_multiplier")
         return cls(
             layers=config["num_hidden_layers"],
             hidden=config["hidden_size"],
-            inner=config["intermediate_size"],
+            inner=config.get("shared_intermediate_size") or config["intermediate_size"],
             heads=heads,
             kv_heads=config.get("num_key_value_heads") or heads,
-            head_dim=config.get("head_dim") or config["hidden_size"] // heads,
+            head_dim=head_dim,
             vocabulary=config["vocab_size"],
             window=window,
-            eps=config["rms_norm_eps"],
+            eps=config["rms_norm_eps"] / shrink**2,
             rope={
                 "rope_theta": config.get("rope_theta", 10_000.0),
                 **(config.get("rope_scaling") or {}),
                 **(config.get("rope_parameters") or {}),
             },
+            unturned_layers=_unturned_layers(config),
+            multipliers=Multipliers(
+                query=attention * math.sqrt(head_dim) if attention else 1.0,
+                residual=config.get("residual_multiplier", 1) / shrink,
+                logits=1 / config.get("logits_scaling", 1),
+            ),
         )
 
     @property
@@ -79,12 +103,39 @@ class Architecture:
         attention = 2 * (self.heads + self.kv_heads) * self.head_dim
         return self.layers * self.hidden * (attention + 3 * self.inner)
 
+    @property
+    def parameters(self) -> int:
+        return self.layer_parameters + self.vocabulary * self.hidden
+
     def rope_table(self) -> Floats:
         """[window, head_dim]: each position's cosines, then its sines."""
         frequencies, scale = _rope_frequencies(self.rope, self.head_dim)
         angles = np.outer(np.arange(self.window, dtype=np.float32), frequencies.astype(np.float32))
         table: Floats = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * np.float32(scale)
         return table
+
+
+def _refuse_hybrids(config: Mapping[str, Any]) -> None:
+    if config.get("model_type") != "granitemoehybrid":
+        return
+    kinds = config.get("layer_types") or ["mamba"]
+    other = sum(kind not in ("attention", "full_attention") for kind in kinds)
+    if other or config.get("num_local_experts"):
+        found = "Mamba layers" if other else f"{config['num_local_experts']} experts"
+        raise ModelLoadError(
+            f"This Granite has {found}, and only dense attention layers are supported. Choose one "
+            "without -h- in its name, such as ibm-granite/granite-4.0-1b."
+        )
+
+
+def _unturned_layers(config: Mapping[str, Any]) -> frozenset[int]:
+    layers = range(config["num_hidden_layers"])
+    if config.get("model_type") == "granitemoehybrid":
+        return frozenset(() if config.get("position_embedding_type") == "rope" else layers)
+    turned = config.get("no_rope_layers")  # despite its name, 1 marks a layer that has RoPE
+    if turned is None and config.get("model_type") == "smollm3":
+        turned = [(index + 1) % config.get("no_rope_layer_interval", 4) for index in layers]
+    return frozenset(index for index, flag in enumerate(turned or ()) if not flag)
 
 
 def _rope_frequencies(rope: Mapping[str, Any], head_dim: int) -> tuple[Any, float]:

@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from orchestra_engine.local.adapter import Adapter
 from orchestra_engine.local.passes import Floats, Picks, Segment
+from orchestra_engine.local.picking import Shaping
 from orchestra_engine.request import Effort
 
 if TYPE_CHECKING:
@@ -33,6 +35,9 @@ class Task:
     max_tokens: int
     temperature: float = 0.0
     top_p: float = 1.0
+    shaping: Shaping | None = None
+    logprobs: bool = False
+    adapter: Adapter | None = None
     seed: int = 0
     effort: Effort | None = None
     stop_tokens: frozenset[int] = frozenset()
@@ -55,6 +60,8 @@ class Canvas(ABC):
         """Leading positions whose keys and values are final. The scheduler moves it while it reads
         the prompt, and sets it to 0 if it takes the pages away for a more urgent request."""
         self.pinned = 0
+        self.chances: dict[int, float] = {}
+        """With `logprobs`, the probability of the token that was picked at each position."""
         self.finish: Literal["stop", "length"] | None = None
         self.frames: list[Frame] = []
         """With `show_canvas`, the canvases not yet streamed."""
@@ -130,7 +137,9 @@ class Canvas(ABC):
 class Family(Protocol):
     description: str
     """How the canvas is filled, for people."""
+    left_to_right: bool
     fills_middle: bool
+    """Whether a task may have a suffix."""
 
     def start(self, task: Task) -> Canvas:
         """Runs off the engine's thread, so it must not use the backend."""

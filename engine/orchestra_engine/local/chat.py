@@ -24,6 +24,10 @@ END_OF_TURN = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<turn|>")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class Markup(str):
+    """Text of our own, whose control tokens are meant as such."""
+
+
 class Chat:
     """`variables` are handed to the template. `preamble` starts the assistant's turn, unseen.
 
@@ -67,6 +71,10 @@ class Chat:
     def encode(self, text: str) -> list[int]:
         return self._encode(self._defuse(text))
 
+    def markup(self, form: str, **texts: str) -> Markup:
+        """Fills `form`, which may hold control tokens, with texts, which stay text."""
+        return Markup(form.format(**self._defuse(texts)))
+
     def encode_prompt(self, text: str) -> list[int]:
         """Text with no template, after the model's start token if it has one."""
         probe = self.tokenizer.encode("a")
@@ -97,6 +105,8 @@ class Chat:
         return [token for part in parts for token in encode(part, add_special_tokens=False).ids]
 
     def _defuse(self, value: Any) -> Any:
+        if isinstance(value, Markup):
+            return value
         if isinstance(value, str):
             return self._controls.sub(lambda first: first[0] + self._cut, value)
         if isinstance(value, Mapping):

@@ -35,6 +35,16 @@ def read_json(model: str, filename: str, *, required: bool = False) -> dict[str,
 
 
 @dataclass(frozen=True)
+class Module:
+    """A stored matrix, and the factor that folds the model's multipliers into it."""
+
+    name: str
+    outputs: int
+    inputs: int
+    factor: float = 1.0
+
+
+@dataclass(frozen=True)
 class Projection:
     weight: Floats
     """[outputs, inputs]"""
@@ -84,7 +94,8 @@ class Checkpoint:
         return self._read(name, self.architecture.vocabulary, self.architecture.hidden)
 
     def final_gain(self) -> Floats:
-        return self._read("model.norm.weight", self.architecture.hidden).astype(np.float32)
+        gain = self._read("model.norm.weight", self.architecture.hidden).astype(np.float32)
+        return gain * np.float32(self.architecture.multipliers.logits)
 
     def gains(self, index: int) -> list[Floats]:
         """A layer's norm weights: attention, MLP, and q and k (ones where it has none)."""
@@ -100,16 +111,26 @@ class Checkpoint:
         ]
         return [gain.astype(np.float32) for gain in gains]
 
+    def modules(self, index: int) -> list[list[Module]]:
+        """The stored parts of each of a `Layer`'s matrices."""
+        a, prefix = self.architecture, f"model.layers.{index}"
+        queries, keys, scales = a.heads * a.head_dim, a.kv_heads * a.head_dim, a.multipliers
+        qkv = [
+            Module(f"{prefix}.self_attn.q_proj", queries, a.hidden, scales.query),
+            *(Module(f"{prefix}.self_attn.{name}_proj", keys, a.hidden) for name in "kv"),
+        ]
+        output = Module(f"{prefix}.self_attn.o_proj", a.hidden, queries, scales.residual)
+        if self.has(f"{prefix}.shared_mlp.input_linear.weight"):
+            gate_up = [Module(f"{prefix}.shared_mlp.input_linear", 2 * a.inner, a.hidden)]
+            down = f"{prefix}.shared_mlp.output_linear"
+        else:
+            gate_up = [Module(f"{prefix}.mlp.{n}_proj", a.inner, a.hidden) for n in ("gate", "up")]
+            down = f"{prefix}.mlp.down_proj"
+        return [qkv, [output], gate_up, [Module(down, a.hidden, a.inner, scales.residual)]]
+
     def layer(self, index: int) -> Layer:
-        a = self.architecture
-        attention, mlp = f"model.layers.{index}.self_attn", f"model.layers.{index}.mlp"
-        queries, keys = a.heads * a.head_dim, a.kv_heads * a.head_dim
-        return Layer(
-            qkv=self._stack(attention, a.hidden, q_proj=queries, k_proj=keys, v_proj=keys),
-            output=self._stack(attention, queries, o_proj=a.hidden),
-            gate_up=self._stack(mlp, a.hidden, gate_proj=a.inner, up_proj=a.inner),
-            down=self._stack(mlp, a.inner, down_proj=a.hidden),
-        )
+        qkv, output, gate_up, down = map(self._stack, self.modules(index))
+        return Layer(qkv=qkv, output=output, gate_up=gate_up, down=down)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -122,15 +143,15 @@ class Checkpoint:
         digest.update(self.final_gain().tobytes())
         return digest.hexdigest()[:16]
 
-    def _stack(self, prefix: str, width: int, **outputs: int) -> Projection:
-        parts = [(f"{prefix}.{name}", count) for name, count in outputs.items()]
-        weights = [self._read(f"{name}.weight", count, width) for name, count in parts]
-        biased = self.has(f"{parts[0][0]}.bias")
-        biases = [self._read(f"{name}.bias", count) for name, count in parts if biased]
-        return Projection(
-            np.concatenate(weights, dtype=np.float32),
-            np.concatenate(biases, dtype=np.float32) if biased else None,
-        )
+    def _stack(self, modules: list[Module]) -> Projection:
+        def scaled(module: Module, part: str, *shape: int) -> Floats:
+            stored = self._read(f"{module.name}.{part}", module.outputs, *shape)
+            return stored.astype(np.float32) * np.float32(module.factor)
+
+        weight = np.concatenate([scaled(module, "weight", module.inputs) for module in modules])
+        if not self.has(f"{modules[0].name}.bias"):
+            return Projection(weight)
+        return Projection(weight, np.concatenate([scaled(module, "bias") for module in modules]))
 
     def _read(self, name: str, *shape: int) -> NDArray[Any]:
         stored = self._stored_name(name)

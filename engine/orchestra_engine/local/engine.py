@@ -11,18 +11,24 @@ from typing import TYPE_CHECKING
 
 from orchestra_engine.completion import Chunk, Completion
 from orchestra_engine.errors import ContextWindowError, InputError, UnsupportedError
+from orchestra_engine.local.adapter import Adapter
+from orchestra_engine.local.adapter_file import Adapters
 from orchestra_engine.local.canvas import Canvas, Family, Task
 from orchestra_engine.local.chat import Chat, text_of
+from orchestra_engine.local.conventions import encode_conversation, encode_gap, knows_gaps
 from orchestra_engine.local.generation import Generation
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import PAGE, Backend
+from orchestra_engine.local.picking import Shaping
 from orchestra_engine.local.reads import Form, write_form
 from orchestra_engine.local.runner import Runner
 from orchestra_engine.local.scheduler import Scheduler
 from orchestra_engine.local.structure.grammars import Grammars, format_rule
+from orchestra_engine.local.structure.open_objects import may_repeat_keys
 from orchestra_engine.local.structure.schemas import check_output, check_schema
-from orchestra_engine.local.structure.tool_calls import Toolbox, encode_conversation
+from orchestra_engine.local.structure.tool_calls import Toolbox
 from orchestra_engine.request import JsonSchema, Question, Request
+from orchestra_engine.schema_limits import check_request_limits
 
 if TYPE_CHECKING:
     from orchestra_engine.local.structure.guide import Guide
@@ -40,11 +46,16 @@ class Engine:
         *,
         window: int,
         vocabulary: int,
+        parameters: int,
         options: Options,
+        adapters: Adapters | None = None,
     ) -> None:
         self.chat, self.backend, self.family = chat, backend, family
         self.window, self._vocabulary = min(window, backend.page_count * PAGE), vocabulary
         self.runner = Runner(Scheduler(backend, family, options.max_batch), options.max_queue)
+        self.small = options.is_small(parameters)
+        self.fills_middle = family.fills_middle or (family.left_to_right and knows_gaps(chat))
+        self._adapters = adapters
         self._grammars: Grammars | None = None
         self._compiling = threading.Lock()
 
@@ -52,6 +63,7 @@ class Engine:
         self, request: Request, send: Callable[[Chunk | Exception], None]
     ) -> tuple[Generation, Toolbox]:
         """Tokenises and compiles. It blocks, and is safe on any thread."""
+        check_request_limits(request)
         toolbox = Toolbox(self.chat, request)
         job = Generation(
             self._start(self._task(request, toolbox)),
@@ -82,19 +94,26 @@ class Engine:
         return canvas, form
 
     def _task(self, request: Request, toolbox: Toolbox) -> Task:
-        if request.suffix is not None and not self.family.fills_middle:
+        if request.suffix is not None and not self.fills_middle:
             raise UnsupportedError(
                 f"{self.chat.model} writes left to right and cannot fill in the middle. Leave out "
-                "the suffix, or choose a full-attention diffusion model."
+                "the suffix, or choose Granite or a full-attention diffusion model."
             )
+        if isinstance(request.format, JsonSchema):
+            check_schema(request.format.schema, "The schema")
         texts = [request.prompt or "", request.suffix or "", request.opening]
         self._refuse_huge(sum(map(len, [*texts, *map(text_of, request.messages)])))
+        suffix, stop_tokens = None, self.chat.stop_tokens
         if request.prompt is None:
-            prompt = encode_conversation(self.chat, request)
+            prompt = encode_conversation(self.chat, request, self.window)
+        elif request.suffix is not None and not self.family.fills_middle:
+            prompt, ends = encode_gap(self.chat, request.prompt, request.suffix)
+            stop_tokens |= ends
         elif not (prompt := self.chat.encode_prompt(request.prompt)) and not request.suffix:
             raise InputError("The prompt is empty. Give some text to continue.")
+        elif request.suffix is not None:
+            suffix = self.chat.encode(request.suffix)
         opening = self.chat.encode(request.opening)
-        suffix = None if request.suffix is None else self.chat.encode(request.suffix)
         given = len(prompt) + len(suffix or ())
         if given + len(opening) >= self.window:
             raise self._too_long(f"{given + len(opening):,} tokens")
@@ -104,14 +123,35 @@ class Engine:
             opening=opening,
             suffix=suffix,
             max_tokens=max_tokens,
-            temperature=request.temperature,
+            temperature=request.temperature or 0.0,
             top_p=request.top_p,
+            shaping=self._shaping(request),
+            logprobs=request.logprobs,
+            adapter=self._adapter(request),
             seed=secrets.randbits(64) if request.seed is None else request.seed,
             effort=request.effort,
-            stop_tokens=self.chat.stop_tokens,
+            stop_tokens=stop_tokens,
             guide=self._guide(request, toolbox, opening, max_tokens),
             show_canvas=request.show_canvas,
         )
+
+    def _shaping(self, request: Request) -> Shaping | None:
+        top_k = request.top_k if request.temperature else None
+        changes = (top_k, request.presence_penalty, request.frequency_penalty)
+        if (any(changes) or request.logprobs) and not self.family.left_to_right:
+            raise UnsupportedError(
+                f"{self.chat.model} settles tokens out of order, so it has no top_k, penalties or "
+                "logprobs. Leave them out, or choose a causal model."
+            )
+        return Shaping(self._vocabulary, *changes) if any(changes) else None
+
+    def _adapter(self, request: Request) -> Adapter | None:
+        if request.adapter is None:
+            return None
+        if self._adapters is None:
+            raise UnsupportedError(f"{self.chat.model} takes no adapter. Choose a causal model.")
+        with self._compiling:
+            return self._adapters.get(request.adapter)
 
     def _start(self, task: Task) -> Canvas:
         canvas = self.family.start(task)
@@ -126,8 +166,6 @@ class Engine:
     def _guide(
         self, request: Request, toolbox: Toolbox, opening: list[int], max_tokens: int
     ) -> Guide | None:
-        if isinstance(request.format, JsonSchema):
-            check_schema(request.format.schema, "The schema")
         if request.format and request.stop:
             raise UnsupportedError(
                 "stop could cut a format short. Give stop or a format, not both."
@@ -140,7 +178,9 @@ class Engine:
             return None
         with self._compiling:
             self._grammars = self._grammars or Grammars(self.chat, self._vocabulary)
-        return self._grammars.guide(rules, opening, max_tokens)
+        schemas = [request.format.schema] if isinstance(request.format, JsonSchema) else []
+        watch_keys = any(map(may_repeat_keys, [*schemas, *toolbox.schemas.values()]))
+        return self._grammars.guide(rules, opening, max_tokens, watch_keys=watch_keys)
 
     def _refuse_huge(self, characters: int) -> None:
         if characters > CHARACTERS_PER_TOKEN * self.window:

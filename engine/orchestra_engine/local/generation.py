@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from orchestra_engine.completion import Cell, Chunk, Completion
+from orchestra_engine.completion import Cell, Chunk, Completion, TokenLogprob
 from orchestra_engine.local.canvas import Canvas, Frame
 from orchestra_engine.local.job import Job
 
@@ -32,6 +33,7 @@ class Generation(Job):
         self._withheld, self._whole = withheld, whole
         self._decoder = DecodeStream(skip_special_tokens=True)
         self._text = ""
+        self._logprobs: list[TokenLogprob] = []
         self._decoded = 0  # output tokens in the text
         self._sent = 0  # characters
         self._stopped = False
@@ -57,18 +59,23 @@ class Generation(Job):
             text=self._text,
             finish_reason=self.canvas.finish,
             closed_early=bool(guide and guide.closing),
+            logprobs=self._logprobs,
             usage=replace(usage, output_tokens=self._decoded),
             timings=self.timings(),
         )
         self._send(Chunk(text=self._release(0), completion=completion))
 
     def _decode(self) -> None:
-        for token in self.canvas.tokens[len(self.canvas.task.prompt) + self._decoded :]:
+        start = len(self.canvas.task.prompt) + self._decoded
+        for position, token in enumerate(self.canvas.tokens[start:], start):
             if self._stopped:
                 return
             searched = len(self._text)
             self._text += self._decoder.step(self._tokenizer, token) or ""
             self._decoded += 1
+            if self.canvas.task.logprobs:
+                chance = max(self.canvas.chances.get(position, 1.0), 1e-45)
+                self._logprobs.append(TokenLogprob(self._text[searched:], math.log(chance)))
             found = [self._text.find(stop, max(searched - len(stop), 0)) for stop in self._stop]
             if max(found, default=-1) >= 0 and not self._withholding:
                 self._text = self._text[: min(at for at in found if at >= 0)]

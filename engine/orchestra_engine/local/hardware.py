@@ -15,12 +15,12 @@ from orchestra_engine.errors import InputError, ModelLoadError, OrchestraError
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.native.backend import NativeBackend, supports
-from orchestra_engine.local.native.kernels import Kernels, instruction_sets
+from orchestra_engine.local.native.kernels import choose_kernels, instruction_sets
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import PAGE, Backend
 from orchestra_engine.settings import read_settings
 
-CPU_CACHE_TOKENS = 16_384
+CPU_CACHE_TOKENS = 32_768
 GPU_CACHE_TOKENS = 262_144
 MAX_DEFAULT_THREADS = 8  # past this, memory and not arithmetic sets the pace
 BYTES = {"int8": 1, "bfloat16": 2, "float32": 4}
@@ -51,7 +51,7 @@ def place(model: str, architecture: Architecture, options: Options) -> Placement
     elif precision == "int8" and not tuned:
         raise InputError(f"int8 needs the native CPU kernels, and {device} has none. Use auto.")
     table = architecture.vocabulary * architecture.hidden
-    weights = (architecture.layer_parameters + table) * BYTES[precision] + 2 * table
+    weights = architecture.parameters * BYTES[precision] + 2 * table
     spare = require_memory(model, weights, device)
     token_bytes = architecture.cache_values_per_token * max(BYTES[precision], 2)
     usual = GPU_CACHE_TOKENS if device.startswith("cuda") else CPU_CACHE_TOKENS
@@ -66,7 +66,8 @@ def place(model: str, architecture: Architecture, options: Options) -> Placement
 
 def make_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
     if placement.precision == "int8":
-        kernels = Kernels(instruction_sets()[0], placement.threads)
+        kernels = choose_kernels(placement.threads)
+        assert kernels
         return NativeBackend(checkpoint, placement.page_count, kernels, read_settings().cache_dir)
     import torch
 

@@ -50,7 +50,8 @@ class Job(ABC):
             start = len(self._keys) * PAGE
             visible = [self.canvas.visible(position) for position in range(start, start + PAGE)]
             facts = array("q", visible + self.canvas.tokens[start : visible[-1]]).tobytes()
-            earlier = self._keys[-1] if self._keys else b""
+            adapter = self.canvas.task.adapter
+            earlier = self._keys[-1] if self._keys else adapter.digest if adapter else b""
             self._keys.append(hashlib.blake2b(earlier + facts, digest_size=16).digest())
         return self._keys[index]
 

@@ -10,7 +10,7 @@ from orchestra_engine.local.causal.loading import CAUSAL_TYPES, load_causal
 from orchestra_engine.local.checkpoint import read_json
 from orchestra_engine.local.diffusion.declarations import DECLARATIONS
 from orchestra_engine.local.diffusion.loading import load_declared
-from orchestra_engine.local.diffusion.options import DiffusionOptions
+from orchestra_engine.local.diffusion_options import DiffusionOptions
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.local.options import Options
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,7 +16,8 @@ from pydantic import ValidationError
 
 from orchestra_engine.completion import Chunk, Reading, Usage
 from orchestra_engine.errors import InputError, ModelError, ModelLoadError, OrchestraError
-from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.hub import DEFAULT_MODEL, require_file
+from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.mailbox import Mailbox
 from orchestra_engine.local.options import Options
 from orchestra_engine.protocols import Capabilities
@@ -49,9 +52,21 @@ class LocalModel:
             grammars=True,
             opening=True,
             reads=True,
-            fill_in_middle=engine.family.fills_middle,
+            fill_in_middle=engine.fills_middle,
             canvas=True,
+            small=engine.small,
         )
+
+    async def is_small(self) -> bool:
+        """`Capabilities.small`, from the config alone where it tells: no weights are fetched."""
+        if self.name == DEFAULT_MODEL:
+            return self.options.small is not False
+        if not self._engine:
+            with suppress(KeyError, ValueError, OSError, ModelLoadError):
+                path = await to_thread.run_sync(require_file, self.name, "config.json")
+                architecture = Architecture.from_config(json.loads(path.read_bytes()))
+                return self.options.is_small(architecture.parameters)
+        return (await self.engine()).small
 
     async def engine(self) -> Engine:
         return self._engine or await to_thread.run_sync(self._load, abandon_on_cancel=True)

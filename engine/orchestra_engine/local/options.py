@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt
 
-from orchestra_engine.local.diffusion.options import DiffusionOptions
+from orchestra_engine.local.diffusion_options import DiffusionOptions
 
+SMALL_PARAMETERS = 2_500_000_000
 Precision = Literal["auto", "int8", "float32", "bfloat16"]
 
 
@@ -22,7 +23,12 @@ class Options(DiffusionOptions):
     cache_tokens: PositiveInt | None = None
     max_batch: PositiveInt = 32
     max_queue: PositiveInt = 4096
+    small: bool | None = None
+    """For `Capabilities.small`. By default, whether it has under 2.5 billion parameters."""
     denoiser: str = "auto"
     """A file; `auto` for the one trained on this backbone; `none` for seeded canvases alone."""
     max_draft: NonNegativeInt | None = None
     """0 decodes one token a pass."""
+
+    def is_small(self, parameters: int) -> bool:
+        return parameters < SMALL_PARAMETERS if self.small is None else self.small

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from orchestra_engine.local.adapter import Adapter
 
 PAGE = 16
 """Positions in a page of the KV cache."""
@@ -39,6 +42,10 @@ class Segment:
     """Return these tokens' logits."""
     wants_confidence: bool = False
     wants_states: bool = False
+    adapter: Adapter | None = None
+    forks: Sequence[Segment] = ()
+    """Other single tokens for some of these positions. Each sees what precedes it here, and leaves
+    nothing in the cache."""
 
     def visible_counts(self) -> Sequence[int]:
         return self.visible or range(self.start + 1, self.start + len(self.tokens) + 1)
@@ -57,6 +64,7 @@ class Picks:
     """[reads, labels]"""
     states: Floats | None = None
     """[reads, taps, hidden]: the residual stream after each of `Architecture.taps` layers."""
+    forks: Sequence[Picks] = ()
 
 
 class Backend(Protocol):
@@ -67,5 +75,7 @@ class Backend(Protocol):
     """How many prompt tokens to read in one pass: enough to fill the device, and no more."""
     max_draft: int
     """The widest draft that could pay on this device."""
+    max_forks: int
+    """In one pass."""
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]: ...

@@ -2,25 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import starmap, zip_longest
+
 import numpy as np
+from numpy.typing import NDArray
 
-from orchestra_engine.local.passes import Floats, Picks, Segment
+from orchestra_engine.local.passes import Bitmask, Floats, Picks, Segment
 
 
-def pick(segment: Segment, logits: Floats, states: Floats | None = None) -> Picks:
+@dataclass(frozen=True)
+class Shaping:
+    """Changes to the logits that no backend makes. A canvas reads them all, and picks by itself."""
+
+    vocabulary: int
+    top_k: int | None
+    presence_penalty: float
+    frequency_penalty: float
+
+    def penalize(self, logits: Floats, answer: Sequence[int]) -> None:
+        tokens, counts = np.unique(np.array(answer, np.intp), return_counts=True)
+        logits[tokens] -= self.presence_penalty + self.frequency_penalty * counts
+
+
+def pick(
+    segment: Segment, logits: Floats, states: Floats | None = None, top_k: int | None = None
+) -> Picks:
     """`logits` is [reads, vocabulary], and is overwritten."""
     picks = Picks(tokens=[], states=states if segment.wants_states else None)
     if not segment.reads:
         return picks
     if segment.labels is not None:
-        picks.logits = logits[:, segment.labels]
+        picks.logits = logits.take(segment.labels, axis=1)
+    if not (segment.temperature or segment.wants_confidence):
+        picks.tokens = list(starmap(_best, zip_longest(logits, segment.allowed)))
+        return picks
     for row, allowed in zip(logits, segment.allowed, strict=False):
         if allowed is not None:
-            bits = np.unpackbits(allowed, count=len(row), bitorder="little")
-            np.putmask(row, bits == 0, -np.inf)
+            _mask(row, allowed)
     if segment.temperature:
         picks.tokens = [
-            _sample(row, segment.temperature, segment.top_p, draw)
+            _sample(row, segment.temperature, segment.top_p, top_k, draw)
             for row, draw in zip(logits, segment.draws, strict=True)
         ]
     else:
@@ -33,10 +56,31 @@ def pick(segment: Segment, logits: Floats, states: Floats | None = None) -> Pick
     return picks
 
 
-def _sample(logits: Floats, temperature: float, top_p: float, draw: float) -> int:
+def _best(logits: Floats, allowed: Bitmask | None) -> int:
+    """Masking costs ten times what a search does, and the best of all is usually allowed."""
+    token = int(logits.argmax())
+    if allowed is None or allowed[token >> 3] >> (token & 7) & 1:
+        return token
+    tokens = np.flatnonzero(_bits(allowed, len(logits)))
+    return int(tokens[logits[tokens].argmax()])
+
+
+def _mask(logits: Floats, allowed: Bitmask) -> None:
+    np.putmask(logits, ~_bits(allowed, len(logits)), -np.inf)
+
+
+def _bits(allowed: Bitmask, count: int) -> NDArray[np.bool_]:
+    return np.unpackbits(allowed, count=count, bitorder="little").view(np.bool_)
+
+
+def _sample(
+    logits: Floats, temperature: float, top_p: float, top_k: int | None, draw: float
+) -> int:
     peak = logits.max()
     # What is left out has under one chance in a billion for each token.
     tokens = np.flatnonzero(logits >= peak - min(21 * temperature, 1e30))
+    if top_k and top_k < len(tokens):
+        tokens = np.sort(tokens[np.argpartition(-logits[tokens], top_k - 1)[:top_k]])
     weights = np.exp((logits[tokens] - peak).astype(np.float64) / temperature)
     if top_p < 1:
         descending = np.sort(weights)[::-1]

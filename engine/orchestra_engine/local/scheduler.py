@@ -94,7 +94,7 @@ class Scheduler:
             with self._sparing_others(job):
                 batch.append((job, job.canvas.segment()))
         for job, segment in batch + chunks:
-            segment.pages = job.pages
+            segment.pages, segment.adapter = job.pages, job.canvas.task.adapter
         return batch + chunks
 
     def _run(self, batch: list[tuple[Job, Segment]]) -> list[Picks | None]:

@@ -7,20 +7,25 @@ one-token decoding. For a guess that is a single token, no rule accepts more oft
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from orchestra_engine.local.canvas import Canvas, Frame, Task
-from orchestra_engine.local.causal.draft import Guess, cells
+from orchestra_engine.local.causal.draft import Guess, Rival, cells
 from orchestra_engine.local.causal.lexicon import Lexicon
 from orchestra_engine.local.causal.odds import Odds
 from orchestra_engine.local.causal.seeds import Text
-from orchestra_engine.local.passes import Floats, Picks, Segment
+from orchestra_engine.local.passes import Bitmask, Floats, Picks, Segment
+from orchestra_engine.local.picking import Shaping, pick
 
 
 class CausalCanvas(Canvas):
     def __init__(self, task: Task, odds: Odds, *, wants_states: bool) -> None:
         super().__init__(task)
         self.guesses: list[Guess] = []
+        self.rivals: list[Rival] = []
         self.states: Floats | None = None
         """[taps, hidden], of the position that picked the newest token."""
         self.state_length = 0
@@ -56,36 +61,34 @@ class CausalCanvas(Canvas):
         for guess in self.guesses:
             tokens += (guess.token, *guess.forced)
             reads.append(len(tokens) - 1)
-        return Segment(
-            tokens=tokens,
-            start=self.cached,
-            reads=reads,
-            temperature=task.temperature,
-            top_p=task.top_p,
-            draws=[task.draw(self.cached + read) for read in reads] if task.temperature else (),
-            allowed=[task.guide.allowed(), *(g.allowed for g in self.guesses)]
-            if task.guide
-            else (),
-            wants_states=self.wants_states,
-        )
+        masks = [task.guide.allowed(), *(g.allowed for g in self.guesses)] if task.guide else []
+        self._segment = self._reading(tokens, self.cached, reads, masks)
+        self._segment.forks = [
+            self._reading([guess.token], self.cached + reads[depth] + 1, [0], [guess.allowed])
+            for depth, guess in self.rivals
+        ]
+        if task.shaping:
+            return replace(self._segment, labels=range(task.shaping.vocabulary))
+        return self._segment
 
     def accept(self, picks: Picks) -> None:
-        guesses, self.guesses = self.guesses, []
+        if self.task.shaping:
+            picks = self._pick_again(self.task.shaping, picks)
+        guesses, rivals, self.guesses, self.rivals = self.guesses, self.rivals, [], []
         frame: Frame = [(token, "pinned") for token in self.tokens[self._shown :]]
         if self.task.show_canvas:
             self.frames.append(frame + cells(guesses))
         for index, token in enumerate(picks.tokens):
             self.cached = len(self.tokens)
-            self.commit(token)
-            self.state_length = self.cached + 1
-            if picks.states is not None:
-                self.states = picks.states[index]
-                if self.history is not None:
-                    self.history.append((self.state_length, self.states))
-            self.pin_forced()
-            frame += [(token, "settled") for token in self.tokens[self.cached : self.state_length]]
-            frame += [(token, "pinned") for token in self.tokens[self.state_length :]]
-            if self.finish or index == len(guesses):
+            frame += self._take(picks, index)
+            if self.finish:
+                break
+            for (depth, rival), fork in zip(rivals, picks.forks, strict=True):
+                if depth == index:
+                    self._odds.record(rival.kind, rival.token == token)
+                    if rival.token == token:  # the next pass reads it again, into the cache
+                        frame += self._take(fork, 0)
+            if index == len(guesses):
                 break
             self._odds.record(guesses[index].kind, guesses[index].token == token)
             if guesses[index].token != token:
@@ -94,6 +97,49 @@ class CausalCanvas(Canvas):
         self._shown = len(self.tokens)
         if self.task.show_canvas:
             self.frames.append(frame)
+        if self.task.guide and not self.finish:
+            self.task.guide.allowed()  # found once, for the next pass and for its draft's fork
+
+    def _reading(
+        self, tokens: list[int], start: int, reads: list[int], allowed: Sequence[Bitmask | None]
+    ) -> Segment:
+        task = self.task
+        return Segment(
+            tokens=tokens,
+            start=start,
+            reads=reads,
+            temperature=task.temperature,
+            top_p=task.top_p,
+            draws=[task.draw(start + read) for read in reads] if task.temperature else (),
+            allowed=allowed,
+            wants_confidence=task.logprobs,
+            wants_states=self.wants_states,
+        )
+
+    def _take(self, picks: Picks, index: int) -> Frame:
+        """Commits one pick, and what the grammar pins after it."""
+        position = len(self.tokens)
+        if picks.confidence is not None:
+            self.chances[position] = float(picks.confidence[index])
+        self.commit(picks.tokens[index])
+        self.state_length = position + 1
+        if picks.states is not None:
+            self.states = picks.states[index]
+            if self.history is not None:
+                self.history.append((self.state_length, self.states))
+        self.pin_forced()
+        return [
+            (token, "pinned" if offset else "settled")
+            for offset, token in enumerate(self.tokens[position:])
+        ]
+
+    def _pick_again(self, shaping: Shaping, picks: Picks) -> Picks:
+        assert picks.logits is not None
+        segment, logits = self._segment, np.array(picks.logits)
+        text = [*self.tokens[: segment.start], *segment.tokens]
+        for row, read in zip(logits, segment.reads, strict=True):
+            shaping.penalize(row, text[len(self.task.prompt) : segment.start + read + 1])
+        return pick(segment, logits, picks.states, shaping.top_k)
 
 
 class ReadCanvas(Canvas):

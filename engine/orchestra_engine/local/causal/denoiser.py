@@ -28,8 +28,10 @@ NOISE = -1
 """Stands for a masked slot, or a missing seed. Its embedding is zero."""
 MEMORY_SPANS = (48.0, 768.0)
 """A token's boost for having been seen fades over this many positions: one fast, one slow."""
-GATES = len(MEMORY_SPANS) + 2 + SEEDS
-"""Boosts for: tokens seen, tokens off the shortlist, "none of these", and each seed's token."""
+TRAIL = 16
+GATES = len(MEMORY_SPANS) + 2 + SEEDS + TRAIL
+"""Boosts for: tokens seen, tokens off the shortlist, "none of these", each seed's token, and each
+token of the trail."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,18 @@ class Clues:
     seeds: list[list[int]]
     """[SEEDS, SLOTS]"""
     kinds: list[int]
+    """Of each seed, then of the trail."""
+    trail: list[int]
 
     @classmethod
     def of(cls, text: Text) -> Clues:
         seeds = text.seeds()
-        missing = SEEDS - len(seeds)
+        missing, (trail, trail_kind) = SEEDS - len(seeds), text.trail(TRAIL)
         return cls(
             ([NOISE] * RECENT + text.tokens[-RECENT:])[-RECENT:],
             [text.copy(seed, SLOTS) for seed in seeds] + [[NOISE] * SLOTS] * missing,
-            [text.kind(seed) for seed in seeds] + [0] * missing,
+            [text.kind(seed) for seed in seeds] + [0] * missing + [trail_kind],
+            trail + [NOISE] * (TRAIL - len(trail)),
         )
 
 
@@ -111,7 +116,7 @@ class Denoiser:
         shared = (
             conditions + self._recent(recent) + weights["distance"].take(distances, 0, mode="clip")
         )
-        shared += weights["kinds"][np.arange(SEEDS), [clue.kinds for clue in clues]].sum(axis=1)
+        shared += weights["kinds"][np.arange(SEEDS + 1), [clue.kinds for clue in clues]].sum(axis=1)
         given = table.take([[*c.seeds, own] for c, own in zip(clues, settled, strict=True)], axis=0)
         stream = (given * weights["given"]).sum(axis=1) + weights["slots"] + shared[:, None]
         stream = stream.reshape(count * SLOTS, -1)

@@ -12,10 +12,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
 
 from orchestra_engine.errors import ModelLoadError
+from orchestra_engine.local.causal.denoiser import TRAIL
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.settings import read_settings
 
-FORMAT = "orchestra-denoiser/1"
+FORMAT = "orchestra-denoiser/2"
+FIRST_FORMAT = "orchestra-denoiser/1"
 SHIPPED = Path(__file__).parent / "denoisers"
 
 
@@ -35,7 +37,7 @@ def find_denoiser(checkpoint: Checkpoint) -> Path | None:
 
 def read_denoiser(path: Path, checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
     metadata = _metadata(path)
-    if metadata.get("format") != FORMAT:
+    if metadata.get("format") not in (FORMAT, FIRST_FORMAT):
         raise ModelLoadError(
             f"{path} has the format {metadata.get('format')!r}, and this release reads {FORMAT!r}. "
             "Name a file made by `orchestra distill`, or upgrade Orchestra."
@@ -45,10 +47,17 @@ def read_denoiser(path: Path, checkpoint: Checkpoint) -> dict[str, NDArray[Any]]
             f"{path} was trained for {metadata.get('backbone')}, whose weights are not those of "
             f"{checkpoint.model}. Train one for it with `orchestra distill`."
         )
-    return {
+    tensors = {
         name: tensor.astype(np.float32) if tensor.dtype == np.float16 else tensor
         for name, tensor in load_file(path).items()
     }
+    if metadata["format"] == FIRST_FORMAT:  # it had no trail, so that gets no weight
+        for name, rows in (("kinds", 1), ("output.weight", TRAIL), ("output.bias", TRAIL)):
+            tensor = tensors[name]
+            tensors[name] = np.concatenate(
+                [tensor, np.zeros((rows, *tensor.shape[1:]), np.float32)]
+            )
+    return tensors
 
 
 def write_denoiser(path: Path, tensors: Mapping[str, NDArray[Any]], checkpoint: Checkpoint) -> None:

@@ -19,6 +19,7 @@ from orchestra_engine.local.passes import Floats
 CONFIDENT = 0.7
 """A slot settles if it is this likely, given that those before it hold."""
 LEVELS = 10
+RIVALS = 3
 LONG_MATCH = 8
 """After a match of this many tokens, the copy is too likely for denoising to improve on."""
 
@@ -59,6 +60,8 @@ class Denoising:
             given_earlier = min(chance / earlier, 1.0)
             if slot and given_earlier < CONFIDENT:
                 break
+            if draft.forks and self.settled[slot] == NOISE:
+                self._offer_rivals(slot, token, totals[slot] * earlier)
             draft.push(token, ("denoiser", slot > 0, int(given_earlier * LEVELS)), given_earlier)
             slot, earlier = slot + 1, min(chance, earlier)
             if draft.guesses and draft.guesses[-1].forced:
@@ -66,6 +69,14 @@ class Denoising:
         kept = [token if chance >= CONFIDENT else NOISE for token, chance in best[slot + 1 :]]
         self.settled = [NOISE, *kept, *[NOISE] * SLOTS][:SLOTS]
         draft.show(_cells(self.settled[: SLOTS - slot]))
+
+    def _offer_rivals(self, slot: int, chosen: int, total: float) -> None:
+        chances, draft = self.chances[slot, :-1], self.draft
+        likely = np.flatnonzero(chances > total * draft.floor / draft.chance)
+        for column in likely[np.argsort(-chances[likely])[: 1 + RIVALS]]:
+            if (token := int(self.lexicon.tokens[column])) != chosen:
+                chance = min(float(chances[column]) / total, 0.5)
+                draft.offer_rival(token, (slot > 0, int(chance * 2 * LEVELS)), chance)
 
     def _best_allowed(self, slot: int) -> tuple[int, float]:
         assert self.draft.guide
@@ -94,7 +105,7 @@ def denoise(denoiser: Denoiser, items: Sequence[Denoising]) -> None:
     queries = np.ascontiguousarray(predictions[:, :, : denoiser.width]).reshape(-1, denoiser.width)
     listed = denoiser.score_shortlist(queries).reshape(len(items), SLOTS, -1)
     for item, prediction, scores, clue in zip(items, predictions, listed, clues, strict=True):
-        item.chances = item.lexicon.chances(prediction, scores, clue.seeds)
+        item.chances = item.lexicon.chances(prediction, scores, clue)
 
 
 def _cells(slots: Sequence[int]) -> Frame:

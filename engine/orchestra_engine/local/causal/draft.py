@@ -27,12 +27,32 @@ class Guess(NamedTuple):
         return 1 + (1 - self.chance) * len(self.forced)
 
 
-class Draft:
-    """While it is open, the text and the guide run ahead of the committed tokens."""
+class Rival(NamedTuple):
+    """A second choice for one position. Nothing is drafted after it."""
 
-    def __init__(self, task: Task, text: Text, odds: Odds, room: int, width: int, floor: float):
-        self.text, self.guide, self.floor = text, task.guide, floor
+    depth: int
+    """How many guesses come before it."""
+    guess: Guess
+
+
+class Draft:
+    """While it is open, the text, and a fork of the guide, run ahead of the committed tokens."""
+
+    def __init__(
+        self,
+        task: Task,
+        text: Text,
+        odds: Odds,
+        room: int,
+        width: int,
+        floor: float,
+        *,
+        forks: bool = False,
+    ):
+        self.text, self.guide, self.floor = text, task.guide and task.guide.fork(), floor
         self.guesses: list[Guess] = []
+        self.rivals: list[Rival] = []
+        self.forks = forks and not task.shaping
         self.open = width > 0 and room > 1
         self.frames: list[Frame] | None = [] if task.show_canvas else None
         self._task, self._odds, self._width = task, odds, width
@@ -61,21 +81,35 @@ class Draft:
         self.guesses.append(Guess(token, forced, chance, kind, allowed))
         self.open = len(self.guesses) < self._width and len(self.text.tokens) + 1 < self._end
 
+    def offer_rival(self, token: int, kind: Hashable, prior: float) -> None:
+        """For the position that the next `push` fills."""
+        guide, kind = self.guide, ("rival", kind, self._task.temperature > 0)
+        chance = self.chance * self._odds.estimate(kind, prior)
+        if not self.forks or chance < self.floor or token in self._task.stop_tokens:
+            return
+        if guide:
+            if not guide.allows(token):
+                return
+            (guide := guide.fork()).advance(token)
+            if guide.complete or guide.forced():
+                return
+        allowed = guide.allowed() if guide else None
+        self.rivals.append(Rival(len(self.guesses), Guess(token, (), chance, kind, allowed)))
+
     def copy_seeds(self, shortest_match: int = 1) -> None:
         """Go on by copying alone, for as long as that is likely enough."""
         while self.open:
-            seeds, guide = self.text.seeds(), self.guide
-            seed = next(
-                (s for s in seeds if not guide or guide.allows(self.text.tokens[s.source])), None
-            )
-            if seed is None or seed.length < shortest_match:
+            text, guide = self.text, self.guide
+            seeds = [s for s in text.seeds() if not guide or guide.allows(text.tokens[s.source])]
+            if not seeds or seeds[0].length < shortest_match:
                 return
-            prior = seed.length / (seed.length + 2.5)
-            self.push(self.text.tokens[seed.source], self.text.kind(seed), prior)
+            seed, prior = seeds[0], seeds[0].length / (seeds[0].length + 2.5)
+            for other in seeds[1:2]:
+                kind = min(other.length, 3), other.length == seed.length
+                self.offer_rival(text.tokens[other.source], kind, 0.1)
+            self.push(text.tokens[seed.source], text.kind(seed), prior)
 
     def close(self) -> None:
-        if self.guide:
-            self.guide.rewind(len(self.text.tokens) - self._start)
         self.text.truncate(self._start)
         self.open = False
 

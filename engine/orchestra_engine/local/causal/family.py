@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,20 +12,26 @@ from orchestra_engine.local.causal.canvas import CausalCanvas, ReadCanvas
 from orchestra_engine.local.causal.costs import PassCosts
 from orchestra_engine.local.causal.denoiser import Denoiser
 from orchestra_engine.local.causal.denoising import Denoising, denoise
-from orchestra_engine.local.causal.draft import Draft
+from orchestra_engine.local.causal.draft import Draft, Guess, Rival
 from orchestra_engine.local.causal.lexicon import Lexicon
 from orchestra_engine.local.causal.odds import Odds
 
 LOWEST_CHANCE = 0.05
+RIVAL_ROWS = 1.2
+"""A rival attends alone, and is read twice if it holds."""
 STEP_GAINS = (0.5, 0.15, 0.1, 0.1)
 """Tokens that each denoising step adds to what copying would, if the draft before it holds."""
 
 
 class CausalFamily:
+    left_to_right = True
     fills_middle = False
 
-    def __init__(self, denoiser: Denoiser | None, costs: PassCosts, max_draft: int) -> None:
-        self.denoiser, self.costs, self.max_draft = denoiser, costs, max_draft
+    def __init__(
+        self, denoiser: Denoiser | None, costs: PassCosts, max_draft: int, max_forks: int
+    ) -> None:
+        self.denoiser, self.costs = denoiser, costs
+        self.max_draft, self.max_forks = max_draft, max_forks
         self._odds = Odds()
         self._step_seconds = 0.0  # of denoising, for each canvas; a running mean
         drafting = "trained denoiser" if denoiser else "seeded canvases"
@@ -55,7 +62,17 @@ class CausalFamily:
         for canvas in canvases:
             text = canvas.text
             text.extend(canvas.tokens[len(text.tokens) :])
-            drafts.append(Draft(canvas.task, text, self._odds, canvas.room, self.max_draft, floor))
+            drafts.append(
+                Draft(
+                    canvas.task,
+                    text,
+                    self._odds,
+                    canvas.room,
+                    self.max_draft,
+                    floor,
+                    forks=self.max_forks > 0,
+                )
+            )
         if self.denoiser:
             self._denoise(self.denoiser, canvases, drafts, rate)
         for canvas, draft in zip(canvases, drafts, strict=True):
@@ -112,23 +129,37 @@ class CausalFamily:
         alone: float,
     ) -> None:
         """Keeps the likeliest guesses, as many as give the most tokens a second."""
-        offers = []
+        offers: list[tuple[float, int, Guess, Rival | None]] = []
+        rivals = []
         for index, draft in enumerate(drafts):
-            worth = 1.0
-            for guess in draft.guesses:
-                worth = min(worth, guess.chance / guess.rows)  # a guess needs those before it
-                offers.append((worth, index, guess))
+            worths = [1.0]
+            for guess in draft.guesses:  # a guess needs those before it
+                worths.append(min(worths[-1], guess.chance / guess.rows))
+                offers.append((worths[-1], index, guess, None))
+            rivals += [
+                (
+                    min(worths[rival.depth], rival.guess.chance / RIVAL_ROWS),
+                    index,
+                    rival.guess,
+                    rival,
+                )
+                for rival in draft.rivals
+            ]
+        offers += heapq.nlargest(self.max_forks, rivals, key=lambda offer: offer[0])
         offers.sort(key=lambda offer: -offer[0])
         tokens, seconds = float(len(canvases)), alone - self.costs.of(rows)
         best, kept = tokens / alone, 0
-        for taken, (_, index, guess) in enumerate(offers, 1):
+        for taken, (_, index, guess, rival) in enumerate(offers, 1):
             tokens += guess.chance
-            rows += guess.rows
-            seconds += guess.rows * attention[index]
+            rows += (added := RIVAL_ROWS if rival else guess.rows)
+            seconds += added * attention[index]
             if (rate := tokens / (seconds + self.costs.of(rows))) > best:
                 best, kept = rate, taken
-        for _, index, guess in offers[:kept]:
-            canvases[index].guesses.append(guess)
+        for _, index, guess, rival in offers[:kept]:
+            if rival:
+                canvases[index].rivals.append(rival)
+            else:
+                canvases[index].guesses.append(guess)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orchestra_engine.local.causal.denoiser import MEMORY_SPANS, NOISE, Denoiser
+from orchestra_engine.local.causal.denoiser import MEMORY_SPANS, TRAIL, Clues, Denoiser
 from orchestra_engine.local.passes import Floats
 
 MAX_EXTRAS = 768
@@ -48,7 +48,7 @@ class Lexicon:
         self._read = len(tokens)
         self._nearness = nearness(self._last_seen[: len(self.tokens)] - (len(tokens) - 1))
 
-    def chances(self, prediction: Floats, listed: Floats, seeds: Sequence[Sequence[int]]) -> Floats:
+    def chances(self, prediction: Floats, listed: Floats, clues: Clues) -> Floats:
         """[SLOTS, columns + 1], unnormalised. The last column is any token that is not here."""
         width, spans = self._denoiser.width, len(MEMORY_SPANS)
         gates = prediction[:, width:]
@@ -57,10 +57,13 @@ class Lexicon:
             [listed, extras + gates[:, spans, None], gates[:, spans + 1, None]], 1
         )
         logits[:, :-1] += gates[:, :spans] @ self._nearness
-        for seed, boosts in zip(seeds, gates[:, spans + 2 :].T.tolist(), strict=True):
+        for seed, boosts in zip(clues.seeds, gates[:, spans + 2 : -TRAIL].T.tolist(), strict=True):
             for slot, token in enumerate(seed):
-                if token != NOISE and (column := self.column(token)) is not None:
+                if (column := self.column(token)) is not None:
                     logits[slot, column] += boosts[slot]
+        for token, boosts in zip(clues.trail, gates[:, -TRAIL:].T, strict=True):
+            if (column := self.column(token)) is not None:
+                logits[:, column] += boosts
         logits -= logits.max(axis=1, keepdims=True)
         chances: Floats = np.exp(np.maximum(logits, -40, out=logits), out=logits)
         return chances

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from orchestra_engine.local.adapter_file import Adapters
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.causal import costs
 from orchestra_engine.local.causal.denoiser import Denoiser
@@ -15,10 +16,10 @@ from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.local.hardware import make_backend, place, say_once
-from orchestra_engine.local.native.kernels import Kernels, instruction_sets
+from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
 
-CAUSAL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+CAUSAL_TYPES = ("granite", "granitemoehybrid", "llama", "mistral", "qwen2", "qwen3", "smollm3")
 
 
 def load_causal(model: str, config: Mapping[str, Any], options: Options) -> Engine:
@@ -28,14 +29,18 @@ def load_causal(model: str, config: Mapping[str, Any], options: Options) -> Engi
     denoiser = _load_denoiser(checkpoint, options, placement.threads)
     backend = make_backend(checkpoint, placement)
     max_draft = backend.max_draft if options.max_draft is None else options.max_draft
-    family = CausalFamily(denoiser, costs.measure(backend, architecture.window), max_draft)
+    family = CausalFamily(
+        denoiser, costs.measure(backend, architecture.window), max_draft, backend.max_forks
+    )
     return Engine(
         chat,
         backend,
         family,
         window=architecture.window,
         vocabulary=architecture.vocabulary,
+        parameters=architecture.parameters,
         options=options,
+        adapters=Adapters(checkpoint),
     )
 
 
@@ -49,5 +54,5 @@ def _load_denoiser(checkpoint: Checkpoint, options: Options, threads: int) -> De
             "alone. `orchestra distill` trains one."
         )
         return None
-    kernels = next((Kernels(name, threads) for name in instruction_sets()), None)
+    kernels = choose_kernels(threads)
     return Denoiser(read_denoiser(path, checkpoint), checkpoint.embedding(), kernels)

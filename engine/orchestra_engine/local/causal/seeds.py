@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,6 +12,8 @@ LONGEST = 12
 RECENT = 24  # matches tried, of the last pair of tokens and of the last token
 MAX_VOTES = 3
 KINDS = 1 + 2 * LONGEST * MAX_VOTES
+TRAIL_AGES = 10  # how many tokens ago the answer may have left the prompt
+TRAIL_LENGTHS = (KINDS - 1) // TRAIL_AGES
 
 
 class Seed(NamedTuple):
@@ -52,9 +55,7 @@ class Text:
         pairs = self._after[own[-2] if end > 1 else -1, own[-1]][-RECENT - 1 : -1]
         best: dict[int, Seed] = {}
         for source in sorted({*pairs, *self._after[own[-1]][-RECENT - 1 : -1]}):
-            length, most = 1, min(source, LONGEST)
-            while length < most and own[source - length - 1] == own[end - length - 1]:
-                length += 1
+            length = self._match(source, end, LONGEST)
             rival = best.get(own[source])
             if rival is None:
                 best[own[source]] = Seed(length, 1, source)
@@ -64,6 +65,22 @@ class Text:
                 best[own[source]] = Seed(rival.length, rival.votes + 1, rival.source)
         return sorted(best.values(), reverse=True)[:SEEDS]
 
+    def trail(self, count: int) -> tuple[list[int], int]:
+        """The prompt's tokens after the place that the answer last quoted, and their kind.
+
+        A summary skips a few words and quotes on, where a seed can only continue a match.
+        """
+        own, best = self.tokens, (0.0, 0, 0)
+        for age in range(min(TRAIL_AGES, len(own) - max(self._prompt_length, 1))):
+            end = len(own) - age
+            sources = self._after[own[end - 2], own[end - 1]]
+            last = bisect.bisect_left(sources, self._prompt_length)
+            for source in sources[max(last - 3, 0) : last]:
+                length = self._match(source, end, TRAIL_LENGTHS)
+                best = max(best, (length - age / 2 + 4, source, age * TRAIL_LENGTHS + length))
+        _, source, kind = best
+        return own[source : source + count] if kind else [], kind
+
     def copy(self, seed: Seed, count: int) -> list[int]:
         """A copy that reaches the end of the text repeats."""
         return (self.tokens[seed.source : seed.source + count] * count)[:count]
@@ -72,3 +89,10 @@ class Text:
         """1 to `KINDS` - 1: seeds of one kind are about equally trustworthy. 0 is no seed."""
         echo = seed.source > self._prompt_length
         return (echo * LONGEST + seed.length - 1) * MAX_VOTES + min(seed.votes, MAX_VOTES)
+
+    def _match(self, source: int, end: int, most: int) -> int:
+        """How many tokens before these two places agree. The first is known to."""
+        own, length, most = self.tokens, 1, min(source, most)
+        while length < most and own[source - length - 1] == own[end - length - 1]:
+            length += 1
+        return length

@@ -14,9 +14,9 @@ from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.diffusion.layout import Layout
 from orchestra_engine.local.diffusion.masked import MaskedCanvas, MaskedRead, Setup
 from orchestra_engine.local.diffusion.middle import MiddleCanvas
-from orchestra_engine.local.diffusion.options import DiffusionOptions
 from orchestra_engine.local.diffusion.rules import EFFORTS, Rule
 from orchestra_engine.local.diffusion.verifying import VerifyingCanvas
+from orchestra_engine.local.diffusion_options import DiffusionOptions
 from orchestra_engine.local.passes import Bitmask
 
 ATTENTION = {
@@ -27,6 +27,8 @@ ATTENTION = {
 
 
 class MaskedFamily:
+    left_to_right = False
+
     def __init__(self, setup: Setup, rule: Rule, options: DiffusionOptions) -> None:
         self._setup, self._rule = setup, rule.overridden(options)
         self._fit_gap = options.fit_gap is not False

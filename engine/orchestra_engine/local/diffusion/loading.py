@@ -12,8 +12,8 @@ from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.diffusion.declarations import DECLARATIONS, Config, Source
 from orchestra_engine.local.diffusion.family import MaskedFamily, VerifyingFamily, set_up
-from orchestra_engine.local.diffusion.options import choose_options
 from orchestra_engine.local.diffusion.rules import Rule
+from orchestra_engine.local.diffusion_options import choose_options
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.local.hardware import make_backend, place
 from orchestra_engine.local.options import Options
@@ -40,6 +40,7 @@ def load_declared(model: str, config: Config, options: Options) -> Engine:
         family(setup, Rule(threshold=declaration.threshold), chosen),
         window=setup.window,
         vocabulary=architecture.vocabulary,
+        parameters=architecture.parameters,
         options=options,
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestra_engine.local.diffusion.options import RULES, DiffusionOptions
+from orchestra_engine.local.diffusion_options import RULES, DiffusionOptions
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.request import Effort
 

@@ -8,6 +8,14 @@ def pack(
     name: str, threads: int, weights: NDArray[Any], biases: NDArray[Any], packed: NDArray[Any], /
 ) -> None: ...
 def multiply(
-    name: str, threads: int, packed: NDArray[Any], rows: NDArray[Any], out: NDArray[Any], /
+    name: str,
+    threads: int,
+    packed: NDArray[Any],
+    rows: NDArray[Any],
+    out: NDArray[Any],
+    panels: NDArray[Any] | None,
+    /,
 ) -> None: ...
-def forward(name: str, threads: int, decoder: tuple[Any, ...], *arrays: NDArray[Any]) -> None: ...
+def forward(
+    name: str, threads: int, decoder: tuple[Any, ...], *arrays: NDArray[Any] | list[NDArray[Any]]
+) -> None: ...

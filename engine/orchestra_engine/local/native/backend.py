@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.checkpoint import Checkpoint
-from orchestra_engine.local.native.decoder import NativeDecoder
-from orchestra_engine.local.native.kernels import Kernels
+from orchestra_engine.local.native.decoder import MAX_FORKS
+from orchestra_engine.local.native.kernels import PANEL, Kernels
 from orchestra_engine.local.native.weights import packed_weights
-from orchestra_engine.local.passes import Picks, Segment
+from orchestra_engine.local.passes import Floats, Picks, Segment
 from orchestra_engine.local.picking import pick
 
 LOGIT_ROWS = 96  # computed at a time, to bound memory
@@ -26,6 +28,7 @@ def supports(architecture: Architecture) -> bool:
 class NativeBackend:
     pass_tokens = 192
     max_draft = 15
+    max_forks = MAX_FORKS
 
     def __init__(
         self, checkpoint: Checkpoint, page_count: int, kernels: Kernels, cache_dir: Path
@@ -36,21 +39,55 @@ class NativeBackend:
         self.description = f"cpu, int8, {kernels.instruction_set}, {threads}"
         weights = packed_weights(checkpoint, kernels, cache_dir)
         self._head, self._final_gain = weights.head, checkpoint.final_gain() / weights.head_balance
-        self._decoder = NativeDecoder(
-            checkpoint, kernels, weights.layers, weights.balance, page_count
-        )
+        self._decoder = weights.decoder(page_count)
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]:
         states = self._decoder.forward(segments, self._architecture.taps)
         top = states[:, -1]
         scale = (np.einsum("ij,ij->i", top, top) / top.shape[1] + self._architecture.eps) ** -0.5
         top = top * scale[:, None] * self._final_gain
-        picks, logits, first, row = [], top[:0], 0, 0
-        for segment in segments:
-            end = row + len(segment.reads)
-            if end > first + len(logits):
-                first, rows = row, top[row : max(end, row + LOGIT_ROWS)]
-                logits = self._kernels.multiply(self._head, self._architecture.vocabulary, rows)
-            picks.append(pick(segment, logits[row - first : end - first], states[row:end]))
-            row = end
-        return picks
+        flat = [segment for whole in segments for segment in (whole, *whole.forks)]
+        found, row = [], 0
+        for group in _groups(flat):
+            end = row + sum(len(segment.reads) for segment in group)
+            logits, first = self._logits(top[row:end], group), row
+            for segment in group:
+                end = row + len(segment.reads)
+                found.append(pick(segment, logits[row - first : end - first], states[row:end]))
+                row = end
+        remaining = iter(found)
+        return [
+            replace(next(remaining), forks=[next(remaining) for _ in whole.forks])
+            for whole in segments
+        ]
+
+    def _logits(self, rows: Floats, segments: Sequence[Segment]) -> Floats:
+        """Where a grammar leaves few tokens, only their part of the matrix is read."""
+        if not len(rows):
+            return rows
+        size = self._architecture.vocabulary
+        return self._kernels.multiply(self._head, size, rows, _wanted_panels(segments, size))
+
+
+def _groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
+    group: list[Segment] = []
+    rows = 0
+    for segment in segments:
+        if rows + len(segment.reads) > LOGIT_ROWS:
+            yield group
+            group, rows = [], 0
+        group.append(segment)
+        rows += len(segment.reads)
+    yield group
+
+
+def _wanted_panels(segments: Sequence[Segment], size: int) -> NDArray[np.int32] | None:
+    panels = np.zeros(-(-size // PANEL), np.uint32)  # one word of a mask each
+    for segment in segments:
+        for allowed in segment.allowed or [None] * len(segment.reads):
+            if allowed is None or len(allowed) != panels.nbytes:
+                return None
+            panels |= allowed.view(np.uint32)
+        if segment.labels is not None:
+            panels[np.asarray(segment.labels) // PANEL] = 1
+    return np.flatnonzero(panels).astype(np.int32) if panels.any() else None

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestra_engine.errors import InputError
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.passes import Floats
+from orchestra_engine.settings import read_settings
 
 try:
     from orchestra_engine.local.native import _kernels
@@ -19,6 +21,8 @@ except ImportError:
 
 MAX_THREADS = 64
 CACHE_LINE = 64
+PANEL = 32
+"""Outputs that are computed together."""
 
 
 def instruction_sets() -> list[str]:
@@ -31,6 +35,11 @@ def aligned_bytes(size: int) -> NDArray[np.int8]:
     return block[-block.ctypes.data % CACHE_LINE :][:size]
 
 
+def gate_order(inner: int) -> NDArray[np.intp]:
+    """Gives each panel 16 gate outputs and their 16 up outputs."""
+    return np.arange(2 * inner).reshape(2, -1, PANEL // 2).transpose(1, 0, 2).ravel()
+
+
 class Kernels:
     def __init__(self, instruction_set: str, threads: int) -> None:
         self.instruction_set, self.threads = instruction_set, min(threads, MAX_THREADS)
@@ -39,8 +48,10 @@ class Kernels:
     def packed_size(outputs: int, width: int) -> int:
         return _kernels.packed_size(outputs, width)
 
-    def forward(self, decoder: tuple[Any, ...], *arrays: NDArray[Any]) -> None:
-        _kernels.forward(self.instruction_set, self.threads, decoder, *arrays)
+    def forward(
+        self, decoder: tuple[Any, ...], *arrays: NDArray[Any], adapters: list[NDArray[np.int8]]
+    ) -> None:
+        _kernels.forward(self.instruction_set, self.threads, decoder, *arrays, adapters)
 
     def pack(self, projection: Projection) -> NDArray[np.int8]:
         weight, bias = np.ascontiguousarray(projection.weight, np.float32), projection.bias
@@ -49,7 +60,25 @@ class Kernels:
         _kernels.pack(self.instruction_set, self.threads, weight, bias, packed)
         return packed
 
-    def multiply(self, packed: NDArray[np.int8], outputs: int, rows: Floats) -> Floats:
+    def multiply(
+        self,
+        packed: NDArray[np.int8],
+        outputs: int,
+        rows: Floats,
+        wanted: NDArray[np.int32] | None = None,
+    ) -> Floats:
+        """With `wanted`, only those panels of outputs are computed, and the rest hold anything."""
         out = np.empty((len(rows), outputs), np.float32)
-        _kernels.multiply(self.instruction_set, self.threads, packed, rows, out)
+        _kernels.multiply(self.instruction_set, self.threads, packed, rows, out, wanted)
         return out
+
+
+def choose_kernels(threads: int) -> Kernels | None:
+    """The fastest that this CPU can run, unless `ORCHESTRA_INSTRUCTION_SET` names others."""
+    usable, forced = instruction_sets(), read_settings().instruction_set
+    if forced and forced not in usable:
+        raise InputError(
+            f"ORCHESTRA_INSTRUCTION_SET is {forced!r}, and this machine has kernels for "
+            f"{', '.join(usable) or 'none'}. Name one of those, or unset it."
+        )
+    return Kernels(forced or usable[0], threads) if usable else None

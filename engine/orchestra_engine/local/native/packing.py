@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 
 from orchestra_engine.local.checkpoint import Checkpoint, Projection
 from orchestra_engine.local.native.decoder import NativeDecoder
-from orchestra_engine.local.native.kernels import Kernels, aligned_bytes
+from orchestra_engine.local.native.kernels import Kernels, aligned_bytes, gate_order
+from orchestra_engine.local.native.sinks import SINKS, FirstPosition
 from orchestra_engine.local.passes import PAGE, Floats, Segment
 from orchestra_engine.progress import track
 
 HEAD_ROWS = 4096  # packed at a time, to bound memory; a multiple of the kernels' panel
 PROBE_TOKENS = 96
+FIRST_TOKENS = 16
 COMMON_TOKENS = 4096
 SAMPLED_ROWS = 512
 
@@ -35,10 +37,20 @@ class Weights:
         attention = size(queries + 2 * keys, a.hidden) + size(a.hidden, queries)
         layers = a.layers * (attention + size(2 * a.inner, a.hidden) + size(a.hidden, a.inner))
         matrices = layers + size(a.vocabulary, a.hidden)
-        self.block = aligned_bytes(matrices + 4 * (2 * a.layers + 1) * a.hidden)
-        self.layers, self.head, rest = np.split(self.block, [layers, matrices])
-        factors = rest.view(np.float32).reshape(-1, a.hidden)
+        floats = matrices + 4 * (2 * a.layers + 1) * a.hidden
+        columns = floats + 4 * a.layers * SINKS * a.hidden
+        self.block = aligned_bytes(columns + 4 * a.layers * SINKS)
+        self.layers, self.head, *rest = np.split(self.block, [layers, matrices, floats, columns])
+        factors = rest[0].view(np.float32).reshape(-1, a.hidden)
         self.balance, self.head_balance = factors[:-1].reshape(a.layers, 2, -1), factors[-1]
+        self.sink_columns = rest[1].view(np.float32).reshape(a.layers, SINKS, -1)
+        self.sinks = rest[2].view(np.int32).reshape(a.layers, SINKS)
+
+    def decoder(self, page_count: int) -> NativeDecoder:
+        sinks = self.sinks, self.sink_columns
+        return NativeDecoder(
+            self._checkpoint, self._kernels, self.layers, self.balance, sinks, page_count
+        )
 
     def fill(self) -> None:
         """Twice: the first, unbalanced, is good enough to show which channels are large."""
@@ -58,34 +70,38 @@ class Weights:
 
     def _layers(self, streams: Floats | None, label: str) -> Iterator[Projection]:
         a = self._checkpoint.architecture
-        # Each panel gets 16 gate outputs and their 16 up outputs.
-        order = np.arange(2 * a.inner).reshape(2, -1, 16).transpose(1, 0, 2).ravel()
+        order = gate_order(a.inner)
+        first = FirstPosition(self._checkpoint, self._random_tokens(FIRST_TOKENS))
         for index in track(range(a.layers), label):
             layer, gains = self._checkpoint.layer(index), self._checkpoint.gains(index)
             bias = layer.gate_up.bias
             gate_up = Projection(layer.gate_up.weight[order], None if bias is None else bias[order])
-            if streams is not None:
+            if streams is None:
+                self.sinks[index] = first.sinks(layer, gains)
+                self.sink_columns[index] = layer.down.weight[:, self.sinks[index]].T
+            else:
                 for side, weight in enumerate((layer.qkv.weight, gate_up.weight)):
                     self.balance[index, side] = _factors(streams[index] * gains[side], weight)
                     weight *= self.balance[index, side]
             yield from (layer.qkv, layer.output, gate_up, layer.down)
 
     def _probe(self) -> Floats:
-        """[layers + 1, hidden]: each channel's size before each layer, and after the last.
-
-        The large channels are the same on any text, so random tokens serve.
-        """
+        """[layers + 1, hidden]: each channel's size before each layer, and after the last."""
         a, pages = self._checkpoint.architecture, PROBE_TOKENS // PAGE
         count = min(PROBE_TOKENS, a.window)
-        tokens = np.random.default_rng(0).integers(min(COMMON_TOKENS, a.vocabulary), size=count)
+        tokens = self._random_tokens(count)
         # The first position is unlike all others, so it is not read.
         segment = Segment(
             tokens=tokens.tolist(), start=0, pages=range(pages), reads=range(1, count)
         )
-        decoder = NativeDecoder(self._checkpoint, self._kernels, self.layers, self.balance, pages)
-        states = decoder.forward([segment], range(1, a.layers + 1))
+        states = self.decoder(pages).forward([segment], range(1, a.layers + 1))
         embedded = self._checkpoint.embedding()[tokens[1:], None].astype(np.float32)
         return _channel_sizes(np.concatenate([embedded, states], axis=1))
+
+    def _random_tokens(self, count: int) -> NDArray[np.int64]:
+        """The large channels are the same on any text."""
+        choices = min(COMMON_TOKENS, self._checkpoint.architecture.vocabulary)
+        return np.random.default_rng(0).integers(choices, size=count)
 
 
 def _channel_sizes(rows: Floats) -> Floats:

@@ -19,6 +19,7 @@ LOGIT_ROWS = 128  # computed at a time, to bound memory
 class EagerBackend:
     pass_tokens = 256
     max_draft = 15
+    max_forks = 0
 
     def __init__(
         self, checkpoint: Checkpoint, page_count: int, device: str, precision: str
@@ -35,10 +36,13 @@ class EagerBackend:
         tokens: list[int] = []
         positions: list[int] = []
         reads: list[int] = []
-        slots, masks = [], []
+        slots, masks, adapted = [], [], []
         for segment in segments:
             end = segment.start + len(segment.tokens)
             reads += [len(tokens) + read for read in segment.reads]
+            if segment.adapter:
+                rows = slice(len(tokens), len(tokens) + len(segment.tokens))
+                adapted.append((rows, segment.adapter))
             tokens += segment.tokens
             positions += range(segment.start, end)
             seen = self._integers(range(max(end, *segment.visible_counts())))
@@ -60,7 +64,11 @@ class EagerBackend:
             return torch.cat(mixed)
 
         states = self._decoder.forward(
-            self._integers(tokens), self._integers(positions), self._integers(reads), attend
+            self._integers(tokens),
+            self._integers(positions),
+            self._integers(reads),
+            attend,
+            adapted,
         )
         return self._pick(segments, states)
 

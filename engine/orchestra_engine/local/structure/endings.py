@@ -49,9 +49,8 @@ def _next_tokens(
 def _way_out(matcher: LLMatcher, tokens: Sequence[int], visits: Counter[bytes]) -> int:
     """A pattern such as `\\d+Z` takes its first filler for ever."""
     for token in tokens:
-        matcher.consume_token(token)
-        is_new = visits[matcher.compute_bitmask()] < SEARCHES[0]
-        matcher.rollback(1)
-        if is_new:
+        trial = matcher.deep_copy()
+        trial.consume_token(token)
+        if visits[trial.compute_bitmask()] < SEARCHES[0]:
             return token
     return tokens[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer, regex_to_lark
@@ -12,6 +13,8 @@ from orchestra_engine.errors import InputError, UnsupportedError
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.structure.endings import ENDING_CHARACTERS
 from orchestra_engine.local.structure.guide import Guide
+from orchestra_engine.local.structure.keys import Spellings
+from orchestra_engine.local.structure.open_objects import declared_keys_first
 from orchestra_engine.request import Choices, Format, JsonSchema
 
 MAX_GRAMMAR_CHARACTERS = 1_000_000
@@ -39,7 +42,19 @@ class Grammars:
         encoded = {text: self._tokenizer.tokenize_str(text) for text in ENDING_CHARACTERS}
         self._characters = {text: ids[0] for text, ids in encoded.items() if len(ids) == 1}
 
-    def guide(self, rules: Sequence[str], opening: Sequence[int], max_tokens: int) -> Guide:
+    @cached_property
+    def _spellings(self) -> Spellings:
+        tokenizer = self._tokenizer
+        return Spellings([tokenizer.decode_bytes([token]) for token in range(tokenizer.vocab_size)])
+
+    def guide(
+        self,
+        rules: Sequence[str],
+        opening: Sequence[int],
+        max_tokens: int,
+        *,
+        watch_keys: bool = False,
+    ) -> Guide:
         """`rules` are lines of a Lark grammar, one of which defines `start`."""
         source = "\n".join(rules)
         if len(source) > MAX_GRAMMAR_CHARACTERS:
@@ -55,7 +70,7 @@ class Grammars:
             )
         if matcher.validate_tokens(list(opening)) < len(opening):
             raise InputError("The opening does not start the format. Change it or leave it out.")
-        return Guide(matcher, self._characters, max_tokens)
+        return Guide(matcher, self._characters, max_tokens, self._spellings if watch_keys else None)
 
 
 def format_rule(form: Format) -> str:
@@ -73,7 +88,7 @@ def format_rule(form: Format) -> str:
 
 
 def json_rule(schema: Mapping[str, Any]) -> str:
-    return f"%json {json.dumps({**schema, 'x-guidance': JSON_OPTIONS})}"
+    return f"%json {json.dumps({**declared_keys_first(schema), 'x-guidance': JSON_OPTIONS})}"
 
 
 def literal(text: str) -> str:

@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import regex
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from jsonschema import SchemaError
 from jsonschema.exceptions import best_match
-from referencing import Registry
 
 from orchestra_engine.errors import InputError, UnsupportedError
-
-MAX_DEPTH = 64
+from orchestra_engine.schema_faults import draft_of, schema_faults
 
 
 def check_schema(schema: object, what: str) -> None:
     if not isinstance(schema, Mapping):
         raise InputError(f"{what} is {schema!r:.80}. Give a JSON Schema, as an object.")
-    level: list[Any] = [schema]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if isinstance(node, Mapping) else node)
-            if isinstance(child, Mapping | list)
-        ]
-    if level:
-        raise InputError(f"{what} is nested over {MAX_DEPTH} levels deep. Flatten it with $ref.")
     try:
         json.dumps(schema, allow_nan=False)
-        _dialect(schema).check_schema(schema, format_checker=None)
+        draft_of(schema).check_schema(schema, format_checker=None)
     except SchemaError as error:
         raise InputError(
             f"{what} is not valid at {error.json_path}: {error.message:.200}. Mend it there."
@@ -42,10 +29,8 @@ def check_schema(schema: object, what: str) -> None:
 
 def check_output(value: object, schema: Mapping[str, Any]) -> None:
     """Only a keyword that the grammar could not enforce can fail here."""
-    checker = validators.extend(_dialect(schema), {"pattern": _pattern})  # type: ignore[no-untyped-call]
     try:
-        # With an empty registry, no $ref is ever fetched.
-        fault = best_match(checker(schema, registry=Registry()).iter_errors(value))
+        fault = best_match(schema_faults(schema, value))
     except Exception as error:  # a pattern or $ref that only the grammar's compiler understands
         raise UnsupportedError(
             f"The output could not be checked against the schema ({error}). Simplify that part."
@@ -57,13 +42,3 @@ def check_output(value: object, schema: Mapping[str, Any]) -> None:
             f"The keyword {fault.validator!r} cannot be enforced while generating, and the output "
             f"broke it at {fault.json_path}. Express it another way, or remove it."
         )
-
-
-def _dialect(schema: Mapping[str, Any]) -> Any:
-    named = isinstance(schema.get("$schema"), str)
-    return validators.validator_for(schema if named else {}, default=Draft202012Validator)
-
-
-def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=1):
-        yield ValidationError("no match")

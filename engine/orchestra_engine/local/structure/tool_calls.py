@@ -1,4 +1,4 @@
-"""Tool calling: how tools are shown to a model, the grammar of its calls, and reading them back."""
+"""Tool calling: the grammar of a model's calls, and reading them back."""
 
 from __future__ import annotations
 
@@ -10,36 +10,13 @@ from typing import Any
 
 from orchestra_engine.completion import Completion, ToolCall
 from orchestra_engine.errors import InputError
-from orchestra_engine.local.chat import Chat, text_of
+from orchestra_engine.local.chat import Chat
+from orchestra_engine.local.conventions import TOOL_TAGS, knows_tools
 from orchestra_engine.local.structure.grammars import format_rule, json_rule, literal
 from orchestra_engine.local.structure.schemas import check_output, check_schema
-from orchestra_engine.request import Message, Request
+from orchestra_engine.request import Request
 
 MAX_CALLS = 8
-TAGS = ("<tool_call>", "</tool_call>")
-INSTRUCTIONS = """You can call these tools:
-{tools}
-To call a tool, reply only with JSON: {{"name": "<tool>", "arguments": {{<values>}}}}
-Call a tool whenever one fits the request. Otherwise, and after a tool's result, answer in words."""
-
-
-def knows_tools(chat: Chat) -> bool:
-    """Whether the template writes tools itself, in the tagged JSON form that we can follow."""
-    return TAGS[0] in chat.source and "<function=" not in chat.source
-
-
-def encode_conversation(chat: Chat, request: Request) -> list[int]:
-    tools = () if request.tool_choice == "none" else request.tools
-    messages = [_with_parsed_calls(message) for message in request.messages]
-    if knows_tools(chat):
-        return chat.encode_messages(messages, tools)
-    messages = [_as_plain_turn(message) for message in messages]
-    if tools:
-        listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-        system = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
-        content = "\n\n".join([*system, INSTRUCTIONS.format(tools=listed)])
-        messages.insert(0, {"role": "system", "content": content})
-    return chat.encode_messages(messages)
 
 
 class Toolbox:
@@ -47,35 +24,35 @@ class Toolbox:
 
     def __init__(self, chat: Chat, request: Request) -> None:
         self._chat, self._request = chat, request
-        self._schemas = dict(map(_name_and_schema, request.tools))
+        self.schemas = dict(map(_name_and_schema, request.tools))
         choice = request.tool_choice
         if isinstance(choice, Mapping):
             function = choice.get("function")
             name = function.get("name") if isinstance(function, Mapping) else None
-            if not isinstance(name, str) or name not in self._schemas:
+            if not isinstance(name, str) or name not in self.schemas:
                 raise InputError(f"tool_choice names {name!r}. Name one of the tools offered.")
-            self._schemas = {name: self._schemas[name]}
+            self.schemas = {name: self.schemas[name]}
         elif choice not in ("auto", "required", "none"):
             raise InputError(f"tool_choice is {choice!r}. Give auto, required, none or a tool.")
-        elif choice == "required" and not self._schemas:
+        elif choice == "required" and not self.schemas:
             raise InputError("tool_choice is 'required' and there are no tools. Offer one.")
         elif choice == "none":
-            self._schemas = {}
+            self.schemas = {}
 
     def __bool__(self) -> bool:
-        return bool(self._schemas)
+        return bool(self.schemas)
 
     def rules(self) -> list[str]:
         request, rules, calls = self._request, [], []
-        for index, (name, schema) in enumerate(self._schemas.items()):
+        for index, (name, schema) in enumerate(self.schemas.items()):
             calls.append(f'{literal(_call_opening(name))} arguments{index} "}}"')
             rules.append(f"arguments{index}: {json_rule(schema)}")
         call = f"({' | '.join(calls)})"
         if knows_tools(self._chat):
-            tokens = map(self._chat.tokenizer.token_to_id, TAGS)
+            tokens = map(self._chat.tokenizer.token_to_id, TOOL_TAGS)
             opening, closing = (
                 literal(tag) if token is None else f"<[{token}]>"
-                for tag, token in zip(TAGS, tokens, strict=True)
+                for tag, token in zip(TOOL_TAGS, tokens, strict=True)
             )
             call = f'{opening} "\\n" {call} "\\n" {closing}'
         more = (
@@ -98,7 +75,7 @@ class Toolbox:
             return completion
         calls: dict[tuple[str, str], ToolCall] = {}  # small models repeat themselves
         for line in completion.text.split("\n"):
-            for name, schema in self._schemas.items():
+            for name, schema in self.schemas.items():
                 arguments = line.removeprefix(_call_opening(name))[:-1]
                 if line.startswith(_call_opening(name)) and _is_json(line):
                     check_output(json.loads(arguments), schema)
@@ -111,7 +88,7 @@ class Toolbox:
         return replace(completion, text="", tool_calls=tuple(calls.values()), finish_reason=reason)  # type: ignore[arg-type]
 
     def _tag_tokens(self) -> Sequence[int]:
-        return self._chat.tokenizer.encode(TAGS[0], add_special_tokens=False).ids
+        return self._chat.tokenizer.encode(TOOL_TAGS[0], add_special_tokens=False).ids
 
 
 def _call_opening(name: str) -> str:
@@ -136,32 +113,3 @@ def _name_and_schema(tool: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     listed = set(schema.get("properties", ())) >= set(schema.get("required", ()))
     closed = {"additionalProperties": False} if "properties" in schema and listed else {}
     return function["name"], {"type": "object", **closed, **schema}
-
-
-def _with_parsed_calls(message: Message) -> Message:
-    plain = {"content": text_of(message), "role": message["role"].replace("developer", "system")}
-    try:
-        functions = [call["function"] for call in message.get("tool_calls") or ()]
-        calls = [{"name": f["name"], "arguments": _parsed(f.get("arguments"))} for f in functions]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"A message's tool_calls are {message['tool_calls']!r:.80}. Give each a function with "
-            "a name and arguments."
-        ) from error
-    return {**plain, "tool_calls": [{"function": call} for call in calls]} if calls else plain
-
-
-def _parsed(arguments: object) -> object:
-    if isinstance(arguments, str) and _is_json(arguments):
-        return json.loads(arguments)
-    return arguments or {}
-
-
-def _as_plain_turn(message: Message) -> Message:
-    if message["role"] == "tool":
-        return {"role": "user", "content": f"Tool result: {message['content']}"}
-    calls = [json.dumps(c["function"], ensure_ascii=False) for c in message.get("tool_calls", ())]
-    return {
-        "role": message["role"],
-        "content": "\n".join(filter(None, [message["content"], *calls])),
-    }

@@ -15,7 +15,6 @@ from transformers import AttentionInterface, DiffusionGemmaForBlockDiffusion, Dy
 from orchestra_engine.hub import load_tokenizer
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.checkpoint import read_json
-from orchestra_engine.local.diffusion.options import choose_options
 from orchestra_engine.local.diffusion.pretrained.gemma_canvas import (
     CanvasPicks,
     CanvasSegment,
@@ -23,6 +22,7 @@ from orchestra_engine.local.diffusion.pretrained.gemma_canvas import (
     Schedule,
 )
 from orchestra_engine.local.diffusion.pretrained.network import describe, load_network
+from orchestra_engine.local.diffusion_options import choose_options
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.local.hardware import require_memory
 from orchestra_engine.local.options import Options
@@ -51,6 +51,7 @@ def load_gemma(model: str, options: Options) -> Engine:
         GemmaFamily(schedule),
         window=text.max_position_embeddings,
         vocabulary=text.vocab_size,
+        parameters=network.num_parameters(),
         options=options,
     )
 
@@ -60,6 +61,7 @@ class GemmaBackend:
 
     pass_tokens = 1024
     max_draft = 0
+    max_forks = 0
 
     def __init__(self, network: Any, page_count: int) -> None:
         self._network, self.description, self.page_count = network, describe(network), page_count

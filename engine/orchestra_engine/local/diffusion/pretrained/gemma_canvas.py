@@ -10,8 +10,8 @@ import numpy as np
 
 from orchestra_engine.local.canvas import Canvas, Frame, Task
 from orchestra_engine.local.diffusion.canvas import DiffusionCanvas
-from orchestra_engine.local.diffusion.options import DiffusionOptions
 from orchestra_engine.local.diffusion.rules import Rule
+from orchestra_engine.local.diffusion_options import DiffusionOptions
 from orchestra_engine.local.passes import Picks, Segment
 from orchestra_engine.request import Effort
 
@@ -176,6 +176,7 @@ class GemmaRead(GemmaCanvas):
 
 
 class GemmaFamily:
+    left_to_right = False
     fills_middle = False
 
     def __init__(self, schedule: Schedule) -> None:

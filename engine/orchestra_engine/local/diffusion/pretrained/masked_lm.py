@@ -14,9 +14,9 @@ from orchestra_engine.hub import require_file
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.diffusion.family import MaskedFamily, set_up
 from orchestra_engine.local.diffusion.layout import Layout
-from orchestra_engine.local.diffusion.options import choose_options
 from orchestra_engine.local.diffusion.pretrained.network import describe, load_network, loading
 from orchestra_engine.local.diffusion.rules import EFFORTS
+from orchestra_engine.local.diffusion_options import choose_options
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import PAGE, Picks, Segment
@@ -58,6 +58,7 @@ def load_masked_lm(model: str, options: Options) -> Engine:
         MaskedFamily(setup, EFFORTS["medium"], chosen),
         window=window,
         vocabulary=network.config.vocab_size,
+        parameters=network.num_parameters(),
         options=options,
     )
 
@@ -67,6 +68,7 @@ class MaskedLmBackend:
 
     pass_tokens = GROUP_ROWS
     max_draft = 0
+    max_forks = 0
 
     def __init__(self, network: Any, closing: Sequence[int], padding: int, page_count: int) -> None:
         self._network, self._closing, self._padding = network, closing, padding

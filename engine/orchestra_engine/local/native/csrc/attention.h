@@ -1,20 +1,6 @@
-/* Attention over a paged float16 cache, compiled once for each instruction set.
+/* Attention over a paged float16 cache, for the instruction sets that have none of their own.
+ * Keys are [page][head_dim][PAGE], and values [page][PAGE][head_dim].
  * The including file sets SPAN: how many vectors wide a tile of QUERIES accumulators may be. */
-
-static void embed_position(float *head, int head_dim, const float *gain, float eps,
-                           const float *turn, float scale) {
-    int half = head_dim / 2;
-    if (gain) {
-        float norm = inverse_rms(head, head_dim, eps);
-        for (int i = 0; i < head_dim; i++) head[i] *= norm * gain[i];
-    }
-    float *restrict low = head, *restrict high = head + half;
-    for (int i = 0; i < half; i++) {
-        float a = low[i] * scale, b = high[i] * scale;
-        low[i] = a * turn[i] - b * turn[half + i];
-        high[i] = b * turn[i] + a * turn[half + i];
-    }
-}
 
 /* Stale slots are multiplied by a weight of zero, so the cache must never hold an infinity. */
 INLINE vec fit_half(vec v) { return minimum(maximum(v, splat(-65504.0f)), splat(65504.0f)); }

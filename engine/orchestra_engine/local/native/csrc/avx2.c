@@ -49,9 +49,8 @@ INLINE vec hadamard_lanes(vec v) {
     return fused(v, (vec){1, 1, 1, 1, -1, -1, -1, -1}, swap_fours(v));
 }
 
-/* AVX2 multiplies bytes into 16-bit sums, and widening those costs as much again. So each 16-bit
- * lane adds up a whole chain before it is widened, which is exact under two limits on the inputs:
- * a pair's products must not saturate, and a chain's true sum must fit (see INPUT_NORM). */
+#include "chains.h"
+
 INLINE float input_reach(const vec *v) {
     vec largest = splat(1e-30f), norms = splat(0);
     UNROLL for (int i = 0; i < GROUP / LANES; i += 2) {
@@ -64,15 +63,6 @@ INLINE float input_reach(const vec *v) {
         norms = maximum(norms, squares + swap_fours(squares));
     }
     return max_lanes(maximum(largest, _mm256_sqrt_ps(norms) * (127.0f / INPUT_NORM)));
-}
-
-INLINE void set_offsets(Group *group) {
-    UNROLL for (int i = 0; i < GROUP / 16; i++) {
-        __m128i pairs = _mm_maddubs_epi16(_mm_set1_epi8(1), _mm_loadu_si128((void *)(group->q + 16 * i)));
-        pairs = _mm_add_epi16(pairs, _mm_shuffle_epi32(pairs, 0x4E));
-        pairs = _mm_add_epi16(pairs, _mm_shuffle_epi32(pairs, 0xB1));
-        group->offsets[i] = _mm_cvtsi128_si32(_mm_mullo_epi16(pairs, _mm_set1_epi16(-128)));
-    }
 }
 
 INLINE whole_vec four_bytes(const void *from) {
@@ -123,6 +113,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 
 #include "vector.h"
 #include "matmul.h"
+#include "position.h"
 #include "attention.h"
 
 #ifdef __clang__

@@ -6,37 +6,13 @@
 #include <string.h>
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni,fma"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma"))), apply_to = function)
 #else
 #pragma GCC push_options
-#pragma GCC target("avx512f,avx512bw,avx512vl,avx512vnni,fma")
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma")
 #endif
 
-enum { LANES = 16, SPAN = 4, READ_AHEAD = 4096 };
-typedef __m512 vec;
-typedef __m512i whole_vec;
-
-INLINE vec splat(float x) { return _mm512_set1_ps(x); }
-INLINE vec fused(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
-INLINE vec maximum(vec a, vec b) { return _mm512_max_ps(a, b); }
-INLINE vec minimum(vec a, vec b) { return _mm512_min_ps(a, b); }
-INLINE whole_vec nearest(vec v) { return _mm512_cvtps_epi32(v); }
-INLINE float sum_lanes(vec v) { return _mm512_reduce_add_ps(v); }
-INLINE float max_lanes(vec v) { return _mm512_reduce_max_ps(v); }
-INLINE vec load_half(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((void *)p)); }
-INLINE void save_half(uint16_t *p, vec v) { _mm256_storeu_si256((void *)p, _mm512_cvtps_ph(v, 0)); }
-INLINE void save_bytes(int8_t *p, whole_vec v) { _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8(v)); }
-
-INLINE vec butterfly(vec v, vec partner, __mmask16 upper) {
-    return _mm512_mask_sub_ps(v + partner, upper, partner, v);
-}
-
-INLINE vec hadamard_lanes(vec v) {
-    v = butterfly(v, _mm512_permute_ps(v, 0xB1), 0xAAAA);
-    v = butterfly(v, _mm512_permute_ps(v, 0x4E), 0xCCCC);
-    v = butterfly(v, _mm512_shuffle_f32x4(v, v, 0xB1), 0xF0F0);
-    return butterfly(v, _mm512_shuffle_f32x4(v, v, 0x4E), 0xFF00);
-}
+#include "avx512.h"
 
 /* As assembly, because GCC copies the intrinsic's accumulator through a second register. */
 INLINE whole_vec dot(whole_vec sum, whole_vec unsigned_bytes, whole_vec signed_bytes) {
@@ -66,9 +42,7 @@ INLINE void accumulate_fixed(const int8_t *weights, int groups, const Group *til
             whole_vec first = _mm512_loadu_si512(weights);
             whole_vec second = _mm512_loadu_si512(weights + 64);
             UNROLL for (int r = 0; r < rows; r++) {
-                int32_t four;
-                memcpy(&four, tile[r].q + k, 4);
-                whole_vec inputs = _mm512_set1_epi32(four);
+                whole_vec inputs = four_bytes(tile[r].q + k);
                 low[r] = dot(low[r], first, inputs);
                 high[r] = dot(high[r], second, inputs);
             }
@@ -93,7 +67,8 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 
 #include "vector.h"
 #include "matmul.h"
-#include "attention.h"
+#include "position.h"
+#include "attention_vnni.h"
 
 #ifdef __clang__
 #pragma clang attribute pop

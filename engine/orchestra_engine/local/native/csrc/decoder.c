@@ -19,22 +19,57 @@ typedef struct {
     size_t score_room;
     Row *rows;
     Bundle *bundles;
-    Group *quantized;
+    const Update **updates;
+    Group *quantized, *reduced;
     float *qkv, *mixed, *inner, *scores;
 } Work;
 
 static int query_width(const Decoder *d) { return d->heads * d->head_dim; }
 static int qkv_width(const Decoder *d) { return (d->heads + 2 * d->kv_heads) * d->head_dim; }
 
-size_t layer_bytes(const Decoder *d) {
-    return matrix_bytes(qkv_width(d), d->hidden) + matrix_bytes(d->hidden, query_width(d))
-           + matrix_bytes(2 * d->inner, d->hidden) + matrix_bytes(d->hidden, d->inner);
+enum { QKV, OUTPUT, GATE_UP, DOWN };
+
+static Matrix shape_of(const Decoder *d, int which) {
+    const int outputs[] = {qkv_width(d), d->hidden, 2 * d->inner, d->hidden};
+    const int widths[] = {d->hidden, query_width(d), d->hidden, d->inner};
+    return (Matrix){NULL, outputs[which], widths[which]};
 }
 
-static Matrix next_matrix(const int8_t **cursor, int outputs, int width) {
-    Matrix matrix = {*cursor, outputs, width};
-    *cursor += matrix_bytes(outputs, width);
-    return matrix;
+/* Of a layer's first `count` matrices, or with `ranks`, of an adapter's updates to them. */
+static size_t bytes_of(const Decoder *d, const int32_t *ranks, int count) {
+    size_t total = 0;
+    for (int which = 0; which < count; which++) {
+        Matrix m = shape_of(d, which);
+        if (!ranks) total += matrix_bytes(m.outputs, m.width);
+        else if (ranks[which])
+            total += matrix_bytes(ranks[which], m.width) + matrix_bytes(m.outputs, ranks[which]);
+    }
+    return total;
+}
+
+size_t layer_bytes(const Decoder *d) { return bytes_of(d, NULL, MATRICES); }
+size_t adapter_layer_bytes(const Decoder *d, const Adapter *a) { return bytes_of(d, a->ranks, MATRICES); }
+
+static void project(const Work *work, int which, const float *in, int rows, const float *gain,
+                    Ending ending, float *out) {
+    const Decoder *d = work->decoder;
+    Matrix matrix = shape_of(d, which);
+    matrix.panels = d->matrices + work->layer * layer_bytes(d) + bytes_of(d, NULL, which);
+    Update updates[MAX_ADAPTERS];
+    for (int i = 0; i < work->pass->adapter_count; i++) {
+        const Adapter *a = work->pass->adapters[i];
+        int rank = a->ranks[which];
+        const int8_t *down = a->matrices + work->layer * adapter_layer_bytes(d, a) + bytes_of(d, a->ranks, which);
+        updates[i] = (Update){{down, rank, matrix.width},
+                              {down + matrix_bytes(rank, matrix.width), matrix.outputs, rank}};
+    }
+    Adapting adapting = {NULL, work->reduced};
+    for (int r = 0; r < rows; r++) {
+        int i = work->rows[r].adapter;
+        work->updates[r] = i >= 0 && updates[i].down.outputs ? updates + i : NULL;
+        if (work->updates[r]) adapting.updates = work->updates;
+    }
+    apply_matrix(work->kernels, matrix, in, rows, gain, d->eps, work->quantized, ending, out, adapting);
 }
 
 static Head cache_of(const Work *work, int kv_head) {
@@ -48,17 +83,23 @@ static void place_head(const void *argument, int kv_head, int thread) {
     const Decoder *d = work->decoder;
     int size = d->head_dim, per_kv = d->heads / d->kv_heads;
     const float *gains = d->gains + work->layer * layer_gains(d) + 2 * d->hidden;
-    float scale = 1.44269504f / sqrtf(size);
+    float scale = 1.44269504f / sqrtf(size), no_turn[MAX_HEAD];
+    for (int i = 0; i < size; i++) no_turn[i] = i < size / 2;
     for (int r = 0; r < work->pass->row_count; r++) {
         Row row = work->rows[r];
-        const float *turn = d->turns + (size_t)row.position * size;
+        const float *turn = gains[2 * size] ? d->turns + (size_t)row.position * size : no_turn;
         float *qkv = work->qkv + (size_t)r * qkv_width(d), *key = qkv + (d->heads + kv_head) * size;
         for (int h = kv_head * per_kv; h < (kv_head + 1) * per_kv; h++)
             work->kernels->embed_position(qkv + h * size, size, d->qk_norm ? gains : NULL, d->eps,
                                           turn, scale);
         work->kernels->embed_position(key, size, d->qk_norm ? gains + size : NULL, d->eps, turn, 1);
-        work->kernels->store(cache_of(work, kv_head), work->pass->pages[row.table + row.position / PAGE],
-                             row.position % PAGE, key, key + d->kv_heads * size);
+        Head head = cache_of(work, kv_head);
+        size_t page = work->pass->pages[row.table + row.position / PAGE], length = PAGE * size;
+        if (row.forked >= 0) {
+            memmove(head.keys + page * length, head.keys + row.forked * length, 2 * length);
+            memmove(head.values + page * length, head.values + row.forked * length, 2 * length);
+        }
+        work->kernels->store(head, page, row.position % PAGE, key, key + d->kv_heads * size);
     }
 }
 
@@ -104,28 +145,33 @@ static void keep_read_rows(Work *work) {
     bundle_queries(work, pass->read_count);
 }
 
-static void run_layer(Work *work) {
-    const Kernels *k = work->kernels;
+static void take_out_sinks(const Work *work, size_t row) {
     const Decoder *d = work->decoder;
-    const int8_t *cursor = d->matrices + work->layer * layer_bytes(d);
+    float *stream = work->pass->stream + row * d->hidden, *inner = work->inner + row * d->inner;
+    for (size_t at = work->layer * SINKS; at < (size_t)(work->layer + 1) * SINKS; at++) {
+        for (int i = 0; i < d->hidden; i++) stream[i] += inner[d->sinks[at]] * d->sink_columns[at * d->hidden + i];
+        inner[d->sinks[at]] = 0;
+    }
+}
+
+static void run_layer(Work *work) {
+    const Decoder *d = work->decoder;
     const float *gains = d->gains + work->layer * layer_gains(d);
     float *stream = work->pass->stream;
     int rows = work->pass->row_count;
 
-    apply_matrix(k, next_matrix(&cursor, qkv_width(d), d->hidden), stream, rows, gains, d->eps,
-                 work->quantized, STORE, work->qkv);
+    project(work, QKV, stream, rows, gains, STORE, work->qkv);
     pool_run(place_head, work, d->kv_heads);
     if (work->layer == d->layers - 1) {
         keep_read_rows(work);
         if (!(rows = work->pass->read_count)) return;
     }
     pool_run(attend_bundle, work, d->kv_heads * work->bundle_count);
-    apply_matrix(k, next_matrix(&cursor, d->hidden, query_width(d)), work->mixed, rows, NULL, 0,
-                 work->quantized, ADD, stream);
-    apply_matrix(k, next_matrix(&cursor, 2 * d->inner, d->hidden), stream, rows, gains + d->hidden,
-                 d->eps, work->quantized, GATE, work->inner);
-    apply_matrix(k, next_matrix(&cursor, d->hidden, d->inner), work->inner, rows, NULL, 0,
-                 work->quantized, ADD, stream);
+    project(work, OUTPUT, work->mixed, rows, NULL, ADD, stream);
+    project(work, GATE_UP, stream, rows, gains + d->hidden, GATE, work->inner);
+    for (int row = 0; row < rows; row++) /* an adapter has to see every channel */
+        if (!work->rows[row].position && work->rows[row].adapter < 0) take_out_sinks(work, row);
+    project(work, DOWN, work->inner, rows, NULL, ADD, stream);
 }
 
 static void record_tap(const Work *work, int tap) {
@@ -156,8 +202,10 @@ static int reserve_scratch(Work *work) {
         rows * query_width(d) * sizeof(float),
         rows * d->inner * sizeof(float),
         MAX_THREADS * work->score_room * sizeof(float),
-    }, starts[7];
-    for (int i = 0; i < 7; i++) starts[i] = total, total += (sizes[i] + 127) / 128 * 128;
+        rows * sizeof(Update *),
+        quantized_bytes(rows, MAX_RANK),
+    }, starts[9];
+    for (int i = 0; i < 9; i++) starts[i] = total, total += (sizes[i] + 127) / 128 * 128;
     if (total > room) {
         free(arena);
         arena = aligned_alloc(128, 2 * total);
@@ -171,6 +219,8 @@ static int reserve_scratch(Work *work) {
     work->mixed = (float *)(arena + starts[4]);
     work->inner = (float *)(arena + starts[5]);
     work->scores = (float *)(arena + starts[6]);
+    work->updates = (const Update **)(arena + starts[7]);
+    work->reduced = (Group *)(arena + starts[8]);
     return 1;
 }
 

@@ -2,19 +2,32 @@
 #pragma once
 #include "linear.h"
 
+enum { SINKS = 8 }; /* see ../sinks.py */
+
 typedef struct {
     int layers, hidden, inner, heads, kv_heads, head_dim, qk_norm, page_count;
     float eps;
     const int8_t *matrices; /* for each layer: qkv, output, gate and up interleaved, down */
-    const float *gains;     /* [layer]: attention norm, MLP norm, q norm, k norm */
+    const float *gains;     /* [layer]: attention norm, MLP norm, q norm, k norm, 1 if RoPE */
     const float *turns;     /* [position][head_dim] */
     uint16_t *keys, *values; /* [layer][kv_head][page]... */
+    const int32_t *sinks;      /* [layer][SINKS] */
+    const float *sink_columns; /* [layer][SINKS][hidden] */
 } Decoder;
 
 typedef struct {
     int32_t position, visible;
     int32_t table; /* where its request's page table starts in `pages` */
+    int32_t adapter; /* or -1 */
+    int32_t forked;  /* the page that its own is first made a copy of, or -1 */
 } Row;
+
+enum { MATRICES = 4, MAX_ADAPTERS = 64 };
+
+typedef struct {
+    int32_t ranks[16]; /* for each of a layer's MATRICES; 0 leaves it as it is */
+    int8_t matrices[]; /* for each layer and matrix: down, then up */
+} Adapter;
 
 typedef struct {
     int row_count, read_count, tap_count;
@@ -24,10 +37,13 @@ typedef struct {
     const int32_t *taps;  /* after how many layers, ascending; the last is `layers` */
     float *stream;        /* [rows][hidden]: embeddings on entry, then scratch */
     float *states;        /* out: [reads][taps][hidden] */
+    int adapter_count;
+    const Adapter *adapters[MAX_ADAPTERS];
 } Pass;
 
 size_t layer_bytes(const Decoder *decoder);
-static inline size_t layer_gains(const Decoder *d) { return 2 * d->hidden + 2 * d->head_dim; }
+size_t adapter_layer_bytes(const Decoder *decoder, const Adapter *adapter);
+static inline size_t layer_gains(const Decoder *d) { return 2 * d->hidden + 2 * d->head_dim + 1; }
 
 /* Returns 0 if memory ran out. */
 int run_decoder(const Kernels *kernels, const Decoder *decoder, const Pass *pass);

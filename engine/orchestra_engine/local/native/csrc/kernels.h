@@ -44,7 +44,7 @@ typedef enum {
     GATE, /* the panel holds 16 gate outputs, then their 16 up outputs: store silu(gate) * up */
 } Ending;
 
-/* One KV head of one layer, in float16: keys [page][head_dim][PAGE], values [page][PAGE][head_dim]. */
+/* One KV head of one layer, as pages of PAGE * head_dim * 2 bytes. `store` decides their layout. */
 typedef struct {
     uint16_t *keys, *values;
     int head_dim;
@@ -62,8 +62,9 @@ typedef struct {
     void (*rotate)(float *group);
     /* With `gain`, RMS-normalises first. Writes out[0], out[TILE], ... */
     void (*quantize)(const float *row, int width, const float *gain, float eps, Group *out);
-    void (*multiply)(const int8_t *panel, int groups, const Group *tile, int rows, Ending ending,
-                     float *out, size_t stride, int columns);
+    /* `extra`, if given, is [rows][PANEL], and is added before the ending. */
+    void (*multiply)(const int8_t *panel, int groups, const Group *tile, int rows, const float *extra,
+                     Ending ending, float *out, size_t stride, int columns);
     /* In place: an optional RMS norm, then half-split RoPE by `turn` (cosines, then sines). */
     void (*embed_position)(float *head, int head_dim, const float *gain, float eps,
                            const float *turn, float scale);
@@ -74,6 +75,7 @@ typedef struct {
 
 /* Each is NULL where the CPU, or the build's target, lacks the instructions. */
 const Kernels *avx512_kernels(void);
+const Kernels *avx512bw_kernels(void);
 const Kernels *avx2_kernels(void);
 const Kernels *neon_kernels(void);
 

@@ -75,31 +75,80 @@ typedef struct {
     Group *quantized;
     Ending ending;
     float *out;
+    Adapting adapting;
 } Product;
+
+static const int8_t *panel_of(Matrix matrix, int index) {
+    return matrix.panels + index * panel_bytes(matrix.width);
+}
+
+/* How many rows from this one on, within its tile, have the same update. */
+static int run_length(const Product *job, int row) {
+    const Update *const *updates = job->adapting.updates;
+    int end = row + 1;
+    while (end < job->rows && end % TILE && updates[end] == updates[row]) end++;
+    return end - row;
+}
+
+static Group *group_of(Group *groups, int row, int width) {
+    return groups + (size_t)(row - row % TILE) * groups_in(width) + row % TILE;
+}
+
+static void reduce_run(const Product *job, int row, int count) {
+    Matrix down = job->adapting.updates[row]->down;
+    float low[TILE][MAX_RANK];
+    for (int at = 0; at < down.outputs; at += PANEL)
+        job->kernels->multiply(panel_of(down, at / PANEL), groups_in(down.width),
+                               group_of(job->quantized, row, down.width), count, NULL, STORE,
+                               low[0] + at, MAX_RANK, PANEL);
+    for (int r = 0; r < count; r++)
+        job->kernels->quantize(low[r], down.outputs, NULL, 0,
+                               group_of(job->adapting.reduced, row + r, MAX_RANK));
+}
 
 static void quantize_tile(const void *argument, int tile, int thread) {
     const Product *job = argument;
-    int width = job->matrix.width;
-    Group *out = job->quantized + tile * TILE * groups_in(width);
-    for (int row = tile * TILE; row < job->rows && row < (tile + 1) * TILE; row++)
-        job->kernels->quantize(job->in + (size_t)row * width, width, job->gain, job->eps, out++);
+    int width = job->matrix.width, end = (tile + 1) * TILE < job->rows ? (tile + 1) * TILE : job->rows;
+    for (int row = tile * TILE; row < end; row++)
+        job->kernels->quantize(job->in + (size_t)row * width, width, job->gain, job->eps,
+                               group_of(job->quantized, row, width));
+    for (int row = tile * TILE, count; job->adapting.updates && row < end; row += count) {
+        count = run_length(job, row);
+        if (job->adapting.updates[row]) reduce_run(job, row, count);
+    }
 }
 
-static void multiply_panel(const void *argument, int index, int thread) {
+/* What their updates add to one panel of a tile's rows. */
+static void expand_tile(const Product *job, int index, int first, int rows, float (*extra)[PANEL]) {
+    for (int r = 0, count; r < rows; r += count) {
+        const Update *update = job->adapting.updates[first + r];
+        count = run_length(job, first + r);
+        if (!update) memset(extra[r], 0, count * sizeof extra[0]);
+        else job->kernels->multiply(panel_of(update->up, index), groups_in(update->up.width),
+                                    group_of(job->adapting.reduced, first + r, MAX_RANK), count, NULL,
+                                    STORE, extra[r], PANEL, PANEL);
+    }
+}
+
+static void multiply_panel(const void *argument, int task, int thread) {
     const Product *job = argument;
+    int index = job->matrix.chosen ? job->matrix.chosen[task] : task;
     int groups = groups_in(job->matrix.width), shrink = job->ending == GATE ? 2 : 1;
     int stride = job->matrix.outputs / shrink, step = PANEL / shrink, first = index * step;
     int columns = stride - first < step ? stride - first : step;
-    const int8_t *panel = job->matrix.panels + index * panel_bytes(job->matrix.width);
-    for (int row = 0; row < job->rows; row += TILE)
-        job->kernels->multiply(panel, groups, job->quantized + (size_t)row * groups,
-                               job->rows - row < TILE ? job->rows - row : TILE, job->ending,
+    float extra[TILE][PANEL];
+    for (int row = 0; row < job->rows; row += TILE) {
+        int rows = job->rows - row < TILE ? job->rows - row : TILE;
+        if (job->adapting.updates) expand_tile(job, index, row, rows, extra);
+        job->kernels->multiply(panel_of(job->matrix, index), groups, job->quantized + (size_t)row * groups,
+                               rows, job->adapting.updates ? extra[0] : NULL, job->ending,
                                job->out + (size_t)row * stride + first, stride, columns);
+    }
 }
 
-void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int rows,
-                  const float *gain, float eps, Group *quantized, Ending ending, float *out) {
-    Product job = {kernels, matrix, in, gain, eps, rows, quantized, ending, out};
+void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int rows, const float *gain,
+                  float eps, Group *quantized, Ending ending, float *out, Adapting adapting) {
+    Product job = {kernels, matrix, in, gain, eps, rows, quantized, ending, out, adapting};
     pool_run(quantize_tile, &job, (rows + TILE - 1) / TILE);
-    pool_run(multiply_panel, &job, panels_in(matrix.outputs));
+    pool_run(multiply_panel, &job, matrix.chosen ? matrix.chosen_count : (int)panels_in(matrix.outputs));
 }

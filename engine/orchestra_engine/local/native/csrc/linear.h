@@ -5,7 +5,21 @@
 typedef struct {
     const int8_t *panels;
     int outputs, width;
+    const int32_t *chosen; /* if given, only these panels are multiplied and written */
+    int chosen_count;
 } Matrix;
+
+enum { MAX_RANK = 384 };
+
+/* An adapter's low-rank addition to one matrix: up * down. */
+typedef struct {
+    Matrix down, up;
+} Update;
+
+typedef struct {
+    const Update *const *updates; /* for each row, or NULL there; NULL where no row has one */
+    Group *reduced;               /* scratch, for rows of MAX_RANK */
+} Adapting;
 
 static inline size_t quantized_bytes(size_t rows, size_t width) {
     return (rows + TILE - 1) / TILE * TILE * groups_in(width) * sizeof(Group);
@@ -17,5 +31,5 @@ void pack_matrix(const Kernels *kernels, const float *weights, const float *bias
 
 /* in [rows][width], RMS-normalised if `gain` is given, to out [rows][outputs]; with GATE, to half
  * as many outputs. `quantized` is scratch. */
-void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int rows,
-                  const float *gain, float eps, Group *quantized, Ending ending, float *out);
+void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int rows, const float *gain,
+                  float eps, Group *quantized, Ending ending, float *out, Adapting adapting);

@@ -45,8 +45,8 @@ static void quantize(const float *row, int width, const float *gain, float eps, 
     }
 }
 
-static void multiply(const int8_t *panel, int groups, const Group *tile, int rows, Ending ending,
-                     float *out, size_t stride, int columns) {
+static void multiply(const int8_t *panel, int groups, const Group *tile, int rows, const float *extra,
+                     Ending ending, float *out, size_t stride, int columns) {
     float sums[TILE][PANEL] __attribute__((aligned(64)));
     memset(sums, 0, rows * sizeof sums[0]);
     accumulate(panel, groups, tile, rows, sums);
@@ -55,6 +55,9 @@ static void multiply(const int8_t *panel, int groups, const Group *tile, int row
         float *sum = sums[r];
         UNROLL for (int c = 0; c < PANEL; c += LANES)
             save(sum + c, fused(load(sum + c), load(scales + c), load(scales + PANEL + c)));
+        if (extra)
+            UNROLL for (int c = 0; c < PANEL; c += LANES)
+                save(sum + c, load(sum + c) + load(extra + r * PANEL + c));
         if (ending == GATE)
             UNROLL for (int c = 0; c < PANEL / 2; c += LANES) {
                 vec gate = load(sum + c), up = load(sum + PANEL / 2 + c);

@@ -7,7 +7,7 @@
 #include "decoder.h"
 #include "threads.h"
 
-enum { MAX_ARRAYS = 12, MAX_SIDE = 1 << 20 };
+enum { MAX_ARRAYS = 13 + MAX_ADAPTERS, MAX_SIDE = 1 << 20 };
 
 typedef struct {
     const Kernels *kernels;
@@ -22,12 +22,15 @@ static int require(int holds, const char *message) {
 
 static int sane(Py_ssize_t side) { return side >= 1 && side <= MAX_SIDE; }
 
+enum { KERNEL_SETS = 4 };
+
 static const Kernels *kernels_at(int rank) { /* fastest first */
-    return rank == 0 ? avx512_kernels() : rank == 1 ? avx2_kernels() : neon_kernels();
+    const Kernels *sets[KERNEL_SETS] = {avx512_kernels(), avx512bw_kernels(), avx2_kernels(), neon_kernels()};
+    return sets[rank];
 }
 
 static int begin(Call *call, const char *name, int threads) {
-    for (int rank = 0; rank < 3; rank++)
+    for (int rank = 0; rank < KERNEL_SETS; rank++)
         if (kernels_at(rank) && !strcmp(kernels_at(rank)->name, name)) call->kernels = kernels_at(rank);
     return require(call->kernels != NULL, "this CPU lacks that instruction set")
            && require(threads >= 1 && threads <= MAX_THREADS, "threads must be 1 to 64");
@@ -53,9 +56,16 @@ static int holds_matrix(const Py_buffer *packed, Py_ssize_t outputs, Py_ssize_t 
                    && (uintptr_t)packed->buf % 4 == 0, "the packed matrix has another shape");
 }
 
+static int names_panels(const Py_buffer *chosen, Py_ssize_t outputs) {
+    int valid = !chosen || sane(chosen->shape[0]);
+    for (Py_ssize_t i = 0; chosen && i < chosen->shape[0]; i++)
+        valid &= ((const uint32_t *)chosen->buf)[i] < panels_in(outputs);
+    return require(valid, "a panel is out of range");
+}
+
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
     PyObject *names = PyList_New(0);
-    for (int rank = 0; names && rank < 3; rank++) {
+    for (int rank = 0; names && rank < KERNEL_SETS; rank++) {
         if (!kernels_at(rank)) continue;
         PyObject *name = PyUnicode_FromString(kernels_at(rank)->name);
         if (!name || PyList_Append(names, name)) Py_CLEAR(names);
@@ -97,19 +107,22 @@ static PyObject *multiply(PyObject *module, PyObject *arguments) {
     Call call = {0};
     const char *name;
     int threads;
-    PyObject *o[3];
-    if (!PyArg_ParseTuple(arguments, "siOOO", &name, &threads, o, o + 1, o + 2)
+    PyObject *o[4];
+    if (!PyArg_ParseTuple(arguments, "siOOOO", &name, &threads, o, o + 1, o + 2, o + 3)
         || !begin(&call, name, threads)) return NULL;
+    Py_buffer *chosen = o[3] == Py_None ? NULL : array(&call, o[3], "i", 1, 0);
     Py_buffer *packed = array(&call, o[0], "b", 1, 0), *in = array(&call, o[1], "f", 2, 0);
     Py_buffer *out = array(&call, o[2], "f", 2, 1);
-    if (out && holds_matrix(packed, out->shape[1], in->shape[1])
+    if (out && holds_matrix(packed, out->shape[1], in->shape[1]) && names_panels(chosen, out->shape[1])
         && require(sane(in->shape[0]) && in->shape[0] == out->shape[0], "the row counts differ")) {
         Group *quantized = malloc(quantized_bytes(in->shape[0], in->shape[1]));
         if (!quantized) return PyErr_NoMemory(), finish(&call);
         Matrix matrix = {packed->buf, out->shape[1], in->shape[1]};
+        if (chosen) matrix.chosen = chosen->buf, matrix.chosen_count = chosen->shape[0];
         Py_BEGIN_ALLOW_THREADS
         pool_enter(threads);
-        apply_matrix(call.kernels, matrix, in->buf, in->shape[0], NULL, 0, quantized, STORE, out->buf);
+        apply_matrix(call.kernels, matrix, in->buf, in->shape[0], NULL, 0, quantized, STORE, out->buf,
+                     (Adapting){0});
         pool_leave();
         Py_END_ALLOW_THREADS
         free(quantized);
@@ -132,12 +145,20 @@ static int valid_decoder(const Decoder *d, Py_buffer *matrices, Py_buffer *gains
                       "the cache has another shape");
 }
 
+static int valid_sinks(const Decoder *d, Py_buffer *sinks, Py_buffer *columns) {
+    size_t count = (size_t)d->layers * SINKS;
+    int valid = (size_t)sinks->len == 4 * count && (size_t)columns->len == 4 * count * d->hidden;
+    for (size_t i = 0; valid && i < count; i++) valid = (uint32_t)d->sinks[i] < (uint32_t)d->inner;
+    return require(valid, "the sinks have another shape, or one is out of range");
+}
+
 static int valid_pass(const Decoder *d, const Pass *p, Py_ssize_t positions, Py_ssize_t page_total) {
     int valid = 1;
     for (Py_ssize_t i = 0; i < page_total; i++) valid &= p->pages[i] >= 0 && p->pages[i] < d->page_count;
     for (const Row *row = p->rows; row < p->rows + p->row_count; row++)
         valid &= row->position >= 0 && row->position < positions && row->visible > row->position
-                 && row->table >= 0 && row->table + ((Py_ssize_t)row->visible - 1) / PAGE < page_total;
+                 && row->table >= 0 && row->table + ((Py_ssize_t)row->visible - 1) / PAGE < page_total
+                 && row->adapter < p->adapter_count && row->forked < d->page_count;
     for (int i = 0; i < p->read_count; i++)
         valid &= p->reads[i] > (i ? p->reads[i - 1] : -1) && p->reads[i] < p->row_count;
     for (int i = 0; i < p->tap_count; i++)
@@ -145,34 +166,51 @@ static int valid_pass(const Decoder *d, const Pass *p, Py_ssize_t positions, Py_
     return require(valid, "a page, position, read or tap is out of range");
 }
 
+static int take_adapters(Call *call, PyObject *list, const Decoder *d, Pass *pass) {
+    if (!require(PyList_Size(list) <= MAX_ADAPTERS, "a pass takes at most 64 adapters")) return 0;
+    for (; pass->adapter_count < PyList_Size(list); pass->adapter_count++) {
+        Py_buffer *view = array(call, PyList_GetItem(list, pass->adapter_count), "b", 1, 0);
+        if (!view) return 0;
+        const Adapter *adapter = pass->adapters[pass->adapter_count] = view->buf;
+        int valid = (size_t)view->len >= sizeof *adapter && (uintptr_t)adapter % 4 == 0;
+        for (int i = 0; valid && i < MATRICES; i++) valid = (uint32_t)adapter->ranks[i] <= MAX_RANK;
+        valid = valid && (size_t)view->len == sizeof *adapter + d->layers * adapter_layer_bytes(d, adapter);
+        if (!require(valid, "the packed adapter has another shape")) return 0;
+    }
+    return 1;
+}
+
 static PyObject *forward(PyObject *module, PyObject *arguments) {
     Call call = {0};
     Decoder d;
     const char *name;
     int threads;
-    PyObject *o[11];
-    if (!PyArg_ParseTuple(arguments, "si(iipfOOOOO)OOOOOO", &name, &threads, &d.inner, &d.heads,
-                          &d.qk_norm, &d.eps, o, o + 1, o + 2, o + 3, o + 4, o + 5, o + 6, o + 7,
-                          o + 8, o + 9, o + 10)
+    PyObject *o[13], *adapters;
+    if (!PyArg_ParseTuple(arguments, "si(iipfOOOOOOO)OOOOOOO!", &name, &threads, &d.inner, &d.heads,
+                          &d.qk_norm, &d.eps, o, o + 1, o + 2, o + 3, o + 4, o + 11, o + 12, o + 5,
+                          o + 6, o + 7, o + 8, o + 9, o + 10, &PyList_Type, &adapters)
         || !begin(&call, name, threads)) return NULL;
     Py_buffer *matrices = array(&call, o[0], "b", 1, 0), *gains = array(&call, o[1], "f", 2, 0);
     Py_buffer *turns = array(&call, o[2], "f", 2, 0), *keys = array(&call, o[3], "e", 4, 1);
     Py_buffer *values = array(&call, o[4], "e", 4, 1), *rows = array(&call, o[5], "i", 2, 0);
     Py_buffer *pages = array(&call, o[6], "i", 1, 0), *reads = array(&call, o[7], "i", 1, 0);
     Py_buffer *taps = array(&call, o[8], "i", 1, 0), *stream = array(&call, o[9], "f", 2, 1);
+    Py_buffer *sinks = array(&call, o[11], "i", 2, 0), *columns = array(&call, o[12], "f", 3, 0);
     Py_buffer *states = array(&call, o[10], "f", 3, 1);
     if (!states) return finish(&call);
 
     d.layers = keys->shape[0], d.kv_heads = keys->shape[1], d.page_count = keys->shape[2];
     d.head_dim = keys->shape[3] / PAGE, d.hidden = stream->shape[1];
     d.matrices = matrices->buf, d.gains = gains->buf, d.turns = turns->buf;
-    d.keys = keys->buf, d.values = values->buf;
+    d.keys = keys->buf, d.values = values->buf, d.sinks = sinks->buf, d.sink_columns = columns->buf;
     Pass pass = {rows->shape[0], reads->shape[0], taps->shape[0], rows->buf, pages->buf,
                  reads->buf,     taps->buf,       stream->buf,    states->buf};
-    if (valid_decoder(&d, matrices, gains, turns, keys, values)
-        && require(sane(rows->shape[0]) && rows->shape[1] == 3 && stream->shape[0] == pass.row_count
+    if (valid_decoder(&d, matrices, gains, turns, keys, values) && valid_sinks(&d, sinks, columns)
+        && require(sane(rows->shape[0]) && rows->shape[1] == sizeof(Row) / 4
+                   && stream->shape[0] == pass.row_count
                    && states->shape[0] == pass.read_count && states->shape[1] == pass.tap_count
                    && states->shape[2] == d.hidden, "the rows, embeddings and states do not match")
+        && take_adapters(&call, adapters, &d, &pass)
         && valid_pass(&d, &pass, turns->shape[0], pages->shape[0])) {
         int ran;
         Py_BEGIN_ALLOW_THREADS

@@ -91,6 +91,7 @@ static void accumulate(const int8_t *weights, int groups, const Group *tile, int
 
 #include "vector.h"
 #include "matmul.h"
+#include "position.h"
 #include "attention.h"
 
 const Kernels *neon_kernels(void) {

@@ -6,6 +6,7 @@ import bisect
 import gc
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 import torch
 
@@ -15,6 +16,7 @@ from orchestra_engine.local.passes import PAGE, Floats, Picks, Segment
 from orchestra_engine.local.pytorch.cuda.network import Pass
 from orchestra_engine.local.pytorch.cuda.orders import PICK_WORDS, Layout, Order, mask_words
 from orchestra_engine.local.pytorch.cuda.weights import Weights
+from orchestra_engine.local.pytorch.eager import EagerBackend
 from orchestra_engine.progress import track
 
 BUCKETS = (16, 32, 64, 128, 256, 512, 1024, 2048)
@@ -55,6 +57,7 @@ class CudaBackend:
 
     pass_tokens = 1024
     max_draft = 15
+    max_forks = 0
 
     def __init__(
         self, checkpoint: Checkpoint, page_count: int, device: str, precision: str
@@ -65,6 +68,7 @@ class CudaBackend:
         name = f"CUDA graphs, {torch.cuda.get_device_name(where)}" if on_gpu else "interpreted"
         self.description, self.page_count = f"{device}, {precision}, {name}", page_count
         self._layouts = {capacity: Layout.of(capacity) for capacity in BUCKETS}
+        self._eager = cache(partial(EagerBackend, checkpoint, page_count, device, precision))
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
         self._stream = torch.cuda.Stream(where) if on_gpu else None
         with torch.cuda.stream(self._stream):
@@ -77,8 +81,14 @@ class CudaBackend:
                     self._record()
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]:
+        """The kernels apply no adapter, so plain torch runs those segments. They share no page."""
+        plain, adapted = ([s for s in segments if bool(s.adapter) == has] for has in (False, True))
         with torch.cuda.stream(self._stream):
-            return [picks for group in _groups(segments) for picks in self._run(group)]
+            ours = iter(
+                [picks for group in _groups(plain) for picks in self._run(group)] if plain else ()
+            )
+        theirs = iter(self._eager().run(adapted) if adapted else ())
+        return [next(theirs if segment.adapter else ours) for segment in segments]
 
     def _run(self, segments: Sequence[Segment]) -> list[Picks]:
         order = Order(segments, self._architecture, self.page_count)

@@ -83,7 +83,7 @@ class Pass:
             layer.qkv.weight,
             *self._ordered("row_count", "positions", "tables", "heap"),
             *(self._gained, self._squares, layer.qkv.weight, layer.qkv.bias, layer.head_gain),
-            *(self._weights.turns, self._queries, cache, a.heads, a.kv_heads, a.head_dim),
+            *(layer.turns, self._queries, cache, a.heads, a.kv_heads, a.head_dim),
             **self._norm,
         )
 

@@ -26,6 +26,7 @@ class Layer:
     qkv: Linear
     head_gain: Tensor | None
     """One for each output of `qkv`, where queries and keys are normed."""
+    turns: Tensor
     output: Linear
     mlp_gain: Tensor
     gate_up: Linear
@@ -42,7 +43,9 @@ class Weights:
         untied = checkpoint.has("lm_head.weight")
         self.head = self._upload(checkpoint.head()).to(dtype) if untied else self.embedding
         self.final_gain = self._upload(checkpoint.final_gain())
-        self.turns = self._upload(a.rope_table()[:, _paired(a.head_dim)])
+        self._turns = self._upload(a.rope_table()[:, _paired(a.head_dim)])
+        self._no_turns = torch.zeros_like(self._turns[: a.window if a.unturned_layers else 0])
+        self._no_turns[:, ::2] = 1  # the cosines
         self.layers = [
             self._layer(checkpoint, index) for index in track(range(a.layers), "Loading weights")
         ]
@@ -58,6 +61,7 @@ class Weights:
             attention_gain=self._upload(attention_gain),
             qkv=self._linear(stored.qkv, heads.ravel()),
             head_gain=self._upload(head_gain) if checkpoint.qk_norm else None,
+            turns=self._no_turns if index in a.unturned_layers else self._turns,
             output=self._linear(stored.output, np.arange(a.hidden)),
             mlp_gain=self._upload(mlp_gain),
             gate_up=self._linear(stored.gate_up, _paired(2 * a.inner)),

@@ -1,0 +1,1 @@
+"""Trains LoRA adapters. `local/` applies them."""
