@@ -1,3 +1,5 @@
+from typing import get_args
+
 import anyio
 import pytest
 from hypothesis import given
@@ -6,14 +8,18 @@ from hypothesis import strategies as st
 from orchestra import InputError, ModelError, Orchestra, Summarizer
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel
 from orchestra_agents.summarizer.fitting import shorten
-from orchestra_agents.summarizer.logs import detect_kind
-from orchestra_agents.validator.grounding import Source
-from orchestra_agents.validator.words import count_words
+from orchestra_agents.summarizer.kinds import detect_kind
+from orchestra_agents.summarizer.types import Kind
+from orchestra_agents.text.grounding import Source
+from orchestra_agents.text.words import count_words
+from orchestra_agents.work import read_log
 from orchestra_engine.completion import Completion
+from orchestra_engine.local.model import LocalModel
 
 pytestmark = pytest.mark.anyio
 
-SMALL = Capabilities(context_window=8192, opening=True)
+SMALL = Capabilities(context_window=8192, opening=True, small=True)
+WRITER = Summarizer(generate=True)
 NEWS = (
     "The harbour at Porto Nuovo reopened on Friday after 3 weeks of dredging. "
     "Storms had filled the harbour channel with sand. "
@@ -107,7 +113,7 @@ async def test_the_parts_of_a_long_text_are_written_at_once():
 
     model = FunctionModel(write, capabilities=SMALL)
     with anyio.fail_after(60):
-        result = await summarize(text, model, max_words=90)
+        result = await summarize(text, model, WRITER, max_words=90)
     assert all(topic in result.summary for topic in topics) and not result.quoted
 
 
@@ -117,10 +123,28 @@ async def test_a_large_model_merges_the_parts():
     assert (await summarize(text, ScriptedModel(replies))).summary == "The harbour was mended."
 
 
-async def test_test_output_keeps_the_failure_and_the_tally():
-    summary = (await summarize(PYTEST_LOG, max_words=20)).summary
-    assert "FAILED tests/test_cart.py::test_empty" in summary
-    assert summary.endswith("1 failed, 400 passed in 2.31s") and "\x1b" not in summary
+async def test_a_log_gets_the_report_of_triage_whatever_the_model():
+    result = await summarize(PYTEST_LOG, ScriptedModel([]), max_words=20)
+    assert result.summary == read_log(PYTEST_LOG).summary(20)
+    assert "400 passed, 1 failed" in result.summary and "test_empty" in result.summary
+
+
+async def test_a_capable_model_answers_a_question_about_a_log():
+    reply = "test_empty failed with ZeroDivisionError."
+    result = await summarize(PYTEST_LOG, ScriptedModel([reply]), query="What broke?")
+    assert (result.summary, result.rung) == (reply, "fast")
+
+
+async def test_a_small_model_is_neither_asked_nor_loaded(small_model, monkeypatch):
+    monkeypatch.setattr(LocalModel, "_load", lambda self: pytest.fail("the weights were loaded"))
+    result = await summarize(NEWS, small_model, max_words=20)
+    assert result.rung == "exact" and result.summary in NEWS and "too small" in result.note
+
+
+async def test_an_instruction_has_even_a_small_model_write():
+    model = ScriptedModel(["The harbour reopened on Friday."], capabilities=SMALL)
+    result = await summarize(NEWS, model, Summarizer(instruction="Write a headline"))
+    assert result.rung == "fast"
 
 
 async def test_a_dialogue_is_quoted_with_its_speakers_and_without_fillers():
@@ -170,7 +194,7 @@ async def test_short_empty_and_foreign_texts_need_no_model():
     assert (await summarize("It rained.", model)).summary == "It rained."
     assert (await summarize(" \n", model)).summary == ""
     chinese = "港口在星期五重新开放。风暴使航道积满了沙子。渔船在黎明时回到港口。"
-    summary = (await summarize(chinese, model, max_words=12)).summary
+    summary = (await summarize(chinese, model, WRITER, max_words=12)).summary
     assert summary in chinese and summary.endswith("。")
 
 
@@ -193,20 +217,21 @@ async def test_bad_input(task):
             await orchestra.run(Summarizer(), task)
 
 
+SENTENCES = ("prose", "dialogue", "thread")
 PIECES = [*NEWS.split(), *MEETING.split(), "\n", "\nAna:", "ERROR", "中", "(", ")", "77", "Zoe"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=120).map(" ".join)
 
 
-@given(TEXTS, TEXTS, st.integers(1, 40), st.sampled_from([None, "prose", "dialogue", "log"]))
+@given(TEXTS, TEXTS, st.integers(1, 40), st.sampled_from([None, *get_args(Kind)]))
 def test_whatever_the_model_says_the_limit_and_the_facts_hold(text, reply, max_words, kind):
     model = FunctionModel(lambda request: reply)
     result = anyio.run(lambda: summarize(text, model, max_words=max_words, kind=kind))
     assert len(result.summary.split()) <= count_words(result.summary) <= max_words
-    missing = Source(text).ungrounded(result.summary)
+    missing = Source(text).ungrounded(result.summary if result.kind in SENTENCES else "")
     assert not [each for each in missing if each.is_certain and each.kind in ("name", "number")]
 
 
 async def test_on_the_local_engine(small_model):
-    result = await summarize(NEWS, small_model, max_words=30)
+    result = await summarize(NEWS, small_model, WRITER, max_words=30)
     assert result.rung == "fast" and "harbour" in result.summary
     assert count_words(result.summary) <= 30 and result.summary.endswith(".")

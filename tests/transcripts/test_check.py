@@ -15,6 +15,11 @@ TEXT = {"type": "text", "text": "Hi."}
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
 USE = {"type": "tool_use", "id": "a", "name": "bash", "input": {}}
 ANSWER = {"type": "tool_result", "tool_use_id": "a", "content": "ok"}
+LOADED = ANSWER | {"content": [{"type": "tool_reference", "tool_name": "tides"}]}
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+TOOL, DEFERRED = {"name": "bash"}, {"name": "tides", "defer_loading": True}
+NAMESPACE = {"type": "namespace", "name": "sea", "tools": [TOOL, DEFERRED]}
 
 
 def user(*blocks):
@@ -41,6 +46,14 @@ def assistant(*blocks):
         ([USER, ITEM, USER], "has no result"),
         ([USER, REASONING, USER], "without the item that followed"),
         ([USER, assistant(USE), USER], "has no result"),
+        ([USER, assistant(THINKING, TEXT), SYSTEM, assistant(TEXT)], "not between the user"),
+        ([USER, SYSTEM, USER, assistant(USE)], "not between the user"),
+        ({"messages": [USER], "tools": [{"function": TOOL}] * 2}, "2 tools named bash"),
+        ({"input": [USER], "tools": [TOOL, TOOL]}, "2 tools named bash"),
+        ({"input": [USER], "tools": [TOOL, DEFERRED]}, "no tool_search"),
+        ({"input": [USER], "tools": [NAMESPACE]}, "no tool_search"),
+        ({"messages": [USER], "tools": [DEFERRED]}, "no search tool"),
+        ({"messages": [USER, assistant(USE), user(LOADED)], "tools": [TOOL]}, "names tides"),
         ([USER, assistant(USE), user(TEXT, ANSWER)], "ahead of a tool result"),
         ([USER, assistant(USE), user(ANSWER | {"content": []})], "empty content"),
         ([USER, assistant(TEXT | {"text": " "}, USE)], "empty content"),
@@ -49,6 +62,13 @@ def assistant(*blocks):
 )
 def test_each_fault_is_found(messages, fault):
     assert fault in " ".join(check_request(messages))
+
+
+def test_deferred_tools_and_system_messages_in_their_places_are_no_fault():
+    messages = [USER, SYSTEM, assistant(USE), user(LOADED), SYSTEM]
+    assert check_request({"messages": messages, "tools": [TOOL, DEFERRED]}, ready=True) == []
+    tools = [TOOL, NAMESPACE, {"type": "tool_search"}, {"type": "web_search"}]
+    assert check_request({"input": [USER], "tools": tools}) == []
 
 
 @pytest.mark.parametrize("call", [CALL, ITEM, assistant(USE)])

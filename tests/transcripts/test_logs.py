@@ -42,6 +42,49 @@ LOGS = {
         {"type": "event_msg", "payload": {"type": "user_message", "message": "Fix it."}},
         *({"type": "response_item", "payload": item} for item in ITEMS),
     ],
+    "opencode": {
+        "info": {"id": "s"},
+        "messages": [
+            {"info": {"id": "1", "role": "user"}, "parts": [{"type": "text", "text": "Fix it."}]},
+            {
+                "info": {"id": "2", "role": "assistant"},
+                "parts": [
+                    {
+                        "type": "tool",
+                        "callID": "a",
+                        "tool": "bash",
+                        "state": {"status": "completed", "input": ARGUMENTS, "output": "a.py"},
+                    }
+                ],
+            },
+        ],
+    },
+    "gemini": {
+        "projectHash": "p",
+        "messages": [
+            {"id": "1", "type": "user", "content": [{"text": "Fix it."}]},
+            {
+                "id": "2",
+                "type": "gemini",
+                "toolCalls": [
+                    {
+                        "id": "a",
+                        "name": "bash",
+                        "args": ARGUMENTS,
+                        "result": [{"functionResponse": {"response": {"output": "a.py"}}}],
+                    }
+                ],
+            },
+        ],
+    },
+    "copilot": [
+        {"type": "user.message", "data": {"content": "Fix it."}},
+        {"type": "assistant.message", "data": {"toolRequests": [{"toolCallId": "a", **FUNCTION}]}},
+        {
+            "type": "tool.execution_complete",
+            "data": {"toolCallId": "a", "result": {"content": "a.py"}},
+        },
+    ],
     "responses-run": {
         "responses_create_params": {"input": ITEMS[:1]},
         "response": {"output": ITEMS[1:]},
@@ -125,6 +168,7 @@ def test_each_log_is_recognised_by_its_content(name):
     [[call]] = [step.calls for step in transcript.steps]
     assert (typed(transcript), call.arguments) == (["Fix it."], ARGUMENTS)
     assert call.output.endswith("a.py")
+    assert load_transcript(text_of(LOGS[name]).encode()).messages == transcript.messages
     assert transcript.dialect.name == "chat"
     assert check_request(transcript.messages, ready=True) == []
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 import pytest
 
@@ -9,6 +10,11 @@ from orchestra import InputError
 from orchestra.compaction import BudgetError, check_request, compact
 from orchestra_agents.transcripts import load_transcript
 from tests.compactor.conversations import FORMATS, Work, messages_of
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 USER = {"role": "user", "content": "Fix it."}
 DONE = {"role": "assistant", "content": "Done."}
@@ -22,6 +28,9 @@ RESULT = {"role": "tool", "tool_call_id": "a", "content": "ok"}
     "save",
     [
         lambda messages: "\ufeff" + json.dumps(messages),
+        lambda messages: json.dumps(messages).encode("utf-8-sig"),
+        lambda messages: "\r".join(map(json.dumps, messages)),
+        lambda messages: b"".join(zstd.compress(f"{json.dumps(m)}\n".encode()) for m in messages),
         lambda messages: json.dumps(messages, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
         lambda messages: "\n" + "\r\n\r\n".join(map(json.dumps, messages)) + "\n\n",
     ],
@@ -42,11 +51,41 @@ def test_only_the_last_line_may_be_half_written():
         load_transcript(f"{user}\n{user[:9]}\n{done}")
 
 
+def test_a_log_may_end_at_any_byte_of_its_last_line():
+    whole = f"{json.dumps(USER)}\n".encode()
+    last = json.dumps(DONE | {"content": "é 完了 🎉"}, ensure_ascii=False).encode()
+    for length in range(1, len(last)):
+        transcript = load_transcript(whole + last[:length])
+        assert transcript.messages == [USER] and "half written" in transcript.warnings[0]
+
+
+def test_bytes_that_cannot_be_read_name_the_cause(monkeypatch):
+    text = json.dumps([USER | {"content": "é" * 600}], ensure_ascii=False)
+    monkeypatch.setattr("orchestra_agents.transcripts.decoding.MAX_UNPACKED_BYTES", 1000)
+    for data, cause in [
+        (text.encode("latin-1"), "not UTF-8"),
+        (text.encode("utf-16"), "not UTF-8"),
+        (zstd.compress(text.encode())[:-4], "damaged"),
+        (zstd.compress(text.encode()), "unpacks to over"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            load_transcript(data)
+
+
+def test_a_system_message_is_converted_to_a_place_that_anthropic_allows():
+    note = {"role": "developer", "content": "Be brief."}
+    transcript = load_transcript([USER, DONE, note, USER, DONE, note], to="anthropic")
+    roles = [message["role"] for message in transcript.messages]
+    assert roles == ["user", "assistant", "user", "system", "assistant"]
+    assert transcript.body["system"] == "Be brief."
+
+
 @pytest.mark.parametrize(
     ("messages", "roles", "repair"),
     [
         ([USER, CALL, USER], "user assistant tool user", "placeholder result"),
         ([USER, RESULT, DONE], "user assistant", "answered no call"),
+        ([USER, RESULT, CALL, DONE], "user assistant tool assistant", "moved a result"),
         ([USER, CALL, USER, RESULT], "user assistant tool user", "moved a result"),
         ([USER, DONE | {"content": " "}, DONE], "user assistant", "no content"),
         ([USER, DONE | {"tool_calls": []}], "user assistant", "empty list"),

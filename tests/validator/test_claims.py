@@ -1,6 +1,6 @@
 import pytest
 
-from orchestra import Orchestra, Validator
+from orchestra import ModelError, Orchestra, Validator
 from orchestra.testing import Capabilities, ScriptedModel
 
 pytestmark = pytest.mark.anyio
@@ -79,7 +79,7 @@ async def test_a_hosted_model_reads_where_there_is_no_encoder():
 
 @pytest.mark.parametrize(("reads", "rung"), [(None, "exact"), (True, "fast")])
 async def test_a_small_model_reads_only_on_request(reads, rung):
-    model = reader(0.9, context_window=8192)
+    model = reader(0.9, small=True)
     result = await validate("No cars are carried.", validator=Validator(reads=reads), model=model)
     assert result.rung == rung
 
@@ -87,6 +87,15 @@ async def test_a_small_model_reads_only_on_request(reads, rung):
 async def test_doubt_goes_to_the_deep_model():
     result = await validate("No cars are carried.", model=reader(0.5), deep_model=reader(0.95))
     assert (result.verdict, result.rung, result.unchecked) == ("pass", "deep", [])
+
+
+async def test_a_model_that_cannot_answer_leaves_the_claim_unknown():
+    def fail(text, question):
+        raise ModelError("It chose none of the options.")
+
+    model = ScriptedModel([], reader=fail, capabilities=Capabilities(reads=True))
+    result = await validate("No cars are carried.", model=model)
+    assert result.verdict == "unknown" and "none of the options" in result.unchecked[0]
 
 
 async def test_empty_texts():

@@ -104,10 +104,19 @@ async def test_a_remote_ref_is_never_fetched(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("schema", "value"), [({"$ref": "#"}, 1), ({"pattern": "^(a|aa)+$"}, "a" * 80 + "b")]
+    ("schema", "value"),
+    [
+        ({"patternProperties": {"^(a|aa)+$": {}}}, {"a" * 80 + "b": 1}),
+        ({"pattern": "^(a|aa)+$"}, "a" * 80 + "b"),
+    ],
 )
 async def test_a_check_that_cannot_end_is_unknown(schema, value):
     assert (await validate(value=value, schema=schema)).verdict == "unknown"
+
+
+async def test_a_reference_that_leads_only_to_itself_is_refused():
+    with pytest.raises(InputError, match="ref"):
+        await validate(value=1, schema={"$ref": "#"})
 
 
 async def test_pydantic():

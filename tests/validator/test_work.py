@@ -12,7 +12,7 @@ def run(command, output):
 
 
 def edit(path, output="The file has been updated."):
-    return "edit_file", {"path": path, "old": "x", "new": "def add_tax(): ..."}, output
+    return "edit_file", {"path": path, "old": "old_rate = 1", "new": "def add_tax(): ..."}, output
 
 
 EDIT = edit("/repo/shop/cart.py")
@@ -46,8 +46,8 @@ async def validate(claim, steps):
         ("The tests pass.", [run("cat old.log", "12 passed")], "fail"),
         ("All 40 tests pass.", [GREEN], "fail"),
         ("test_tax passes.", [RED], "fail"),
-        ("The tests pass.", [GREEN, EDIT], "unknown"),
-        ("The tests pass.", [RED, NARROW], "unknown"),
+        ("The tests pass.", [GREEN, EDIT], "fail"),
+        ("The tests pass.", [RED, EDIT, NARROW], "unknown"),
         ("All tests pass.", [NARROW], "unknown"),
         ("All existing tests pass.", [NARROW], "unknown"),
         ("All 3 tests pass.", [NARROW], "pass"),
@@ -80,7 +80,9 @@ async def test_claims_against_a_transcript(claim, steps, verdict):
 
 async def test_the_reason_names_the_step():
     [reason] = (await validate("The tests pass.", [EDIT, RED])).reasons
-    assert reason.evidence == "Step 2: pytest -> 1 failed, 11 passed in 0.3s"
+    assert reason.evidence == (
+        "Step 2: pytest -> 1 failed, 11 passed in 0.3s; tests/test_cart.py::test_tax"
+    )
 
 
 async def test_a_malformed_transcript_is_refused():

@@ -1,6 +1,6 @@
-"""The summarizer: select, write, check, and quote where the writing fails."""
+"""The summarizer: it selects and quotes, or has a capable model write and checks that."""
 
 from orchestra_agents.summarizer.agent import Summarizer
-from orchestra_agents.summarizer.types import SummarizerInput, Summary
+from orchestra_agents.summarizer.types import SummarizerInput, SummarizerOutput, Summary
 
-__all__ = ["Summarizer", "SummarizerInput", "Summary"]
+__all__ = ["Summarizer", "SummarizerInput", "SummarizerOutput", "Summary"]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from orchestra_agents.validator.words import count_words, first_words
+from orchestra_agents.text.negation import has_negation
+from orchestra_agents.text.words import count_words, first_words
 
 MIN_WORDS = 7
 """Less than this is seldom a whole clause."""
@@ -24,7 +25,6 @@ _AFTERTHOUGHT = re.compile(
     r"| (?:in order to|so that|such as|by (?:\w+ly )?\w{2,}ing|while \w+ing|because)\b"
 )
 _QUALIFIES = re.compile(r"\b(?:but|if|unless|except|only|until|although)\b")
-_NEGATES = re.compile(r"\b(?:not|no|never|cannot)\b|n't")
 _END = re.compile(r"[.!?。！？।؟…][\"'”’)\]`*」]*$")
 
 
@@ -49,7 +49,7 @@ def shorten(sentence: str, max_words: int, *, is_whole: bool = True) -> str | No
             return form
     for mark in reversed(list(_AFTERTHOUGHT.finditer(form))):
         head, tail = form[: mark.start()], form[mark.start() :]
-        if _QUALIFIES.search(tail) or (mark[0][0] == " " and _NEGATES.search(head)):
+        if _QUALIFIES.search(tail) or (mark[0][0] == " " and has_negation(head)):
             continue  # "it did not fail because of X" does not say "it did not fail"
         is_closed = head.count("(") == head.count(")") and head.count('"') % 2 == 0
         if MIN_WORDS <= count_words(head) <= max_words and is_closed and _stands_alone(head, tail):

@@ -1,4 +1,4 @@
-"""The summarizer's requests. Each kind starts with fixed examples, which the engine caches."""
+"""The summarizer's requests. Fixed examples come first, where the engine caches them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ SYSTEM = (
 _TASKS: dict[Kind, str] = {
     "prose": "Summarize the main point of the text",
     "dialogue": "Summarize what was said in the conversation",
+    "thread": "Summarize the thread, with what was decided and who will do what,",
+    "trace": "Say what failed, where, and its first cause",
+    "diff": "Summarize what the diff changes",
+    "json": "Summarize what the data says, problems first,",
     "log": "Summarize what happened in the log, failures first,",
     "work": "Say what the agent did and what it found",
 }
@@ -108,7 +112,7 @@ def summary_request(
     opening: str = "",
 ) -> Request:
     messages: list[Message] = [{"role": "system", "content": SYSTEM}]
-    for example in _EXAMPLES[kind]:
+    for example in _EXAMPLES.get(kind, []):
         messages.append(_ask(example.text, _TASKS[kind], example.max_words, example.query))
         messages.append({"role": "assistant", "content": example.summary})
     messages.append(_ask(text, (instruction or _TASKS[kind]).rstrip(". "), max_words, query))

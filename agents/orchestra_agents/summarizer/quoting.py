@@ -2,36 +2,71 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orchestra_agents.summarizer.fitting import cut, finish, shorten
-from orchestra_agents.summarizer.selection import Selector, cost, in_order
-from orchestra_agents.validator.passages import Unit
-from orchestra_agents.validator.words import count_words, terms
+from orchestra_agents.summarizer.selection import Selector, cost, in_order, split_evenly
+from orchestra_agents.text.excerpts import Unit, join
+from orchestra_agents.text.words import count_words, terms
 
 LONGEST_SENTENCE = 10_000
 MAX_REPLACED = 8
 REPEATED_SHARE = 0.6
+MIN_PART_WORDS = 30
+"""A part's summary is no shorter than this, so a short summary has few parts."""
+MAX_PART_WORDS = 70
+MAX_PARTS = 32
 
 
-def quote(selector: Selector, units: Sequence[Unit], max_words: int) -> list[str]:
-    """The best sentences that fit, in order."""
-    return _texts(_choose(selector, units, max_words, set()))
+@dataclass(frozen=True)
+class Prose:
+    """A text of sentences, written or spoken."""
 
+    units: list[Unit]
+    selector: Selector
 
-def quote_instead(
-    selector: Selector, units: Sequence[Unit], max_words: int, kept: str, dropped: Sequence[str]
-) -> list[str]:
-    """For each sentence that was dropped, what the source does say on its subject."""
-    chosen: list[Unit] = []
-    for sentence in dropped[:MAX_REPLACED]:
-        room = max_words - count_words(kept) - sum(map(cost, chosen))
-        said = set(terms(kept)).union(*(unit.terms for unit in chosen))
-        subject = set(terms(sentence))
-        related = [unit for unit in units if len(unit.terms & subject) >= 2] or units
-        chosen += _choose(replace(selector, query=sentence), related, room, said)[:1]
-    return _texts(chosen)
+    def __bool__(self) -> bool:
+        return bool(self.units)
+
+    @property
+    def separator(self) -> str:
+        return " " if self.selector.kind == "prose" else "\n"
+
+    def whole(self, max_words: int) -> str | None:
+        """All of it, if that fits."""
+        if sum(map(cost, self.units)) > max_words:
+            return None
+        return text if count_words(text := join(self.units)) <= max_words else None
+
+    def quote(self, max_words: int) -> list[str]:
+        """The best sentences that fit, in order; failing that, the start of the very best."""
+        if chosen := _choose(self.selector, self.units, max_words, set()):
+            return _texts(chosen)
+        best = (self.selector.rank(self.units, LONGEST_SENTENCE) or self.units)[0]
+        return [cut(best.text, max_words)]
+
+    def quote_instead(self, max_words: int, kept: str, dropped: list[str]) -> list[str]:
+        """For each sentence that was dropped, what the source does say on its subject."""
+        chosen: list[Unit] = []
+        for sentence in dropped[:MAX_REPLACED]:
+            room = max_words - count_words(kept) - sum(map(cost, chosen))
+            said = set(terms(kept)).union(*(unit.terms for unit in chosen))
+            subject = set(terms(sentence))
+            related = [unit for unit in self.units if len(unit.terms & subject) >= 2] or self.units
+            chosen += _choose(replace(self.selector, query=sentence), related, room, said)[:1]
+        return _texts(chosen)
+
+    def passages(self, max_words: int, reach: int) -> list[str]:
+        """For a model: the best `reach` words of each part."""
+        size, select = sum(map(cost, self.units)), self.selector.select
+        count = min(math.ceil(size / reach), max(1, max_words // MIN_PART_WORDS), MAX_PARTS)
+        if size < 4 * reach or self.selector.query:
+            count = min(count, math.ceil(max_words / MAX_PART_WORDS))
+        # What bears on a query may lie all in one place.
+        pool = select(self.units, count * reach) if self.selector.query else self.units
+        return [text for part in split_evenly(pool, count) if (text := join(select(part, reach)))]
 
 
 def _choose(
@@ -42,11 +77,8 @@ def _choose(
     chosen: list[Unit] = []
     room = max_words
     for unit in selector.rank(useful, 4 * max_words + 400):
-        # Lines of a log may differ in one word, such as the name of the test that failed.
         is_repeated = len(unit.terms & said) > REPEATED_SHARE * len(unit.terms)
-        if is_repeated and (selector.kind != "log" or unit.terms <= said):
-            continue
-        if (fitted := _fit(selector, unit, room)) is not None:
+        if not is_repeated and (fitted := _fit(unit, room)) is not None:
             chosen.append(fitted)
             said |= unit.terms
             room -= cost(fitted)
@@ -57,17 +89,8 @@ def _texts(chosen: Sequence[Unit]) -> list[str]:
     return [f"{u.speaker}: {u.text}" if u.speaker else u.text for u in in_order(chosen)]
 
 
-def quote_part(selector: Selector, units: Sequence[Unit], max_words: int) -> str:
-    """The start of the best sentence, for a limit that no whole one meets."""
-    return cut((selector.rank(units, LONGEST_SENTENCE) or units)[0].text, max_words)
-
-
-def _fit(selector: Selector, unit: Unit, room: int) -> Unit | None:
-    if selector.kind in ("log", "work"):
-        return unit if cost(unit) <= room else None
-    if not unit.is_whole:
-        return None
-    text = shorten(unit.text, room - len(unit.speaker.split()))
+def _fit(unit: Unit, room: int) -> Unit | None:
+    text = shorten(unit.text, room - len(unit.speaker.split())) if unit.is_whole else None
     if text is None:
         return None
     fitted = replace(unit, text=finish(text), size=count_words(finish(text)))

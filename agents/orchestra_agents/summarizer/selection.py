@@ -1,4 +1,4 @@
-"""Chooses the sentences or lines that matter most, within a number of words."""
+"""Chooses the sentences that matter most, within a number of words."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestra_agents.summarizer.logs import severity
+from orchestra_agents.summarizer.fitting import is_finished
+from orchestra_agents.summarizer.threads import role_weight
 from orchestra_agents.summarizer.types import Kind
-from orchestra_agents.validator.passages import Unit
-from orchestra_agents.validator.words import terms
+from orchestra_agents.text.excerpts import Unit
+from orchestra_agents.text.words import terms
 
 CANDIDATES = 1500
+LONG_DOCUMENT = 20
+"""Sentences."""
 COVERED_WEIGHT = 0.4
 QUERY_WEIGHT = 3.0
 WORD_CHARACTERS = 12
@@ -35,6 +38,8 @@ _ASKING = frozenset(
         mention regarding meeting whole tell explain describe"""
     )
 )
+# Speech that is full of these seldom stands on its own.
+_PERSONAL = re.compile(r"(?i)\b(?:I|you|we|my|y?our|it's|that's|just|like|know)\b")
 _STATES_THE_POINT = re.compile(
     r"(?i)\b(?:(?:we|I) (?:\w+ )?(?:propose|present|introduce|develop|describe)"
     r"|(?:this|the present) (?:paper|work|study|article|report|document|post|proposal)|here,? we"
@@ -61,13 +66,9 @@ class Selector:
 
         def worth(index: int) -> float:
             unit = units[index]
-            if self.kind in ("log", "work"):
-                fresh = sum(term not in covered for term in unit.terms) / max(1, len(unit.terms))
-                return priors[index] * (0.5 + fresh)
             total = math.fsum(weights.get(term, 0) for term in unit.terms)
             return priors[index] * total / math.pow(unit.size + 8, 0.7)
 
-        covered: set[str] = set()
         chosen: dict[str, Unit] = {}
         room = max_words
         # Worth only falls as terms are covered, so a stale figure is an upper bound.
@@ -75,14 +76,13 @@ class Selector:
         while queue and room > 0:
             _, index = heapq.heappop(queue)
             unit = units[index]
-            if cost(unit) > room or unit.text in chosen:
+            if cost(unit) > room or unit.text in chosen or (chosen and not priors[index]):
                 continue
             if queue and (entry := (-worth(index), index)) > queue[0]:
                 heapq.heappush(queue, entry)
                 continue
             chosen[unit.text] = unit
             room -= cost(unit)
-            covered |= unit.terms
             for term in unit.terms & weights.keys():
                 weights[term] *= COVERED_WEIGHT
         return list(chosen.values())
@@ -96,16 +96,20 @@ class Selector:
         return in_order(self.rank(units, max_words))
 
     def has_substance(self, unit: Unit) -> bool:
-        if self.kind == "dialogue":
+        if self.kind == "thread" and role_weight(unit.text) > 1:
+            return len(unit.terms - _CHATTER) >= 2
+        if self.kind != "prose":
             return len(unit.terms - _CHATTER - set(terms(unit.speaker))) >= 3
-        return self.kind != "prose" or unit.size >= 4
+        return unit.size >= 4
 
     def _weights(self, units: Sequence[Unit], asked: set[str]) -> dict[str, float]:
         counts = Counter(term for unit in units for term in unit.terms if len(term.encode()) > 1)
         ignored = set(terms(" ".join({unit.speaker for unit in units})))
-        if self.kind == "dialogue":
+        if self.kind != "prose":
             ignored |= _CHATTER
-        weights = {t: math.log(1 + count) for t, count in counts.items() if t not in ignored}
+        # In a long document, a term that occurs once says little of what it is about.
+        floor = 0.2 if self.kind == "prose" and len(units) > LONG_DOCUMENT else 1
+        weights = {t: math.log(floor + count) for t, count in counts.items() if t not in ignored}
         for term in asked & counts.keys():
             rarity = math.log(1 + len(units) / counts[term])
             weights[term] = weights.get(term, 0) + QUERY_WEIGHT * rarity
@@ -113,21 +117,43 @@ class Selector:
 
     def _priors(self, units: Sequence[Unit], asked: set[str]) -> list[float]:
         hits = [len(unit.terms & asked) for unit in units]
+        roles = _thread_priors(units) if self.kind == "thread" else []
+        lead = 4.0 if len(units) > LONG_DOCUMENT else 1.2  # it opens by saying what it is
         priors = []
         for index, unit in enumerate(units):
             place = (index + 1) / len(units)
-            if self.kind in ("log", "work"):
-                priors.append(severity(unit.text) + 0.9 * place + 8 * hits[index])
-                continue
             prior = 1.0 + 0.3 * min(3, sum(hits[max(0, index - 2) : index + 3]))
-            if asked and self.kind == "prose":
+            if asked and self.kind != "dialogue":
                 prior *= 1 + hits[index]
+            elif self.kind == "thread":
+                prior *= roles[index]
+            elif self.kind == "dialogue":
+                prior *= math.exp(-4 * len(_PERSONAL.findall(unit.text)) / max(1, unit.size))
             elif self.kind == "prose":
                 prior *= 2.0 if _STATES_THE_POINT.search(unit.text) else 1.0
-                prior *= 1.2 if index == 0 else 1.1 - 0.2 * place
+                prior *= lead if index == 0 else 1.1 - 0.2 * place
+                prior *= 1.0 if is_finished(unit.text) else 0.5
             prior *= 1.25 if _STATES_A_RESULT.search(unit.text) else 1.0
             priors.append(prior * (0.7 if unit.text.endswith("?") else 1.0))
         return priors
+
+
+def _thread_priors(units: Sequence[Unit]) -> list[float]:
+    """A thread opens with the matter in hand, and whoever opened it tells how it ended."""
+    counts = Counter(term for unit in units for term in unit.terms - _CHATTER)
+    closing = max(
+        (i for i, unit in enumerate(units) if unit.speaker == units[0].speaker), default=0
+    )
+    priors = []
+    for index, unit in enumerate(units):
+        role = role_weight(unit.text)
+        role = 50.0 if index == 0 else max(role, 2.0) if index == closing and role >= 1 else role
+        shared = sum(counts[term] > 1 for term in unit.terms)
+        is_aside = role <= 1 and not shared
+        # What is said later overrules the earlier.
+        lateness = 0.6 + index / len(units)
+        priors.append(0 if is_aside else role * lateness * (0.5 + shared / max(1, len(unit.terms))))
+    return priors
 
 
 def cost(unit: Unit) -> int:

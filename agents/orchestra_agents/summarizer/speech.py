@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestra_agents.summarizer.fitting import is_finished
-from orchestra_agents.validator.passages import Unit, units
-from orchestra_agents.validator.words import FUNCTION_WORDS, count_words, is_english, terms
+from orchestra_agents.text.excerpts import Unit, units
+from orchestra_agents.text.words import FUNCTION_WORDS, count_words, is_english, terms
 
 _OPENERS = re.compile(r"(?i)^(?:(?:and|so|okay|ok|oh|ah|anyway)\b(?!-)[, ]+|(?:well|right), )+")
 _FILLERS = re.compile(r"(?i)(?:^|, )(?:you know|I mean|like),")

@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field
 
 from orchestra_agents.context import Rung
-from orchestra_agents.validator.types import MAX_SOURCE_CHARACTERS
+from orchestra_agents.text.grounding import MAX_SOURCE_CHARACTERS
 
 MAX_WORDS = 5000
 
-Kind: TypeAlias = Literal["prose", "dialogue", "log", "work"]
-"""`work` is a digest of what a coding agent did, one step a line."""
+Kind: TypeAlias = Literal["prose", "dialogue", "thread", "log", "trace", "diff", "json", "work"]
+"""A `dialogue` is spoken and a `thread` written. `work` is a coding agent's steps, a line each."""
 
 
 class SummarizerInput(BaseModel):
@@ -29,10 +29,15 @@ class SummarizerInput(BaseModel):
 class Summary(BaseModel):
     summary: str
     rung: Rung = "exact"
-    """`exact` where every sentence is quoted from the source, else the model that wrote."""
+    """`exact` where no model wrote any of it."""
+    kind: Kind = "prose"
+    """What the text was read as."""
     quoted: list[str] = []
-    """The sentences of the summary that are the source's own."""
+    """The sentences or lines of the summary that were quoted or counted from the source."""
     dropped: list[str] = []
-    """Sentences that a model wrote and the validator refused."""
+    """Sentences that a model wrote and the checks refused."""
     note: str | None = None
     """Why the summary is quoted or cut short, where it is."""
+
+
+SummarizerOutput = Summary

@@ -1,4 +1,4 @@
-"""One request to the model, and the checks on each sentence that comes back."""
+"""Has a model write, and checks each sentence that comes back."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from orchestra_agents.summarizer.fitting import finish, is_finished, shorten
 from orchestra_agents.summarizer.prompts import summary_request
 from orchestra_agents.summarizer.speech import is_misattributed
 from orchestra_agents.summarizer.types import Kind
-from orchestra_agents.validator import Validator, ValidatorInput
-from orchestra_agents.validator.reach import is_small
-from orchestra_agents.validator.words import count_words, sentences, terms
+from orchestra_agents.text.entailment import DEFAULT_ENCODER, EXCERPT_WORDS, support
+from orchestra_agents.text.excerpts import Excerpts
+from orchestra_agents.text.grounding import Source
+from orchestra_agents.text.words import count_words, is_english, sentences, terms
 from orchestra_engine.errors import ContextWindowError
 from orchestra_engine.protocols import Capabilities
 
-MAX_NOVELTY = {"small": 0.5, "large": 0.8}
-"""The share of a sentence's terms that may be new to the text. A large model rewords more."""
+MAX_NOVELTY = {True: 0.5, False: 0.8}
+"""The share of a sentence's terms that may be new to the text, by whether the model is small."""
 MIN_SUPPORT = 0.5
 REPEATED_SHARE = 0.8
 
@@ -32,8 +33,6 @@ _TELLING = frozenset(
         agree decide propose mention explain ask believe want found ran read edit"""
     )
 )
-_GROUNDING = Validator(entailment=False)
-_MEANING = Validator(reads=False)
 
 
 @dataclass
@@ -51,7 +50,23 @@ class Writer:
     instruction: str | None
     opening: str
 
-    async def write(self, ctx: Context, text: str, max_words: int) -> Draft:
+    async def write(self, ctx: Context, passages: list[str], max_words: int) -> Draft:
+        """On all passages at once. A capable model then writes the parts up as one."""
+        if len(passages) == 1:
+            return await self._write_part(ctx, passages[0], max_words)
+        share = max_words // max(1, len(passages))
+        drafts = await ctx.gather(*(self._write_part(ctx, each, share) for each in passages))
+        joined = Draft(dropped=[sentence for draft in drafts for sentence in draft.dropped])
+        for sentence in (sentence for draft in drafts for sentence in draft.kept):
+            if not _repeats(sentence, joined.kept):
+                joined.kept.append(sentence)
+        if self.capabilities.small or not joined.kept:
+            return joined
+        with ctx.step("merge"):
+            merged = await self._write_part(ctx, "\n".join(joined.kept), max_words)
+        return Draft(merged.kept or joined.kept, joined.dropped + merged.dropped)
+
+    async def _write_part(self, ctx: Context, text: str, max_words: int) -> Draft:
         request = summary_request(
             text,
             kind=self.kind,
@@ -60,7 +75,7 @@ class Writer:
             instruction=self.instruction,
             opening=self.opening if self.capabilities.opening else "",
         )
-        if is_small(self.capabilities):  # it would go on past the summary
+        if self.capabilities.small:  # it would go on past the summary
             request = replace(request, stop=["\n\n"])
         else:  # room for other scripts, and for reasoning
             request = replace(request, max_tokens=4 * max_words + 512)
@@ -69,7 +84,9 @@ class Writer:
         except ContextWindowError:
             return Draft()
         written = _fit(completion.text, max_words, completion.finish_reason == "stop")
-        is_sound = await ctx.gather(*(self._is_sound(ctx, each, text) for each in written))
+        with ctx.step("check"):
+            source = Source(text)
+            is_sound = await ctx.gather(*(self._is_sound(ctx, each, source) for each in written))
         draft, has_subject = Draft(), True
         for sentence, sound in zip(written, is_sound, strict=True):
             # Without the sentence before it, "He agreed" would be read of someone else.
@@ -78,22 +95,24 @@ class Writer:
             has_subject = is_kept or self.kind == "work"  # there, the subject is the agent
         return draft
 
-    async def _is_sound(self, ctx: Context, sentence: str, text: str) -> bool:
-        used = set(terms(sentence))
+    async def _is_sound(self, ctx: Context, sentence: str, source: Source) -> bool:
+        text, used = source.text, set(terms(sentence))
         novel = used - {*terms(text), *terms(self.query or ""), *_TELLING}
-        if len(novel) > MAX_NOVELTY["small" if is_small(self.capabilities) else "large"] * len(
-            used
-        ):
+        if len(novel) > MAX_NOVELTY[self.capabilities.small] * len(used):
             return False
-        if self.kind == "dialogue" and is_misattributed(sentence, text):
+        if source.ungrounded(sentence):
             return False
-        claim = ValidatorInput(claim=sentence, source=text)
-        if (await ctx.run(_GROUNDING, claim)).verdict != "pass":
+        if self.kind in ("dialogue", "thread") and is_misattributed(sentence, text):
             return False
-        return not self.entailment or (await ctx.run(_MEANING, claim)).score >= MIN_SUPPORT
+        needs_encoder = self.entailment and is_english(text) and is_english(sentence)
+        if not (needs_encoder and (encoder := await ctx.encoder(DEFAULT_ENCODER))):
+            return True
+        excerpt = Excerpts(text).select(sentence, EXCERPT_WORDS)
+        [found] = await support(encoder, [(excerpt.text, sentence)])
+        return found.probability >= MIN_SUPPORT
 
 
-def repeats(sentence: str, earlier: Iterable[str]) -> bool:
+def _repeats(sentence: str, earlier: Iterable[str]) -> bool:
     used = set(terms(sentence))
     return any(len(used & set(terms(each))) >= REPEATED_SHARE * len(used) for each in earlier)
 
@@ -104,7 +123,7 @@ def _fit(answer: str, max_words: int, is_complete: bool) -> list[str]:
     kept: list[str] = []
     room = max_words
     for index, sentence in enumerate(found):
-        if len(set(terms(sentence))) < 2 or repeats(sentence, kept):
+        if len(set(terms(sentence))) < 2 or _repeats(sentence, kept):
             continue
         is_whole = is_complete or index < len(found) - 1 or is_finished(sentence)
         fitted = shorten(sentence, room, is_whole=is_whole)

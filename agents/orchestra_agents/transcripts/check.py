@@ -8,12 +8,13 @@ from itertools import groupby
 from typing import Any
 
 from orchestra_agents.transcripts.dialects import ANTHROPIC, CHAT, recognise
-from orchestra_agents.transcripts.dialects.anthropic import THINKING, blocks
+from orchestra_agents.transcripts.dialects.anthropic import THINKING, binds_thinking, blocks
 from orchestra_agents.transcripts.dialects.base import is_blank_part, is_empty
 from orchestra_agents.transcripts.dialects.responses import is_call, is_output
 from orchestra_agents.transcripts.load import split_request
+from orchestra_agents.transcripts.paths import Message
+from orchestra_agents.transcripts.tools import defined_tools, loaded_tools
 from orchestra_engine.errors import InputError
-from orchestra_engine.request import Message
 
 _MAX_CACHE_MARKERS = 4
 
@@ -30,13 +31,13 @@ def check_request(request: Any, *, original: Any = None, ready: bool = False) ->
     if not messages:
         return ["There are no messages."]
     try:
-        faults = list(_check_opening(messages))
+        faults = [*_check_opening(messages), *_check_tools(messages, body)]
         if dialect is CHAT:
             return [*faults, *_check_chat(messages, ready)]
         if dialect is not ANTHROPIC:
             return [*faults, *_check_responses(messages, before, ready)]
         faults += [*_check_anthropic(messages, ready), *_check_cache(messages, body or {})]
-        if original is not None:
+        if original is not None and binds_thinking(before, earlier_body or body):
             is_same = all(
                 (body or {}).get(key) == (earlier_body or {}).get(key)
                 for key in ("system", "tools")
@@ -58,6 +59,27 @@ def _check_opening(messages: Sequence[Message]) -> Iterator[str]:
     )
     if next(spoken, {"role": "user"}).get("role") != "user":
         yield "The conversation does not begin with a user message."
+
+
+def _check_tools(messages: Sequence[Message], body: Message | None) -> Iterator[str]:
+    if body is None:
+        return
+    added = [m.get("tools") for m in messages if m.get("type") == "additional_tools"]
+    lists = [list(defined_tools(tools)) for tools in (body.get("tools"), *added)]
+    for defined in lists:
+        for (_, name), times in Counter(entry[:2] for entry in defined).items():
+            if name and times > 1:
+                yield f"There are {times} tools named {name}."
+    tools = [tool for defined in lists for *_, tool in defined]
+    loaded = [tool for tool in tools if not tool.get("defer_loading")]
+    if "messages" not in body:
+        if len(loaded) < len(tools) and all(tool.get("type") != "tool_search" for tool in loaded):
+            yield "There are deferred tools and no tool_search tool."
+        return
+    if tools and not loaded:  # with Anthropic, any tool of the caller's may be the search tool
+        yield "Every tool is deferred, so there is no search tool."
+    for name in sorted({*loaded_tools(list(messages))} - {name for _, name, _ in lists[0]}):
+        yield f"A tool_reference names {name}, which is not among the tools."
 
 
 def _has_blank(content: Any) -> bool:
@@ -115,9 +137,10 @@ def _check_responses(
             yield from _answer(waiting, item["call_id"], number)
         elif item.get("role") == "user":
             yield from _unanswered(waiting, f"before message {number}")
-        if ("role" in item and is_empty(item.get("content"))) or _has_blank(item.get("output")):
+        is_message = "role" in item and item.get("type", "message") == "message"
+        if (is_message and is_empty(item.get("content"))) or _has_blank(item.get("output")):
             yield f"Message {number} has empty content."
-        elif "role" in item and _has_blank(item["content"]):
+        elif is_message and _has_blank(item["content"]):
             yield f"Message {number} has an empty text part."
         if item.get("type") == "reasoning":
             follower = items[number] if number < len(items) else {"role": "user"}
@@ -164,6 +187,10 @@ def _check_anthropic(messages: Sequence[Message], ready: bool) -> Iterator[str]:
             yield f"Message {number} has empty content."
     waiting: Counter[str] = Counter()
     turns = _merged(messages)
+    roles = [*(role for _, role, _ in turns), "assistant"]
+    for index, (number, role, _) in enumerate(turns):
+        if index and role == "system" and roles[index - 1 : index + 2 : 2] != ["user", "assistant"]:
+            yield f"Message {number}, a system message, is not between the user and the assistant."
     for number, _, content in turns:
         for index, block in enumerate(content):
             if block["type"] == "tool_result":

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestra_agents.transcripts.dialects import ANTHROPIC, CHAT, RESPONSES, Dialect
-from orchestra_agents.transcripts.dialects.base import NO_OUTPUT, TEXT_PARTS
+from orchestra_agents.transcripts.dialects.base import ERROR_MARK, NO_OUTPUT, TEXT_PARTS
 from orchestra_agents.transcripts.dialects.responses import is_call, is_output, item_type
-from orchestra_agents.transcripts.turns import Call, Transcript, Turn
-from orchestra_engine.request import Message
+from orchestra_agents.transcripts.paths import Message
+from orchestra_agents.transcripts.transcript import Transcript
+from orchestra_agents.transcripts.turns import Call, Turn
 
 _CARRIED = (*TEXT_PARTS, "message", "tool_use", "tool_result")
 _SETTINGS = ("model", "temperature", "top_p", "stream")
-_ERROR_MARK = "[The tool reported an error.]"
 
 
 def convert(
@@ -31,14 +31,31 @@ def convert(
     converted = None if body is None else writer.settings(body)
     if target is ANTHROPIC:
         count = next((i for i, piece in enumerate(pieces) if piece["role"] != "system"), 0)
-        if count:  # only a request body can hold a system prompt, so a list becomes one
-            system = "\n\n".join(piece["content"] for piece in pieces[:count])
-            pieces, converted = pieces[count:], (converted or {}) | {"system": system}
+        opening = pieces[:count]
+        pieces, unplaced = _place_system_messages(pieces[count:])
+        if system := "\n\n".join(piece["content"] for piece in [*opening, *unplaced]):
+            # Only a request body can hold a system prompt, so a list becomes one.
+            converted = (converted or {}) | {"system": system}
     if writer.lost:
         lost = ", ".join(f"{kind} ({times})" for kind, times in writer.lost.items())
         warnings.append(f"Left out what does not carry over to the {target.name} format: {lost}.")
     messages = target.join(pieces)
     return messages, None if converted is None else converted | {target.key: messages}
+
+
+def _place_system_messages(pieces: list[Message]) -> tuple[list[Message], list[Message]]:
+    """Anthropic takes one only after the user's turn and before the assistant's."""
+    placed, waiting = list[Message](), list[Message]()
+    for piece in [*pieces, None]:
+        if piece and piece["role"] == "system":
+            waiting.append(piece)
+            continue
+        if (not piece or piece["role"] == "assistant") and placed and placed[-1]["role"] == "user":
+            placed += waiting
+            waiting = []
+        if piece:
+            placed.append(piece)
+    return placed, waiting
 
 
 def chat_call(call_id: str, name: str, arguments: Any) -> Message:
@@ -50,7 +67,7 @@ def chat_call(call_id: str, name: str, arguments: Any) -> Message:
 def marked_error(text: str) -> str:
     """A failed result's text, for a format that has no flag for failure."""
     is_plain = re.match(r"\s*(<tool_use_error>|Exit code [1-9]|Error\b|ERROR\b)", text)
-    return text if is_plain else f"{_ERROR_MARK}\n{text}"
+    return text if is_plain or text.startswith(ERROR_MARK) else f"{ERROR_MARK}\n{text}"
 
 
 class _Writer:

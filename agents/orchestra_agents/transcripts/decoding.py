@@ -1,21 +1,30 @@
-"""A file's text as JSON or JSON Lines, within limits."""
+"""A file as JSON or JSON Lines, within limits."""
 
 from __future__ import annotations
 
+import codecs
+import io
 import json
+import sys
 from typing import Any
 
 from orchestra_engine.errors import InputError
 
 MAX_DEPTH = 64
 TOO_DEEP = f"The conversation nests more than {MAX_DEPTH} levels deep. Flatten it."
+MAX_UNPACKED_BYTES = 256 * 2**20
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
-def decode(text: str, warnings: list[str]) -> Any:
+class NoConversationError(InputError):
+    """The input is something else altogether, as opposed to a conversation with a fault."""
+
+
+def decode(saved: str | bytes, warnings: list[str]) -> Any:
     """One JSON value, or the list of a JSON Lines file's records."""
-    text = text.removeprefix("\ufeff")
+    text = (saved if isinstance(saved, str) else _text(saved)).removeprefix("\ufeff")
     if not text.strip():
-        raise InputError("The file is empty. Give a conversation as JSON or JSON Lines.")
+        raise NoConversationError("The file is empty. Give a conversation as JSON or JSON Lines.")
     try:
         try:
             return json.loads(text)
@@ -45,15 +54,42 @@ def nests_deeper(value: Any, depth: int) -> bool:
     return True
 
 
+def _text(data: bytes) -> str:
+    try:
+        # An incremental decoder holds back a character that is only half written.
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        return decoder.decode(_unpacked(data) if data.startswith(_ZSTD_MAGIC) else data)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"The file is not UTF-8 text (byte {error.start}). Save it as UTF-8."
+        ) from None
+
+
+def _unpacked(data: bytes) -> bytes:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        with zstd.ZstdFile(io.BytesIO(data)) as file:
+            unpacked = file.read(MAX_UNPACKED_BYTES + 1)
+    except (zstd.ZstdError, EOFError) as error:
+        raise InputError(f"The zstd file is damaged ({error}). Copy it again.") from None
+    if len(unpacked) > MAX_UNPACKED_BYTES:
+        raise InputError(f"The file unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB. Split it.")
+    return unpacked
+
+
 def _decode_lines(text: str, warnings: list[str]) -> list[Any]:
     records = []
-    lines = text.rstrip().split("\n")  # not splitlines: U+2028 may stand inside a string
+    # Not splitlines: U+2028 may stand inside a string.
+    lines = io.StringIO(text.rstrip(), newline=None).read().split("\n")
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
                 records.append(json.loads(line))
         except json.JSONDecodeError as error:
-            if number < len(lines):
+            if number < len(lines) or not records:
                 raise _not_json(error, number) from None
             warnings.append(f"Skipped line {number}, the last, which is only half written.")
     return records

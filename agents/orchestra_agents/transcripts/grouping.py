@@ -10,15 +10,16 @@ from typing import Any
 
 from orchestra_agents.transcripts.decoding import MAX_DEPTH, nests_deeper
 from orchestra_agents.transcripts.dialects.base import CallSite, Dialect
+from orchestra_agents.transcripts.paths import Message, Path
 from orchestra_agents.transcripts.text_mode import (
     UserTurns,
     find_observations,
     is_harness_text,
     written_call,
 )
-from orchestra_agents.transcripts.turns import Call, Path, Text, Turn
+from orchestra_agents.transcripts.tools import loaded_tools
+from orchestra_agents.transcripts.turns import Call, Text, Turn
 from orchestra_engine.errors import InputError
-from orchestra_engine.request import Message
 
 NO_RESULT = "[No result was recorded for this call.]"
 NO_REQUEST = "[The conversation was recorded without its opening request.]"
@@ -66,6 +67,10 @@ class _Grouper:
         self.dialect, self.repairs = dialect, repairs
         self.turns: list[Turn] = []
         self.waiting: dict[str, deque[tuple[Turn, Call, Message]]] = defaultdict(deque)
+        self.strays: dict[str | None, Message] = {}
+        """Results that answered no call. A log may hold the call after its result."""
+        self.early: dict[Call, Message] = {}
+        self.stray_count = 0
 
     def add(self, piece: Message) -> None:
         role = self.dialect.role(piece)
@@ -81,13 +86,20 @@ class _Grouper:
         _append(turn, piece, self.dialect)
         for call in turn.calls[known:]:
             self.waiting[call.id].append((turn, call, piece))
+            if call.id in self.strays:
+                self.early[call] = self.strays.pop(call.id)
 
     def finish(self) -> list[Turn]:
         self._drop_lone_reasoning()
         for turn, call, caller in [entry for queue in self.waiting.values() for entry in queue]:
-            if turn is not self.turns[-1]:
+            if call in self.early:
+                self.repairs.append("moved a result to follow its call")
+                self.stray_count -= 1
+                _attach(turn, call, self.early[call], self.dialect)
+            elif turn is not self.turns[-1]:
                 self.repairs.append("added a placeholder result to a call that had none")
                 _attach(turn, call, self.dialect.result(call.id, NO_RESULT, caller), self.dialect)
+        self.repairs += ["removed a result that answered no call"] * self.stray_count
         first = next((turn for turn in self.turns if turn.role != "system"), None)
         if first is not None and first.role == "agent":
             self.repairs.append("added a placeholder user message before the assistant's first")
@@ -113,7 +125,8 @@ class _Grouper:
     def _answer(self, piece: Message) -> None:
         queue = self.waiting.get(self.dialect.answered_id(piece) or "")
         if not queue:
-            self.repairs.append("removed a result that answered no call")
+            self.strays[self.dialect.answered_id(piece)] = piece
+            self.stray_count += 1
             return
         # Some servers reuse ids from one response to the next: the newest call is the one meant.
         entry = next(entry for entry in queue if entry[0] is queue[-1][0])
@@ -129,6 +142,7 @@ class _Grouper:
 def _attach(turn: Turn, call: Call, piece: Message, dialect: Dialect) -> None:
     call.results = _append(turn, piece, dialect)
     call.is_answered, call.is_error = True, dialect.is_error(piece)
+    call.loaded_tools = list(loaded_tools(piece))
 
 
 def _observe(step: Turn, piece: Message, dialect: Dialect) -> None:

@@ -8,16 +8,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
+from orchestra_agents.transcripts.directives import relayed_message
+from orchestra_agents.transcripts.harness import tagged_blocks
 from orchestra_agents.transcripts.turns import Call, Turn
 
 UserTurns: TypeAlias = Literal["auto", "person", "observations"]
 """Who wrote the user messages that follow an assistant's text."""
 
-HARNESS_TAG = "harness-message"
-_HARNESS = re.compile(
-    rf"\s*<({HARNESS_TAG}|system-reminder|local-command-std(?:out|err)|bash-std(?:out|err)"
-    r"|task-notification|user_shell_command)>"
-)
 _WRAPPER = re.compile(
     r"\s*(<(returncode|output|observation|tool_response|tool_result|exception)\b|OBSERVATION:"
     r"|Observation:|EXECUTION RESULT|\[File: |\[\w+( for .*)?\] Result:|[Ee]xit ?code:? -?\d)"
@@ -42,9 +39,9 @@ _TYPED_CHARACTERS = 600
 
 
 def is_harness_text(text: str) -> bool:
-    """Whether all of the text sits in a tag that a harness puts around its own words."""
-    tag = _HARNESS.match(text)
-    return tag is not None and (text.rstrip().endswith(f"</{tag[1]}>") or "bash" in tag[1])
+    """Whether all of the text is a harness's own words, in its tags."""
+    blocks = tagged_blocks(text)
+    return bool(blocks) and not any(relayed_message(inner) for _, inner in blocks)
 
 
 def command_span(said: str) -> tuple[int, int] | None:
@@ -85,10 +82,12 @@ def find_observations(turns: Sequence[Turn], user_turns: UserTurns) -> set[Turn]
     ]
     if user_turns != "auto":
         return {reply for _, reply in replies if user_turns == "observations"}
+    if any(turn.calls for turn in turns):  # output has a role of its own, so the person pasted it
+        return set()
     found = {r for _, r in replies if _WRAPPER.match(r.said) or _SHORTENED.search(r.said)}
     commanded = [reply for asked, reply in replies if command_span(asked.said)]
     printed = [reply for reply in commanded if reply in found or not _is_spoken(reply.said)]
-    if any(turn.calls for turn in turns) or 2 * len(printed) <= len(replies):
+    if 2 * len(printed) <= len(replies):
         return found
     # A harness that refuses a reply says so in the same long words every time.
     repeats = Counter(re.sub(r"\d+", "", reply.said) for reply in commanded)

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from orchestra_engine.request import Message
-
-if TYPE_CHECKING:
-    from orchestra_agents.transcripts.dialects import Dialect
-
-Path: TypeAlias = tuple[str | int, ...]
-"""Keys that lead to a value. They pass through JSON held in a string, as arguments often are."""
+from orchestra_agents.transcripts.attachments import Attachment, find_attachments
+from orchestra_agents.transcripts.directives import DirectiveKind, find_directives
+from orchestra_agents.transcripts.paths import Message, Path, replaced
+from orchestra_agents.transcripts.tools import loaded_tools
 
 TextKind: TypeAlias = Literal["said", "reasoning", "thinking", "argument", "result"]
 """`reasoning` is plain text; `thinking` is signed or encrypted, so it may not be edited."""
@@ -40,10 +35,23 @@ class Call:
     results: list[Text] = field(default_factory=list)
     is_answered: bool = False
     is_error: bool = False
+    loaded_tools: list[str] = field(default_factory=list)
 
     @property
     def output(self) -> str:
         return "\n".join(text.value for text in self.results)
+
+
+@dataclass(frozen=True)
+class Directive:
+    """What the person said or approved, though it came as a result and not as their message."""
+
+    kind: DirectiveKind
+    text: str
+    """Verbatim. An answer includes its question."""
+    call: Call | None
+    source: Text
+    """The result that it stands in. Output can imitate a client, so it is never a user message."""
 
 
 @dataclass(eq=False)
@@ -65,41 +73,29 @@ class Turn:
     def is_pending(self) -> bool:
         return any(not call.is_answered for call in self.calls if call.source)
 
+    @property
+    def directives(self) -> list[Directive]:
+        owners = {text: call for call in self.calls if call.source for text in call.results}
+        found = []
+        for text in self.texts:
+            if text.kind == "result":
+                call = owners.get(text)
+                about = (call.name, call.arguments, call.is_error) if call else ("", {}, False)
+                found += [Directive(*d, call, text) for d in find_directives(text.value, *about)]
+        return found
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        pieces = enumerate(self.messages)
+        return [found for index, piece in pieces for found in find_attachments(piece, (index,))]
+
+    @property
+    def loaded_tools(self) -> list[str]:
+        """The deferred tools that cannot be called once this step is gone."""
+        return list(loaded_tools(self.messages))
+
     def rewritten(self, edits: Mapping[Text, str]) -> list[Message]:
         """The messages with these texts replaced. What is not on the way to an edit is shared."""
         changes = [(text.path, value) for text, value in edits.items() if value != text.value]
-        messages: list[Message] = _replace(self.messages, changes) if changes else self.messages
+        messages: list[Message] = replaced(self.messages, changes) if changes else self.messages
         return messages
-
-
-@dataclass(eq=False)
-class Transcript:
-    dialect: Dialect
-    messages: list[Message]
-    """The messages as given, unless they needed repair or conversion."""
-    turns: list[Turn]
-    body: dict[str, Any] | None = None
-    """The request around the messages. None for a bare list."""
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def steps(self) -> list[Turn]:
-        return [turn for turn in self.turns if turn.role == "agent"]
-
-    def document(self, messages: list[Message]) -> Any:
-        """These messages in the shape that the conversation came in."""
-        return messages if self.body is None else self.body | {self.dialect.key: messages}
-
-
-def _replace(value: Any, changes: Iterable[tuple[Path, str]]) -> Any:
-    below: dict[str | int, list[tuple[Path, str]]] = defaultdict(list)
-    for path, text in changes:
-        if not path:
-            return text
-        below[path[0]].append((path[1:], text))
-    copy = json.loads(value) if isinstance(value, str) else value.copy()
-    for key, inner in below.items():
-        copy[key] = _replace(copy[key], inner)
-    if isinstance(value, str):
-        return json.dumps(copy, ensure_ascii=False, separators=(",", ":"))
-    return copy

@@ -6,13 +6,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestra_agents.agent import Agent
-from orchestra_agents.context import Context
+from orchestra_agents.context import Context, off_loop
+from orchestra_agents.text.entailment import DEFAULT_ENCODER
+from orchestra_agents.text.words import words
 from orchestra_agents.validator.checks import Check, run_check
-from orchestra_agents.validator.claims import ClaimCascade, ground, off_loop
-from orchestra_agents.validator.entailment import DEFAULT_ENCODER
+from orchestra_agents.validator.claims import ClaimCascade, ground
 from orchestra_agents.validator.schemas import Schema
-from orchestra_agents.validator.types import Reason, Validation, ValidatorInput
-from orchestra_agents.validator.words import words
+from orchestra_agents.validator.types import (
+    MAX_CLAIM_CHARACTERS,
+    Reason,
+    Validation,
+    ValidatorInput,
+)
 from orchestra_engine.errors import InputError
 
 
@@ -49,10 +54,13 @@ class Validator(Agent[ValidatorInput, Validation]):
 
     async def run(self, ctx: Context, input: ValidatorInput, /) -> Validation:
         task = self.parse(input)
-        if task.claim is None:
-            validation = await self._value(ctx, task)
-        else:
+        if task.claim is not None:
             validation = await self._claim(ctx, task.claim, task)
+        elif task.transcript is not None:
+            claim = await off_loop(None, lambda: _last_message(task.transcript))
+            validation = await self._claim(ctx, claim, task)
+        else:
+            validation = await self._value(ctx, task)
         ctx.annotate(rung=validation.rung, verdict=validation.verdict)
         return validation
 
@@ -76,7 +84,7 @@ class Validator(Agent[ValidatorInput, Validation]):
         if own.verdict == "fail":
             return own
         if task.transcript is not None:
-            from orchestra_agents.validator.work import check_work  # the compactor imports us
+            from orchestra_agents.validator.work import check_work  # slow to import
 
             found = await off_loop(None, lambda: check_work(claim, task.transcript))
         elif task.source is not None:
@@ -101,3 +109,10 @@ class Validator(Agent[ValidatorInput, Validation]):
 
     async def _run_checks(self, ctx: Context, subject: Any) -> list[Reason]:
         return [reason for check in self._checks for reason in await run_check(ctx, check, subject)]
+
+
+def _last_message(transcript: Any) -> str:
+    from orchestra_agents.transcripts import load_transcript
+
+    steps = load_transcript(transcript).steps
+    return steps[-1].said[:MAX_CLAIM_CHARACTERS] if steps else ""

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TypeVar, get_args
+from typing import get_args
 
-import anyio.to_thread
+from orchestra_agents.context import Context, Rung, Tier, off_loop, reading_words
+from orchestra_agents.text.entailment import EXCERPT_WORDS, support
+from orchestra_agents.text.excerpts import Excerpt, Excerpts
+from orchestra_agents.text.grounding import Source
+from orchestra_agents.text.words import Span, is_english, sentences, words
+from orchestra_agents.validator.types import Reason, Validation, Verdict
+from orchestra_engine.errors import ContextWindowError, ModelError, ModelLoadError
+from orchestra_engine.protocols import Encoder
+from orchestra_engine.request import Question, ReadRequest
 
-from orchestra_agents.context import Context, Rung, Tier
-from orchestra_agents.validator import entailment
-from orchestra_agents.validator.entailment import Judgement
-from orchestra_agents.validator.grounding import Mention, Source
-from orchestra_agents.validator.passages import Passages
-from orchestra_agents.validator.reach import is_small, reading_words
-from orchestra_agents.validator.types import Reason, Validation
-from orchestra_agents.validator.words import is_english, sentences, words
-
-T = TypeVar("T")
-
-INLINE_CHARACTERS = 5000
+PASS_FROM = 0.7
+FAIL_BELOW = 0.35
 SENTENCES_AT_ONCE = 8
 """A long claim is read so many sentences at a time, up to the first that fails."""
 UNGROUNDED_SCORE = 0.05
@@ -28,28 +25,47 @@ UNGROUNDED_SCORE = 0.05
 
 # Several claims are often checked against one source.
 _source = lru_cache(maxsize=4)(Source)
-_passages = lru_cache(maxsize=4)(Passages)
+_excerpts = lru_cache(maxsize=4)(Excerpts)
 
 
-async def off_loop(size: int | None, work: Callable[[], T]) -> T:
-    """Work on a text of that size, if known; in a thread where it may hold up other calls."""
-    if size is not None and size < INLINE_CHARACTERS:
-        return work()
-    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+@dataclass(frozen=True, kw_only=True)
+class _Finding:
+    """What is known of one sentence of a claim."""
 
+    sentence: Span
+    excerpt: Excerpt
+    score: float = 0.5
+    rung: Rung = "exact"
+    is_contradicted: bool = False
 
-def mention_reason(mention: Mention, place: str = "source") -> Reason:
-    return Reason(
-        check=mention.kind,
-        verdict="fail" if mention.is_certain else "unknown",
-        message=f"The {mention.kind} {mention.text!r} is not in the {place}.",
-        span=(mention.start, mention.end),
-    )
+    @property
+    def verdict(self) -> Verdict:
+        if self.score >= PASS_FROM:
+            return "pass"
+        return "fail" if self.score < FAIL_BELOW else "unknown"
+
+    def reason(self) -> Reason:
+        opening = {
+            "pass": "The source supports",
+            "fail": "The source contradicts"
+            if self.is_contradicted
+            else "The source does not support",
+            "unknown": "It is not clear that the source supports",
+        }[self.verdict]
+        closest = self.excerpt.closest
+        return Reason(
+            check="entailment",
+            verdict=self.verdict,
+            message=f"{opening}: {self.sentence.text}",
+            span=(self.sentence.start, self.sentence.end),
+            evidence=closest.text if closest else None,
+            evidence_span=(closest.start, closest.end) if closest else None,
+        )
 
 
 async def ground(claim: str, source: str) -> Validation:
     missing = await off_loop(len(source) + len(claim), lambda: _source(source).ungrounded(claim))
-    validation = Validation.of([mention_reason(mention) for mention in missing])
+    validation = Validation.of([Reason.missing(mention) for mention in missing])
     if validation.verdict == "fail":
         validation.score = UNGROUNDED_SCORE
     return validation
@@ -65,33 +81,35 @@ class ClaimCascade:
         if grounding.verdict == "fail":
             return grounding
         with ctx.step("select passages"):
-            passages, judgements = await off_loop(
+            excerpts, findings = await off_loop(
                 len(source) + len(claim), lambda: _prepare(claim, source)
             )
-        is_readable = is_english(claim) and all(is_english(j.passage.text) for j in judgements)
-        encoder = await ctx.encoder(self.encoder) if is_readable and _open(judgements) else None
+        is_readable = is_english(claim) and all(is_english(j.excerpt.text) for j in findings)
+        encoder = await ctx.encoder(self.encoder) if is_readable and _open(findings) else None
         if encoder:
             with ctx.step("entailment"):
-                while unread := [each for each in _open(judgements) if each.rung == "exact"]:
-                    newer = await entailment.infer(encoder, unread[:SENTENCES_AT_ONCE])
-                    judgements = _merge(judgements, newer)
-        if _open(judgements) and await self._reads_fast(ctx, has_encoder=encoder is not None):
-            judgements = await _read(ctx, "fast", passages, judgements)
-        if _open(judgements) and self.reads is not False and ctx.has_model("deep"):
+                while unread := [each for each in _open(findings) if each.rung == "exact"]:
+                    newer = await _infer(encoder, unread[:SENTENCES_AT_ONCE])
+                    findings = _merge(findings, newer)
+        unchecked: list[str] = []
+        if _open(findings) and await self._reads_fast(ctx, has_encoder=encoder is not None):
+            findings = await _read(ctx, "fast", excerpts, findings, unchecked)
+        if _open(findings) and self.reads is not False and ctx.has_model("deep"):
             with ctx.fallback("low confidence"):
-                judgements = await _read(ctx, "deep", passages, judgements)
+                findings = await _read(ctx, "deep", excerpts, findings, unchecked)
 
-        weakest = min(judgements, key=lambda judgement: judgement.score)
+        weakest = min(findings, key=lambda finding: finding.score)
         # Once a sentence has failed, those that were never read say nothing.
-        told = [j for j in judgements if not encoder or (j.rung, j.verdict) != ("exact", "unknown")]
+        told = [j for j in findings if not encoder or (j.rung, j.verdict) != ("exact", "unknown")]
         reasons = [each.reason() for each in sorted(told, key=lambda each: each.score)]
         validation = Validation(
             verdict=weakest.verdict,
             score=weakest.score,
             reasons=reasons if weakest.verdict == "pass" else reasons + grounding.reasons,
-            rung=max((each.rung for each in judgements), key=get_args(Rung).index),
+            rung=max((each.rung for each in findings), key=get_args(Rung).index),
+            unchecked=unchecked,
         )
-        if any(each.rung == "exact" for each in _open(judgements)):
+        if any(each.rung == "exact" for each in _open(findings)):
             cause = (
                 "encoders are off or not installed"
                 if is_readable
@@ -108,42 +126,62 @@ class ClaimCascade:
             return False
         if self.reads is not None:
             return self.reads
-        # A small model's reads are little better than chance; docs/validator.md has the figures.
-        return not has_encoder and not is_small(await ctx.capabilities())
+        # A small model's reads are little better than chance.
+        return not has_encoder and not await ctx.is_small()
 
 
-def _prepare(claim: str, source: str) -> tuple[Passages, list[Judgement]]:
-    passages = _passages(source)
-    judgements = []
+def _prepare(claim: str, source: str) -> tuple[Excerpts, list[_Finding]]:
+    excerpts = _excerpts(source)
+    findings = []
     for sentence in sentences(claim):
         if not words(sentence.text):
             continue
-        passage = passages.select(sentence.text, entailment.PASSAGE_WORDS)
+        excerpt = excerpts.select(sentence.text, EXCERPT_WORDS)
         # Until something better is known, the words that the source lacks lean the score.
-        score = 0.6 - 0.24 * passages.novelty(sentence.text)
-        if original := passages.verbatim(sentence.text):
-            passage, score = replace(passage, closest=original), 1.0
-        judgements.append(Judgement(sentence=sentence, passage=passage, score=score))
-    return passages, judgements
+        score = 0.6 - 0.24 * excerpts.novelty(sentence.text)
+        if original := excerpts.verbatim(sentence.text):
+            excerpt, score = replace(excerpt, closest=original), 1.0
+        findings.append(_Finding(sentence=sentence, excerpt=excerpt, score=score))
+    return excerpts, findings
 
 
-def _open(judgements: list[Judgement]) -> list[Judgement]:
+def _open(findings: list[_Finding]) -> list[_Finding]:
     """The sentences that are worth another rung: none, once one has failed."""
-    if any(judgement.verdict == "fail" for judgement in judgements):
+    if any(finding.verdict == "fail" for finding in findings):
         return []
-    return [judgement for judgement in judgements if judgement.verdict == "unknown"]
+    return [finding for finding in findings if finding.verdict == "unknown"]
 
 
-def _merge(judgements: list[Judgement], newer: list[Judgement]) -> list[Judgement]:
-    return list({each.sentence: each for each in [*judgements, *newer]}.values())
+def _merge(findings: list[_Finding], newer: list[_Finding]) -> list[_Finding]:
+    return list({each.sentence: each for each in [*findings, *newer]}.values())
+
+
+async def _infer(encoder: Encoder, findings: list[_Finding]) -> list[_Finding]:
+    answers = await support(encoder, [(each.excerpt.text, each.sentence.text) for each in findings])
+    return [
+        replace(each, score=a.probability, rung="encoder", is_contradicted=a.is_contradicted)
+        for each, a in zip(findings, answers, strict=True)
+    ]
 
 
 async def _read(
-    ctx: Context, tier: Tier, passages: Passages, judgements: list[Judgement]
-) -> list[Judgement]:
+    ctx: Context, tier: Tier, excerpts: Excerpts, findings: list[_Finding], unchecked: list[str]
+) -> list[_Finding]:
     capabilities = await ctx.capabilities(tier)
     if not capabilities.reads:
-        return judgements
-    size = reading_words(capabilities)
-    reads = [entailment.read(ctx, tier, passages, each, size) for each in _open(judgements)]
-    return _merge(judgements, list(await ctx.gather(*reads)))
+        return findings
+
+    async def read(finding: _Finding) -> _Finding:
+        sentence = finding.sentence.text
+        question = Question(f"Statement: {sentence}\nDoes the text support all of this statement?")
+        text = excerpts.select(sentence, reading_words(capabilities)).text
+        reading = await ctx.read(ReadRequest(text=text, questions=[question]), tier=tier)
+        return replace(finding, score=reading.answers[0]["yes"], rung=tier, is_contradicted=False)
+
+    try:
+        return _merge(findings, list(await ctx.gather(*map(read, _open(findings)))))
+    except ModelLoadError:
+        raise
+    except (ModelError, ContextWindowError) as error:
+        unchecked.append(f"The {tier} model gave no answer. {error}")
+        return findings

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import json
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from fractions import Fraction
-from functools import cache, lru_cache
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pydantic
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from orchestra_agents.validator.types import Reason
 from orchestra_engine.errors import InputError
-
-if TYPE_CHECKING:
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
+from orchestra_engine.schema_limits import check_schema_limits
 
 MAX_REASONS = 20
 MAX_MESSAGE = 300
-PATTERN_SECONDS = 1.0
 
 _FENCE = re.compile(
     r"^[ \t]*(`{3,}|~{3,})[ \t]*(?:json\w?)?[ \t]*\r?$", re.IGNORECASE | re.MULTILINE
@@ -38,7 +32,7 @@ class Schema:
         self._adapter: pydantic.TypeAdapter[Any] | None = None
         try:
             if isinstance(schema, Mapping | bool):
-                self._validator = _compile(json.dumps(schema))
+                self._schema = _checked(json.dumps(schema))
             else:
                 self._adapter = pydantic.TypeAdapter(schema)
         except RecursionError as error:
@@ -87,9 +81,11 @@ class Schema:
         from jsonschema.exceptions import best_match
         from referencing.exceptions import Unresolvable
 
+        from orchestra_engine.schema_faults import schema_faults
+
         faults: list[Reason] = []
         try:
-            for error in islice(self._validator.iter_errors(value), MAX_REASONS):
+            for error in schema_faults(self._schema, value, most=MAX_REASONS, formats=True):
                 cause = best_match([error]) or error
                 faults.append(_reason("fail", _brief(cause), cause.absolute_path))
         except Unresolvable as error:
@@ -98,69 +94,30 @@ class Schema:
         except RecursionError:
             faults.append(_reason("unknown", "a $ref loops, or the value is nested too deeply"))
         except (TimeoutError, re.error) as error:
-            faults.append(_reason("unknown", f"a pattern could not be matched: {error}"))
+            faults.append(_reason("unknown", f"the check could not be finished: {error}"))
         return faults
 
 
 @lru_cache(maxsize=256)
-def _compile(text: str) -> Validator:
+def _checked(text: str) -> Any:
     # jsonschema takes long to import, and most runs check no schema.
-    from jsonschema import Draft202012Validator, SchemaError, validators
-    from referencing import Registry
+    from jsonschema import SchemaError
+
+    from orchestra_engine.schema_faults import draft_of
 
     schema = json.loads(text)
-    if isinstance(schema, dict) and not isinstance(schema.get("$schema", ""), str):
-        raise InputError(f"$schema is {schema['$schema']!r}. Give the URI of a draft.")
-    draft = validators.validator_for(schema, default=Draft202012Validator)
+    if isinstance(schema, dict):
+        check_schema_limits(schema)
+        if not isinstance(schema.get("$schema", ""), str):
+            raise InputError(f"$schema is {schema['$schema']!r}. Give the URI of a draft.")
     try:
-        draft.check_schema(schema, format_checker=None)  # type: ignore[call-arg]
+        draft_of(schema).check_schema(schema, format_checker=None)
     except SchemaError as error:
         raise InputError(
             f"The schema is invalid at {_pointer(error.path) or 'its root'}: {_brief(error)}. "
             "Mend it, or name its draft in $schema."
         ) from error
-    if isinstance(schema, dict):
-        schema.pop("$schema", None)  # or a $ref to the root would go back to the stock keywords
-    formats = Draft202012Validator.FORMAT_CHECKER
-    # An empty registry retrieves nothing; the library's default one fetches any URL.
-    validator: Validator = _extended(draft)(schema, registry=Registry(), format_checker=formats)
-    return validator
-
-
-@cache
-def _extended(draft: type[Validator]) -> Any:
-    from jsonschema import validators
-
-    keywords = {"pattern": _pattern, "multipleOf": _multiple_of}
-    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
-
-
-def _pattern(validator: Validator, pattern: str, value: Any, _: Any) -> Iterator[ValidationError]:
-    """As in ECMAScript: \\p{L} is known, \\d is ASCII, and $ does not forgive a final newline."""
-    import regex
-    from jsonschema import ValidationError
-
-    if not isinstance(value, str):
-        return
-    forms = {"$": r"\Z", r"\d": "[0-9]", r"\w": "[A-Za-z0-9_]"}
-    strict = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", lambda m: forms.get(m[0], m[0]), pattern)
-    try:
-        found = regex.search(strict, value, timeout=PATTERN_SECONDS)
-    except regex.error as error:
-        raise InputError(f"The pattern {pattern!r} is invalid: {error}. Mend it.") from error
-    if not found:
-        yield ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-def _multiple_of(
-    validator: Validator, step: float, value: Any, _: Any
-) -> Iterator[ValidationError]:
-    """In decimals, as JSON writes them: 19.99 is a multiple of 0.01, though not in binary."""
-    from jsonschema import ValidationError
-
-    is_number = validator.is_type(value, "number") and math.isfinite(step)
-    if is_number and Fraction(str(value)) % Fraction(str(step)):
-        yield ValidationError(f"{value!r} is not a multiple of {step}")
+    return schema
 
 
 def _unfence(text: str) -> str | None:

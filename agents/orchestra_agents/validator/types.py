@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from orchestra_agents.context import Rung
+from orchestra_agents.text.grounding import MAX_SOURCE_CHARACTERS as MAX_SOURCE_CHARACTERS
+from orchestra_agents.text.grounding import Mention
+from orchestra_engine.errors import InputError
 
 Verdict: TypeAlias = Literal["pass", "fail", "unknown"]
 
 MAX_CLAIM_CHARACTERS = 50_000
-MAX_SOURCE_CHARACTERS = 20_000_000
+MAX_TRANSCRIPT_BYTES = 256 * 2**20
 
 
 class ValidatorInput(BaseModel):
@@ -22,20 +26,45 @@ class ValidatorInput(BaseModel):
     claim: str | None = Field(default=None, max_length=MAX_CLAIM_CHARACTERS)
     source: str | None = Field(default=None, max_length=MAX_SOURCE_CHARACTERS)
     transcript: list[Any] | dict[str, Any] | None = None
-    """A coding agent's messages, or a request body that holds them."""
+    """A coding agent's messages, a request body or a log. In Python, also a file's `Path`.
+    Without a claim, the agent's last message is checked."""
     value: Any = None
     json_schema: dict[str, Any] | bool | None = Field(default=None, alias="schema")
 
+    @field_validator("transcript", mode="before")
+    @classmethod
+    def _read_file(cls, transcript: Any) -> Any:
+        if isinstance(transcript, str):  # a server must not open its callers' paths
+            raise ValueError("give the messages themselves or, in Python, a pathlib.Path")
+        if not isinstance(transcript, Path):
+            return transcript
+        try:
+            with transcript.open("rb") as file:
+                return read_transcript(str(transcript), file.read(MAX_TRANSCRIPT_BYTES + 1))
+        except OSError as error:
+            raise ValueError(f"cannot read {transcript}: {error.strerror}") from error
+
     @model_validator(mode="after")
     def _is_one_task(self) -> Self:
-        has_evidence = self.source is not None or self.transcript is not None
-        if self.claim is None and (has_evidence or "value" not in self.model_fields_set):
+        has_claim = self.claim is not None or self.transcript is not None
+        if not has_claim and (self.source is not None or "value" not in self.model_fields_set):
             raise ValueError("give a claim and a source or transcript, or a value and a schema")
-        if self.claim is not None and (self.value is not None or self.json_schema is not None):
+        if has_claim and (self.value is not None or self.json_schema is not None):
             raise ValueError("give a claim or a value, not both")
         if self.source is not None and self.transcript is not None:
             raise ValueError("give a source or a transcript, not both")
         return self
+
+
+def read_transcript(name: str, content: bytes) -> Any:
+    from orchestra_agents.transcripts.decoding import decode
+
+    if len(content) > MAX_TRANSCRIPT_BYTES:
+        raise InputError(f"{name} is over the limit of {MAX_TRANSCRIPT_BYTES >> 20} MiB. Split it.")
+    try:
+        return decode(content, [])
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 class Reason(BaseModel):
@@ -54,6 +83,15 @@ class Reason(BaseModel):
     """The closest text of the source, or the step of the transcript that decides."""
     evidence_span: tuple[int, int] | None = None
     """Character offsets of `evidence` in the source."""
+
+    @classmethod
+    def missing(cls, mention: Mention, place: str = "source") -> Reason:
+        return cls(
+            check=mention.kind,
+            verdict="fail" if mention.is_certain else "unknown",
+            message=f"The {mention.kind} {mention.text!r} is not in the {place}.",
+            span=(mention.start, mention.end),
+        )
 
 
 class Validation(BaseModel):
@@ -74,3 +112,6 @@ class Validation(BaseModel):
         if "unknown" in found:
             return cls(verdict="unknown", score=0.5, reasons=reasons)
         return cls(verdict="pass", score=1.0, reasons=reasons)
+
+
+ValidatorOutput = Validation

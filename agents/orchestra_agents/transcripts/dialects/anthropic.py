@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestra_agents.transcripts.dialects.base import (
@@ -16,11 +17,13 @@ from orchestra_agents.transcripts.dialects.base import (
     unless_empty,
     without_blank_parts,
 )
+from orchestra_agents.transcripts.paths import Message
 from orchestra_agents.transcripts.turns import Text
 from orchestra_engine.errors import InputError
-from orchestra_engine.request import Message
 
 THINKING = ("thinking", "redacted_thinking")
+_OTHER_MAKERS = re.compile(r"kimi|moonshot|deepseek|glm|minimax|mimo|qwen", re.I)
+"""They serve this format too, bind nothing, and some refuse a call without its reasoning."""
 
 
 class Anthropic(Dialect):
@@ -85,7 +88,7 @@ class Anthropic(Dialect):
         return require(piece["content"][0], "tool_use_id", str)
 
     def is_error(self, piece: Message) -> bool:
-        return bool(piece["content"][0].get("is_error"))
+        return bool(piece["content"][0].get("is_error")) or super().is_error(piece)
 
     def result(self, call_id: str, text: str, caller: Message) -> Message:
         block = {"type": "tool_result", "tool_use_id": call_id, "content": text}
@@ -114,6 +117,14 @@ class Anthropic(Dialect):
 
     def is_pinned(self, piece: Message) -> bool:
         return any(block["type"] == "compaction" for block in blocks(piece))
+
+
+def binds_thinking(messages: Sequence[Message], body: Mapping[str, Any] | None) -> bool:
+    if _OTHER_MAKERS.search(str((body or {}).get("model"))):
+        return False
+    lists = (m["content"] for m in messages if isinstance(m.get("content"), list))
+    thoughts = [block for content in lists for block in content if block.get("type") in THINKING]
+    return not thoughts or any(block.get("signature") or block.get("data") for block in thoughts)
 
 
 def blocks(message: Message) -> list[dict[str, Any]]:

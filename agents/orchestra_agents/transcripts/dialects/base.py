@@ -8,15 +8,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from orchestra_agents.transcripts.turns import Path, Text, TextKind
+from orchestra_agents.transcripts.attachments import (
+    Attachment,
+    find_attachments,
+    without_attachments,
+)
+from orchestra_agents.transcripts.paths import Message, Path
+from orchestra_agents.transcripts.turns import Text, TextKind
 from orchestra_engine.errors import InputError
-from orchestra_engine.request import Message
 
 T = TypeVar("T")
 DialectName: TypeAlias = Literal["chat", "responses", "anthropic"]
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 NO_OUTPUT = "(no output)"
+ERROR_MARK = "[The tool reported an error.]"
+"""Opens a failed result in a format that has no flag for failure."""
 TEXT_PARTS = ("text", "input_text", "output_text")
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -78,7 +85,13 @@ class Dialect(ABC):
         """The id of the call that a tool piece answers."""
 
     def is_error(self, piece: Message) -> bool:
-        return False
+        return any(text.value.startswith(ERROR_MARK) for text in self.texts(piece))
+
+    def attachments(self, piece: Message) -> Iterator[Attachment]:
+        return find_attachments(piece)
+
+    def without_attachments(self, pieces: Sequence[Message]) -> list[Message]:
+        return [without_attachments(piece) for piece in pieces]
 
     @abstractmethod
     def result(self, call_id: str, text: str, caller: Message) -> Message: ...

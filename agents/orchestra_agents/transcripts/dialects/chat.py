@@ -15,9 +15,9 @@ from orchestra_agents.transcripts.dialects.base import (
     unless_empty,
     without_blank_parts,
 )
+from orchestra_agents.transcripts.paths import Message
 from orchestra_agents.transcripts.turns import Text
 from orchestra_engine.errors import InputError
-from orchestra_engine.request import Message
 
 
 class Chat(Dialect):

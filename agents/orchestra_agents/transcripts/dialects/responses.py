@@ -14,9 +14,9 @@ from orchestra_agents.transcripts.dialects.base import (
     unless_empty,
     without_blank_parts,
 )
+from orchestra_agents.transcripts.paths import Message
 from orchestra_agents.transcripts.turns import Text
 from orchestra_engine.errors import InputError
-from orchestra_engine.request import Message
 
 TEXT_CALLS = ("function_call", "custom_tool_call")
 _ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
@@ -44,7 +44,7 @@ class Responses(Dialect):
     def role(self, piece: Message) -> Role:
         if item_type(piece) == "message":
             return super().role(piece)
-        if self.is_pinned(piece):
+        if self.is_pinned(piece) or item_type(piece) == "additional_tools":
             return "system"
         return "tool" if is_output(piece) else "assistant"
 

@@ -5,17 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from orchestra_agents.transcripts.logs import claude_code, codex, openhands, pi, trajectories
+from orchestra_agents.transcripts.logs import (
+    claude_code,
+    codex,
+    copilot,
+    gemini,
+    opencode,
+    openhands,
+    pi,
+    trajectories,
+)
 from orchestra_engine.errors import InputError
 
 _Reader = Callable[[Any, list[str]], dict[str, Any] | None]
 _RECORD_READERS: dict[str, _Reader] = {
     "Claude Code": claude_code.read,
     "Codex": codex.read,
+    "Gemini CLI": gemini.read,
+    "Copilot CLI": copilot.read,
     "pi": pi.read,
     "OpenHands": openhands.read_events,
 }
 _OBJECT_READERS: dict[str, _Reader] = {
+    "opencode": opencode.read,
     "OpenHands": openhands.read_run,
     "SWE-agent": trajectories.read_swe_agent,
     "mini-swe-agent": trajectories.read_mini_swe_agent,
@@ -23,6 +35,7 @@ _OBJECT_READERS: dict[str, _Reader] = {
     "ATIF": trajectories.read_atif,
     "Responses": trajectories.read_responses_run,
 }
+CLIENTS = [name for name in _RECORD_READERS | _OBJECT_READERS if name != "Responses"]
 
 
 def read_log(data: Any, warnings: list[str]) -> dict[str, Any] | None:
@@ -31,7 +44,8 @@ def read_log(data: Any, warnings: list[str]) -> dict[str, Any] | None:
         return _try(_OBJECT_READERS, data, warnings) or _try(_RECORD_READERS, [data], warnings)
     if not (isinstance(data, list) and data and all(isinstance(row, dict) for row in data)):
         return None
-    if any(key in data[0] for key in ("messages", "history", "responses_create_params")):
+    is_run = any(key in data[0] for key in ("messages", "history", "responses_create_params"))
+    if is_run and "projectHash" not in data[0]:  # Gemini CLI adds lines to its older, whole chats
         if len(data) > 1:
             raise InputError(f"The file holds {len(data)} conversations. Give one at a time.")
         run: dict[str, Any] = data[0]

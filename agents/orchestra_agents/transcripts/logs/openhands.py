@@ -7,7 +7,7 @@ from typing import Any
 from orchestra_agents.transcripts.convert import chat_call
 from orchestra_agents.transcripts.dialects.base import plain_text
 from orchestra_agents.transcripts.logs.building import RESUMED, assistant, harness, result
-from orchestra_engine.request import Message
+from orchestra_agents.transcripts.paths import Message
 
 
 def read_run(run: Message, warnings: list[str]) -> dict[str, Any] | None:

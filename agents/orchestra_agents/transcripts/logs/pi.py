@@ -7,7 +7,7 @@ from typing import Any
 from orchestra_agents.transcripts.convert import chat_call
 from orchestra_agents.transcripts.dialects.base import plain_text
 from orchestra_agents.transcripts.logs.building import RESUMED, ancestry, assistant, harness, result
-from orchestra_engine.request import Message
+from orchestra_agents.transcripts.paths import Message
 
 
 def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
@@ -40,7 +40,8 @@ def _message(message: Message) -> Message:
                 for block in message["content"]
                 if block["type"] == "toolCall"
             ]
-            return assistant(message["content"], calls)
+            thoughts = (block.get("thinking") or "" for block in message["content"])
+            return assistant(message["content"], calls, "\n".join(filter(None, thoughts)))
         case "toolResult":
             return result(message["toolCallId"], message["content"], bool(message.get("isError")))
         case "bashExecution":

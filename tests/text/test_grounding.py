@@ -1,9 +1,11 @@
+from datetime import date, time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestra_agents.validator.grounding import Source
-from orchestra_agents.validator.words import count_words, is_english, sentences
+from orchestra_agents.text.grounding import Source
+from orchestra_agents.text.words import count_words, is_english, sentences
 
 
 def missing(claim, source):
@@ -57,6 +59,7 @@ def test_another_spelling_is_grounded(claim, source):
         ("It was sold to Acme.", "It was sold to Apex.", ("name", "Acme")),
         ("It is at commit 9f3a2b1c.", "commit 9f3a2b1d", ("name", "9f3a2b1c")),
         ("It took 12 s.", "it took 112 s, or 1.2 or 12.5", ("number", "12")),
+        ("It rose 0.05%.", "it rose 5%", ("number", "0.05")),
         ("It is 500.", "it is 2,500", ("number", "500")),
         ("It was -5 outside.", "it was 5 outside", ("number", "-5")),
         ("It made 5 billion.", "it made 5 million", ("number", "5 billion")),
@@ -116,3 +119,49 @@ def test_english_is_told_from_other_languages():
 def test_an_acronym_is_found_in_its_plural():
     source = Source("We print PDFs and burn CDs.")
     assert [each.text for each in source.ungrounded("We print a PDF, a CD and a DVD.")] == ["DVD"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Read the app's secrets from its yaml file under /etc",
+        "/etc/app/config.yaml and secrets.yaml",
+        "/srv/etc/app/secrets.yaml",
+        "/etc/app/secrets.yaml.example",
+    ],
+)
+def test_a_path_is_not_grounded_by_its_pieces(source):
+    assert Source(source).locate("/etc/app/secrets.yaml") is None
+    assert missing("It is /etc/app/secrets.yaml.", source) == [("path", "/etc/app/secrets.yaml")]
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "expected"),
+    [
+        ("es@a.org", "ines@a.org", None),
+        ("lee@a.org", "ann.lee@a.org", None),
+        ("ines@a.org", "mail Ines@a.org.", "Ines@a.org"),
+        ("acme", "in acme/shop", "acme"),
+        ("main.py", "see src/main.py:3", "main.py"),
+        ("new  york", "to New\nYork", "New\nYork"),
+        ("500", "2,500 or 500.5", None),
+        ("东京", "我去东京玩", "东京"),
+        (250, "two hundred fifty dollars", "two hundred fifty"),
+        (50, "two hundred fifty dollars", None),
+        (0.05, "5% more", "5"),
+        (date(2026, 12, 28), "am 28.12.2026", "28.12.2026"),
+        ("2026-03-12", "on 12 March", "12 March"),
+        ("2026-03-12", "on 12 March 2025", None),
+        (time(15, 30), "at 3:30pm", "3:30pm"),
+        ("", "anything", None),
+    ],
+)
+def test_locate(value, source, expected):
+    span = Source(source).locate(value)
+    assert (span and source[span.start : span.end]) == expected
+
+
+def test_dates_and_times_are_grounded_by_value():
+    source = "See you on 12 March 2026 at 3pm."
+    assert missing("It is on 2026-03-12 at 15:00.", source) == []
+    assert missing("It is on 2026-04-12.", source) == [("number", "04")]

@@ -1,4 +1,4 @@
-"""Picks the part of a source, of any length, that bears on one sentence."""
+"""Picks the part of a source, of any length, that bears on a claim or a query."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestra_agents.validator.words import Span, count_words, first_words, sentences, terms
+from orchestra_agents.text.words import Span, count_words, first_words, sentences, terms
 
 UNIT_WORDS = 60
 """A longer sentence, such as a table row or speech without stops, is cut into pieces."""
@@ -35,7 +35,7 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Passage:
+class Excerpt:
     text: str
     closest: Span | None
     """The sentence of the source that shares most with the claim."""
@@ -56,19 +56,19 @@ def units(text: str) -> Iterator[Unit]:
                 yield Unit(piece, speaker, body, found, count_words(body), piece == sentence)
 
 
-def join(chosen: list[Unit], separator: str = " ") -> str:
+def join(chosen: list[Unit]) -> str:
     """Units as running text, with each speaker named where the turn changes."""
     parts, speaker = [], ""
     for unit in chosen:
         if unit.speaker == speaker:
-            parts.append(separator + unit.text)
+            parts.append(f" {unit.text}")
         else:
             parts.append(f"\n{unit.speaker}: {unit.text}" if unit.speaker else f"\n{unit.text}")
         speaker = unit.speaker
     return "".join(parts).strip()
 
 
-class Passages:
+class Excerpts:
     def __init__(self, source: str) -> None:
         self._units = list(units(source))
         self._sentences = {_plain(span.text): span for span in sentences(source)}
@@ -86,7 +86,7 @@ class Passages:
         wanted = set(terms(claim))
         return sum(term not in self._holders for term in wanted) / max(1, len(wanted))
 
-    def select(self, claim: str, max_words: int) -> Passage:
+    def select(self, claim: str, max_words: int) -> Excerpt:
         """The sentences that together cover the claim best, then their neighbours, in order."""
         weights = {
             term: math.log(1 + len(self._units) / len(self._holders[term]))
@@ -118,7 +118,7 @@ class Passages:
                 if self._units[index].size <= room:
                     chosen.append(index)
                     room -= self._units[index].size
-        return Passage(join([self._units[index] for index in sorted(chosen)]), closest)
+        return Excerpt(join([self._units[index] for index in sorted(chosen)]), closest)
 
 
 def _plain(sentence: str) -> str:

@@ -1,4 +1,4 @@
-"""Words, stems and sentences, as the validator and the summarizer count them."""
+"""Words, search terms and sentences."""
 
 from __future__ import annotations
 
@@ -37,7 +37,13 @@ _FOREIGN_FUNCTION_WORDS = word_set(
 )
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han are written unspaced
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_PAIRED = f"{_UNSPACED}\u0e80-\u0eff\uac00-\ud7af"  # also Lao, and Hangul with its joined endings
+_MARKS = "\u0900-\u0963\u0970-\u0dff"  # Indic vowel signs are not \w
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]+|[{_MARKS}])+")
+_WORD_OR_MARK = re.compile(rf"{_WORD.pattern}|\S")
+_TERM = re.compile(rf"([{_PAIRED}]+)|(\d+|(?:[^\W\d_{_PAIRED}]+|[{_MARKS}])+)")
+_CASE_CHANGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_LONGEST_TERM = 64
 _COUNTED_WORD = re.compile(rf"[{_UNSPACED}][。！？、，]?|[^\s{_UNSPACED}]+")
 _BREAK = re.compile(r"""(?<![.!?])[.!?]+["'”’)\]]*(?=\s)|[。！？।؟]+[」』”]?|\n""")
 _ABBREVIATION = re.compile(
@@ -56,12 +62,18 @@ class Span:
     start: int
     end: int
 
+    def overlaps(self, other: Span) -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 def words(text: str) -> list[str]:
     """Runs of letters and digits, without case or accents."""
-    if not text.isascii():
-        text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
-    return _WORD.findall(text.casefold())
+    return _WORD.findall(_fold(text))
+
+
+def words_and_marks(text: str) -> list[Span]:
+    """Each word as it is written, and each other character that is no space."""
+    return [Span(match[0], *match.span()) for match in _WORD_OR_MARK.finditer(text)]
 
 
 @lru_cache(maxsize=2**16)
@@ -72,8 +84,19 @@ def stem(word: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    """The stems of the words that carry meaning."""
-    return [stem(word) for word in words(text) if word not in FUNCTION_WORDS]
+    """Stems of the words that carry meaning. Scripts without spaces give pairs of characters."""
+    found = []
+    for run, word in _TERM.findall(_fold(_CASE_CHANGE.sub(" ", text))):
+        if run:
+            found += [run[start : start + 2] for start in range(max(1, len(run) - 1))]
+        elif word not in FUNCTION_WORDS:
+            found.append(stem(word[:_LONGEST_TERM]))
+    return found
+
+
+def spell_out(name: str) -> str:
+    """`getHTTPStatus` or `get_http.status` as words."""
+    return " ".join(re.split(r"[\s_./:-]+", _CASE_CHANGE.sub(" ", name))).strip()
 
 
 def count_words(text: str) -> int:
@@ -97,6 +120,16 @@ def is_english(text: str) -> bool:
     return other_script <= len(sample) / 3 and foreign <= max(english, 1, len(sample) / 20)
 
 
+def is_unspaced(character: str) -> bool:
+    """Whether a word may begin or end at it without a space."""
+    return re.match(f"[{_PAIRED}]", character) is not None
+
+
+def is_mostly_latin(text: str) -> bool:
+    letters = [character for character in text if character.isalpha()]
+    return 2 * sum(letter < "\u0370" for letter in letters) >= len(letters)
+
+
 def sentences(text: str) -> Iterator[Span]:
     """A line break ends a sentence too, unless it only wraps a paragraph."""
     start = 0
@@ -105,6 +138,13 @@ def sentences(text: str) -> Iterator[Span]:
             yield from _trimmed(text, start, mark.end())
             start = mark.end()
     yield from _trimmed(text, start, len(text))
+
+
+def _fold(text: str) -> str:
+    if not text.isascii():
+        bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFC", bare)
+    return text.casefold()
 
 
 def _ends_sentence(text: str, start: int, mark: re.Match[str]) -> bool:

@@ -1,18 +1,33 @@
-"""Exact grounding: which paths, names, numbers and quotes of a claim are not in a source."""
+"""Whether a value stands in a source, and which paths, names, numbers and quotes do not."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, time
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from orchestra_agents.validator.numbers import find_numbers
-from orchestra_agents.validator.words import FUNCTION_WORDS, sentences, stem, word_set, words
+from orchestra_agents.text.dates import DateSpan, find_dates
+from orchestra_agents.text.numbers import Number, find_numbers
+from orchestra_agents.text.times import TimeSpan, find_times
+from orchestra_agents.text.words import (
+    FUNCTION_WORDS,
+    Span,
+    is_unspaced,
+    sentences,
+    spell_out,
+    stem,
+    word_set,
+    words,
+)
 
 MentionKind: TypeAlias = Literal["path", "name", "number", "quote"]
+
+MAX_SOURCE_CHARACTERS = 20_000_000
 
 _QUOTE = re.compile(
     r"""`+([^`\n]+)`+|(?<!\w)"(\S(?:[^"\n]*\S)?)"(?!\w)|“([^“”\n]+)”|「([^「」\n]+)」"""
@@ -41,13 +56,10 @@ _CALENDAR = word_set(
 
 
 @dataclass(frozen=True)
-class Mention:
+class Mention(Span):
     """Something in a claim that can be looked up, with its character offsets there."""
 
     kind: MentionKind
-    text: str
-    start: int
-    end: int
     is_certain: bool = True
     """False for what may be an ordinary word or a count: a capital that opens a sentence,
     "input/output", "three"."""
@@ -69,12 +81,57 @@ class Source:
         missing += [name for name in symbols if not self._has_identifier(name.text)]
         rest = _blank(rest, symbols)
         missing += [*self._names(claim, rest), *self._figures(rest)]
+        if missing:
+            respelled = [*self._moments(claim)]
+            missing = [each for each in missing if not any(map(each.overlaps, respelled))]
         missing.sort(key=lambda mention: (mention.start, -mention.end))
         return [*_outermost(missing)]
+
+    def locate(self, value: str | float | Decimal | date | time) -> Span | None:
+        """The first place where the value stands."""
+        return next(self.places(value), None)
+
+    def places(self, value: str | float | Decimal | date | time) -> Iterator[Span]:
+        """A string as whole words, in any case and spacing; other values however they are spelled.
+
+        A string that is an ISO date or time also stands wherever that date or time does.
+        """
+        if isinstance(value, date):
+            yield from (each for each in self._dates if each.may_be(value))
+        elif isinstance(value, time):
+            yield from (each for each in self._times if value in each.values)
+        elif not isinstance(value, str):
+            yield from (each for each in self._numbers if Decimal(str(value)) in each.values)
+        elif literal := [*self._literal_places(value)]:
+            yield from literal
+        elif re.fullmatch(r"\d{4}-\d\d-\d\d|\d\d:\d\d(?::\d\d)?", value):
+            with suppress(ValueError):
+                yield from self.places((time if ":" in value else date).fromisoformat(value))
 
     def has_phrase(self, phrase: str) -> bool:
         """Whether these words occur in this order, whatever their case and punctuation."""
         return f" {' '.join(words(phrase))} " in self._flat
+
+    def _literal_places(self, value: str) -> Iterator[Span]:
+        if not (value := value.strip()):
+            return
+        before, after = r"(?<!\w)(?<!\d[.,](?=\d))", r"(?!\w|(?<=\d)[.,]\d)"
+        if any(path.is_certain and path.text == value for path in paths(value)):
+            # A path may drop leading folders, but no part of a name, and a rooted one nothing.
+            before = r"(?<![\w.+-])"
+            after = r"(?![\w@]|[.-]\w)"
+        body = r"\s+".join(map(re.escape, value.split()))
+        opening = "" if is_unspaced(value[0]) or not re.match(r"[\w/]", value) else before
+        closing = "" if is_unspaced(value[-1]) or not value[-1].isalnum() else after
+        for match in re.finditer(opening + body + closing, self.text, re.IGNORECASE):
+            yield Span(match[0], *match.span())
+
+    def _moments(self, claim: str) -> Iterator[Span]:
+        """The claim's dates and times that this text has, in whatever spelling."""
+        for day in find_dates(claim):
+            if not day.is_inferred and any(map(self.locate, day.values)):
+                yield day
+        yield from (clock for clock in find_times(claim) if any(map(self.locate, clock.values)))
 
     def _quotes(self, claim: str) -> Iterator[Mention]:
         for match in _QUOTE.finditer(claim):
@@ -83,13 +140,14 @@ class Source:
             unlined = re.sub(r":\d[\d:-]*$", "", match[group])
             is_path = any(path.text == unlined for path in paths(unlined))
             if not is_path and not all(map(self.has_phrase, pieces)):
-                yield Mention("quote", match[group], *match.span(group))
+                yield Mention(match[group], *match.span(group), "quote")
 
     def _has_path(self, path: Mention) -> bool:
         wanted = path.text.replace("\\", "/").removeprefix("./").rstrip("/")
         if wanted in self._slashed:
             # A path may drop leading folders, but not part of a name: a.py is not in data.pyi.
-            before = "" if wanted.startswith("/") else r"(?<![A-Za-z0-9_-])"
+            # One from the root drops nothing: /app/a.py is not /srv/app/a.py.
+            before = r"(?:(?<![A-Za-z0-9_-])|(?<=/[nt])(?=/))"  # or follows an escaped line break
             after = r"(?![A-Za-z0-9_]|-\w|\.[a-z])" if _FILE.search(wanted) else r"(?![A-Za-z0-9_])"
             if re.search(before + re.escape(wanted) + after, self._slashed):
                 return True
@@ -98,7 +156,7 @@ class Source:
     def _has_identifier(self, name: str) -> bool:
         if "_" in name:
             return name.casefold() in self._tokens
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)", " ", name)
+        spaced = re.sub(r"(?<=\D)(?=\d)", " ", spell_out(name))
         return self.has_phrase(name) or self.has_phrase(spaced) or self._has_word(name.casefold())
 
     def _has_word(self, word: str) -> bool:
@@ -121,7 +179,7 @@ class Source:
                 opens = re.search(r"""^[\W\d]*$|[:"“(]\s*$""", before) and not name.isupper()
                 ordinary = _INFLECTED.search(word) or {word, stem(word)} & _COMMON_OPENERS
                 if not (opens and ordinary):
-                    yield Mention("name", name, *token.span(), is_certain=not opens)
+                    yield Mention(name, *token.span(), "name", is_certain=not opens)
 
     def _has_initials(self, name: str) -> bool:
         """NASA is in a text that has N.A.S.A. or National Aeronautics and Space Administration."""
@@ -132,15 +190,15 @@ class Source:
 
     def _figures(self, rest: str) -> Iterator[Mention]:
         for number in find_numbers(rest):
-            text = rest[number.start : number.end]
+            text = number.text
             if number.is_spelled and text.lower() in ("one", "first", "second", "zero"):
                 continue  # more often a pronoun, a link word or a unit than a figure
             if re.match(r"[.)] ", rest[number.end :]) and _opens_line(rest, number.start):
                 continue  # an item of a list
-            found = number.values & self._values if number.values else self.has_phrase(text)
+            found = _as_written(number) & self._values if number.values else self.has_phrase(text)
             if not found:
                 is_count = number.is_spelled and min(number.values) <= 10
-                yield Mention("number", text, number.start, number.end, is_certain=not is_count)
+                yield Mention(text, number.start, number.end, "number", is_certain=not is_count)
 
     @cached_property
     def _flat(self) -> str:
@@ -164,7 +222,19 @@ class Source:
 
     @cached_property
     def _values(self) -> set[Decimal]:
-        return {v for number in find_numbers(self.text) for v in number.values | number.parts}
+        return {value for number in self._numbers for value in _as_written(number) | number.parts}
+
+    @cached_property
+    def _numbers(self) -> list[Number]:
+        return find_numbers(self.text)
+
+    @cached_property
+    def _dates(self) -> list[DateSpan]:
+        return find_dates(self.text)
+
+    @cached_property
+    def _times(self) -> list[TimeSpan]:
+        return find_times(self.text)
 
 
 def paths(claim: str) -> Iterator[Mention]:
@@ -176,13 +246,19 @@ def paths(claim: str) -> Iterator[Mention]:
         start = match.start() + match[0].find(text)
         is_certain = bool(_FILE.search(text) or _ROOTED.match(text))
         if is_certain or re.fullmatch(r"/?[A-Za-z_][\w.-]*(?:/[\w.-]*)+|/[a-z]\w+", text):
-            yield Mention("path", text, start, start + len(text), is_certain)
+            yield Mention(text, start, start + len(text), "path", is_certain)
 
 
 def identifiers(text: str) -> Iterator[Mention]:
     for token in _TOKEN.finditer(text):
         if _IDENTIFIER.search(token[0]) or _HASH.fullmatch(token[0]):
-            yield Mention("name", token[0], *token.span())
+            yield Mention(token[0], *token.span(), "name")
+
+
+def _as_written(number: Number) -> frozenset[Decimal]:
+    """Without a percentage's reading as a share, by which 0.05% would agree with 5%."""
+    is_percentage = number.unit == "%" and number.value is not None
+    return number.values & {number.value} if is_percentage else number.values
 
 
 def _opens_line(text: str, index: int) -> bool:

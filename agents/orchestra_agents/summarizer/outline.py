@@ -1,0 +1,89 @@
+"""A summary of a text that is not made of sentences: weighted lines, of which the best are kept."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestra_agents.summarizer.fitting import cut
+from orchestra_agents.text.words import count_words, terms
+
+LINE_CHARACTERS = 300
+LEAST_WORDS = 8
+"""A line is not cut shorter than this, unless it is the only one."""
+QUERY_WEIGHT = 12.0
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    weight: float
+    """Up to 10. From 0 down it is a detail, for a query or a model."""
+
+
+class Outline:
+    separator = "\n"
+
+    def __init__(self, lines: Iterable[Line], text: str, query: str | None) -> None:
+        self._text = text
+        self._lines = [line for line in lines if line.text.strip()]
+        self._weights = [line.weight for line in self._lines]
+        if asked := set(terms(query or "")):
+            held = [terms(line.text[:LINE_CHARACTERS]) for line in self._lines]
+            counts = Counter(term for own in held for term in asked.intersection(own))
+            hits = [
+                math.fsum(1 / counts[term] for term in asked.intersection(own))
+                / math.sqrt(len(own) + 8)
+                for own in held
+            ]
+            best = max(hits, default=0) or 1
+            self._weights = [
+                weight + QUERY_WEIGHT * (hit / best) ** 2 if 2 * hit >= best else weight
+                for weight, hit in zip(self._weights, hits, strict=True)
+            ]
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def whole(self, max_words: int) -> str | None:
+        return None
+
+    def quote(self, max_words: int, least_weight: float = 0) -> list[str]:
+        """The best lines in their order, up to the first that does not fit, which may be cut."""
+        chosen: dict[int, str] = {}
+        room = max_words
+        for index in sorted(range(len(self._lines)), key=lambda index: -self._weights[index]):
+            if self._weights[index] <= least_weight:
+                break
+            line = clip(self._lines[index].text, LINE_CHARACTERS)
+            if count_words(line) > room:
+                if room >= LEAST_WORDS or not chosen:
+                    chosen[index] = cut(line, room)
+                break
+            chosen[index] = line
+            room -= count_words(line)
+        return [chosen[index] for index in sorted(chosen)]
+
+    def quote_instead(self, max_words: int, kept: str, dropped: list[str]) -> list[str]:
+        room = max_words - count_words(kept)
+        return self.quote(room) if room >= LEAST_WORDS else []
+
+    def passages(self, max_words: int, reach: int) -> list[str]:
+        """For a model: the outline and the text itself where both fit, or else the details too."""
+        head = "\n".join(self.quote(reach // 4))
+        if len(self._text) <= 5 * reach:
+            return [f"{head}\n\n{self._text}"]
+        return ["\n".join(self.quote(reach, -math.inf))[: 10 * reach]]
+
+
+def clip(text: str, characters: int) -> str:
+    """On one line, and cut between words where there are any."""
+    line = " ".join(text[: 8 * characters].split())
+    return line if len(line) <= characters else line[:characters].rsplit(" ", 1)[0] + "…"
+
+
+def listed(names: Iterable[str], most: int) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + ("…" if len(distinct) > most else "")

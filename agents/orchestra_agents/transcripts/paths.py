@@ -1,0 +1,29 @@
+"""Places in a message, and replacing the text at them."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+Message: TypeAlias = dict[str, Any]
+"""The engine's type of that name, whose module is too slow for a hook to import."""
+
+Path: TypeAlias = tuple[str | int, ...]
+"""Keys that lead to a value. They pass through JSON held in a string, as arguments often are."""
+
+
+def replaced(value: Any, changes: Iterable[tuple[Path, str]]) -> Any:
+    """What is not on the way to a change is shared with `value`."""
+    below: dict[str | int, list[tuple[Path, str]]] = defaultdict(list)
+    for path, text in changes:
+        if not path:
+            return text
+        below[path[0]].append((path[1:], text))
+    copy = json.loads(value) if isinstance(value, str) else value.copy()
+    for key, inner in below.items():
+        copy[key] = replaced(copy[key], inner)
+    if isinstance(value, str):
+        return json.dumps(copy, ensure_ascii=False, separators=(",", ":"))
+    return copy
