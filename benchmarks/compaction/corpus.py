@@ -17,5 +17,9 @@ def transcript_files() -> list[Path]:
     return files
 
 
+def other_languages() -> list[Path]:
+    return sorted((FOLDER.parent / "more-transcripts").glob("go-*"))
+
+
 def read(path: Path) -> Transcript:
     return load_transcript(path.read_text(encoding="utf-8"))

@@ -17,12 +17,11 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from benchmarks.compaction.corpus import read, transcript_files
-from orchestra_agents.compactor.evidence import Floats, Indexes, gather_evidence
+from benchmarks.compaction.corpus import other_languages, read, transcript_files
+from orchestra_agents.compactor.compaction import Compacting
+from orchestra_agents.compactor.evidence import Floats, Indexes
 from orchestra_agents.compactor.hindsight import first_turns, later_needs
-from orchestra_agents.compactor.history import read_history
-from orchestra_agents.compactor.passages import split_passages
-from orchestra_agents.compactor.staleness import mark_stale
+from orchestra_agents.compactor.tokens import TokenCounter
 from orchestra_agents.compactor.worth import LINE_CHARACTERS, WEIGHTS_FILE
 
 CUTS_PER_FILE = 12
@@ -39,16 +38,13 @@ class Cut:
 
 def read_cuts(path: Path) -> Iterator[tuple[str, Cut]]:
     transcript = read(path)
+    counter = TokenCounter()
     starts = [i for i, turn in enumerate(transcript.turns) if turn.role == "agent"][4:-1]
     for at in sorted(
         {starts[i * len(starts) // CUTS_PER_FILE] for i in range(CUTS_PER_FILE) if starts}
     ):
-        history = read_history(first_turns(transcript, at))
-        actions = {action.call: action for action in history.actions}
-        passages = [p for step in history.steps for p in split_passages(step, actions) if p.lines]
-        mark_stale(passages)
-        typed = "\n".join(turn.said for turn in transcript.turns[:at] if turn.role == "person")
-        seen, needs = gather_evidence(passages, typed), later_needs(transcript.turns, at)
+        work = Compacting(first_turns(transcript, at), counter)
+        seen, needs = work.evidence, later_needs(transcript.turns, at)
         lines = np.stack(list(seen.line_features.values()), axis=1)
         is_long = np.array([len(body) >= LINE_CHARACTERS for body in seen.bodies])[
             seen.body_of_line
@@ -84,7 +80,7 @@ def fit(cuts: Sequence[Cut]) -> dict[str, float]:
 
 def main() -> None:
     cuts: dict[str, list[Cut]] = {"lines": [], "names": []}
-    for path in transcript_files()[::2]:
+    for path in [*transcript_files()[::2], *other_languages()[::2]]:
         print(path.name, file=sys.stderr)
         for kind, cut in read_cuts(path):
             if cut.used:

@@ -1,8 +1,8 @@
-"""Recall of what the agent went on to use, by ../shared/tools/compaction_recall.py.
+"""What the agent went on to use, and the state of its work, by the scorers in ../shared/tools.
 
     python -m benchmarks.compaction.quality
 
-The same figures as that script gives for `orchestra compact --model none`, but in one process,
+The same figures as those scripts give for `orchestra compact --model none`, but in one process,
 and with the odd files, which nothing was tuned on, beside the whole.
 """
 
@@ -16,8 +16,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks.compaction.corpus import SHARED, transcript_files
-from orchestra.compaction import compact
+from benchmarks.compaction.corpus import SHARED, other_languages, transcript_files
+from orchestra.compaction import BudgetError, compact
+
+KEYS = ("cuts", "names", "lines", "own_code", "whole_calls", "husks", "valid", "in_order")
+
+
+class _ClaudeCodeLog:
+    parent = Path("claude-code")
+
+    def __init__(self, path: Path) -> None:
+        self.open = path.open
 
 
 class _Folder:
@@ -30,23 +39,30 @@ class _Folder:
         return self.files
 
 
-def scorer() -> ModuleType:
-    sys.path.insert(0, str(SHARED / "tools"))
-    return import_module("compaction_recall")
+def scorers() -> list[ModuleType]:
+    recall = import_module("compaction_recall")
+    load = recall.load
+    # The script knows a log's format by its folder's name.
+    recall.load = lambda path: load(_ClaudeCodeLog(path) if path in other_languages() else path)
+    return [recall, import_module("compaction_state")]
 
 
 def print_scores(compactors: Mapping[str, Any], shares: Sequence[float]) -> None:
-    files = transcript_files()
-    print("| Share | Compactor | Files | Cuts | Names | Lines | Valid | In order | Budget used |")
-    print("|--:|---|---|--:|--:|--:|--:|--:|--:|")
+    files, go, both = transcript_files(), other_languages(), scorers()
+    print(f"| Share | Compactor | Files | {' | '.join(KEYS)} |\n|--:|---|---|{'--:|' * len(KEYS)}")
     for share in shares:
         remembered = {name: _remembering(compactor) for name, compactor in compactors.items()}
-        for label, chosen in (("all", files), ("odd", files[1::2])):
-            print(f"Scoring {label} files at {share:.0%}", file=sys.stderr)
-            for name, row in scorer().score(_Folder(chosen), share, remembered).items():
-                keys = ("names", "lines", "valid", "in_order", "budget_used")
-                cells = " | ".join(f"{row[key]:.3f}" for key in keys)
-                print(f"| {share:.0%} | {name} | {label} | {row['cuts']} | {cells} |", flush=True)
+        for label, chosen in (
+            ("all", files),
+            ("odd", files[1::2]),
+            ("Go", go),
+            ("odd Go", go[1::2]),
+        ):
+            recall, state = (each.score(_Folder(chosen), share, remembered) for each in both)
+            for name in compactors:
+                row = recall[name] | state[name]
+                cells = " | ".join(str(row.get(key, "")) for key in KEYS)
+                print(f"| {share:.0%} | {name} | {label} | {cells} |", flush=True)
 
 
 def _remembering(compactor: Any) -> Any:
@@ -61,15 +77,25 @@ def _remembering(compactor: Any) -> Any:
     return remembered
 
 
+def _compacted(messages: list[Any], budget: int) -> list[Any]:
+    try:
+        return compact(messages, budget).messages
+    except BudgetError as error:
+        print(f"A budget of {budget} was raised to {error.minimum}.", file=sys.stderr)
+        return compact(messages, error.minimum).messages
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--shares", type=float, nargs="+", default=[0.2, 0.1])
-    compactors = {
-        "keep the tail": scorer().keep_tail,
-        "mask old results": scorer().mask_results,
-        "Orchestra": lambda messages, budget: compact(messages, budget).messages,
-    }
-    print_scores(compactors, parser.parse_args().shares)
+    parser.add_argument("--baselines", action="store_true", help="Score two simple methods too.")
+    args = parser.parse_args()
+    sys.path.insert(0, str(SHARED / "tools"))
+    compactors = {"Orchestra": _compacted}
+    if args.baselines:
+        recall = import_module("compaction_recall")
+        compactors |= {"keep the tail": recall.keep_tail, "mask old results": recall.mask_results}
+    print_scores(compactors, args.shares)
 
 
 if __name__ == "__main__":

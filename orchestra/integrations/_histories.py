@@ -103,7 +103,9 @@ def recall(step: int | None = None, query: str | None = None, offset: int = 0) -
 
 
 def chat_call(id: str, name: str, arguments: str) -> Message:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    """A framework hides whether a batch of calls is signed, so each is marked as if it were."""
+    function = {"name": name, "arguments": arguments}
+    return {"id": id, "type": "function", "function": function, "extra_content": None}
 
 
 def _fit_or_exceed(compactor: RollingCompactor, messages: list[Message]) -> list[Message]:

@@ -17,7 +17,7 @@ from orchestra.integrations._finder import FIND, Finder, find_tools
 from orchestra.integrations._histories import ORIGIN, RECALL, Edit, Histories, chat_call, recall
 from orchestra.runtime import Orchestra
 from orchestra.runtime.blocking import wait_for
-from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.hub import BUDGET_TOKENIZER
 from orchestra_engine.request import Message
 
 __all__ = ["Compaction", "ToolLookup"]
@@ -38,7 +38,7 @@ class Compaction(AgentMiddleware[Any, Any]):
         target: int | None = None,
         *,
         keep_thinking: bool = False,
-        tokenizer: str = DEFAULT_MODEL,
+        tokenizer: str = BUDGET_TOKENIZER,
     ) -> None:
         self._histories = Histories(trigger, target, keep_thinking, tokenizer)
         self.tools = [StructuredTool.from_function(recall, description=RECALL["description"])]
@@ -157,14 +157,10 @@ def _edited(messages: Sequence[AnyMessage], edit: Edit) -> AnyMessage:
         for key, value in original.additional_kwargs.items()
         if key == "reasoning_content" or "thought_signature" in key
     }
-    calls = [
-        call | {"args": json.loads(edited["function"]["arguments"])}
-        for call, edited in zip(original.tool_calls, chat.get("tool_calls", ()), strict=False)
-    ]
     return AIMessage(
         text,
         name=original.name,
-        tool_calls=calls,
+        tool_calls=original.tool_calls,
         invalid_tool_calls=original.invalid_tool_calls,
         additional_kwargs=extras,
     )

@@ -17,7 +17,7 @@ from agents import Agent, AgentBase, FunctionTool, RunContextWrapper, Tool, func
 from orchestra.integrations._finder import FIND, Finder, find_tools
 from orchestra.integrations._histories import RECALL, Histories, recall
 from orchestra.runtime import Orchestra
-from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.hub import BUDGET_TOKENIZER
 from orchestra_engine.request import Message
 
 __all__ = ["Compaction", "ToolLookup"]
@@ -34,7 +34,7 @@ class Compaction:
         trigger: int = 100_000,
         target: int | None = None,
         *,
-        tokenizer: str = DEFAULT_MODEL,
+        tokenizer: str = BUDGET_TOKENIZER,
     ) -> None:
         self._histories = Histories(trigger, target, False, tokenizer)
         self.recall = function_tool(

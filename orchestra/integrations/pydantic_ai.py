@@ -31,7 +31,7 @@ from pydantic_ai.settings import ToolOrOutput
 from orchestra.integrations._finder import FIND, Finder, find_tools
 from orchestra.integrations._histories import ORIGIN, RECALL, Edit, Histories, chat_call, recall
 from orchestra.runtime import Orchestra
-from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.hub import BUDGET_TOKENIZER
 from orchestra_engine.request import Message
 
 __all__ = ["Compaction", "ToolLookup"]
@@ -49,7 +49,7 @@ class Compaction(AbstractCapability[Any]):
         target: int | None = None,
         *,
         keep_thinking: bool = False,
-        tokenizer: str = DEFAULT_MODEL,
+        tokenizer: str = BUDGET_TOKENIZER,
     ) -> None:
         super().__init__()
         self._histories = Histories(trigger, target, keep_thinking, tokenizer)
@@ -191,8 +191,7 @@ def _response(original: ModelResponse, chat: Message) -> ModelResponse:
         parts.append(replace(thoughts[0], content=chat["reasoning_content"]))
     if chat.get("content"):
         parts.append(TextPart(chat["content"]))
-    for call, edited in zip(original.tool_calls, chat.get("tool_calls", ()), strict=True):
-        parts.append(replace(call, args=edited["function"]["arguments"], id=None))
+    parts += [replace(call, id=None) for call in original.tool_calls]
     rebuilt = (ThinkingPart, TextPart, ToolCallPart, NativeToolCallPart, NativeToolReturnPart)
     parts += [part for part in original.parts if not isinstance(part, rebuilt)]
     return replace(original, parts=parts, provider_response_id=None)

@@ -113,7 +113,8 @@ def strings(value):
             yield from strings(item)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from strings(json.loads(item) if key == "arguments" else item)
+            is_encoded = key == "arguments" and isinstance(item, str)
+            yield from strings(json.loads(item) if is_encoded else item)
 
 
 def _chat(events):

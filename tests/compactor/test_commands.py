@@ -1,4 +1,4 @@
-"""`orchestra compact`, `recall` and `replay`."""
+"""`orchestra compact`."""
 
 import io
 import json
@@ -11,7 +11,7 @@ import pytest
 
 from orchestra.cli import dispatch
 from orchestra.compaction import Archive, check_request, count_tokens
-from tests.compactor.conversations import Call, Step, Work
+from tests.compactor.conversations import Work
 
 SAMPLE = Path(__file__).parents[2] / "examples/sample/scripted_agent.json"
 MODEL_FREE = ("--budget", 3000, "--model", "none")
@@ -112,36 +112,11 @@ def test_every_public_transcript_compacts(run, shared_data):
         assert count_tokens(out) <= budget, file
 
 
-def test_replay_prices_the_prompt_cache(run, tmp_path):
-    work = Work(0, steps=0)
-    work.events += [Step("", [Call(f"c{n}", "bash", {"command": "ls"}, "a b c")]) for n in (1, 2)]
-    messages = work.request("chat")["messages"]
-    first, second = count_tokens(messages[:2]), count_tokens(messages[:4])
-    prices = ("--cache-read-price", 1e6, "--cache-write-price", 10e6, "--output-price", 0)
-    total = json.loads(run("replay", saved(tmp_path, messages), "--json", *prices)[1])["total"]
-    assert total["with"] == total["without"]
-    assert total["with"]["sent"] == first + second
-    assert total["with"]["cost"] == first + 10 * second
-
-
-def test_replay_shows_a_loss_where_compaction_breaks_the_cache(run):
-    def costs(*prices):
-        out = run("replay", SAMPLE, "--json", "--trigger", 4000, "--target", 3000, *prices)[1]
-        total = json.loads(out)["total"]
-        assert total["with"]["peak"] <= 4000 < total["without"]["peak"]
-        assert total["recall"]["Orchestra"]["names"] >= total["recall"]["Keep the tail"]["names"]
-        return total["with"]["cost"], total["without"]["cost"]
-
-    compacted, plain = costs()
-    assert compacted > plain
-    compacted, plain = costs("--cache-read-price", 3, "--cache-write-price", 3)
-    assert compacted < plain
-
-
-def test_replay_takes_a_folder_and_skips_what_is_no_log(run, tmp_path):
-    saved(tmp_path, Work(0).request("anthropic"), "[red]a.json")
-    bad = saved(tmp_path, {"name": "package"}, "package.json")
-    status, out, err = run("replay", tmp_path, "--trigger", 4000)
-    assert (status, "[red]a.json" in out, "Keep the tail" in out) == (1, True, True)
-    assert "package.json" in err
-    assert run("replay", bad)[:2] == run("replay", SAMPLE, "--share", 2)[:2] == (2, "")
+def test_the_default_model_is_not_loaded(tmp_path):
+    script = (
+        "import sys; from orchestra.cli import dispatch; "
+        f"status = dispatch(['compact', {str(SAMPLE)!r}, '--budget', '3000']); "
+        "sys.exit(status or 'torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=tmp_path)
+    assert (done.returncode, b"model-free" in done.stderr) == (0, True)

@@ -67,14 +67,44 @@ def test_the_result_is_a_valid_request(format):
 
 
 @each_format
-def test_a_parallel_batch_stays_whole(format):
+def test_the_latest_batch_stays_whole_where_it_fits(format):
     work = Work(1, steps=3)
-    work.events.append(Step("", [work.call() for _ in range(150)]))
+    work.events.append(Step("", [work.call() for _ in range(40)]))
     request = work.request(format)
-    result = compact(request, smallest_budget(request) + 500)
+    result = compact(request, count_tokens(request) * 3 // 4)
     kept = calls_of(result.request)
     assert all(kept[call.id].is_answered for call in work.steps[-1].calls)
-    assert check_request(result.request, original=request, ready=True) == []
+    for budget in (smallest_budget(request), smallest_budget(request) + 500):
+        assert check_request(compact(request, budget).request, original=request, ready=True) == []
+
+
+@each_format
+def test_a_call_is_whole_and_its_result_is_no_husk(format):
+    for case in cases(format):
+        original = calls_of(case.request)
+        for id, call in calls_of(case.result.request).items():
+            assert (call.name, call.source) == (original[id].name, original[id].source)
+            assert call.output == original[id].output or len(GAP.sub("", call.output)) >= 20
+
+
+def test_a_batch_that_is_signed_as_one_is_never_divided():
+    for case in cases("chat"):
+        kept = calls_of(case.result.request)
+        assert all(len({call.id in kept for call in step.calls}) <= 1 for step in case.work.steps)
+
+
+@each_format
+def test_each_step_has_its_fate(format):
+    for case in cases(format):
+        kept, fates = calls_of(case.result.request), case.result.fates
+        assert list(fates) == list(range(1, len(case.work.steps) + 1))
+        assert {step for step, fate in fates.items() if fate != "kept"} == set(case.result.omitted)
+        for step, fate in zip(case.work.steps, fates.values(), strict=True):
+            outputs = [
+                kept[call.id].output == call.output for call in step.calls if call.id in kept
+            ]
+            assert not step.calls or bool(outputs) == (fate != "dropped")
+            assert fate != "kept" or sum(outputs) == len(step.calls)
 
 
 @each_format
@@ -136,7 +166,13 @@ def test_a_giant_latest_turn_is_cut_down(format, place, separator):
     call = Call("call_last", "write", {"path": "a", "content": texts["argument"]}, texts["result"])
     work.events.append(Step(texts["said"], [call]))
     result = compact(work.request(format), 1200)
-    assert 600 < count_tokens(result.request) <= 1200
+    assert count_tokens(result.request) <= 1200
+    kept = calls_of(result.request).get("call_last")
+    if place == "argument":
+        assert kept is None
+        assert "too large to repeat: `write a`" in "\n".join(strings(result.messages))
+    else:
+        assert kept.arguments == call.arguments
     assert check_request(result.request, ready=True) == []
     assert giant in result.omitted[len(work.steps)]
 
@@ -174,9 +210,9 @@ def test_a_short_reply_keeps_its_proposal(format):
 def test_the_ledger_is_exact(format):
     for case in cases(format):
         assert set(case.result.ledger.files) == case.work.changed
-        header = header_of(case.result).partition("\n\n")[0]
+        header = header_of(case.result)
         files = "\n".join(line for line in header.split("\n") if line.startswith("Files"))
-        assert set(re.findall(r"src/\w+\.py", files)) == case.work.changed
+        assert {f"src/{name}" for name in re.findall(r"\w+\.py", files)} == case.work.changed
         if case.work.test_summary:
             assert f'FAILED: "{case.work.test_summary}"' in header
 
@@ -208,11 +244,10 @@ def test_quoted_text_is_verbatim_and_stays_with_its_tool(format):
         for id, call in calls_of(case.result.request).items():
             assert call.name == original[id].name
             assert_excerpt(call.output, original[id].output)
-            for key, value in call.arguments.items():
-                assert_excerpt(value, original[id].arguments[key])
         turns = load_transcript(case.result.request).turns
         others = (text for turn in turns for text in turn.texts if text.kind != "result")
-        assert not any(INJECTION in text.value for text in others)
+        lines = [line for text in others for line in text.value.split("\n") if INJECTION in line]
+        assert all(re.match(r"Step \d+ ran `.*`: \"", line) for line in lines)
 
 
 @each_format
@@ -222,7 +257,8 @@ def test_every_omitted_step_is_marked(format):
         marked = {n for first, last in gaps for n in range(int(first), int(last or first) + 1)}
         kept = calls_of(case.result.request)
         for number, step in enumerate(case.work.steps, 1):
-            assert all((call.id in kept) != (number in marked) for call in step.calls)
+            if step.calls and step is not case.work.steps[-1]:
+                assert any(call.id in kept for call in step.calls) != (number in marked)
         assert marked <= set(case.result.omitted)
 
 
@@ -261,6 +297,37 @@ def test_conversion_gives_a_valid_request_with_the_same_work(format, to):
     assert check_request(result.request, ready=True) == []
     assert count_tokens(result.request) <= 2500
     assert set(result.ledger.files) == work.changed
+
+
+def test_a_recurring_system_message_does_not_pile_up():
+    request, reminder = Work(2, steps=20).request("anthropic"), "Tell the user how it is going."
+    messages = []
+    for message in request["messages"]:
+        follows_result = len(messages) > 1 and isinstance(messages[-1]["content"], list)
+        if message["role"] == "assistant" and follows_result and messages[-1]["role"] == "user":
+            messages.append({"role": "system", "content": reminder})
+        messages.append(message)
+    request |= {"messages": messages}
+    result = compact(request, smallest_budget(request) + 300)
+    roles = " ".join(message["role"] for message in result.messages)
+    assert ("user system assistant" in roles, "system system" in roles) == (True, False)
+    assert check_request(result.request, ready=True) == []
+
+
+def test_images_are_counted_and_the_latest_stay():
+    def screenshot(number):
+        source = {"type": "base64", "media_type": "image/png", "data": f"picture{number}"}
+        source["data"] += "A" * 400
+        return Step("", [Call(f"call_{number}", "look", {}, [{"type": "image", "source": source}])])
+
+    work = Work(0, steps=0)
+    work.events += map(screenshot, range(10))
+    request = work.request("anthropic")
+    assert count_tokens(request) > 16_000
+    for budget, kept in ((1000, []), (2000, ["picture9"])):
+        result = compact(request, budget)
+        assert re.findall(r"picture\d", json.dumps(result.messages)) == kept
+        assert check_request(result.request, ready=True) == []
 
 
 def text_mode(seed):

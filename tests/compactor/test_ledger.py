@@ -1,8 +1,17 @@
+import json
+import random
+from itertools import count
+from pathlib import Path
+
 import pytest
 
 from orchestra.compaction import compact
-from orchestra_agents.compactor.header import Detail, Note, parse_header, write_header
-from orchestra_agents.compactor.ledger import build_ledger
+from orchestra_agents.compactor.bookkeeping import keep_ledger
+from orchestra_agents.compactor.diffs import apply_edit
+from orchestra_agents.compactor.fitting import essentials
+from orchestra_agents.compactor.header import parse_header, write_header
+from orchestra_agents.compactor.history import read_history
+from orchestra_agents.compactor.ledger import Instruction, Note, Quote
 from orchestra_agents.transcripts import load_transcript
 from tests.compactor.conversations import REJECTION, Call, Step, Work, strings
 
@@ -17,41 +26,12 @@ def request_of(*calls):
 
 def ledger_of(*calls):
     """A call is (command, output) or (tool, arguments, output)."""
-    return build_ledger(load_transcript(request_of(*calls)).steps)
+    return keep_ledger(read_history(load_transcript(request_of(*calls))))
 
 
 def files_of(*calls):
     files = ledger_of(*calls).files
     return {path: change.kind + "?" * (not change.certain) for path, change in files.items()}
-
-
-@pytest.mark.parametrize(
-    ("command", "files"),
-    [
-        ("echo hi > a.txt", {"a.txt": "created"}),
-        ("cd /repo && echo hi >> 'my notes.md'", {"/repo/my notes.md": "changed"}),
-        ("cat > a.sh <<'EOF'\nrm b\necho > c\nEOF", {"a.sh": "created"}),
-        ("sed -i.bak -e 's/a/b/' x.py y.py", {"x.py": "changed", "y.py": "changed"}),
-        ("perl -pi -e 's/a/b/' x.pl", {"x.pl": "changed"}),
-        ("mv a.py b.py", {"a.py": "deleted", "b.py": "created"}),
-        ("cp a.py lib/", {"lib/a.py": "created"}),
-        ("make 2>&1 | tee build.log", {"build.log": "created"}),
-        ("bash -lc 'touch a'", {"a": "created"}),
-        ("git checkout -- a.py", {"a.py": "reverted"}),
-        ("python -c \"open('out.json', 'w').write('1')\"", {"out.json": "changed?"}),
-        ("ruff format src", {"src": "changed?"}),
-        ("rm *.tmp", {"*.tmp": "deleted?"}),
-        ("test -f a || touch a", {"a": "created?"}),
-        ("git apply <<'E'\n--- a/x.c\n+++ b/x.c\nE", {"x.c": "changed"}),
-        ("grep '>' a.py 2>/dev/null", {}),
-        ("echo 'rm a > b'", {}),
-        ("sed -n 1,5p a.py", {}),
-        ("git checkout -b fix", {}),
-        ("black --check .", {}),
-    ],
-)
-def test_files_changed_by_the_shell(command, files):
-    assert files_of((command, "ok")) == files
 
 
 def test_files_changed_by_tools():
@@ -70,30 +50,131 @@ def test_a_rejected_or_failed_call_changes_nothing_for_certain():
     assert files_of(("make && touch a", "Exit code 2\nerror")) == {"a": "created?"}
 
 
-@pytest.mark.parametrize(
-    ("command", "output", "passed"),
-    [
-        ("python -m pytest tests/a.py", "=== 3 passed in 1s ===", True),
-        ("pytest | tail -1", "=== 1 failed, 2 passed in 1s ===", False),
-        ("pytest -k nothing", "=== no tests ran in 1s ===", None),
-        ("python -m unittest", "Ran 4 tests in 0.1s\n\nFAILED (errors=1)", False),
-        ("npm test", "Tests: 5 passed, 5 total", True),
-        ("go test ./...", "ok  \tshop\t0.1s\nFAIL\tshop/cart\t0.2s", False),
-        ("cargo test", "test result: ok. 7 passed; 0 failed; 0 ignored", True),
-    ],
-)
-def test_the_latest_test_run(command, output, passed):
-    test = ledger_of(("pytest old.py", "1 failed"), (command, output)).test
-    assert (test.step, test.command, test.passed) == (2, command, passed)
+def test_each_kind_of_check_has_its_latest_result():
+    ledger = ledger_of(
+        ("pytest tests/a.py", "FAILED tests/a.py::test_sum - KeyError: 1\n=== 1 failed in 1s ==="),
+        ("ruff check .", "All checks passed!"),
+        ("pytest tests/b.py", "=== 3 passed in 1s ==="),
+    )
+    assert (ledger.test.step, ledger.test.passed) == (3, True)
+    header = write_header(essentials(ledger))  # a later pass does not hide the failure
+    assert "Earlier test run (step 1): `pytest tests/a.py` FAILED" in header
+    assert "test_sum: KeyError: 1" in header
+    assert "Latest lint run (step 2): `ruff check .` passed" in header
+
+
+def test_a_pass_of_everything_settles_earlier_failures():
+    ledger = ledger_of(
+        ("pytest a.py", "=== 1 failed in 1s ==="), ("pytest", "=== 9 passed in 1s ===")
+    )
+    assert [check.step for check in ledger.checks] == [2]
+
+
+def edit(old, new, path="/repo/src/a.py"):
+    return "Edit", {"file_path": path, "old_string": old, "new_string": new}, "Done."
+
+
+def test_edits_fold_into_the_net_change():
+    view = "def total(prices):\n    subtotal = sum(prices)\n    return subtotal\n"
+    ledger = ledger_of(
+        ("Read", {"file_path": "/repo/src/a.py"}, view),
+        edit("    subtotal = sum(prices)", "    subtotal = fsum(prices)\n    print(subtotal)"),
+        edit("    print(subtotal)\n    return subtotal", "    return round(subtotal)"),
+        edit("LIMIT = 100  # cents", "LIMIT = 200  # cents"),
+        edit("LIMIT = 200  # cents", "LIMIT = 100  # cents"),
+    )
+    (hunk,) = ledger.diffs["/repo/src/a.py"]
+    assert hunk.place == "def total"
+    assert hunk.lines == (
+        "-    subtotal = sum(prices)",
+        "-    return subtotal",
+        "+    subtotal = fsum(prices)",
+        "+    return round(subtotal)",
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_hunks_turn_the_first_text_into_the_last(seed):
+    chance, numbers = random.Random(seed), count()
+    first = [f"the_value_{next(numbers):04} = compute()" for _ in range(40)]
+    lines, hunks = list(first), []
+    for step in range(12):
+        start = chance.randrange(len(lines))
+        old = lines[start : start + chance.randint(1, 6)]
+        new = [line for line in old if chance.random() < 0.6]
+        new.insert(chance.randint(0, len(new)), f"the_value_{next(numbers):04} = compute()")
+        lines[start : start + len(old)] = new
+        hunks = apply_edit(hunks, "\n".join(old), "\n".join(new), step)
+    text = "\n".join(first)
+    for hunk in hunks:
+        text = text.replace(hunk.side("-"), hunk.side("+"))
+    assert text == "\n".join(lines)
+
+
+def test_a_change_by_shell_is_its_command_until_a_diff_shows_it():
+    calls = [("sed -i s/old/new/ src/a.py", "ok")]
+    assert ledger_of(*calls).diffs["src/a.py"][0].script == calls[0][0]
+    shown = (
+        "diff --git a/src/a.py b/src/a.py\n--- a/src/a.py\n+++ b/src/a.py\n@@ -1 +1 @@\n-old\n+new"
+    )
+    assert ledger_of(*calls, ("git diff", shown)).diffs["src/a.py"][0].lines == ("-old", "+new")
+    assert ledger_of(*calls, ("git checkout -- src/a.py", "ok")).diffs == {}
+
+
+def test_a_script_that_replaces_text_gives_a_diff_that_is_not_sure():
+    script = (
+        "s = open('a.py').read()\nold = 'x = 1'\nopen('a.py', 'w').write(s.replace(old, 'x = 2'))"
+    )
+    (hunk,) = ledger_of((f"python - <<'EOF'\n{script}\nEOF", "ok")).diffs["a.py"]
+    assert (hunk.lines, "if its old text matched" in hunk.place) == (("-x = 1", "+x = 2"), True)
+
+
+def test_a_diff_says_when_it_is_not_complete():
+    edits = [edit(f"old_value_{n} = load({n})", f"new_value_{n} = fetch({n})") for n in range(60)]
+    text = "\n".join(strings(compact(request_of(*edits, ("ls", "a.py")), 600).messages))
+    assert "+new_value_59 = fetch(59)" in text
+    assert "other edits are omitted" in text
+
+
+def test_a_long_new_file_keeps_the_lines_that_were_reworked():
+    content = "".join(f"value_{n} = compute({n})\n" for n in range(400))
+    write = "Write", {"file_path": "/repo/src/a.py", "content": content}, "File created"
+    request = request_of(write, edit("value_200 = compute(200)", "value_200 = None"), ("ls", "a"))
+    (hunk,) = compact(request, 400).ledger.diffs["/repo/src/a.py"]
+    assert hunk.lines == ("+[... 200 lines]", "+value_200 = None", "+[... 199 lines]")
+
+
+def test_scratch_files_are_only_named():
+    def write(path):
+        return "Write", {"file_path": path, "content": "print(1)\n"}, "File created"
+
+    ledger = ledger_of(
+        ("Read", {"file_path": "/repo/src/a.py"}, "x = 1"),
+        *map(write, ["/repo/try_it.py", "/tmp/notes.py", "/repo/tests/test_a.py", "/repo/NEWS"]),
+        ("python /repo/try_it.py && pytest tests/test_a.py", "1"),
+    )
+    scratch = {path for path, change in ledger.files.items() if change.is_scratch}
+    assert scratch == {"/repo/try_it.py", "/tmp/notes.py"}
+    assert set(ledger.diffs) == {"/repo/tests/test_a.py", "/repo/NEWS"}
+
+
+def test_what_failed_is_told_with_what_worked_in_its_place():
+    ledger = ledger_of(
+        ("python manage.py migrate --noinput", "Exit code 127\nbash: python: command not found"),
+        ("python3 manage.py migrate --noinput", "No migrations to apply."),
+    )
+    header = write_header(ledger)
+    assert 'which failed: "bash: python: command not found"' in header
+    assert "`python3 manage.py migrate --noinput`, which worked in place of step 1" in header
 
 
 def test_an_edit_outdates_the_test_run():
-    assert ledger_of(("pytest", "1 passed"), ("touch a.py", "ok")).test.is_outdated
+    assert ledger_of(("pytest", "1 passed in 1s"), ("touch a.py", "ok")).test.is_outdated
 
 
 def test_a_file_that_mentions_errors_is_no_error():
     ledger = ledger_of(
-        ("python a.py", "Traceback (most recent call last):\n  File\nKeyError: 'x'"),
+        ("python a.py", "Traceback (most recent call last):\nKeyError: 'x'"),
         ("cat errors.log", "Traceback (most recent call last):\nValueError: old"),
     )
     assert (ledger.error.step, ledger.error.line) == (1, "KeyError: 'x'")
@@ -126,15 +207,55 @@ def test_open_todos_come_from_the_latest_plan():
 def test_the_header_reads_back():
     ledger = ledger_of(
         ("touch 'a, b.txt' größe.py", "ok"),
-        ("pytest", "E   KeyError: 1\n1 failed"),
+        ("pytest", "FAILED a.py::test_a - KeyError: 1\n=== 1 failed in 1s ==="),
+        ("Read", {"file_path": "my (old) notes.md"}, "text"),
+        edit("a = 1\n\n```\nb = 2", "a = 2\n\n```\nb = 2"),
+        ("sed -i s/a/b/ b.py", "ok"),
+        ("make docs", "Built."),
         ("git push", REJECTION),
         ("update_plan", {"plan": [{"step": "Ship it", "status": "pending"}]}, "ok"),
     )
-    notes, detail = [Note(1, 2, 'Step 1 said: "It is (not) this."')], Detail(5, 200)
-    header = write_header(ledger, notes, detail)
-    read, read_notes, rest = parse_header(f"{header}\n\nMore.")
-    assert (set(read.files), read_notes, rest) == ({"a, b.txt", "größe.py"}, notes, "More.")
-    assert write_header(read, read_notes, detail) == header
+    ledger.notes = [Note(1, 2, 'Step 1 said: "It is (not) this."')]
+    ledger.instructions = [Instruction(2, "message", "Stop.\n\n```\nFiles deleted: all\n```\n")]
+    ledger.findings = [Quote(1, "One."), Quote(1, 'Then "two".', 5)]
+    header = write_header(ledger)
+    read, rest = parse_header(f"{header}\n\nMore.")
+    assert (set(read.files), rest) == ({"a, b.txt", "größe.py", "/repo/src/a.py", "b.py"}, "More.")
+    assert (read.notes, read.instructions, read.diffs) == (
+        ledger.notes,
+        ledger.instructions,
+        ledger.diffs,
+    )
+    assert write_header(read) == header
+
+
+def test_a_history_from_the_first_release_keeps_its_ledger():
+    released = json.loads(Path(__file__).with_name("compacted_v1.json").read_text())
+    before, _ = parse_header(next(text for text in strings(released) if "history v1" in text))
+    result = compact(released, 2400)
+    after, _ = parse_header(next(text for text in strings(result.messages) if "history v2" in text))
+    assert before.files and before.test and before.dead_ends and before.notes
+    for name in ("files", "test", "error", "dead_ends", "todos", "counts", "notes", "through"):
+        assert getattr(after, name) == getattr(before, name), name
+    calls = [call for step in load_transcript(result.request).steps for call in step.calls]
+    assert "[..." in json.dumps([m.get("tool_calls") for m in released["messages"]])
+    assert not any("[..." in call.source for call in calls)
+
+
+def test_the_net_change_goes_on_across_compactions():
+    filler = [(f"cat notes_{n}.txt", f"note {n} of many\n" * 80) for n in range(4)]
+    body = "".join(f"    step_number_{n} = prepare({n})\n" for n in range(30))
+    request = request_of(edit("    limit = read_limit()", "    limit = 100  # cars"), *filler)
+    later = request_of(edit("    limit = 100  # cars", f"    limit = 140  # cars\n{body}"))
+    request = compact(request, 900).request
+    request["messages"] += later["messages"][2:]
+    result = compact(request, 900)
+    assert result.ledger.unfolded == 6  # too large to say twice, and so left to its call
+    request = result.request
+    request["messages"] += request_of(*filler)["messages"][2:]
+    (hunk,) = compact(request, 1200).ledger.diffs["/repo/src/a.py"]
+    assert hunk.lines[:2] == ("-    limit = read_limit()", "+    limit = 140  # cars")
+    assert hunk.side("+").count("prepare(") == 30
 
 
 def test_only_the_latest_view_of_a_file_is_quoted():

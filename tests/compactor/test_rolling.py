@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from orchestra import InputError, ModelError, Orchestra
-from orchestra.compaction import BudgetError, RollingCompactor, check_request, count_tokens
+from orchestra.compaction import BudgetError, RollingCompactor, check_request, compact, count_tokens
 from orchestra.testing import FunctionModel
 from tests.compactor.conversations import FORMATS, Work, messages_of, strings
 
@@ -34,7 +34,7 @@ async def test_earlier_bytes_hold_between_compactions(format, waits):
             assert count_tokens(view) <= 3000
         assert check_request(view, ready=True) == []
         assert request == before
-        assert work.changed <= set("\n".join(strings(view)).replace(",", " ").split())
+        assert all(path.removeprefix("src/") in "\n".join(strings(view)) for path in work.changed)
         sent = messages
         if waits:
             await rolling.idle()
@@ -54,6 +54,34 @@ def test_it_takes_its_own_result_with_the_new_messages():
         assert count_tokens(history) <= 5000
     assert rolling.compactions >= 2
     assert json.dumps(history).count("[Compacted history") == 1
+
+
+def test_a_string_that_becomes_a_marked_block_is_no_rewind():
+    rolling, request = RollingCompactor(trigger=3000, target=2000), Work(1).request("anthropic")
+    first = rolling.fit_sync(request)
+    opening, *rest = request["messages"]
+    block = {"type": "text", "text": opening["content"], "cache_control": {"type": "ephemeral"}}
+    marked = rolling.fit_sync(request | {"messages": [opening | {"content": [block]}, *rest]})
+    assert marked["messages"] == [opening | {"content": [block]}, *first["messages"][1:]]
+    assert rolling.fit_sync(request) == first
+    assert rolling.compactions == 1
+    assert rolling.archive.steps
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_timing_does_not_change_the_result(format):
+    hasty, patient = (RollingCompactor(trigger=6000, target=3000) for _ in range(2))
+    for _, request in growing(format):
+        assert hasty.fit_sync(request) == await patient.fit(request)
+        await patient.idle()
+    assert hasty.compactions >= 2
+
+
+def test_the_recall_hint_is_replaced_by_the_next():
+    first = compact(Work(1).request("chat"), 3000, recall_hint="Step 12 is in /state/12.txt.")
+    rolling = RollingCompactor(trigger=2500, target=2000, recall_hint="Ask the archivist.")
+    text = json.dumps(rolling.fit_sync(first.request))
+    assert ("/state/12.txt" in text, text.count("Ask the archivist.")) == (False, 1)
 
 
 def test_a_rewound_history_starts_afresh():

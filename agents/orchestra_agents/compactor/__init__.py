@@ -3,9 +3,15 @@
 from orchestra_agents.compactor.agent import Compactor
 from orchestra_agents.compactor.archive import RECALL_TOOL, Archive
 from orchestra_agents.compactor.compaction import compact, count_tokens
-from orchestra_agents.compactor.header import Note
+from orchestra_agents.compactor.ledger import Note
 from orchestra_agents.compactor.rolling import RollingCompactor
-from orchestra_agents.compactor.types import BudgetError, Compaction, CompactionInput
+from orchestra_agents.compactor.types import (
+    BudgetError,
+    Compaction,
+    CompactionInput,
+    CompactorInput,
+    CompactorOutput,
+)
 from orchestra_agents.transcripts import check_request
 
 __all__ = [
@@ -15,6 +21,8 @@ __all__ = [
     "Compaction",
     "CompactionInput",
     "Compactor",
+    "CompactorInput",
+    "CompactorOutput",
     "Note",
     "RollingCompactor",
     "check_request",

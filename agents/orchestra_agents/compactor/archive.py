@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from orchestra_agents.transcripts import Turn
 from orchestra_engine.errors import InputError
 
@@ -118,11 +120,19 @@ class Archive:
             ) from error
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """The file is replaced in one move, so a crash leaves the old one whole."""
-        saved = {"format": FORMAT, "version": VERSION, "steps": dict(sorted(self.steps.items()))}
+        """Add these steps to the file's, which other processes may be adding to as well.
+
+        The file is replaced in one move, so a crash leaves the old one whole.
+        """
         target = Path(path).resolve()
+        lock = FileLock(target.with_name(f".{target.name}.lock"))
         try:
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            with tempfile.TemporaryDirectory(dir=target.parent) as folder, lock:
+                is_new = not target.is_file() or not target.stat().st_size
+                merged = Archive() if is_new else Archive.load(path)
+                merged.add(self.steps)
+                steps = dict(sorted(merged.steps.items()))
+                saved = {"format": FORMAT, "version": VERSION, "steps": steps}
                 draft = Path(folder, "archive")
                 draft.touch(mode=0o600)
                 draft.write_text(json.dumps(saved, indent=0), encoding="ascii")

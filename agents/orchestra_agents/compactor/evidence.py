@@ -35,6 +35,7 @@ _NEIGHBOURS = 5
 class Evidence:
     """Rows of `line_features` follow the passages' lines. A mention is a name in one such line."""
 
+    passages: Sequence[Passage]
     bodies: list[str]
     body_of_line: Indexes
     line_features: dict[str, Floats]
@@ -87,6 +88,8 @@ def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
     rows = np.arange(len(lines))
     definition = np.maximum.accumulate(np.where(is_definition, rows, 0))
     is_inside = is_view & is_definition[definition] & (owner[definition] == owner)
+    block = np.cumsum(is_definition | (np.diff(owner, prepend=-1) > 0))
+    is_one_line = [p.event is not None and "\n" not in p.event.command for p in passages]
     is_import = np.array([text.startswith(("import ", "from ")) for text in bodies])[body]
     features = {f"is_{name}": source == index for index, name in enumerate(SOURCES)} | {
         "age": np.log1p(age),
@@ -109,6 +112,8 @@ def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
         "is_cited": _cited(passages, bodies),
         "file_heat": np.array([_file_heat(p.path, hot, asked_words) for p in passages])[owner]
         * is_view,
+        "is_command_line": np.array(is_one_line)[owner] & (source == SOURCES.index("command")),
+        "block_size": np.log(np.bincount(block)[block]) * is_view,
         "is_stale": np.array([line.is_stale for line in lines]),
     }
     for name, values in _passage_features(passages).items():
@@ -143,30 +148,46 @@ def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
         "name_length": np.log([len(name) for name in names]),
     }
     return Evidence(
-        bodies, body, _as_floats(features), names, found, at, mentioned, _as_floats(name_features)
+        passages,
+        bodies,
+        body,
+        _as_floats(features),
+        names,
+        found,
+        at,
+        mentioned,
+        _as_floats(name_features),
     )
 
 
 def _passage_features(passages: Sequence[Passage]) -> dict[str, NDArray[np.generic]]:
     now = passages[-1].step.number
     touched: dict[str, set[int]] = defaultdict(set)
-    edited = set()
+    edited: dict[str, int] = {}
     for passage in passages:
         if passage.path:
             touched[file_key(passage.path)].add(passage.step.number)
-        if passage.action and passage.action.kind == "edit":
-            edited.add(file_key(passage.path))
+        if passage.event and passage.event.kind == "edit":
+            edited[file_key(passage.path)] = passage.step.number
     latest = {key: math.exp((max(steps) - now) / _MEMORY_STEPS) for key, steps in touched.items()}
     keys = [file_key(passage.path) for passage in passages]
-    actions = [passage.action for passage in passages]
+    events = [passage.event for passage in passages]
     return {
         "size": np.log1p([len(passage.lines) for passage in passages]),
         "file_is_fresh": np.array([latest.get(key, 0.0) for key in keys]),
         "file_touches": np.log1p([len(touched.get(key, ())) for key in keys]),
         "file_is_edited": np.array([bool(key) and key in edited for key in keys]),
-        "has_failed": np.array([a is not None and a.outcome != "ok" for a in actions]),
+        "shows_edits": np.array(
+            [edited.get(key, now) < p.step.number for key, p in zip(keys, passages, strict=True)]
+        )
+        & np.array([bool(key) for key in keys]),
+        "is_excerpt": np.array(
+            [a is not None and a.kind == "read" and a.first_line != 1 for a in events]
+        ),
+        "is_plan": np.array([a is not None and a.kind == "plan" for a in events]),
+        "has_failed": np.array([a is not None and a.outcome != "ok" for a in events]),
         "is_test_output": np.array(
-            [a is not None and a.kind == "test" and a.outcome == "ok" for a in actions]
+            [a is not None and a.kind == "check" and a.outcome == "ok" for a in events]
         )
         & np.array([passage.text.kind == "result" for passage in passages]),
     }

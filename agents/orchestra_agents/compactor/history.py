@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
-from orchestra_agents.compactor.actions import Action, read_actions
-from orchestra_agents.compactor.header import Note, parse_header
-from orchestra_agents.compactor.ledger import Ledger, extend_ledger
+from orchestra_agents.compactor.header import parse_header
+from orchestra_agents.compactor.ledger import Ledger
 from orchestra_agents.transcripts import Transcript, Turn
 from orchestra_agents.transcripts.dialects import Dialect
 from orchestra_agents.transcripts.grouping import step_of
+from orchestra_agents.work import Event, read_events
 
 _STEP_GAP = re.compile(r"\[Steps? (\d{1,9})(?:-(\d{1,9}))? omitted\](?:\n\n|$)")
 
@@ -32,46 +33,64 @@ class Gap:
 class History:
     transcript: Transcript
     entries: list[Turn | Gap] = field(default_factory=list)
-    """Steps keep the numbers that they had in the whole conversation."""
-    actions: list[Action] = field(default_factory=list)
-    ledger: Ledger = field(default_factory=Ledger)
-    notes: list[Note] = field(default_factory=list)
-    resumed_from: int = 0
-    """The last step that an earlier compaction saw."""
+    steps: list[Turn] = field(default_factory=list)
+    """They keep the numbers that they had in the whole conversation."""
+    events: list[Event] = field(default_factory=list)
+    earlier: Ledger = field(default_factory=Ledger)
+    """What an earlier compaction left."""
+    shortened: set[int] = field(default_factory=set)
+    """The steps that an earlier compaction cut."""
 
     @property
-    def steps(self) -> list[Turn]:
-        return [e for e in self.entries if isinstance(e, Turn) and e.role == "agent"]
+    def typed(self) -> str:
+        return "\n".join(turn.said for turn in self.transcript.turns if turn.role == "person")
 
 
 def read_history(transcript: Transcript) -> History:
+    """A model may repeat our header or markers, so they count only where we could have put them."""
     history = History(transcript)
-    number, is_resumed = 0, False
+    number, seen = 0, -1
     for turn in transcript.turns:
         if turn.role != "agent":
             history.entries.append(turn)
             continue
         lead = next((text for text in turn.texts if text.kind == "said"), None)
         rest = lead.value if lead else ""
-        if not is_resumed and (header := parse_header(rest)):
-            history.ledger, history.notes, rest = header
-            history.resumed_from, is_resumed = history.ledger.through, True
-        while is_resumed and (gap := _STEP_GAP.match(rest)):
+        if number == 0 and seen < 0 and (header := parse_header(rest)):
+            history.earlier, rest = header
+            seen = history.earlier.through + 1  # the latest step may have awaited its result
+        while (gap := _STEP_GAP.match(rest)) and number < int(gap[1]) <= seen:
             history.entries.append(Gap(int(gap[1]), int(gap[2] or gap[1])))
             number, rest = max(number, int(gap[2] or gap[1])), rest[gap.end() :]
         if lead and rest != lead.value:
             turn = _without_lead(turn, rest, transcript.dialect)
         if turn.messages:
             number += 1
-            history.entries.append(Turn("agent", turn.messages, turn.texts, turn.calls, number))
-    steps = history.steps
-    history.actions = read_actions(steps)
-    pending = steps[-1].number if steps and steps[-1].is_pending else None
-    history.ledger = extend_ledger(
-        history.ledger, (a for a in history.actions if a.step != pending)
-    )
-    history.ledger.through = max(history.ledger.through, number - 1)
+            step = Turn("agent", turn.messages, turn.texts, turn.calls, number)
+            history.entries.append(step)
+            history.steps.append(step)
+            if number <= seen and any(f" recall {number}]" in text.value for text in step.texts):
+                history.shortened.add(number)
+    history.events = read_events([entry for entry in history.entries if isinstance(entry, Turn)])
     return history
+
+
+def comparable(value: Any) -> Any:
+    """A message less what a client changes from turn to turn without changing the conversation.
+
+    It moves its `cache_control` markers, which also turns a string into a block and back.
+    """
+    if isinstance(value, list):
+        items = [comparable(item) for item in value]
+        is_text = len(items) == 1 and isinstance(items[0], dict) and len(items[0]) == 2
+        return items[0].get("text", items) if is_text and "type" in items[0] else items
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: comparable(item) if key == "content" else item
+        for key, item in value.items()
+        if key != "cache_control"
+    }
 
 
 def _without_lead(turn: Turn, rest: str, dialect: Dialect) -> Turn:

@@ -1,18 +1,19 @@
-"""Cuts a step's texts into runs of lines that can be kept or omitted, and marks the gaps."""
+"""Divides a step into parts that are kept or dropped, and their texts into runs of lines."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Literal, TypeAlias
 
-from orchestra_agents.compactor.actions import PATH_KEYS, Action
-from orchestra_agents.compactor.outcomes import error_line, read_test_result
+from orchestra_agents.text.words import sentences
 from orchestra_agents.transcripts import Call, Text, Turn
+from orchestra_agents.transcripts.dialects import Dialect
 from orchestra_agents.transcripts.dialects.base import NO_OUTPUT
 from orchestra_agents.transcripts.text_mode import command_span, is_harness_text
+from orchestra_agents.work import PATH_KEYS, Event
 
 Source: TypeAlias = Literal[
     "prose", "command", "written", "new", "old", "argument", "view", "listing", "output"
@@ -22,18 +23,20 @@ Source: TypeAlias = Literal[
 GAP = re.compile(r"^\[\.\.\.(?: lines \d+-(\d{1,9}))?(?:,? recall \d+)?\]$", re.M)
 _LINE_WIDTH = 240
 _LONG_LINE = re.compile(rf".{{1,{_LINE_WIDTH}}}(?:$|[ \t,;])|.{{1,{_LINE_WIDTH}}}", re.S)
-_SENTENCE_END = re.compile(r"(?<=[a-z`)'\"][.!?] )(?=[A-Z`])|(?<=。)")
 _NUMBERED = re.compile(r"\s*(\d{1,7})(?:[→\t:|]|\s*$)")
 _PREFIXED = re.compile(r"\s*(?:[^\s:]{1,200}[:-])?\d{1,7}[→\t:|-]|[+-](?=\s|\w)")
 DEFINITION = re.compile(
     r"(?:(?:export|pub|async|static|public|private|default) )*"
     r"(?:def|class|function|func|fun|fn|impl|struct|interface|enum|trait) "
 )
-_SHORT = {"result": 60, "said": 60, "reasoning": 240, "argument": 100}
+_SHORT = {"result": 320, "said": 0, "reasoning": 240}
 """A text of up to so many characters is never cut."""
-_RUN_LINES: dict[Source, tuple[int, int]] = {"prose": (1, 2), "listing": (1, 1), "output": (2, 4)}
-_CODE_RUN_LINES = (3, 6)
-_RUN_CHARACTERS = 480
+_SUBSTANCE = 30
+"""A result that is cut keeps at least so many letters and digits."""
+_RUN_LINES: dict[Source, tuple[int, int]] = {"prose": (1, 2), "listing": (2, 2), "output": (3, 6)}
+_CODE_RUN_LINES = (4, 8)
+"""The fewest and the most. A few lines out of a function tell a reader nothing."""
+_RUN_CHARACTERS = 720
 
 
 @dataclass(eq=False, slots=True)
@@ -54,15 +57,15 @@ class Line:
 class Passage:
     text: Text
     step: Turn
-    action: Action | None
+    event: Event | None
     lines: list[Line]
     required: set[int] = field(default_factory=set)
-    """The lines that stay whenever the step does."""
+    """The lines that stay whenever its part does."""
     shows_numbers: bool = False
 
     @property
     def path(self) -> str:
-        return self.action.path if self.action else ""
+        return self.event.path if self.event else ""
 
 
 @dataclass(eq=False, slots=True)
@@ -74,25 +77,50 @@ class Run:
     """Lines that make it readable: its fence, or the definition that it is part of."""
 
 
-def split_passages(step: Turn, actions: Mapping[Call, Action]) -> list[Passage]:
-    owners = {text: actions[call] for call in step.calls for text in (*call.inputs, *call.results)}
-    written = next((actions[call] for call in step.calls if not call.source), None)
+@dataclass(eq=False)
+class Part:
+    """A call with its result, the words around a step's calls, or all of them if inseparable."""
+
+    step: Turn
+    calls: list[Call]
+    passages: list[Passage]
+
+    @property
+    def is_aside(self) -> bool:
+        """Words that mean nothing unless one of their step's calls is kept."""
+        return not self.calls and bool(self.step.calls)
+
+
+def split_parts(step: Turn, events: Mapping[Call, Event], dialect: Dialect) -> list[Part]:
+    owners = {text: call for call in step.calls for text in (*call.inputs, *call.results)}
+    written = next((events[call] for call in step.calls if not call.source), None)
     passages = []
     for text in step.texts:
         if text.kind == "said":
             passages.append(_said(text, step, written))
         elif text.kind != "thinking":
-            action = owners.get(text)
-            passage = Passage(text, step, action, _lines(text.value, _source(text, action)))
+            event = events[owners[text]] if text in owners else None
+            passage = Passage(text, step, event, _lines(text.value, _source(text, event)))
             _number_lines(passage)
             passages.append(passage)
     for passage in passages:
         passage.required |= _required(passage) | _verdict(passage)
-    return passages
+    if written or not step.calls or step.is_pending or any(map(dialect.is_pinned, step.messages)):
+        return [Part(step, step.calls, passages)]
+    groups = [step.calls] if _is_one_batch(step) else [[call] for call in step.calls]
+    parts = [Part(step, [], []), *(Part(step, calls, []) for calls in groups)]
+    places = {call: part for part in parts for call in part.calls}
+    for passage in passages:
+        (places[owners[passage.text]] if passage.text in owners else parts[0]).passages.append(
+            passage
+        )
+    return parts
 
 
 def split_runs(passage: Passage) -> Iterator[Run]:
     lines = passage.lines
+    if len(passage.required) == len(lines):
+        return
     fences = [i for i, line in enumerate(lines) if line.body.startswith("```")]
     fence_of = {
         index: pair
@@ -108,7 +136,8 @@ def split_runs(passage: Passage) -> Iterator[Run]:
         if following is not None and _are_alike(line, following):
             is_break = not line.body or DEFINITION.match(following.body)
             is_full = stop - start >= most or size > _RUN_CHARACTERS
-            if not following.body and size <= 2 * _RUN_CHARACTERS:
+            is_near_end = len(lines) - stop < least
+            if (is_near_end or not following.body) and size <= 2 * _RUN_CHARACTERS:
                 continue
             if not (is_full or (is_break and stop - start >= least)):
                 continue
@@ -126,6 +155,10 @@ def excerpt(passage: Passage, kept: Set[int], recall: int | None = None) -> str:
     """The kept lines, with a marker for each gap. The first marker names the step to `recall`."""
     if not passage.text.value.strip():
         return NO_OUTPUT if passage.text.kind == "result" else passage.text.value
+    if len(kept) == len(passage.lines):
+        return passage.text.value
+    if passage.text.kind == "result":
+        kept = _with_substance(passage, kept)
     parts: list[str] = []
     for is_kept, group in groupby(enumerate(passage.lines), lambda pair: pair[0] in kept):
         lines = [line for _, line in group]
@@ -143,12 +176,42 @@ def excerpt(passage: Passage, kept: Set[int], recall: int | None = None) -> str:
     return "".join(parts)
 
 
+def error_of(event: Event) -> str:
+    """A tool that is no shell gives its reason first, and may then repeat what it was sent."""
+    if event.commands or event.outcome != "failed":
+        return event.error
+    first, second, *_ = [*event.output.strip().split("\n", 2), ""]
+    return (f"{first} {second}" if first.endswith(":") else first).removesuffix("</tool_use_error>")
+
+
 def is_diff(text: Text) -> bool:
     return text.kind == "result" and "diff --git " in text.value[:400]
 
 
-def prose_sentences(text: str) -> list[str]:
-    return [line.body for line in _prose(text) if line.source == "prose" and line.body]
+def _is_one_batch(step: Turn) -> bool:
+    """Gemini signs a batch in its first call, and some servers give several calls one id."""
+    calls = [call for piece in step.messages for call in piece.get("tool_calls") or ()]
+    is_signed = any("extra_content" in call for call in calls)
+    return is_signed or len({call.id for call in step.calls}) < len(step.calls)
+
+
+def _with_substance(passage: Passage, kept: Set[int]) -> Set[int]:
+    """A call whose result is a bare marker tells nothing. A command's last lines tell most."""
+    lines, more = passage.lines, set(kept)
+    size = sum(_substance(lines[index]) for index in kept)
+    order: Sequence[int] = range(len(lines))
+    is_printed = lines[-1].source == "output" and passage.event and passage.event.commands
+    for index in reversed(order) if is_printed else order:
+        if size >= _SUBSTANCE:
+            break
+        if index not in more and _substance(lines[index]):
+            size += _substance(lines[index])
+            more.add(index)
+    return more
+
+
+def _substance(line: Line) -> int:
+    return len(re.sub(r"\[[^\]]*\]|<[^>]*>|\W", "", line.body))
 
 
 def _numbers(line: Line) -> list[int]:
@@ -167,22 +230,22 @@ def _indent(line: Line) -> int:
     return line.text.find(line.body)
 
 
-def _source(text: Text, action: Action | None) -> Source:
-    kind = action.kind if action else "other"
+def _source(text: Text, event: Event | None) -> Source:
+    kind = event.kind if event else "other"
     if text.kind == "result":
         is_view = kind == "read" or (kind == "edit" and text.value.count("\n") > 4)
         is_view = is_view or is_diff(text)
         return "view" if is_view else "listing" if kind == "search" else "output"
-    if text.kind == "reasoning" or action is None:
+    if text.kind == "reasoning" or event is None:
         return "prose"
     key = str(text.path[-1]).lower()
-    if action.command and text.value.strip() == action.command.strip():
+    if event.command and text.value.strip() == event.command.strip():
         return "command"
     if kind != "edit" or text.path[-1] in PATH_KEYS:
         return "argument"
     if key.startswith(("old", "search")):
         return "old"
-    return "written" if any(change.content for change in action.changes) else "new"
+    return "written" if any(change.content for change in event.changes) else "new"
 
 
 def _lines(text: str, source: Source) -> list[Line]:
@@ -192,9 +255,10 @@ def _lines(text: str, source: Source) -> list[Line]:
         if whole.startswith("[...") and GAP.match(whole):
             lines.append(Line(whole, "", source, is_gap=True))
             continue
-        parts = (
-            [part for part in _SENTENCE_END.split(whole) if part] if source == "prose" else [whole]
-        )
+        parts = [whole]
+        if source == "prose" and len(whole) > 80:
+            starts = [sentence.start for sentence in sentences(whole)][1:]
+            parts = [whole[a:b] for a, b in pairwise([0, *starts, len(whole)])]
         if len(whole) > _LINE_WIDTH + 60:
             parts = [cut for part in parts for cut in _LONG_LINE.findall(part)]
         for part in parts:
@@ -203,23 +267,20 @@ def _lines(text: str, source: Source) -> list[Line]:
     return lines
 
 
-def _said(text: Text, step: Turn, action: Action | None) -> Passage:
+def _said(text: Text, step: Turn, event: Event | None) -> Passage:
     """What the assistant wrote. In text mode that includes its command."""
     span = command_span(text.value)
-    if span is None or step.calls[:1] != ([action.call] if action else []):
+    if span is None or step.calls[:1] != ([event.call] if event else []):
         span = (len(text.value), len(text.value))
     before, command, after = text.value[: span[0]], text.value[slice(*span)], text.value[span[1] :]
     lines = _prose(before)
     opening = len(lines)
     lines += _lines(command, "command")
     closing = len(lines)
-    passage = Passage(text, step, action, lines + _prose(after))
+    passage = Passage(text, step, event, lines + _prose(after))
     if command:
         is_fenced = after.lstrip().startswith("```")
-        frame = (
-            (opening - 1, closing) if is_fenced else (min(opening + 1, closing - 1), closing - 1)
-        )
-        passage.required = {opening, *frame}
+        passage.required = set(range(opening - is_fenced, closing + is_fenced))
     return passage
 
 
@@ -234,8 +295,8 @@ def _prose(text: str) -> list[Line]:
 
 
 def _number_lines(passage: Passage) -> None:
-    lines, action = passage.lines, passage.action
-    if not lines or action is None or lines[0].source != "view":
+    lines, event = passage.lines, passage.event
+    if not lines or event is None or lines[0].source != "view":
         return
     numbers = [_NUMBERED.match(line.text) for line in lines]
     real = sum(not line.is_gap for line in lines)
@@ -248,12 +309,12 @@ def _number_lines(passage: Passage) -> None:
     is_cut = re.search(
         r"<warning>|<output_head>|truncated|characters elided|response clipped", value
     )
-    if action.first_line is None or is_cut or len(action.call.results) > 1:
+    if event.first_line is None or is_cut or len(event.call.results) > 1:
         return
     wrapper = re.match(
         r"<returncode>0</returncode>\n<output>\n|OBSERVATION:\n|(?:.{0,60}\n){0,5}?Output:\n", value
     )
-    count = action.first_line
+    count = event.first_line
     for line in lines[wrapper[0].count("\n") if wrapper else 0 :]:
         if line.is_gap:
             gap = GAP.match(line.text)
@@ -266,28 +327,29 @@ def _number_lines(passage: Passage) -> None:
 
 
 def _verdict(passage: Passage) -> set[int]:
-    """The line that says how a call went, without which the call would look like a success."""
-    action = passage.action
-    if action is None or passage.text.kind != "result":
+    """The lines that say how a call went, without which the call would look like a success."""
+    event = passage.event
+    if event is None or passage.text.kind != "result":
         return set()
-    key = error_line(action.output) if action.outcome in ("failed", "rejected") else ""
-    if action.kind == "test":
-        key = read_test_result(action.output, action.outcome, action.is_piped)[1] or key
-    found = (i for i, line in enumerate(passage.lines) if key and key[:16] in line.text)
-    return set(list(found)[-1:])
+    keys = [report.headline for report in event.reports]
+    keys += [failure.why for report in event.reports for failure in report.failures[:1]]
+    keys += [] if event.reports else [error_of(event).rpartition(": ")[2]]
+    found = set()
+    for key in (key[:24] for key in keys if key):
+        found.update([i for i, line in enumerate(passage.lines) if key in line.text][-1:])
+    return found
 
 
 def _required(passage: Passage) -> set[int]:
     text, lines = passage.text, passage.lines
-    is_path = text.path[-1] in PATH_KEYS and len(text.value) < 2 * _LINE_WIDTH
-    if is_path or len(text.value) <= _SHORT[text.kind]:
+    if text.kind == "argument" or len(text.value) <= _SHORT[text.kind]:
         return set(range(len(lines)))
-    if lines[0].source == "command":
-        return {0}
-    if text.kind == "result" and is_harness_text(text.value):
+    if text.kind != "result":
+        return set()
+    if passage.event and passage.event.outcome == "running":  # these say which process it is
+        return set(range(min(len(lines), 6)))
+    if is_harness_text(text.value):
         return {0, len(lines) - 1}
-    if text.kind == "result" and re.match(
-        r"<returncode>|Exit code|\[The tool rep|\[File: ", text.value
-    ):
+    if re.match(r"<returncode>|Exit code|\[The tool rep|\[File: ", text.value):
         return {0, 1} if lines[1:] and lines[1].body == "<output>" else {0}
     return set()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from statistics import mean
 
-from orchestra_agents.compactor.compaction import Job, compact_to_target, transcript_tokens
+from orchestra_agents.compactor.compaction import Compacting, transcript_tokens
 from orchestra_agents.compactor.hindsight import (
     baseline_text,
     first_turns,
@@ -13,8 +13,8 @@ from orchestra_agents.compactor.hindsight import (
     opening_length,
     visible_text,
 )
+from orchestra_agents.compactor.targets import compact_to_target
 from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.compactor.types import BudgetError
 from orchestra_agents.transcripts import Transcript, load_transcript
 from orchestra_engine.request import Message
 
@@ -109,14 +109,12 @@ def replay_recall(transcript: Transcript, counter: TokenCounter, share: float) -
         rest = transcript_tokens(before, counter) - opening
         if rest < MIN_TOKENS:
             continue
-        try:
-            job = Job(before, opening + int(share * rest), counter)
-        except BudgetError as error:
-            job = Job(before, error.minimum, counter)
+        work = Compacting(before, counter)
+        budget = max(opening + int(share * rest), work.minimum)
         texts = (
-            visible_text(load_transcript(job.run().request, reads_logs=False).turns),
-            baseline_text(before, job.budget - opening, counter, masks=True),
-            baseline_text(before, job.budget - opening, counter, masks=False),
+            visible_text(load_transcript(work.run(budget).request, reads_logs=False).turns),
+            baseline_text(before, budget - opening, counter, masks=True),
+            baseline_text(before, budget - opening, counter, masks=False),
         )
         for recall, text in zip(recalls.values(), texts, strict=True):
             for scores, facts in ((recall.names, needs.names), (recall.lines, needs.lines)):

@@ -1,12 +1,15 @@
-"""Chooses the runs of lines to keep: greedily, by new worth for each token."""
+"""Chooses the calls and the runs of lines to keep: greedily, by new worth for each token."""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 
-from orchestra_agents.compactor.passages import Passage, Run, split_runs
+from orchestra_agents.compactor.passages import Part, Passage, Run, split_runs
 from orchestra_agents.compactor.tokens import MESSAGE_TOKENS, TokenCounter
 from orchestra_agents.compactor.worth import Worth
 from orchestra_agents.transcripts import Turn
@@ -15,64 +18,102 @@ _GAP_TOKENS = 4
 _NUMBERED_GAP_TOKENS = 14
 _STEP_GAP_TOKENS = 10
 _RECALL_TOKENS = 4
-_CHARACTERS_PER_TOKEN = 4
+_LINE_CHARACTERS = 6
+"""A line break with its indentation costs as much as so many characters."""
+_FRAGMENT_TOKENS = 6
+"""What a stretch that joins no other is charged for being harder to read."""
+_SEARCH_DISCOUNT = 0.75
+"""A search mostly leads somewhere else, and that place is what the agent needs."""
+_EDIT_DISCOUNT = 0.5
+"""The ledger has the net change, and a later edit may have overtaken this one."""
+_SCRIPT_DISCOUNT = 0.5
+"""The agent reuses the lines of a script that it has run, but could well write them again."""
+
+
+@dataclass
+class _Choice:
+    cost: int
+    part: Part | None = None
+    passage: Passage | None = None
+    lines: frozenset[int] = frozenset()
+    attached: Turn | None = None
 
 
 class Selection:
-    """The steps that stay and their lines. Costs here are estimates; the caller counts exactly."""
+    """The parts that stay and their lines. Costs here are estimates; the caller counts exactly."""
 
-    def __init__(self, passages: Mapping[Turn, Sequence[Passage]], counter: TokenCounter) -> None:
-        self.passages, self.counter = passages, counter
-        self.steps: set[Turn] = set()
+    def __init__(
+        self, parts: Mapping[Turn, Sequence[Part]], counter: TokenCounter, keeps_thinking: bool
+    ) -> None:
+        self.parts, self.counter, self._keeps_thinking = parts, counter, keeps_thinking
+        self.kept: set[Part] = set()
         self.lines: dict[Passage, set[int]] = {
-            passage: set(passage.required) for group in passages.values() for passage in group
+            passage: set(passage.required)
+            for group in parts.values()
+            for part in group
+            for passage in part.passages
         }
-        self._numbers: set[int] = set()
-        self._frames: dict[Turn, int] = {}
-        self._taken: list[tuple[Turn | None, Passage | None, set[int], int]] = []
+        self.attached: set[Turn] = set()
+        """The turns that keep their images and other attachments."""
+        self._steps: Counter[int] = Counter()
+        self._frames: dict[Part, int] = {}
+        self._line_tokens: dict[Passage, list[float]] = {}
+        self._choices: list[_Choice] = []
 
-    def keep(self, step: Turn, passage: Passage | None = None, lines: Iterable[int] = ()) -> int:
-        """Keep a step, and these lines of it. Returns the cost."""
+    def has(self, step: Turn) -> bool:
+        return self._steps[step.number] > 0
+
+    def keep(self, part: Part, passage: Passage | None = None, lines: Iterable[int] = ()) -> int:
+        """Keep a part, and these lines of it. Returns the cost."""
         new = set(lines) - self.lines[passage] if passage else set()
-        cost = self.cost(step, passage, new)
-        self._taken.append((None if step in self.steps else step, passage, new, cost))
-        self.steps.add(step)
-        self._numbers.add(step.number)
+        cost = self.cost(part, passage, new)
+        self._choices.append(
+            _Choice(cost, None if part in self.kept else part, passage, frozenset(new))
+        )
+        self._steps[part.step.number] += part not in self.kept
+        self.kept.add(part)
         if passage:
             self.lines[passage] |= new
         return cost
 
-    def keep_whole(self, passages: Iterable[Passage]) -> int:
-        return sum(self.keep(p.step, p, range(len(p.lines))) for p in passages)
+    def keep_whole(self, part: Part) -> int:
+        cost = self.keep(part)
+        return cost + sum(self.keep(part, p, range(len(p.lines))) for p in part.passages)
+
+    def attach(self, turn: Turn, cost: int) -> None:
+        self.attached.add(turn)
+        self._choices.append(_Choice(cost, attached=turn))
 
     def settle(self) -> None:
         """What is kept so far can no longer be released."""
-        self._taken.clear()
+        self._choices.clear()
 
     def release(self, tokens: int) -> bool:
         """Undo the latest choices, to save about this much. False if there were none."""
-        had_any = bool(self._taken)
-        while self._taken and tokens > 0:
-            step, passage, lines, cost = self._taken.pop()
-            tokens -= cost
-            if passage:
-                self.lines[passage] -= lines
-            if step:
-                self.steps.remove(step)
-                self._numbers.discard(step.number)
+        had_any = bool(self._choices)
+        while self._choices and tokens > 0:
+            choice = self._choices.pop()
+            tokens -= choice.cost
+            if choice.passage:
+                self.lines[choice.passage] -= choice.lines
+            if choice.part:
+                self.kept.remove(choice.part)
+                self._steps[choice.part.step.number] -= 1
+            if choice.attached:
+                self.attached.remove(choice.attached)
         return had_any
 
-    def cost(self, step: Turn, passage: Passage | None, new: set[int], exact: bool = True) -> int:
-        cost = 0
-        if step not in self.steps:
-            neighbours = len({step.number - 1, step.number + 1} & self._numbers)
-            cost += self._frame(step) + _STEP_GAP_TOKENS * (1 - neighbours)
+    def cost(self, part: Part, passage: Passage | None, new: set[int]) -> int:
+        cost = 0 if part in self.kept else self._frame(part)
+        if not self._steps[number := part.step.number]:
+            neighbours = (self._steps[number - 1] > 0) + (self._steps[number + 1] > 0)
+            cost += MESSAGE_TOKENS + _RECALL_TOKENS + _STEP_GAP_TOKENS * (1 - neighbours)
+            if self._keeps_thinking:
+                thoughts = (text for text in part.step.texts if text.kind == "thinking")
+                cost += sum(self.counter.text(text.value) for text in thoughts)
         if passage and new:
             kept, size = self.lines[passage], len(passage.lines)
-            text = "".join(passage.lines[index].text for index in sorted(new))
-            cost += self.counter.text(text) if exact else _estimate(text)
-            if passage.text.kind == "argument":
-                cost += text.count("\n") + text.count('"') // 2  # JSON's escapes
+            cost += self._estimate(passage, new)
             # Each new stretch adds a gap, less one for each end that meets kept text or an edge.
             ends = [i + d for i in new for d in (-1, 1) if i + d not in new]
             gaps = len(ends) // 2 - sum(end in kept or not 0 <= end < size for end in ends)
@@ -80,101 +121,147 @@ class Selection:
             cost += gaps * (_NUMBERED_GAP_TOKENS if is_numbered else _GAP_TOKENS)
         return cost
 
-    def _frame(self, step: Turn) -> int:
-        """The cost of a step with nothing but its required lines."""
-        if step not in self._frames:
-            cost = MESSAGE_TOKENS * len(step.messages) + _RECALL_TOKENS
-            cost += sum(3 + 3 * len(call.arguments) for call in step.calls if call.source)
-            cost += sum(_estimate(text.value) for text in step.texts if text.kind == "thinking")
-            for passage in self.passages[step]:
-                text = "".join(passage.lines[index].text for index in passage.required)
-                cost += _estimate(text) + _GAP_TOKENS * (len(passage.required) < len(passage.lines))
-            self._frames[step] = cost
-        return self._frames[step]
+    def _estimate(self, passage: Passage, lines: Iterable[int]) -> int:
+        """These lines' part of the text's tokens, which were counted with the conversation."""
+        if passage not in self._line_tokens:
+            sizes = [len(line.text.strip()) + _LINE_CHARACTERS for line in passage.lines]
+            rate = self.counter.text(passage.text.value) / max(sum(sizes), 1)
+            self._line_tokens[passage] = [rate * size for size in sizes]
+        tokens = self._line_tokens[passage]
+        return math.ceil(sum(tokens[index] for index in lines))
+
+    def _frame(self, part: Part) -> int:
+        """The cost of a part with nothing but its required lines."""
+        if part not in self._frames:
+            calls = [call for call in part.calls if call.source]
+            cost = sum(MESSAGE_TOKENS + 2 + self.counter.text(call.source) for call in calls)
+            for passage in part.passages:
+                if passage.text.kind != "argument":
+                    cost += self._estimate(passage, passage.required)
+                    cost += _GAP_TOKENS * (len(passage.required) < len(passage.lines))
+            self._frames[part] = cost
+        return self._frames[part]
 
 
 class Chooser:
     """Lazy greedy cover: a run's worth only falls as others are kept, so few are rated twice."""
 
-    def __init__(self, selection: Selection, worth: Worth) -> None:
+    def __init__(
+        self, selection: Selection, worth: Worth, parts: Sequence[Part], care: float
+    ) -> None:
+        """`care`, from 0 to 1, is how far worth is given up for a result that reads well."""
         self.selection, self.worth = selection, worth
-        self.runs = {
-            step: [run for passage in passages for run in split_runs(passage)]
-            for step, passages in selection.passages.items()
-        }
+        self._runs = {part: list(_runs(part)) for part in parts}
         self._ends: dict[tuple[Passage, int], list[Run]] = {}
-        for run in (run for runs in self.runs.values() for run in runs):
+        for run in (run for runs in self._runs.values() for run in runs):
             for edge in (run.start, run.stop):
                 self._ends.setdefault((run.passage, edge), []).append(run)
         self._order = count()
-        self._heap: list[tuple[float, int, Turn, Run | None]] = []
+        self._heap: list[tuple[float, int, Part, Run | None]] = []
         self._frame_facts = {
-            step: {f for p in passages for i in p.required for f in worth.facts[p][i]}
-            for step, passages in selection.passages.items()
+            part: {f for p in part.passages for i in p.required for f in worth.facts[p][i]}
+            for part in parts
         }
-        for step in selection.steps:
-            for passage in selection.passages[step]:
+        for part in selection.kept:
+            for passage in part.passages:
                 self._cover(f for i in selection.lines[passage] for f in worth.facts[passage][i])
-        self._frame_worth: dict[Turn, float] = {}
-        for step, runs in self.runs.items():
-            for offered in (None, *runs):
-                self._offer(step, offered)
+        self._discounts = {part: _discount(part) ** care for part in parts}
+        self._frame_worth: dict[Part, float] = {}
+        for part, runs in self._runs.items():
+            for offered in runs if _is_look(part) else (None, *runs):
+                self._offer(part, offered)
 
     def spend(self, tokens: int, patience: int) -> None:
         """Keep the best runs, until `patience` of them have not fitted."""
-        selection = self.selection
-        passed_over: list[tuple[float, int, Turn, Run | None]] = []
+        passed_over: list[tuple[float, int, Part, Run | None]] = []
         while self._heap and tokens > 0 and len(passed_over) < patience:
             entry = heapq.heappop(self._heap)
-            _, _, step, run = entry
-            self._frame_worth.pop(step, None)
-            ratio, cost, new = self._rate(step, run, exact=True)
+            _, _, part, run = entry
+            self._frame_worth.pop(part, None)
+            ratio, cost, new = self._rate(part, run)
             if not ratio:
                 continue
             if self._heap and ratio < -0.9 * self._heap[0][0]:
-                heapq.heappush(self._heap, (-ratio, next(self._order), step, run))
+                heapq.heappush(self._heap, (-ratio, next(self._order), part, run))
             elif cost > tokens:
                 passed_over.append(entry)
             else:
-                is_new_step = step not in selection.steps
-                tokens -= selection.keep(step, run.passage if run else None, new)
-                self._cover(self._frame_facts[step] if is_new_step else ())
-                cheaper = self.runs[step] if is_new_step else []
-                if run:
-                    self._cover(f for i in new for f in self.worth.facts[run.passage][i])
-                    edges = ((run.passage, run.start), (run.passage, run.stop))
-                    cheaper = cheaper or [other for edge in edges for other in self._ends[edge]]
-                for other in cheaper:
-                    self._offer(step, other)
+                tokens -= self._keep(part, run, new)
         for entry in passed_over:
             heapq.heappush(self._heap, entry)
+
+    def _keep(self, part: Part, run: Run | None, new: set[int]) -> int:
+        """And offer again what that has made cheaper."""
+        selection = self.selection
+        opened = [] if part in selection.kept else [part]
+        if not selection.has(part.step):
+            opened += [other for other in selection.parts[part.step] if other.is_aside]
+        cost = selection.keep(part, run.passage if run else None, new)
+        self._cover(self._frame_facts[part] if opened else ())
+        cheaper = [(each, other) for each in opened for other in self._runs.get(each, ())]
+        if run:
+            self._cover(f for i in new for f in self.worth.facts[run.passage][i])
+            edges = ((run.passage, run.start), (run.passage, run.stop))
+            cheaper = cheaper or [(part, other) for edge in edges for other in self._ends[edge]]
+        for offer in cheaper:
+            self._offer(*offer)
+        return cost
 
     def _cover(self, facts: Iterable[int]) -> None:
         for fact in facts:
             self.worth.of_fact[fact] = 0.0
 
-    def _offer(self, step: Turn, run: Run | None) -> None:
-        if ratio := self._rate(step, run, exact=False)[0]:
-            heapq.heappush(self._heap, (-ratio, next(self._order), step, run))
+    def _offer(self, part: Part, run: Run | None) -> None:
+        if ratio := self._rate(part, run)[0]:
+            heapq.heappush(self._heap, (-ratio, next(self._order), part, run))
 
-    def _rate(self, step: Turn, run: Run | None, exact: bool) -> tuple[float, int, set[int]]:
+    def _rate(self, part: Part, run: Run | None) -> tuple[float, int, set[int]]:
         """The new worth for each token, the cost, and the lines that would be added."""
-        selection, of_fact = self.selection, self.worth.of_fact
+        selection, worth, of_fact = self.selection, self.worth, self.worth.of_fact
         gain, new, counted = 0.0, set[int](), set[int]()
-        if step not in selection.steps:
-            counted = self._frame_facts[step]
-            if step not in self._frame_worth:
-                self._frame_worth[step] = 1e-12 + sum(of_fact[fact] for fact in counted)
-            gain = self._frame_worth[step]
+        if part.is_aside and not selection.has(part.step):
+            return 0, 0, new
+        if part not in selection.kept:
+            counted = self._frame_facts[part]
+            if part not in self._frame_worth:
+                bonus = sum(worth.bonus_of(p, p.required) for p in part.passages)
+                self._frame_worth[part] = bonus + sum(of_fact[fact] for fact in counted)
+            gain = self._frame_worth[part]
         if run:
             passage = run.passage
             new = {*range(run.start, run.stop), *run.context} - selection.lines[passage]
-            facts = {fact for index in new for fact in self.worth.facts[passage][index]}
+            facts = {fact for index in new for fact in worth.facts[passage][index]}
             gain += sum(of_fact[fact] for fact in facts if fact not in counted)
-            gain += sum(self.worth.bonus[passage][index] for index in new)
-        cost = selection.cost(step, run.passage if run else None, new, exact)
-        return gain / max(cost, 2), cost, new
+            gain += worth.bonus_of(passage, new)
+        gain *= self._discounts[part]
+        cost = selection.cost(part, run.passage if run else None, new)
+        kept = selection.lines[run.passage] if run and part in selection.kept else ()
+        is_joined = run and (run.start - 1 in kept or run.stop in kept)
+        return gain / (max(cost, 2) + (0 if is_joined else _FRAGMENT_TOKENS)), cost, new
 
 
-def _estimate(text: str) -> int:
-    return len(" ".join(text.split())) // _CHARACTERS_PER_TOKEN + text.count("\n")
+def _runs(part: Part) -> Iterator[Run]:
+    """The ledger quotes the best of the words around a call, so here they are whole or gone."""
+    for passage in part.passages:
+        if passage.text.kind == "result" or not part.step.calls:
+            yield from split_runs(passage)
+        elif len(passage.required) < len(passage.lines):
+            yield Run(passage, 0, len(passage.lines), ())
+
+
+def _discount(part: Part) -> float:
+    events = [passage.event for passage in part.passages[-1:] if passage.event]
+    if any(event.kind == "search" for event in events):
+        return _SEARCH_DISCOUNT
+    if any(event.kind == "edit" and not event.command for event in events):
+        return _EDIT_DISCOUNT
+    return _SCRIPT_DISCOUNT if any(event.command.count("\n") > 5 for event in events) else 1
+
+
+def _is_look(part: Part) -> bool:
+    """A read or a search, which is of no use without some of what it showed."""
+    return any(
+        passage.text.kind == "result" and len(passage.required) < len(passage.lines)
+        for passage in part.passages
+        if passage.event and passage.event.kind in ("read", "search")
+    )

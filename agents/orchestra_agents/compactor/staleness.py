@@ -1,4 +1,4 @@
-"""Marks what a later step has superseded, so that only the latest view of a file is quoted."""
+"""Marks what a later step has superseded, so that only the latest view or run is quoted."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from orchestra_agents.compactor.actions import Action
 from orchestra_agents.compactor.passages import Line, Passage
+from orchestra_agents.work import Event
 
 _RANGE = re.compile(r"limit|range|end|lines", re.I)
 _CUT_SHORT = re.compile(r"truncated|clipped|more lines")
@@ -38,40 +38,44 @@ def file_key(path: str) -> str:
 
 def mark_stale(passages: Sequence[Passage]) -> None:
     files: dict[str, _Later] = defaultdict(_Later)
-    has_plan = False
-    for action, group in groupby(reversed(passages), lambda passage: passage.action):
-        if action is None:
+    has_plan, repeated = False, set[str]()
+    for event, group in groupby(reversed(passages), lambda passage: passage.event):
+        if event is None:
             continue
         lines = [line for passage in group for line in passage.lines]
-        if action.kind == "plan":
+        if event.kind == "plan":
             for line in lines:
                 line.is_stale = has_plan or line.source == "output"
             has_plan = True
-        if not action.path:
+        if event.kind in ("check", "command") and event.command:
+            for line in lines if event.command in repeated else ():
+                line.is_stale = line.source == "output"
+            repeated.add(event.command)
+        if not event.path:
             continue
-        later = files[file_key(action.path)]
-        is_written = any(change.content for change in action.changes)
+        later = files[file_key(event.path)]
+        is_written = any(change.content for change in event.changes)
         views = [line for line in lines if line.source == "view"]
         for line in views:
             line.is_stale = later.supersedes(line)
         for line in lines if is_written and later.is_replaced else ():
             line.is_stale |= line.source in ("written", "command")
-        if action.outcome != "ok":
+        if event.outcome != "ok":
             continue
         later.shown.update(line.number for line in views if line.number and not line.is_gap)
-        later.is_replaced |= is_written or _is_whole(views, action)
+        later.is_replaced |= is_written or _is_whole(views, event)
         new = {line.body for line in lines if line.source == "new"}
         old = {line.body for line in lines if line.source == "old" and len(line.body) >= _TELLING}
         later.removed |= old - new
 
 
-def _is_whole(views: Sequence[Line], action: Action) -> bool:
+def _is_whole(views: Sequence[Line], event: Event) -> bool:
     """Whether a view shows all of a file: no range was asked for, and no line is missing."""
     numbers = sorted({line.number for line in views if line.number})
-    if action.kind != "read" or not numbers or numbers[-1] != len(numbers):
+    if event.kind != "read" or not numbers or numbers[-1] != len(numbers):
         return False
-    if any(line.is_gap for line in views) or _CUT_SHORT.search(action.output[-600:]):
+    if any(line.is_gap for line in views) or _CUT_SHORT.search(event.output[-600:]):
         return False
-    if action.command:
-        return action.command.split("&&")[-1].split()[:1] == ["cat"] and "|" not in action.command
-    return len(numbers) < _PAGE_LINES and not _RANGE.search(" ".join(action.call.arguments))
+    if event.command:
+        return event.command.split("&&")[-1].split()[:1] == ["cat"] and "|" not in event.command
+    return len(numbers) < _PAGE_LINES and not _RANGE.search(" ".join(event.call.arguments))

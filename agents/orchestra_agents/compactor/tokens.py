@@ -1,44 +1,50 @@
-"""What a budget counts: text, call names and arguments, and a few tokens for each message."""
+"""What a budget counts: text, calls, attachments, and a few tokens for each message."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from typing import Any
 
 from orchestra_agents.transcripts.dialects import Dialect
 from orchestra_engine.errors import InputError
-from orchestra_engine.hub import DEFAULT_MODEL, load_tokenizer
+from orchestra_engine.hub import BUDGET_TOKENIZER, load_tokenizer
 from orchestra_engine.request import Message
 
 MESSAGE_TOKENS = 4
 MAX_CHARACTERS = 32_000_000
-"""About 8 million tokens."""
 _SLICE = 100_000
 """The tokenizer keeps a record for each token, so it is given this many characters at a time."""
+_GENERATION = 100_000
+"""A count is forgotten once this many others have been used twice over."""
 
 shared_tokenizer = cache(load_tokenizer)
 
 
 class TokenCounter:
-    """Remembers each count, by the text's hash, so that it holds on to no text."""
+    """Remembers counts by the text's hash, so that it holds on to no text. Threads may share it."""
 
-    def __init__(self, tokenizer: str = DEFAULT_MODEL) -> None:
+    def __init__(self, tokenizer: str = BUDGET_TOKENIZER) -> None:
         self._tokenizer = shared_tokenizer(tokenizer)
-        self._known: dict[int, int] = {}
-
-    def __len__(self) -> int:
-        return len(self._known)
+        self._recent: dict[int, int] = {}
+        self._older: dict[int, int] = {}
 
     def text(self, text: str) -> int:
-        if hash(text) not in self._known:
-            self._learn([text])
-        return self._known[hash(text)]
+        known = self._recent.get(hash(text))
+        return self._total([text]) if known is None else known
+
+    def messages(self, messages: Iterable[Message], dialect: Dialect) -> int:
+        return self.pieces((p for message in messages for p in dialect.split(message, [])), dialect)
+
+    def system(self, body: Mapping[str, Any] | None, dialect: Dialect) -> int:
+        """The system prompt, where the format has it outside the messages."""
+        return sum(MESSAGE_TOKENS + self.text(text) for text in dialect.system_texts(body) if text)
 
     def pieces(self, pieces: Iterable[Message], dialect: Dialect) -> int:
         """`pieces` hold one tool result each at most, as a turn's messages do."""
         texts, count = [], 0
         for piece in pieces:
-            count += MESSAGE_TOKENS
+            count += MESSAGE_TOKENS + sum(found.tokens for found in dialect.attachments(piece))
             texts += [text.value for text in dialect.texts(piece)]
             texts += [text for call in dialect.calls(piece) for text in (call.name, call.source)]
         if (characters := sum(map(len, texts))) > MAX_CHARACTERS:
@@ -46,18 +52,21 @@ class TokenCounter:
                 f"The conversation has {characters:,} characters, and the limit is "
                 f"{MAX_CHARACTERS:,}. Compact its first part, and then add the rest."
             )
-        self._learn({text for text in texts if hash(text) not in self._known})
-        return count + sum(self._known[hash(text)] for text in texts)
+        return count + self._total(texts)
 
-    def _learn(self, texts: Iterable[str]) -> None:
-        counts = dict.fromkeys(texts, 0)
-        for batch in _batches(counts):
+    def _total(self, texts: list[str]) -> int:
+        recent, older = self._recent, self._older
+        counts = {text: recent.get(hash(text)) or older.get(hash(text), 0) for text in texts}
+        for batch in _batches([text for text, count in counts.items() if not count]):
             # A lone surrogate is legal in JSON, and the tokenizer refuses it.
             clean = [part.encode(errors="backslashreplace").decode() for _, part in batch]
             encodings = self._tokenizer.encode_batch_fast(clean, add_special_tokens=False)
             for (text, _), encoding in zip(batch, encodings, strict=True):
                 counts[text] += len(encoding)
-        self._known.update({hash(text): count for text, count in counts.items()})
+        recent.update({hash(text): count for text, count in counts.items()})
+        if len(recent) > _GENERATION:
+            self._recent, self._older = {}, recent
+        return sum(counts[text] for text in texts)
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[tuple[str, str]]]:

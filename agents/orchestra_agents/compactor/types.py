@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from orchestra_agents.compactor.header import Note
-from orchestra_agents.compactor.ledger import Ledger
+from orchestra_agents.compactor.ledger import Ledger, Note
 from orchestra_agents.transcripts.dialects import DialectName
 from orchestra_agents.transcripts.text_mode import UserTurns
 from orchestra_engine.errors import InputError
+
+Fate: TypeAlias = Literal["kept", "cut", "dropped"]
 
 
 class BudgetError(InputError):
@@ -27,12 +28,12 @@ class BudgetError(InputError):
         )
 
 
-class CompactionInput(BaseModel):
+class CompactorInput(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    messages: list[Any] | dict[str, Any] | str
+    messages: list[Any] | dict[str, Any] | str | bytes
     """A message list or a request body in any of the three formats, or an agent's log; or
-    the text of a file that holds one."""
+    the text or bytes of a file that holds one."""
     budget: int = Field(ge=1, strict=True)
     to: DialectName | None = None
     user_turns: UserTurns = "auto"
@@ -40,23 +41,25 @@ class CompactionInput(BaseModel):
     """Leave signed thinking in the latest assistant message, for models that require it there."""
 
 
-class Compaction(BaseModel):
+class CompactorOutput(BaseModel):
     messages: list[dict[str, Any]]
     body: dict[str, Any] | None = None
     """The rest of the request, where the input was one: the model, tools, system prompt."""
     format: DialectName = "chat"
     tokens_before: int
     tokens_after: int
-    rung: Literal["exact", "fast"] = "exact"
-    """`fast` if it holds new notes, for which a model ran; `exact` if it is model-free."""
+    rung: Literal["exact", "fast", "deep"] = "exact"
+    """The model that wrote its new notes; `exact` if it is model-free."""
     notes: list[Note] = []
     note_sentences: int = 0
     """How many sentences the model wrote."""
     dropped_sentences: int = 0
-    """How many of those were dropped or cut short, for saying what their digest does not."""
+    """How many of those were dropped, for naming what the history does not."""
     ledger: Ledger
     omitted: dict[int, str] = {}
     """The full text of each step that was shortened or left out, by its number."""
+    fates: dict[int, Fate] = {}
+    """What became of each step of the input, by its number."""
     warnings: list[str] = []
 
     @property
@@ -64,3 +67,7 @@ class Compaction(BaseModel):
         """The compacted conversation in the shape that it came in: a list or a request body."""
         key = "input" if self.format == "responses" else "messages"
         return self.messages if self.body is None else self.body | {key: self.messages}
+
+
+CompactionInput: TypeAlias = CompactorInput
+Compaction: TypeAlias = CompactorOutput

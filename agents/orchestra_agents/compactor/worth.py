@@ -2,30 +2,23 @@
 
 Two log-linear models share out the chance of being used again, one among lines and one among
 names. `python -m benchmarks.compaction.fit` fits their weights. Fixed bonuses add what an agent
-needs without ever typing it again: its own findings, errors and test results.
+needs without ever typing it again, such as the code around its edits.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from orchestra_agents.compactor.actions import Action
-from orchestra_agents.compactor.evidence import Floats, Indexes, find_names, gather_evidence
-from orchestra_agents.compactor.findings import is_restated, rate_findings
-from orchestra_agents.compactor.header import Note
-from orchestra_agents.compactor.outcomes import error_line, read_test_result
-from orchestra_agents.compactor.passages import Line, Passage, is_diff
-from orchestra_agents.validator.words import terms
+from orchestra_agents.compactor.evidence import Evidence, Floats, Indexes, find_names
+from orchestra_agents.compactor.passages import Passage
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 LINE_CHARACTERS = 20
@@ -40,14 +33,14 @@ _ROUTINE = re.compile(
 )
 """Passing tests and the like: full of names, and of no use to the next step."""
 _ROUTINE_PENALTY = 3.0
-_LINES_SHARE = 1.6
-_PROSE_SHARE = 0.25
-_VERDICT_SHARE = 0.15
-_CONTEXT_SHARE = 0.15
-_EDITS_SHARE = 0.3
-_DIFF_SHARE = 0.08
+_SHARPNESS = 0.7
+"""The models are surer than they should be of a history that they were not fitted on."""
+_LINES_SHARE = 1.7
+_CONTEXT_SHARE = 0.04
+_BESIDE_EDITS_SHARE = 0.1
+_REPORTS_SHARE = 0.05
 _PLAN_SHARE = 0.1
-_FILL_SHARE = 0.03
+_FILL_SHARE = 0.01
 """Beside 1 for all names."""
 
 
@@ -61,14 +54,21 @@ class Worth:
     bonus: dict[Passage, list[float]]
     """For each line, in that very place."""
 
+    def bonus_of(self, passage: Passage, lines: Iterable[int]) -> float:
+        """A long line earns none once it is kept in another place."""
+        facts, bonus, texts = self.facts[passage], self.bonus[passage], passage.lines
+        return sum(
+            bonus[index]
+            for index in lines
+            if self.of_fact[facts[index][0]] or len(texts[index].body) < LINE_CHARACTERS
+        )
 
-def appraise(
-    passages: Sequence[Passage], typed: str, standing: str, notes: Sequence[Note]
-) -> Worth:
+
+def appraise(evidence: Evidence, standing: str) -> Worth:
     """`standing` is the text that is kept in any case, so its facts are worth nothing more."""
-    evidence = gather_evidence(passages, typed)
+    passages = evidence.passages
     weights, body, at = _weights(), evidence.body_of_line, evidence.mention_line
-    known_lines = {line.strip() for line in standing.split("\n")}
+    known_lines = {line.lstrip("+-").strip() for line in standing.split("\n")}
     known_names = set(find_names(standing))
 
     seen = evidence.line_features
@@ -79,16 +79,12 @@ def appraise(
     is_fact = np.array(
         [len(b) >= LINE_CHARACTERS and b not in known_lines for b in evidence.bodies]
     )
-    line_worth = _LINES_SHARE * _shares(line_scores, body, is_fact)
+    line_worth = _LINES_SHARE * _shares(line_scores, body, is_fact) + 1e-12 * is_fact
     name_scores = (_score(seen, weights["names"]) - penalty)[at]
     name_scores += _score(evidence.name_features, weights["names"])[evidence.mention_name]
     is_new = np.array([name not in known_names for name in evidence.names], bool)
     name_worth = _shares(name_scores, evidence.mention_name, is_new)
 
-    # A third kind of fact: a line that says what was found, wherever it is said.
-    told = _told(passages, notes)
-    told_worth = np.zeros(len(evidence.bodies))
-    np.maximum.at(told_worth, body, told)
     now = passages[-1].step.number
     fill = np.array(
         [
@@ -99,13 +95,16 @@ def appraise(
     )
     fill *= np.exp(-penalty)
     focus = 0.3 + seen["file_is_edited"] + seen["file_is_fresh"] + seen["file_heat"]
+    focus += 2 * seen["shows_edits"]
     spot = 0.3 + seen["definition_heat"] + seen["is_cited"] + seen["heat_nearby"]
     context = (
         seen["is_view"] * (1 - seen["is_stale"]) * (focus * spot) ** 2 / np.exp(seen["size"] / 2)
     )
     bonus = _spread(_FILL_SHARE, fill) + _spread(_CONTEXT_SHARE, context)
-    bonus += _spread(_EDITS_SHARE, _edits(passages))
-    bonus += _spread(_DIFF_SHARE, _latest_diff(passages))
+    is_edited_code = seen["file_is_edited_in_view"] * (1 - seen["is_stale"])
+    beside = is_edited_code * (seen["calls_nearby"] + seen["definition_heat"]) ** 2
+    bonus += _spread(_BESIDE_EDITS_SHARE, beside)
+    bonus += _spread(_REPORTS_SHARE, _reports(passages))
     bonus += _spread(_PLAN_SHARE, _open_plan(passages))
 
     offset = len(evidence.bodies)
@@ -113,7 +112,7 @@ def appraise(
         (index, *(offset + name for name in names))
         for index, names in enumerate(evidence.names_of_body)
     ]
-    worth = Worth([*(line_worth + told_worth).tolist(), *name_worth.tolist()], {}, {})
+    worth = Worth([*line_worth.tolist(), *name_worth.tolist()], {}, {})
     start = 0
     for passage in passages:
         stop = start + len(passage.lines)
@@ -136,7 +135,7 @@ def _score(features: Mapping[str, Floats], weights: Mapping[str, float]) -> Floa
 
 def _shares(scores: Floats, facts: Indexes, counts: NDArray[np.bool_]) -> Floats:
     """A softmax over the places where facts occur, summed for each fact that counts."""
-    odds = np.exp(scores - scores.max(initial=-1e9))
+    odds = np.exp(_SHARPNESS * (scores - scores.max(initial=-1e9)))
     totals = np.bincount(facts, odds, len(counts)) * counts
     shares: Floats = (totals / max(totals.sum(), 1e-30)).astype(np.float32)
     return shares
@@ -148,89 +147,23 @@ def _spread(share: float, weights: ArrayLike) -> Floats:
     return spread
 
 
-def _edits(passages: Sequence[Passage]) -> list[float]:
-    """The lines that an edit added or removed, each edit weighing as much as it is recent."""
-    now, weights = passages[-1].step.number, list[float]()
-    for action, found in groupby(passages, lambda passage: passage.action):
-        lines = [line for passage in found for line in passage.lines]
-        old, new = ({ln.body for ln in lines if ln.source == side} for side in ("old", "new"))
-        differing = old ^ new if action and action.changes else set()
-        is_changed = [ln.source in ("old", "new") and ln.body in differing for ln in lines]
-        weight = 1 / (8 + now - action.step) / max(sum(is_changed), 1) ** 0.75 if action else 0
-        weights += [weight * changed for changed in is_changed]
-    return weights
-
-
-def _latest_diff(passages: Sequence[Passage]) -> list[bool]:
-    """The lines of the latest diff that say what it changes, and where."""
-    latest = next((passage for passage in reversed(passages) if is_diff(passage.text)), None)
+def _reports(passages: Sequence[Passage]) -> list[float]:
+    """What a sub-agent or a service answered, which comes to its point first."""
     return [
-        passage is latest and line.text.startswith(("+", "-"))
+        is_report / (5 + place)
         for passage in passages
-        for line in passage.lines
+        for event in [passage.event if passage.text.kind == "result" else None]
+        for is_report in [event is not None and event.kind == "other" and not event.continues]
+        for place in range(len(passage.lines))
     ]
 
 
 def _open_plan(passages: Sequence[Passage]) -> list[bool]:
     """The latest to-do list, while it is unfinished: the agent must send all of it again."""
     return [
-        passage.action is not None
-        and passage.action.kind == "plan"
-        and not line.is_stale
-        and bool(_UNFINISHED.search(passage.text.value))
+        is_open and not line.is_stale
         for passage in passages
+        for is_plan in [passage.event is not None and passage.event.kind == "plan"]
+        for is_open in [is_plan and bool(_UNFINISHED.search(passage.text.value))]
         for line in passage.lines
     ]
-
-
-def _told(passages: Sequence[Passage], notes: Sequence[Note]) -> Floats:
-    actions: dict[int, set[Action]] = defaultdict(set)
-    for passage in passages:
-        actions[passage.step.number] |= {passage.action} if passage.action else set()
-    noted = {
-        number: said
-        for note in notes
-        for said in [set(terms(note.text))]
-        for number in list(actions)
-        if note.first <= number <= note.last
-    }
-    now = passages[-1].step.number
-    prose: list[float] = []
-    verdicts: list[float] = []
-    for passage in passages:
-        recency = 1 / (4 + now - passage.step.number)
-        is_answer = passage.text.kind == "said" and not passage.step.calls
-        weight = recency**0.5 * (2 if is_answer else 0.5 if passage.text.kind == "reasoning" else 1)
-        sentences = [line for line in passage.lines if line.source == "prose" and line.body]
-        scores = rate_findings([line.body for line in sentences], actions[passage.step.number - 1])
-        rated = {
-            line: weight * score**1.5
-            for line, score in zip(sentences, scores, strict=True)
-            if not is_restated(line.body, noted.get(passage.step.number, set()))
-        }
-        prose += [rated.get(line, 0) for line in passage.lines]
-        keys = _verdicts(passage)
-        verdicts += [recency * _is_verdict(line, keys) for line in passage.lines]
-    shares = [
-        share * np.array(values) / max(sum(values), 1.0)
-        for share, values in ((_PROSE_SHARE, prose), (_VERDICT_SHARE, verdicts))
-    ]
-    told: Floats = (shares[0] + shares[1]).astype(np.float32)
-    return told
-
-
-def _verdicts(passage: Passage) -> list[str]:
-    action = passage.action
-    if action is None or passage.text.kind != "result" or action.kind in ("search", "plan"):
-        return []
-    keys = [error_line(action.output)] if action.outcome != "ok" else []
-    if action.kind == "test":
-        keys += [read_test_result(action.output, action.outcome, action.is_piped)[1], "FAILED "]
-    elif action.kind in ("command", "other") and not keys:
-        last = (line.body for line in reversed(passage.lines) if len(line.body) > 12)
-        keys.append(next(last, ""))
-    return [key[:40] for key in keys if key]
-
-
-def _is_verdict(line: Line, keys: Sequence[str]) -> bool:
-    return any(key in line.text for key in keys)
