@@ -1,0 +1,1 @@
+"""The proxy's cost, delay and memory. No real provider is called."""

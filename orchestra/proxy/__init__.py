@@ -1,0 +1,1 @@
+"""A relay between a coding agent and its provider, which compacts the conversations that pass."""

@@ -1,0 +1,106 @@
+"""Runs a coding agent beside a proxy, as if the shell had started it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from orchestra.proxy.clients import CLIENTS, Launch
+from orchestra.proxy.serving import Proxy
+from orchestra_engine.errors import InputError
+
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGTSTP")
+_PASSED_ON = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def find_client(name: str) -> str:
+    program = shutil.which(name)
+    if program is None:
+        raise InputError(f"There is no {name} on PATH. Install it, or add its folder to PATH.")
+    return os.path.abspath(program)
+
+
+def run_client(
+    name: str, program: str, arguments: Sequence[str], proxy: Proxy, warn: Callable[[str], None]
+) -> int:
+    """Gives the client's exit status, or minus the signal that ended it."""
+    with tempfile.TemporaryDirectory(prefix="orchestra-") as scratch:
+        launch = Launch(
+            program,
+            list(arguments),
+            dict(os.environ),
+            proxy.listen,
+            proxy.state.omitted,
+            Path(scratch),
+        )
+        CLIENTS[name](launch)
+        for warning in launch.warnings:
+            warn(f"{warning} It runs without compaction.")
+        _bypass_http_proxies(launch.environment)
+        with proxy.running():
+            return _wait([launch.program, *launch.arguments], launch.environment)
+
+
+def _bypass_http_proxies(environment: dict[str, str]) -> None:
+    """The client must not send a request for our port, and its key, to a company's proxy."""
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        hosts = environment.get("no_proxy") or environment.get("NO_PROXY")
+        if hosts != "*":
+            hosts = f"{hosts},127.0.0.1" if hosts else "127.0.0.1"
+            environment |= {"no_proxy": hosts, "NO_PROXY": hosts}
+
+
+def _wait(command: list[str], environment: dict[str, str]) -> int:
+    """The client shares our terminal and our process group."""
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        # The terminal has sent it to the client too, and two in a row mean "quit".
+        if child is None:
+            early.append(number)
+        elif not (signal.Signals(number).name in _FROM_KEYBOARD and _has_keyboard()):
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, number)
+
+    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+    handlers = {
+        number: signal.signal(number, pass_on)
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup; the client inherits that
+    }
+    try:
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+        for number in early:
+            pass_on(number, None)
+        return child.wait() if os.name == "nt" else _follow(child)
+    except OSError as error:
+        raise InputError(f"Cannot run {command[0]}: {error.strerror}. Reinstall it.") from error
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _follow(child: subprocess.Popen[bytes]) -> int:
+    """At Ctrl-Z a client may stop only itself. The shell takes over once we have stopped too."""
+    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
+        os.kill(os.getpid(), signal.SIGSTOP)
+        os.kill(child.pid, signal.SIGCONT)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return child.returncode
+
+
+def _has_keyboard() -> bool:
+    if os.name == "nt":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
