@@ -15,7 +15,18 @@ from benchmarks.eval.frame import Bench, Row
 from orchestra import Orchestra, OrchestraError
 from orchestra_engine.hub import DEFAULT_MODEL
 
-TASKS = ("tool-lookup", "tool-scale", "tool-arguments", "router", "validator", "summarizer")
+TASKS = (
+    "tool-lookup",
+    "tool-scale",
+    "tool-arguments",
+    "router",
+    "validator",
+    "summarizer",
+    "triage",
+    "claims",
+    "tool-chores",
+    "extraction",
+)
 LATENCY_ROWS = 24
 
 

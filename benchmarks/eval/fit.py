@@ -11,7 +11,7 @@ import argparse
 import json
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,19 +19,26 @@ from typing import Any
 import anyio
 import numpy as np
 
-from benchmarks.eval import router, tool_lookup
+from benchmarks.eval import router, tool_chores, tool_lookup
 from benchmarks.eval.frame import Bench
 from orchestra import Context, Orchestra
 from orchestra.tools import ToolCatalog
 from orchestra_agents.retrieval.decision import CALIBRATION_FILE
-from orchestra_agents.retrieval.text import gist
+from orchestra_agents.retrieval.text import gist, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER, find_embedder
 from orchestra_agents.router.classifier import Classifier
 from orchestra_agents.router.routes import as_routes, texts_of
 from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
-from orchestra_agents.tool_lookup.fit import CONTEXT, fit_features
+from orchestra_agents.tool_lookup.fit import CONTEXT, first_look, second_look, third_look
+from orchestra_agents.tool_lookup.vote import take_vote
 from orchestra_engine.progress import track
 
+AGENTS = ["tool-lookup", "tool-vote", "router"]
+VOTES = 14
+REAL_SERVERS = 3
+"""Votes on real MCP servers count so many times: their tools are alike, so the vote decides."""
+NOT_MEANT = 1.8
+"""The weight of requests that a single offered tool does not suit, against 2 that it does."""
 OUT_OF_SCOPE = 0.25
 """The share of tasks that no route covers, which the router's confidence assumes."""
 
@@ -113,48 +120,105 @@ async def route_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
     return cases
 
 
-async def tool_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
+Trial = tuple[ToolCatalog, str, list[str]]
+"""A catalogue, a query, and the names of the tools that suit it."""
+
+
+def catalog_trials(
+    tools: list[Any], requests: list[tuple[str, list[str]]], weight: float
+) -> Iterator[tuple[list[Trial], float]]:
+    """Each request in the whole catalogue. Some again without their tools, which leaves near
+    misses, and among a few tools, with and without their own.
+    """
     chance = random.Random(0)
-    groups = []  # (catalogue, query) pairs, whether a tool fits, and the group's weight
-    for name, fits, weight in (
-        ("simple", True, 1),
-        ("live-simple", True, 0.5),
-        ("irrelevance", False, 1.5),
-    ):
-        rows = bench.read(f"tool-lookup/bfcl-{name}.jsonl")[::2]
-        groups.append(([(ToolCatalog(row["tools"]), row["query"]) for row in rows], fits, weight))
-    strays = [row["query"] for row in bench.read("router/train-out-of-scope.jsonl")]
+    whole = ToolCatalog(tools)
+    near, among, astray = [], [], []
+    for number, (query, right) in enumerate(requests):
+        others = [tool for tool in whole.values() if tool.name not in right]
+        few = chance.sample(others, chance.choice((2, 4, 12)))
+        if right and number % 2:
+            near.append((ToolCatalog(others), query, right))
+        elif right:
+            among.append((ToolCatalog([*few, whole[right[0]]]), query, right))
+            astray.append((ToolCatalog(few), query, right))
+    yield [(whole, query, right) for query, right in requests], weight
+    yield from ((near, weight / 10), (among, weight / 3), (astray, weight / 3))
+
+
+def tool_trials(bench: Bench) -> Iterator[tuple[list[Trial], float]]:
+    """Groups of trials, each with its weight."""
+    tools, rows = tool_chores.catalog(bench)
+    yield from catalog_trials(tools, [(r["query"], tool_chores.suited(r)) for r in rows[::2]], 2)
     for tools, rows in tool_lookup.catalogs(bench).values():
-        whole = ToolCatalog(tools)
-        present, absent = [], []
-        for row in rows[::8]:
-            others = [tool for tool in whole.values() if tool.name != row["expected_tool"]]
-            few = chance.sample(others, chance.choice((2, 7, 20)))
-            present += [(ToolCatalog([*few, whole[row["expected_tool"]]]), row["query"])]
-            present += [(whole, row["query"])]
-            absent += [(ToolCatalog(few), row["query"])]
-        groups += [(present, True, 1), (absent, False, 0.3)]
-        groups += [([(whole, query) for query in strays[::2]], False, 0.1)]
+        yield from catalog_trials(
+            tools, [(r["query"], [r["expected_tool"]]) for r in rows[::12]], 1
+        )
+    for name, weight in (("simple", 1), ("live-simple", 1), ("irrelevance", NOT_MEANT)):
+        rows = bench.read(f"tool-lookup/bfcl-{name}.jsonl")[::2]
+        yield [(ToolCatalog(r["tools"]), r["query"], [r["expected_tool"]]) for r in rows], weight
+
+
+async def tool_cases(
+    ctx: Context, groups: Iterable[tuple[list[Trial], float]]
+) -> dict[str, list[Case]]:
     cases = defaultdict(list)
-    for pairs, fits, weight in track(groups, "Looking up"):
-        for catalog, query in pairs:
-            snapshot = catalog.snapshot()
-            search = await snapshot.index.search(ctx, gist(query), CONTEXT, rerank=False)
-            model, features = fit_features(gist(query), search.hits, snapshot)
-            cases[model].append(Case(features, fits, weight / len(pairs)))
+    for trials, weight in track(list(groups), "Looking up"):
+        for catalog, query, right in trials:
+            snapshot, wordings = catalog.snapshot(), [gist(query), without_values(gist(query))]
+            search = await snapshot.index.search(ctx, wordings, CONTEXT)
+            looks = [(search.hits, first_look(wordings[0], search.hits, snapshot))]
+            if search.can_rerank:
+                hits = await snapshot.index.rerank(ctx, wordings, search)
+                looks.append((hits, await second_look(ctx, wordings[0], hits, snapshot, [])))
+            for hits, (name, features) in looks:
+                is_right = snapshot.tools[hits[0].position].name in right
+                cases[name].append(Case(features, is_right, weight / len(trials)))
     return cases
 
 
-async def fit(data: Path) -> None:
+async def vote_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
+    """A vote takes seconds, so a group gives only VOTES trials for each unit of its weight."""
+    cases = defaultdict(list)
+    real = {gist(row["query"]) for row in tool_chores.catalog(bench)[1][::2]}
+    for trials, weight in track(list(tool_trials(bench)), "Voting"):
+        some = random.Random(0).sample(trials, min(round(VOTES * weight), len(trials)))
+        for catalog, query, right in some:
+            snapshot, query = catalog.snapshot(), gist(query)
+            wordings = [query, without_values(query)]
+            search = await snapshot.index.search(ctx, wordings, CONTEXT)
+            hits = await snapshot.index.rerank(ctx, wordings, search)
+            before = await second_look(ctx, query, hits, snapshot, [])
+            tools = [snapshot.tools[hit.position] for hit in hits]
+            if vote := await take_vote(ctx, "fast", query, tools, []):
+                hits, (name, features) = await third_look(
+                    ctx, query, hits, snapshot, before, vote, []
+                )
+                is_right = snapshot.tools[hits[0].position].name in right
+                stress = REAL_SERVERS if query in real else 1
+                cases[name].append(Case(features, is_right, stress * weight / len(some)))
+    return cases
+
+
+async def fit(data: Path, agents: list[str]) -> None:
     cases: dict[str, list[Case]] = {}
     for encoders in (True, False):
         orchestra = Orchestra(model="none", encoders=encoders)
         async with orchestra, orchestra.context("fit") as ctx:
             bench = Bench(orchestra=orchestra, data=data)
-            cases |= await tool_cases(ctx, bench)
-            if encoders:
+            if "tool-lookup" in agents:
+                cases |= await tool_cases(ctx, tool_trials(bench))
+            if "router" in agents and encoders:
                 cases |= await route_cases(ctx, bench)
-    text = json.dumps({name: logistic(cases[name]) for name in sorted(cases)}, indent=2)
+    write(cases)
+    if "tool-vote" in agents:  # it builds on the calibrations just written
+        async with Orchestra() as orchestra, orchestra.context("fit") as ctx:
+            write(await vote_cases(ctx, Bench(orchestra=orchestra, data=data)))
+
+
+def write(cases: dict[str, list[Case]]) -> None:
+    weights = json.loads(CALIBRATION_FILE.read_bytes())
+    weights |= {name: logistic(each) for name, each in cases.items()}
+    text = json.dumps(dict(sorted(weights.items())), indent=2)
     CALIBRATION_FILE.write_text(text + "\n")
     print(text)
 
@@ -162,4 +226,6 @@ async def fit(data: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    anyio.run(fit, parser.parse_args().data)
+    parser.add_argument("--only", choices=AGENTS)
+    options = parser.parse_args()
+    anyio.run(fit, options.data, [options.only] if options.only else AGENTS)

@@ -1,4 +1,4 @@
-"""Argument filling on BFCL simple: all values right, and a withheld value reported as missing."""
+"""Argument filling on BFCL's odd rows: all values right, and a withheld one left out."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from benchmarks.eval.frame import Bench, Row, interval
-from benchmarks.eval.tool_lookup import held_out
-from orchestra import ToolLookup
-from orchestra.tools import ToolQuery, as_tool
+from orchestra import Context, agent
+from orchestra.tools import as_tool
+from orchestra_agents.tool_lookup.arguments import fill_arguments
 
 WITHHELD_ROWS = 24
 
@@ -56,28 +56,26 @@ def withhold(row: Any) -> tuple[str, str] | None:
     return None
 
 
+@agent
+async def fill(ctx: Context, row: dict[str, Any]) -> dict[str, Any]:
+    """The row's one tool is taken as chosen."""
+    return await fill_arguments(ctx, row["query"], as_tool(row["tools"][0]), []) or {}
+
+
 async def evaluate(bench: Bench) -> list[Row]:
-    task = "tool arguments: BFCL simple"
-    rows = held_out(bench, bench.read("tool-lookup/bfcl-simple.jsonl"))
-    inputs = [ToolQuery(query=r["query"], tools=r["tools"], fill_arguments=True) for r in rows]
-    outputs, seconds = await bench.run(ToolLookup(), inputs, task)
-    right = [
-        is_acceptable(output.arguments, row["acceptable_arguments"])
-        for output, row in zip(outputs, rows, strict=True)
-    ]
-    filled = Row(
-        task=task,
-        metric="all arguments right",
-        score=interval(right),
-        target="0.75",
-        baselines={"signature prompt, 40 rows": 25 / 40},
-        seconds=seconds,
-    )
+    table = []
+    for name, target in ("live simple", "0.65"), ("simple", "0.88"):
+        task = f"tool arguments: BFCL {name}"
+        rows = bench.sample(bench.read(f"tool-lookup/bfcl-{name.replace(' ', '-')}.jsonl")[1::2])
+        outputs, seconds = await bench.run(fill, rows, task)
+        score = interval([*map(is_acceptable, outputs, (r["acceptable_arguments"] for r in rows))])
+        metric = "all arguments right"
+        table.append(Row(task=task, metric=metric, score=score, target=target, seconds=seconds))
     cuts = [(row, *cut) for row in rows if (cut := withhold(row))]
     cuts = cuts[1 :: max(1, len(cuts) // WITHHELD_ROWS)]
     if bench.latency_only or not cuts:
-        return [filled]
-    inputs = [ToolQuery(query=cut, tools=row["tools"], fill_arguments=True) for row, cut, _ in cuts]
-    outputs, _ = await bench.run(ToolLookup(), inputs, "with one value cut out")
-    noticed = [name in output.missing for output, (*_, name) in zip(outputs, cuts, strict=True)]
-    return [filled, Row(task=task, metric="a cut value is missing", score=interval(noticed))]
+        return table
+    inputs = [{**row, "query": cut} for row, cut, _ in cuts]
+    outputs, _ = await bench.run(fill, inputs, "with one value cut out")
+    noticed = [name not in output for output, (*_, name) in zip(outputs, cuts, strict=True)]
+    return [*table, Row(task=task, metric="a cut value is missing", score=interval(noticed))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.eval.frame import Bench, Row, by_rung, interval
 from orchestra import Orchestra, ToolLookup
-from orchestra.tools import ToolQuery, ToolSelection
+from orchestra_agents.tool_lookup import ToolLookupInput, ToolLookupOutput
 
 # Plain BM25, and all-MiniLM-L6-v2 fused with it, at 1 and at 5; measured once on the same rows.
 BASELINES = {
@@ -51,7 +51,7 @@ async def evaluate(bench: Bench) -> list[Row]:
 
 
 async def _recall(bench: Bench, name: str, tools: list[Any], queries: list[Any]) -> list[Row]:
-    def found(outputs: list[ToolSelection], rows: list[Any], k: int) -> list[bool]:
+    def found(outputs: list[ToolLookupOutput], rows: list[Any], k: int) -> list[bool]:
         return [
             row["expected_tool"] in [match.name for match in output.tools[:k]]
             for output, row in zip(outputs, rows, strict=True)
@@ -101,7 +101,7 @@ async def _none_fits(bench: Bench) -> list[Row]:
     for name, fits, target in sets:
         task = f"tool lookup: BFCL {name.replace('-', ' ')}"
         queries = held_out(bench, bench.read(f"tool-lookup/bfcl-{name}.jsonl"))
-        inputs = [ToolQuery(query=row["query"], tools=row["tools"]) for row in queries]
+        inputs = [ToolLookupInput(query=row["query"], tools=row["tools"]) for row in queries]
         outputs, seconds = await bench.run(lookup, inputs, task)
         right = [output.fits == fits for output in outputs]
         rows.append(

@@ -15,8 +15,8 @@ import numpy as np
 
 from benchmarks.eval.frame import Bench, Row, Score, by_rung, interval
 from orchestra import Validator
+from orchestra_agents.text.grounding import Source
 from orchestra_agents.validator import Validation, ValidatorInput
-from orchestra_agents.validator.grounding import Source
 
 PUBLISHED = {  # QAFactEval and ChatGPT, on the full sets
     "scitldr": (0.675, 0.756),

@@ -16,9 +16,13 @@ class Recording:
             self.passages += texts
         return await self.function(texts)
 
+    async def score(self, pairs):
+        await self.function([])
+        return [{"entailment": -1.0, "neutral": 1.0, "contradiction": -1.0} for _ in pairs]
+
 
 class Encoders(dict):
-    """By name. The default embedder is real, and any other hashes words."""
+    """By name. The default embedder is real; any other hashes words, or finds pairs neutral."""
 
     def __init__(self, monkeypatch, cache_dir):
         async def by_words(texts):

@@ -6,7 +6,8 @@ from orchestra import InputError, Orchestra
 from orchestra.tools import PassageLookup, PassageQuery
 from orchestra_agents.retrieval import DEFAULT_EMBEDDER, store
 from orchestra_agents.retrieval.passages import PASSAGE_CHARACTERS, split
-from orchestra_agents.retrieval.text import spell_out, terms
+from orchestra_agents.retrieval.text import without_values
+from orchestra_engine.errors import ModelLoadError
 
 pytestmark = pytest.mark.anyio
 
@@ -74,7 +75,27 @@ def test_splitting_loses_nothing_but_space(pieces):
     assert "".join("".join(p for _, p in passages).split()) == "".join(text.split())
 
 
-def test_names_and_unspaced_scripts_become_terms():
-    assert spell_out("api.getHTTPStatus_v2") == "api get HTTP Status v2"
-    assert terms("the sendEmails") == ["send", "email"]
-    assert terms("天气预报") == ["天气", "气预", "预报"]
+async def test_offline_the_default_embedder_gives_way_to_words_and_a_named_one_does_not(
+    ask, encoders
+):
+    async def fail(texts):
+        raise ModelLoadError("No network.")
+
+    encoders[DEFAULT_EMBEDDER].function = encoders["mine"].function = fail
+    found = await ask(PassageLookup(DOCUMENTS), "parcel")
+    assert found.passages[0].source == "shipping.md" and "No network." in found.notes[0]
+    with pytest.raises(ModelLoadError):
+        await ask(PassageLookup(DOCUMENTS, embedder="mine"), "parcel")
+
+
+@pytest.mark.parametrize(
+    ("query", "general"),
+    [
+        ('Post "the build is red" in C04OPS.', "Post text in X."),
+        ("Open https://a.example/b, then mail bo@a.example", "Open URL, then mail email address"),
+        ("Is docs/logo.png in ~/site or on team/web?", "Is png file in folder or on X?"),
+        ("Show the last 5 commits on GitHub.", "Show the last 5 commits on GitHub."),
+    ],
+)
+def test_values_give_way_to_their_kinds(query, general):
+    assert without_values(query) == general

@@ -1,11 +1,16 @@
+import math
+
 import pytest
 
 from orchestra import InputError, ModelError, ToolLookup
-from orchestra.testing import FunctionModel, ScriptedModel
-from orchestra.tools import Tool, ToolQuery
+from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
+from orchestra.tools import Tool
 from orchestra_agents.retrieval import DEFAULT_EMBEDDER
 from orchestra_agents.retrieval.index import RERANKER
 from orchestra_agents.retrieval.vectors import MULTILINGUAL_EMBEDDER
+from orchestra_agents.tool_lookup import ToolLookupInput
+from orchestra_agents.tool_lookup.fit import ENTAILMENT_ENCODER
+from orchestra_engine.completion import Completion, TokenLogprob
 from orchestra_engine.errors import ModelLoadError
 
 pytestmark = pytest.mark.anyio
@@ -53,20 +58,21 @@ async def test_an_exact_name_comes_first(ask, query, first, rung):
     assert (names(found)[0], found.rung, found.fits) == (first, rung, True)
 
 
-async def test_only_a_close_top_is_reranked(ask, encoders):
-    assert not (await ask(ToolLookup(TOOLS), "weather forecast for Oslo")).reranked
+async def test_only_a_doubtful_answer_is_reranked(ask, encoders):
+    assert not (await ask(ToolLookup(TOOLS), "Get a weather forecast for a city")).reranked
     assert not (await ask(ToolLookup(TWINS, rerank=False), "Send an email")).reranked
     assert RERANKER not in encoders
     assert (await ask(ToolLookup(TWINS), "Send an email")).reranked
 
 
-async def test_a_reranker_that_will_not_load_is_noted(ask, encoders):
+@pytest.mark.parametrize("name", [RERANKER, ENTAILMENT_ENCODER])
+async def test_a_larger_encoder_that_will_not_load_is_noted(ask, encoders, name):
     async def fail(texts):
         raise ModelLoadError("No network.")
 
-    encoders[RERANKER].function = fail
+    encoders[name].function = fail
     found = await ask(ToolLookup(TWINS), "Send an email")
-    assert found.fits and not found.reranked
+    assert found.fits and found.reranked == (name != RERANKER)
     assert "No network." in found.notes[0]
 
 
@@ -81,7 +87,7 @@ async def test_the_catalogue_updates_incrementally(ask, encoders):
 
 
 async def test_a_query_may_bring_its_own_tools(ask):
-    found = await ask(ToolLookup(TWINS), ToolQuery(query="rain in Oslo", tools=TOOLS, k=1))
+    found = await ask(ToolLookup(TWINS), ToolLookupInput(query="rain in Oslo", tools=TOOLS, k=1))
     assert names(found) == ["get_weather"]
 
 
@@ -93,10 +99,18 @@ async def test_another_script_goes_to_the_multilingual_embedder(ask, encoders):
 
 async def test_without_encoders_or_models_it_says_what_it_could_not_do(ask):
     tool = Tool("weather", "Forecasts.", {"properties": {"city": {"type": "string"}}})
-    query = ToolQuery(query="Forecast for Oslo", fill_arguments=True)
+    query = ToolLookupInput(query="Weather forecast for Oslo", fill_arguments=True)
     found = await ask(ToolLookup([*TWINS, tool]), query, encoders=False)
     assert (names(found)[0], found.arguments) == ("weather", None)
     assert "Only words" in found.notes[0] and "needs a model" in found.notes[1]
+
+
+async def test_no_arguments_are_filled_when_nothing_fits(ask):
+    tool = Tool("weather", "Forecasts.", {"properties": {"city": {"type": "string"}}})
+    query = ToolLookupInput(query="Prove that Oslo has infinitely many primes", fill_arguments=True)
+    model = ScriptedModel([])
+    found = await ask(ToolLookup([*TWINS, tool], ask_model=False), query, model)
+    assert (found.fits, found.arguments, model.requests) == (False, None, [])
 
 
 async def test_empty_and_huge_queries_get_an_answer(ask):
@@ -132,6 +146,29 @@ def picking(word):
 async def test_who_settles_a_tie(ask, ask_model, tier, rung):
     lookup = ToolLookup(TWINS, rerank=False, ask_model=ask_model)
     assert (await ask(lookup, "Send an email", **{tier: picking("mail_send")})).rung == rung
+
+
+def voting(name, probability):
+    written = [('{"name": "', 1), (name, probability), ('", "arguments": ', 1), ("{}}", 0.01)]
+    reply = Completion(
+        text="",
+        tool_calls=[tool_call(name)],
+        logprobs=[TokenLogprob(text, math.log(chance)) for text, chance in written],
+    )
+    return ScriptedModel([reply], capabilities=Capabilities(small=True))
+
+
+async def test_a_small_models_vote_moves_confidence_and_overrules_only_when_sure(ask):
+    lookup, query = ToolLookup(TWINS, rerank=False, ask_model=True), "Write to Ana"
+    alone = await ask(lookup, query)
+    first, second = names(alone)
+    agreed = await ask(lookup, query, voting(first, 0.9))
+    differed = await ask(lookup, query, voting(second, 0.6))
+    refusing = ScriptedModel(["Sorry, I cannot."], capabilities=Capabilities(small=True))
+    declined = await ask(lookup, query, refusing)
+    assert agreed.confidence > alone.confidence > differed.confidence == declined.confidence
+    assert names(differed)[0] == first and agreed.rung == "fast"
+    assert names(await ask(lookup, query, voting(second, 0.9)))[0] == second
 
 
 @pytest.mark.parametrize("name", ["mail.send", "mail_send"])

@@ -31,13 +31,13 @@ def _calibration() -> dict[str, dict[str, float]]:
     return dict(json.loads(CALIBRATION_FILE.read_bytes()))
 
 
-def tier_to_ask(ctx: Context, wanted: bool | None, *, by_words: bool) -> Tier | None:
-    """Who settles a doubt. Unless `wanted`, the fast model does so only in an encoder's absence."""
+def tier_to_ask(ctx: Context, wanted: bool | None, *, needs_fast: bool) -> Tier | None:
+    """Who settles a doubt. Unless `wanted`, the fast model does so only if it is needed anyway."""
     if wanted is False:
         return None
     if ctx.has_model("deep"):
         return "deep"
-    return "fast" if (wanted or by_words) and ctx.has_model() else None
+    return "fast" if (wanted or needs_fast) and ctx.has_model() else None
 
 
 async def ask_model(

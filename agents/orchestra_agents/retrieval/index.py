@@ -1,10 +1,10 @@
-"""The hybrid index: cosine similarity plus BM25, reranked where the top is close."""
+"""The hybrid index: cosine similarity plus BM25, and a larger embedder for the top."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import anyio.to_thread
@@ -13,7 +13,6 @@ import numpy as np
 
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.store import Vectors
-from orchestra_agents.retrieval.text import terms
 from orchestra_agents.retrieval.vectors import (
     DEFAULT_EMBEDDER,
     Embedder,
@@ -21,11 +20,11 @@ from orchestra_agents.retrieval.vectors import (
     indexing_turn,
     optional_embedder,
 )
+from orchestra_agents.text.words import terms
 
-BM25_WEIGHT = 0.02
+BM25_WEIGHT = 0.012
 RERANKER = "ibm-granite/granite-embedding-english-r2"
-RERANK_DEPTH = 10
-RERANK_GAP = 0.1
+RERANK_DEPTH = 24
 RERANKER_SCALE = 3.3
 """The reranker's cosines lie this much closer together than the default embedder's."""
 
@@ -38,6 +37,8 @@ class Entry:
     """What is embedded."""
     details: str = ""
     """Matched only by its words."""
+    heading: str = ""
+    """A shorter wording, if there is one. It is embedded too, and is what the reranker reads."""
 
     @cached_property
     def terms(self) -> list[str]:
@@ -50,14 +51,15 @@ class Hit:
     score: float
     similarity: float | None
     """None where no embedder read the query."""
+    is_reranked: bool = False
 
 
 @dataclass(frozen=True)
 class Search:
     hits: list[Hit]
     """Best first."""
-    reranked: bool
     notes: list[str]
+    can_rerank: bool
 
 
 class HybridIndex:
@@ -75,52 +77,51 @@ class HybridIndex:
     async def search(
         self,
         ctx: Context,
-        query: str,
+        wordings: Sequence[str],
         k: int,
         *,
         embedder: str = DEFAULT_EMBEDDER,
-        rerank: bool = True,
         pinned: Sequence[int] = (),
     ) -> Search:
-        """The best `k` entries. Those at the `pinned` positions come first."""
-        model, notes = await embedder_for(ctx, embedder, query)
+        """The best `k` entries or more. Those at the `pinned` positions come first."""
+        model, notes = await embedder_for(ctx, embedder, wordings[0])
         bm25 = await self._prepare(ctx, model)
         scores = np.zeros(len(self.entries), np.float32)
-        if query_terms := list(dict.fromkeys(terms(query))):
-            scores += BM25_WEIGHT * bm25.get_scores(query_terms)
+        for wording in wordings:
+            if query_terms := list(dict.fromkeys(terms(wording))):
+                scores += BM25_WEIGHT / len(wordings) * bm25.get_scores(query_terms)
         similarity = None
         if model is not None:
-            similarity = self._vectors[model.name] @ await model.query(query)
+            similarity = self._vectors[model.name] @ await model.query(*wordings)
             scores += similarity
         if pinned:
             scores[list(pinned)] += np.ptp(scores) + 1
-        best = np.argsort(-scores, kind="stable")[: max(k, RERANK_DEPTH)]
-        scores = scores[best]
-
-        is_close = len(best) > 1 and bool(scores[0] - scores[1] < RERANK_GAP)
-        reranked = False
-        if (
-            rerank
-            and is_close
-            and similarity is not None
-            and model
-            and model.name == DEFAULT_EMBEDDER
-        ):
-            top = best[:RERANK_DEPTH]
-            if reranker := await optional_embedder(ctx, RERANKER, notes):
-                vectors = await reranker.passages([self.entries[index].text for index in top])
-                # The two encoders' opinions are averaged, each about its own mean.
-                change = RERANKER_SCALE * (vectors @ await reranker.query(query)) - similarity[top]
-                revised = scores[: len(top)] + (change - change.mean()) / 2
-                order = np.argsort(-revised, kind="stable")
-                best[: len(top)], scores[: len(top)] = top[order], revised[order]
-                scores = np.minimum.accumulate(scores)
-                reranked = True
+        best = np.argsort(-scores, kind="stable")[: max(k, RERANK_DEPTH)].tolist()
         hits = [
-            Hit(index, score, None if similarity is None else float(similarity[index]))
-            for index, score in zip(best[:k].tolist(), scores[:k].tolist(), strict=True)
+            Hit(at, float(scores[at]), None if similarity is None else float(similarity[at]))
+            for at in best
         ]
-        return Search(hits, reranked, notes)
+        return Search(hits, notes, model is not None and model.name == DEFAULT_EMBEDDER)
+
+    async def rerank(self, ctx: Context, wordings: Sequence[str], search: Search) -> list[Hit]:
+        """The hits in a better order, or as they were if there is no reranker."""
+        reranker = None
+        if search.can_rerank and len(search.hits) > 1:
+            reranker = await optional_embedder(ctx, RERANKER, search.notes)
+        if reranker is None:
+            return search.hits
+        top, rest = search.hits[:RERANK_DEPTH], search.hits[RERANK_DEPTH:]
+        entries = [self.entries[hit.position] for hit in top]
+        vectors = await reranker.passages([entry.heading or entry.text for entry in entries])
+        second = vectors @ await reranker.query(*wordings)
+        # The two encoders' opinions are averaged, each about its own mean.
+        change = RERANKER_SCALE * second - np.array([hit.similarity for hit in top])
+        hits = [
+            replace(hit, score=hit.score + float(gain) / 2, is_reranked=True)
+            for hit, gain in zip(top, change - change.mean(), strict=True)
+        ]
+        hits.sort(key=lambda hit: -hit.score)
+        return hits + [replace(hit, score=min(hit.score, hits[-1].score)) for hit in rest]
 
     async def _prepare(self, ctx: Context, embedder: Embedder | None) -> bm25s.BM25:
         if self._bm25 is None or (embedder and embedder.name not in self._vectors):
@@ -129,7 +130,9 @@ class HybridIndex:
                     self._bm25 = await anyio.to_thread.run_sync(self._index_terms)
                 if embedder and embedder.name not in self._vectors:
                     texts = [entry.text for entry in self.entries]
-                    self._vectors[embedder.name] = await embedder.passages(texts)
+                    texts += [entry.heading or entry.text for entry in self.entries]
+                    whole, short = np.split(await embedder.passages(texts), 2)
+                    self._vectors[embedder.name] = (whole + short) / 2
         return self._bm25
 
     def _index_terms(self) -> bm25s.BM25:

@@ -21,7 +21,7 @@ MAX_PASSAGES = 200_000
 _BREAKS = [re.compile(pattern) for pattern in (r"\n\s*\n", r"[.!?]\s|[。！？]", r"\n", r"\s")]
 
 
-class PassageQuery(BaseModel):
+class PassageLookupInput(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     query: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
@@ -36,11 +36,14 @@ class Passage(BaseModel):
     score: float
 
 
-class Passages(BaseModel):
+class PassageLookupOutput(BaseModel):
     passages: list[Passage]
     """Best first."""
     rung: Rung
     notes: list[str] = []
+
+
+PassageQuery, Passages = PassageLookupInput, PassageLookupOutput
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +52,12 @@ class _Span(Entry):
     start: int
 
 
-class PassageLookup(QueryAgent[PassageQuery, Passages]):
+class PassageLookup(QueryAgent[PassageLookupInput, PassageLookupOutput]):
     """Finds the passages of named documents that bear on a query."""
 
     name = "passage-lookup"
     description = "Finds the passages of documents that answer a question."
-    query_type = PassageQuery
+    query_type = PassageLookupInput
 
     def __init__(
         self,
@@ -94,21 +97,21 @@ class PassageLookup(QueryAgent[PassageQuery, Passages]):
         self._count -= len(self._documents.pop(source))
         self._indexed = None
 
-    async def run(self, ctx: Context, input: PassageQuery | str, /) -> Passages:
+    async def run(self, ctx: Context, input: PassageLookupInput | str, /) -> PassageLookupOutput:
         input = self.parse(input)
         if not (self._count and input.query.strip()):
-            return Passages(passages=[], rung="exact")
+            return PassageLookupOutput(passages=[], rung="exact")
         if self._indexed is None:
             spans = [span for spans in self._documents.values() for span in spans]
             self._indexed = spans, HybridIndex(spans)
         spans, index = self._indexed
-        search = await index.search(
-            ctx, gist(input.query), input.k, embedder=self._embedder, rerank=self._rerank
-        )
-        found = [(spans[hit.position], hit.score) for hit in search.hits if hit.score > 0]
+        wordings = [gist(input.query)]
+        search = await index.search(ctx, wordings, input.k, embedder=self._embedder)
+        hits = await index.rerank(ctx, wordings, search) if self._rerank else search.hits
+        found = [(spans[hit.position], hit.score) for hit in hits[: input.k] if hit.score > 0]
         rung: Rung = "exact" if search.hits[0].similarity is None else "encoder"
         ctx.annotate(rung=rung, passages=len(spans))
-        return Passages(
+        return PassageLookupOutput(
             passages=[
                 Passage(source=span.source, start=span.start, text=span.text, score=score)
                 for span, score in found

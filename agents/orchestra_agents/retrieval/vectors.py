@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -11,7 +14,7 @@ import numpy as np
 
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.store import Vectors, VectorStore
-from orchestra_agents.retrieval.text import is_mostly_latin
+from orchestra_agents.text.words import is_mostly_latin
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.progress import track
 from orchestra_engine.protocols import Encoder
@@ -19,6 +22,7 @@ from orchestra_engine.settings import read_settings
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+RETRY_SECONDS = 600
 CHUNK = 128
 """Texts embedded between writes, so that an interrupted indexing keeps its work."""
 
@@ -33,10 +37,11 @@ class Embedder:
             stamps = sorted(file.stat().st_mtime_ns for file in folder.glob("*.safetensors"))
             self._identity = f"{folder.resolve()} {stamps}"
 
-    async def query(self, text: str) -> Vectors:
-        """Never stored."""
-        vector: Vectors = (await self._encoder.embed([text], role="query"))[0]
-        return vector
+    async def query(self, *wordings: str) -> Vectors:
+        """The mean vector of a query's wordings. It is never stored."""
+        vectors = await self._encoder.embed(list(dict.fromkeys(wordings)), role="query")
+        mean: Vectors = vectors.mean(axis=0)
+        return mean
 
     async def passages(self, texts: Sequence[str]) -> Vectors:
         known = await anyio.to_thread.run_sync(self._store.read, self._identity, texts)
@@ -58,32 +63,45 @@ async def find_embedder(ctx: Context, name: str) -> Embedder | None:
     )
 
 
-async def optional_embedder(ctx: Context, name: str, notes: list[str]) -> Embedder | None:
-    """One that an answer can do without. If it will not load, `notes` says so from then on."""
-    faults: dict[str, str | None] = await ctx.shared("embedders' faults", dict)
-    embedder = await find_embedder(ctx, name)
-    if embedder and name not in faults:
+async def will_load(
+    ctx: Context, name: str, trial: Callable[[], Awaitable[object]], notes: list[str]
+) -> bool:
+    """Tries an encoder that an answer can do without. If it fails, `notes` says so for a while."""
+    faults: dict[str, tuple[str, float]] = await ctx.shared("encoders' faults", dict)
+    if name not in faults or faults[name][1] < time.monotonic():
         try:
-            await embedder.query("")
-            faults[name] = None
+            await trial()
+            faults[name] = "", math.inf
         except ModelLoadError as error:
-            faults[name] = f"The encoder {name} was not used. {error}"
-    if fault := faults.get(name):
+            fault = f"The encoder {name} was not used. {error}"
+            faults[name] = fault, time.monotonic() + RETRY_SECONDS
+    if fault := faults[name][0]:
         notes.append(fault)
-        return None
-    return embedder
+    return not fault
+
+
+async def optional_embedder(ctx: Context, name: str, notes: list[str]) -> Embedder | None:
+    embedder = await find_embedder(ctx, name)
+    if embedder and await will_load(ctx, name, partial(embedder.query, ""), notes):
+        return embedder
+    return None
 
 
 async def embedder_for(ctx: Context, name: str, query: str) -> tuple[Embedder | None, list[str]]:
-    """The embedder that can read a query, or else a note that says why there is none."""
+    """The embedder that can read a query, or else a note that says why there is none.
+
+    One that the user named must load. Without a default one, as when offline, words are matched.
+    """
     notes: list[str] = []
-    if name == DEFAULT_EMBEDDER and not is_mostly_latin(query):
-        if embedder := await optional_embedder(ctx, MULTILINGUAL_EMBEDDER, notes):
-            return embedder, ["A multilingual embedder read this; confidence is fitted to English."]
-    elif embedder := await find_embedder(ctx, name):
-        return embedder, []
-    why = notes or ["Encoders are off, or need `pip install 'orchestra-dllm[local]'`."]
-    return None, [f"Only words were matched. {why[0]}"]
+    if name != DEFAULT_EMBEDDER:
+        embedder = await find_embedder(ctx, name)
+    elif is_mostly_latin(query):
+        embedder = await optional_embedder(ctx, name, notes)
+    elif embedder := await optional_embedder(ctx, MULTILINGUAL_EMBEDDER, notes):
+        notes.append("A multilingual embedder read this; confidence is fitted to English.")
+    if embedder:
+        return embedder, notes
+    return None, [f"Only words were matched. {notes[0] if notes else 'Encoders are off.'}"]
 
 
 async def indexing_turn(ctx: Context, index: object) -> anyio.Lock:

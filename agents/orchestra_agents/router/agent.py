@@ -62,7 +62,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         self,
         routes: Iterable[RouteLike],
         *,
-        threshold: float = 0.47,
+        threshold: float = 0.42,
         fallback: str | None = None,
         rerank: bool = True,
         ask_model: bool | None = None,
@@ -132,7 +132,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         rung: Rung = "encoder" if first else "exact"
         low, high = WORTH_ASKING
         in_doubt = confidence < high and (confidence > low or first is None)
-        if in_doubt and (tier := tier_to_ask(ctx, self._ask_model, by_words=first is None)):
+        if in_doubt and (tier := tier_to_ask(ctx, self._ask_model, needs_fast=first is None)):
             options = {
                 route.name: route.description or "; ".join(route.examples[:2])
                 for route in shortlist

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from orchestra_agents.agent import Agent
-from orchestra_agents.retrieval.text import gist, spell_out
+from orchestra_agents.retrieval.text import gist
+from orchestra_agents.text.words import spell_out
 from orchestra_engine.errors import InputError
 
 MAX_ROUTES = 2000

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from orchestra_agents.retrieval.store import Vectors
-from orchestra_agents.retrieval.text import terms
 from orchestra_agents.router.classifier import unit
+from orchestra_agents.text.words import terms
 
 SECOND_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 WORD_BUCKETS = 2048

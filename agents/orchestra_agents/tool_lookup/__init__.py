@@ -1,5 +1,19 @@
 """Finds the tools that suit a request, and fills in their arguments."""
 
-from orchestra_agents.tool_lookup.agent import ToolLookup, ToolMatch, ToolQuery, ToolSelection
+from orchestra_agents.tool_lookup.agent import (
+    ToolLookup,
+    ToolLookupInput,
+    ToolLookupOutput,
+    ToolMatch,
+    ToolQuery,
+    ToolSelection,
+)
 
-__all__ = ["ToolLookup", "ToolMatch", "ToolQuery", "ToolSelection"]
+__all__ = [
+    "ToolLookup",
+    "ToolLookupInput",
+    "ToolLookupOutput",
+    "ToolMatch",
+    "ToolQuery",
+    "ToolSelection",
+]

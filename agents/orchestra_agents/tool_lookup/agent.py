@@ -10,22 +10,25 @@ from typing import Annotated, Any
 import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from orchestra_agents.context import Context, Rung
-from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability, tier_to_ask
+from orchestra_agents.context import Context, Rung, Tier
+from orchestra_agents.retrieval.decision import ask_model, probability, tier_to_ask
+from orchestra_agents.retrieval.index import Hit
 from orchestra_agents.retrieval.query_agent import QueryAgent
-from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
+from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
 from orchestra_agents.tool_lookup.arguments import fill_arguments
-from orchestra_agents.tool_lookup.catalog import Snapshot, ToolCatalog
-from orchestra_agents.tool_lookup.fit import CONTEXT, fit_features
+from orchestra_agents.tool_lookup.catalog import Snapshot, ToolCatalog, one_line
+from orchestra_agents.tool_lookup.fit import CONTEXT, Evidence, first_look, second_look, third_look
 from orchestra_agents.tool_lookup.tool import ToolLike, as_tool
+from orchestra_agents.tool_lookup.vote import OFFERED, take_vote
 from orchestra_engine.errors import InputError
 
-DOUBTFUL_FIT = (0.2, 0.7)
+WORTH_A_SECOND_LOOK = (0.03, 0.93)
+WORTH_ASKING = (0.05, 0.8)
 DOUBTFUL_LEAD = 0.03
 
 
-class ToolQuery(BaseModel):
+class ToolLookupInput(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     query: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
@@ -48,7 +51,7 @@ class ToolMatch(BaseModel):
     """Orders the tools of one answer. It is not a probability."""
 
 
-class ToolSelection(BaseModel):
+class ToolLookupOutput(BaseModel):
     tools: list[ToolMatch]
     """Best first, even when none fits."""
     fits: bool
@@ -63,23 +66,27 @@ class ToolSelection(BaseModel):
     """What could not be done, and why."""
 
 
-class ToolLookup(QueryAgent[ToolQuery, ToolSelection]):
+ToolQuery, ToolSelection = ToolLookupInput, ToolLookupOutput
+
+
+class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
     """Finds the tools that suit a request.
 
-    Doubtful answers go to the deep model if there is one, and to the fast model if there is no
-    encoder. `ask_model=True` sends them to the fast model in any case, and False to no model.
+    Doubtful answers go to the deep model if there is one. Otherwise the fast model is asked if it
+    is to fill in arguments, or if there is no encoder. `ask_model=True` asks it in any case, and
+    False asks no model.
     """
 
     name = "tool-lookup"
     description = "Finds the right tool, function or API to call, and fills in its arguments."
-    query_type = ToolQuery
+    query_type = ToolLookupInput
 
     def __init__(
         self,
         tools: ToolCatalog | Iterable[ToolLike] = (),
         *,
         k: int = 5,
-        threshold: float = 0.5,
+        threshold: float = 0.4,
         rerank: bool = True,
         ask_model: bool | None = None,
         embedder: str = DEFAULT_EMBEDDER,
@@ -95,55 +102,94 @@ class ToolLookup(QueryAgent[ToolQuery, ToolSelection]):
         self._ask_model = ask_model
         self._embedder = embedder
 
-    async def run(self, ctx: Context, input: ToolQuery | str, /) -> ToolSelection:
+    async def run(self, ctx: Context, input: ToolLookupInput | str, /) -> ToolLookupOutput:
         input = self.parse(input)
         catalog = self.catalog
         if input.tools is not None:
             catalog = await anyio.to_thread.run_sync(_catalog_of, input.tools)
         if not (catalog and input.query.strip()):
             why = "The query is empty." if catalog else "There are no tools to choose from."
-            return ToolSelection(tools=[], fits=False, confidence=0, rung="exact", notes=[why])
+            return ToolLookupOutput(tools=[], fits=False, confidence=0, rung="exact", notes=[why])
 
         snapshot = catalog.snapshot()
-        selection = await self._select(ctx, gist(input.query), snapshot, input.k or self._k)
+        selection = await self._select(ctx, input, snapshot)
         ctx.annotate(rung=selection.rung, tools=len(catalog), fits=selection.fits)
-        if input.fill_arguments:
+        if input.fill_arguments and not selection.fits:
+            selection.notes.append("No tool is known to fit, so no arguments were filled in.")
+        elif input.fill_arguments:
             best = next(tool for tool in snapshot.tools if tool.name == selection.tools[0].name)
             selection.arguments = await fill_arguments(ctx, input.query, best, selection.notes)
             if selection.arguments is not None:
                 selection.missing = [key for key in best.required if key not in selection.arguments]
         return selection
 
-    async def _select(self, ctx: Context, query: str, catalog: Snapshot, k: int) -> ToolSelection:
+    async def _select(
+        self, ctx: Context, input: ToolLookupInput, catalog: Snapshot
+    ) -> ToolLookupOutput:
+        query, k = gist(input.query), input.k or self._k
         named = catalog.named_in(query)
+        wordings = [query, without_values(query)]
         search = await catalog.index.search(
-            ctx, query, max(k, CONTEXT), embedder=self._embedder, rerank=self._rerank, pinned=named
+            ctx, wordings, max(k, CONTEXT), embedder=self._embedder, pinned=named
         )
-        tools = [catalog.tools[hit.position] for hit in search.hits]
-        scores = [hit.score for hit in search.hits]
-        by_words = search.hits[0].similarity is None
+        hits = search.hits
+        by_words = hits[0].similarity is None
         rung: Rung = "exact" if named or by_words else "encoder"
-        confidence = 1.0 if named else probability(*fit_features(query, search.hits, catalog))
+        evidence = first_look(query, hits, catalog)
+        confidence = 1.0 if named else probability(*evidence)
 
-        low, high = DOUBTFUL_FIT
-        is_tied = len(scores) > 1 and scores[0] - scores[1] < DOUBTFUL_LEAD
-        in_doubt = not named and (by_words or confidence > low) and (confidence < high or is_tied)
-        if in_doubt and (tier := tier_to_ask(ctx, self._ask_model, by_words=by_words)):
-            options = {tool.name: tool.description for tool in tools[:SHORTLIST]}
-            if chances := await ask_model(ctx, tier, query, "tool", options, search.notes):
-                tools.sort(key=lambda tool: -chances.get(tool.name, 0))
-                rung, confidence = tier, sum(chances.values())
-        return ToolSelection(
+        looks_again = self._rerank and search.can_rerank and not named
+        if looks_again and _in_doubt(confidence, hits, WORTH_A_SECOND_LOOK):
+            hits = await catalog.index.rerank(ctx, wordings, search)
+            evidence = await second_look(ctx, query, hits, catalog, search.notes)
+            confidence = probability(*evidence)
+
+        scores = [hit.score for hit in hits]
+        band = (0.0, WORTH_ASKING[1]) if by_words else WORTH_ASKING
+        in_doubt = not named and _in_doubt(confidence, hits, band)
+        tier = tier_to_ask(ctx, self._ask_model, needs_fast=by_words or input.fill_arguments)
+        if in_doubt and tier:
+            answer = await _ask(ctx, tier, query, hits, catalog, evidence, search.notes)
+            if answer is not None:
+                rung, (hits, confidence) = tier, answer
+        return ToolLookupOutput(
             tools=[
-                ToolMatch(name=tool.name, score=round(score, 4))
-                for tool, score in zip(tools[:k], scores, strict=False)
+                ToolMatch(name=catalog.tools[hit.position].name, score=round(score, 4))
+                for hit, score in zip(hits[:k], scores, strict=False)
             ],
             fits=confidence >= self._threshold,
             confidence=round(confidence, 4),
             rung=rung,
-            reranked=search.reranked,
+            reranked=hits[0].is_reranked,
             notes=search.notes,
         )
+
+
+async def _ask(
+    ctx: Context,
+    tier: Tier,
+    query: str,
+    hits: list[Hit],
+    catalog: Snapshot,
+    before: Evidence,
+    notes: list[str],
+) -> tuple[list[Hit], float] | None:
+    """The order and the confidence after a small model's vote, or a capable one's verdict."""
+    tools = {hit: catalog.tools[hit.position] for hit in hits}
+    if await ctx.is_small(tier):
+        if vote := await take_vote(ctx, tier, query, [*tools.values()], notes):
+            hits, evidence = await third_look(ctx, query, hits, catalog, before, vote, notes)
+            return hits, probability(*evidence)
+        return None
+    options = {tools[hit].name: one_line(tools[hit]) for hit in hits[:OFFERED]}
+    if chances := await ask_model(ctx, tier, query, "tool", options, notes):
+        return sorted(hits, key=lambda hit: -chances.get(tools[hit].name, 0)), sum(chances.values())
+    return None
+
+
+def _in_doubt(confidence: float, hits: list[Hit], band: tuple[float, float]) -> bool:
+    is_tied = len(hits) > 1 and hits[0].score - hits[1].score < DOUBTFUL_LEAD
+    return confidence > band[0] and (confidence < band[1] or is_tied)
 
 
 def _catalog_of(tools: list[dict[str, Any]]) -> ToolCatalog:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import json
+import re
 from dataclasses import replace
 from typing import Any
 
 from orchestra_agents.context import Context, Tier
+from orchestra_agents.forms.anchors import Anchors, identity
+from orchestra_agents.forms.calls import Filling, fill_by_call
+from orchestra_agents.forms.fields import FormField, form_of
 from orchestra_agents.retrieval.text import gist
-from orchestra_agents.tool_lookup.form import INSTRUCTION, Form
-from orchestra_agents.tool_lookup.grounding import keep_given
-from orchestra_agents.tool_lookup.revision import revise
+from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.tool import Tool
-from orchestra_agents.validator import Validator, ValidatorInput
-from orchestra_engine.errors import ModelError
-from orchestra_engine.request import Request
+from orchestra_engine.errors import InputError, UnsupportedError
 
-HOSTED_MAX_TOKENS = 2048
 MAX_REQUEST_CHARACTERS = 12_000
+# How likely a small model must find a value that the request does not spell out.
+REWORDED = 0.2
+INFERRED_NAME = 0.7
+"""For a required name or option, such as the USD of "dollars". A made-up name has many rivals."""
+INFERRED = 0.9
 
 
 async def fill_arguments(
@@ -33,54 +36,111 @@ async def fill_arguments(
     if not ctx.has_model(tier):
         notes.append("The arguments were not filled in: that needs a model.")
         return None
-    if (await ctx.capabilities(tier)).grammars:
-        if not (form := Form(query, tool)).patterns:
-            return {}
-        completion = await ctx.complete(form.request(), tier=tier)
-        values = revise(form.read(completion.text), query, tool)
-        if completion.finish_reason == "length":
-            notes.append("The model ran out of tokens before it had filled in every argument.")
-    else:
-        values = keep_given(await _call(ctx, query, tool, tier), query, tool)
-    return await _keep_valid(ctx, values, tool, notes)
-
-
-async def _call(ctx: Context, query: str, tool: Tool, tier: Tier) -> dict[str, Any]:
-    """A hosted model's own tool call. Nothing is required, so that it need not invent a value."""
-    offered = replace(
-        tool,
-        name="fill_in",  # providers refuse names with dots, and long ones
-        description=f"{tool.name}: {tool.description}",
-        parameters={**tool.parameters, "type": "object", "required": []},
-    )
-    request = Request(
-        messages=[
-            {"role": "system", "content": f"{INSTRUCTION} Leave out any that it does not give."},
-            {"role": "user", "content": query},
-        ],
-        tools=[offered.to_openai()],
-        tool_choice={"type": "function", "function": {"name": offered.name}},
-        max_tokens=HOSTED_MAX_TOKENS,
-    )
-    completion = await ctx.complete(request, tier=tier)
     try:
-        return {**json.loads(completion.tool_calls[0].arguments)}
-    except (IndexError, ValueError, TypeError) as error:
-        raise ModelError(
-            f"The model gave no arguments for {tool.name!r} that could be read. "
-            "Choose a model that can call tools."
-        ) from error
+        form = form_of(tool.parameters, f"The schema of {tool.name!r}")
+        filling = await fill_by_call(ctx, query, tool.name, tool.description, tool.parameters, tier)
+        if (await ctx.capabilities(tier)).small:
+            filling = await _checked(ctx, query, tool, form, filling, tier, notes)
+    except (InputError, UnsupportedError) as error:
+        notes.append(f"The arguments were not filled in. {error}")
+        return None
+    if filling.is_cut:
+        notes.append("The model ran out of tokens before it had filled in every argument.")
+    arguments = {}
+    for name, value in filling.values.items():
+        field = form.member(name)
+        if value is None and not field.is_nullable:
+            continue
+        if fault := field.fault(value):
+            notes.append(f"The value of {name} was left out. {fault}.")
+        else:
+            arguments[name] = value
+    return arguments
 
 
-async def _keep_valid(
-    ctx: Context, values: dict[str, Any], tool: Tool, notes: list[str]
-) -> dict[str, Any]:
-    schema = {**tool.parameters, "required": []}
-    validation = await ctx.run(Validator(), ValidatorInput(value=values, schema=schema))
-    for reason in validation.reasons:
-        for name in list(values):
-            pointer = "/" + name.replace("~", "~0").replace("/", "~1")
-            if reason.verdict == "fail" and f"{reason.pointer}/".startswith(f"{pointer}/"):
-                del values[name]
-                notes.append(f"The value of {name} was left out. {reason.message}")
-    return values
+async def _checked(
+    ctx: Context,
+    query: str,
+    tool: Tool,
+    form: FormField,
+    filling: Filling,
+    tier: Tier,
+    notes: list[str],
+) -> Filling:
+    """A small model skips options that the request names, and makes up values that it lacks."""
+    anchors = Anchors(query)
+    skipped = [
+        name
+        for name, field in form.members.items()
+        if name not in filling.values and _is_named(anchors, field, tool)
+    ]
+    written, chances = filling.values, filling.chances
+    if skipped:
+        schema = {**tool.parameters, "required": [*tool.required, *skipped]}
+        again = await fill_by_call(ctx, query, tool.name, tool.description, schema, tier)
+        written, chances = again.values | written, again.chances | chances
+    given = {
+        name: _given(anchors, form.member(name), value, chances.get(name, 0.0))
+        for name, value in written.items()
+        if name in filling.values or name in skipped
+    }
+    values = {name: value for name, value in given.items() if value is not None}
+    for name in [name for name in values if _is_repeat(anchors, name, values, chances)]:
+        del values[name]
+    # People name a repository as OWNER/REPO, and code hosts' tools take the two apart.
+    if "owner" in form.members and str(values.get("repo")).count("/") == 1:
+        values["owner"], values["repo"] = str(values["repo"]).split("/")
+    for name, value in values.items():
+        field = form.member(name)
+        is_copied = field.is_required and field.kind in ("text", "number")
+        if is_copied and anchors.anchor(field, value) is None:
+            notes.append(f"The value of {name} is not in the request: the model inferred it.")
+    return replace(filling, values=values)
+
+
+def _is_named(anchors: Anchors, field: FormField, tool: Tool) -> bool:
+    """Whether the request has a word of a flag's name, or an option other than the default."""
+    if field.kind == "flag":
+        return not anchors.terms.isdisjoint(field.name_terms - set(terms(tool.name)))
+    named = anchors.mentions(field) if field.kind == "choice" else None
+    return any(each.value != field.schema.get("default") for each in named or ())
+
+
+def _is_repeat(
+    anchors: Anchors, name: str, values: dict[str, Any], chances: dict[str, float]
+) -> bool:
+    """Whether likelier arguments have used up every place where the request gives this value."""
+    value, chance = values[name], chances.get(name, 0.0)
+    if chance >= INFERRED or type(value) not in (str, int, float):
+        return False
+    places = {*anchors.source.places(value)}
+    likelier = [
+        other
+        for key, other in values.items()
+        if chances.get(key, 0.0) > chance and type(other) in (str, int, float)
+    ]
+    taken = sum(not places.isdisjoint(anchors.source.places(other)) for other in likelier)
+    return 0 < len(places) <= taken
+
+
+def _given(anchors: Anchors, field: FormField, value: Any, chance: float) -> Any:
+    """What a small model wrote, less what it made up for want of a value."""
+    if isinstance(value, dict):
+        parts = {key: _given(anchors, field.member(key), v, chance) for key, v in value.items()}
+        return {key: part for key, part in parts.items() if part is not None} or None
+    if isinstance(value, list):
+        items = [_given(anchors, field.item, item, chance) for item in value]
+        return [item for item in items if item is not None] or None
+    if field.kind == "text" and str(value).strip().casefold() in ("", field.name.casefold()):
+        return None
+    if anchored := anchors.anchor(field, value):
+        if field.kind in ("date", "time") or re.fullmatch(r"\S+@\S+", str(value)):
+            return anchored.value
+        is_reworded = field.kind == "text" and identity(value) != identity(anchored.value)
+        if field.kind == "flag" or (anchored.span and (field.is_required or not is_reworded)):
+            return value
+    own = terms(value) if isinstance(value, str) else []
+    if own and 2 * sum(term in anchors.terms for term in own) >= len(own):
+        return value if field.is_required or chance >= REWORDED else None
+    is_name = field.is_required and (isinstance(value, str) or field.kind == "choice")
+    return value if chance >= (INFERRED_NAME if is_name else INFERRED) else None

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from orchestra_agents.retrieval.index import Entry, HybridIndex
-from orchestra_agents.retrieval.text import spell_out
+from orchestra_agents.text.words import first_words, sentences, spell_out
 from orchestra_agents.tool_lookup.tool import Tool, ToolLike, as_tool
 from orchestra_engine.errors import InputError
 
 MAX_TOOLS = 100_000
 MAX_INDEXED_CHARACTERS = 4000
+MAX_HEADING_CHARACTERS = 300
+LINE_WORDS = 16
 MAX_ENUM_VALUES = 8
 
 _QUOTES = "`'\"“”‘’"
@@ -112,4 +114,15 @@ def _entry(tool: Tool) -> Entry:
     if parameters:
         text += f" Parameters: {'; '.join(parameters)}"
     notes = [str(schema.get("description", ""))[:100] for schema in tool.properties.values()]
-    return Entry(text[:MAX_INDEXED_CHARACTERS], " ".join(notes)[:MAX_INDEXED_CHARACTERS])
+    paragraph = re.split(r"\n\s*\n", tool.description.strip(), maxsplit=1)[0]
+    return Entry(
+        text[:MAX_INDEXED_CHARACTERS],
+        " ".join(notes)[:MAX_INDEXED_CHARACTERS],
+        f"{spell_out(tool.name)}: {paragraph[:MAX_HEADING_CHARACTERS]}",
+    )
+
+
+def one_line(tool: Tool) -> str:
+    """What the tool does, in the first sentence of its description."""
+    first = next(sentences(tool.description[:MAX_HEADING_CHARACTERS]), None)
+    return " ".join(first_words(first.text, LINE_WORDS).split()) if first else spell_out(tool.name)

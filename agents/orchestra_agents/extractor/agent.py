@@ -1,0 +1,242 @@
+"""The cascade: readings weighed against each other, then the deep model for what is in doubt."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import to_json
+
+from orchestra_agents.context import Context, Rung, Tier, off_loop, reading_words
+from orchestra_agents.extractor.findings import (
+    Extracted,
+    Readings,
+    capable_findings,
+    taught_findings,
+    weighed_findings,
+)
+from orchestra_agents.extractor.narrowing import narrow
+from orchestra_agents.forms.anchors import Anchors
+from orchestra_agents.forms.fields import FormField, FormSchema, form_of
+from orchestra_agents.forms.outputs import adapter_of
+from orchestra_agents.retrieval.query_agent import QueryAgent
+from orchestra_agents.skills import Skill, SkillChoice, open_skill
+from orchestra_agents.text.words import Span
+from orchestra_engine.errors import ContextWindowError, InputError, ModelError, UnsupportedError
+from orchestra_engine.protocols import Capabilities
+
+MAX_TEXT_CHARACTERS = 5_000_000
+MAX_FIELDS = 100
+MIN_CONFIDENCE = 0.92
+_WORDS_FOR_A_FIELD = 20
+
+
+class ExtractorInput(BaseModel):
+    model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
+
+    text: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+    schema_: Annotated[dict[str, Any] | None, Field(alias="schema")] = None
+    """A JSON Schema of an object, or in Python a type. It replaces the agent's own."""
+    _adapter: TypeAdapter[Any] | None = PrivateAttr(default=None)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_type(cls, data: Any, handler: Any) -> Any:
+        if not (isinstance(data, dict) and isinstance(data.get("schema"), type)):
+            return handler(data)
+        adapter = adapter_of(data["schema"], "extractor's")
+        input = handler({**data, "schema": adapter.json_schema()})
+        input._adapter = adapter
+        return input
+
+
+class ExtractorOutput(BaseModel):
+    value: Any
+    """A dict for a JSON Schema. For a type, an instance; None if the type refuses `fields`."""
+    fields: dict[str, Any] = Field(exclude=True, repr=False)
+    """The value as a dict in either case."""
+    unsure: list[str]
+    """The top-level fields that should not be trusted."""
+    spans: dict[str, Span]
+    """The words that each value came from, by its path, such as `total` or `items.0.sku`."""
+    confidence: dict[str, float]
+    rungs: dict[str, Rung]
+    notes: list[str] = []
+
+
+class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
+    """Fills a JSON Schema, or a type that pydantic knows, from a text.
+
+    A field below `min_confidence` goes to the deep model if there is one, and is otherwise listed
+    as unsure. With `ask_capable=False`, nothing but a small model and an encoder is asked.
+    A `skill` brings its own schema and threshold, and vouches for a whole record or for none of it.
+    """
+
+    name = "extractor"
+    description = "Extracts the fields of a JSON Schema from a text."
+    query_type = ExtractorInput
+
+    def __init__(
+        self,
+        schema: FormSchema | type | None = None,
+        *,
+        min_confidence: float = MIN_CONFIDENCE,
+        ask_capable: bool = True,
+        skill: SkillChoice = None,
+    ) -> None:
+        if not 0 <= min_confidence <= 1:
+            raise InputError(f"min_confidence is {min_confidence}. Give a number from 0 to 1.")
+        self._skill = open_skill(skill)
+        if self._skill and schema is None:
+            schema = self._skill.manifest.schema_
+        self._default = self.parse({"text": "", "schema": schema})
+        if schema is not None:
+            self._fields(self._default)  # so that a bad schema fails now
+        self._min_confidence = min_confidence
+        self._ask_capable = ask_capable
+
+    async def run(self, ctx: Context, input: ExtractorInput | str, /) -> ExtractorOutput:
+        input = self.parse(input)
+        target = self._default if input.schema_ is None else input
+        fields = await off_loop(None, lambda: self._fields(target))
+        notes: list[str] = []
+        if self._skill:
+            findings, unsure = await self._recall(ctx, self._skill, input.text, fields, notes)
+        else:
+            findings = await self._find(ctx, input.text, fields, notes)
+            unsure = self._doubted(findings)
+        values = {
+            field.name: value
+            for field in fields
+            # Left out where the schema allows that and not null, so that a default applies.
+            if (value := findings[field.name].value) is not None
+            or field.is_nullable
+            or field.is_required
+        }
+        typed: Any = self._skill.shorthand.value(values) if self._skill else values
+        if target._adapter is not None:
+            typed, refused = _build(target._adapter, values, notes)
+            unsure = [name for name in findings if name in unsure or name in refused]
+        ctx.annotate(fields=len(fields), unsure=len(unsure))
+        return ExtractorOutput(
+            value=typed,
+            fields=values,
+            unsure=unsure,
+            spans={path: span for each in findings.values() for path, span in each.spans.items()},
+            confidence={name: round(each.confidence, 3) for name, each in findings.items()},
+            rungs={name: each.rung for name, each in findings.items()},
+            notes=list(dict.fromkeys(notes)),
+        )
+
+    def _fields(self, input: ExtractorInput) -> list[FormField]:
+        if self._skill is None:
+            return _fields_of(input)
+        self._skill.require_schema(input.schema_ or {})
+        return list(self._skill.shorthand.fields.values())
+
+    def _doubted(self, findings: dict[str, Extracted]) -> list[str]:
+        return [name for name in findings if findings[name].confidence < self._min_confidence]
+
+    async def _recall(
+        self, ctx: Context, skill: Skill, text: str, fields: list[FormField], notes: list[str]
+    ) -> tuple[dict[str, Extracted], list[str]]:
+        """The findings, and those that are unsure."""
+        attempt = await skill.attempt(ctx, text)
+        findings = await off_loop(len(text), lambda: taught_findings(text, fields, attempt))
+        unsure = [*findings] if attempt.doubt else []
+        notes += filter(None, [attempt.doubt])
+        is_audit, rung = not unsure and skill.draws_audit(ctx), "fast"
+        if (unsure or is_audit) and self._ask_capable:
+            reason = "audit" if is_audit else "low confidence"
+            if second := await _ask_deep(ctx, text, fields, reason, notes):
+                findings, unsure, rung = second, self._doubted(second), "deep"
+                if is_audit:
+                    skill.note_audit(ctx, attempt.record, {n: f.value for n, f in second.items()})
+        ctx.annotate(rung=rung, verified=not unsure)
+        return findings, unsure
+
+    async def _find(
+        self, ctx: Context, text: str, fields: list[FormField], notes: list[str]
+    ) -> dict[str, Extracted]:
+        if not text.strip():
+            return {
+                each.name: Extracted(None, float(each.may_be_absent), "exact") for each in fields
+            }
+        tier: Tier | None = "fast" if ctx.has_model() else None
+        if tier and not self._ask_capable and not (await ctx.capabilities()).small:
+            tier = None
+        findings = await _read(ctx, text, fields, tier, notes)
+        doubted = [each for each in fields if findings[each.name].confidence < self._min_confidence]
+        if doubted and self._ask_capable:
+            findings |= await _ask_deep(ctx, text, doubted, "low confidence", notes)
+        return findings
+
+
+async def _ask_deep(
+    ctx: Context, text: str, fields: list[FormField], reason: str, notes: list[str]
+) -> dict[str, Extracted]:
+    """Empty if there is no deep model, or it fails."""
+    if ctx.has_model("deep"):
+        try:
+            with ctx.fallback(reason):
+                return await _read(ctx, text, fields, "deep", notes)
+        except (ModelError, ContextWindowError, UnsupportedError) as error:
+            notes.append(f"The deep model failed. {error}")
+    return {}
+
+
+async def _read(
+    ctx: Context, text: str, fields: list[FormField], tier: Tier | None, notes: list[str]
+) -> dict[str, Extracted]:
+    abilities = await ctx.capabilities(tier) if tier else Capabilities(small=True)
+    room = reading_words(abilities) + _WORDS_FOR_A_FIELD * len(fields)
+    narrowed = await off_loop(len(text), lambda: narrow(text, fields, room))
+    anchors = Anchors(narrowed.text)
+    if tier and not abilities.small:
+        findings = await capable_findings(ctx, anchors, fields, tier)
+    else:
+        evidence = await Readings.gather(ctx, anchors.text, fields, tier)
+        findings = await off_loop(None, lambda: weighed_findings(anchors, fields, evidence))
+    if not narrowed.is_whole:
+        notes.append("The text is long, so only the passages that bear on the fields were read.")
+    for name, finding in findings.items():
+        spans = {path: narrowed.in_source(span) for path, span in finding.spans.items()}
+        finding = replace(finding, spans={path: span for path, span in spans.items() if span})
+        # What was not read may hold a value that seems absent, or overturn a judgement.
+        is_partial = not narrowed.is_whole and not (spans and all(spans.values()))
+        findings[name] = finding.doubted() if is_partial else finding
+    return findings
+
+
+def _fields_of(input: ExtractorInput) -> list[FormField]:
+    if input.schema_ is None:
+        raise InputError('The extractor has no schema. Give a "schema" with the text.')
+    fields = list(form_of(input.schema_).members.values())
+    if not 1 <= len(fields) <= MAX_FIELDS:
+        raise InputError(
+            f"The schema has {len(fields)} fields. Give an object with 1 to {MAX_FIELDS} "
+            '"properties".'
+        )
+    return fields
+
+
+def _build(
+    adapter: TypeAdapter[Any], values: dict[str, Any], notes: list[str]
+) -> tuple[Any, set[str]]:
+    """An instance, or None and the fields that the type refuses."""
+    try:
+        return adapter.validate_json(to_json(values)), set()
+    except ValidationError as error:
+        faults = error.errors()
+    for fault in faults:
+        notes.append(f"{'.'.join(map(str, fault['loc'])) or 'The value'}: {fault['msg']}.")
+    return None, {str(name) for fault in faults for name in fault["loc"][:1] or values}

@@ -1,0 +1,1 @@
+"""Filling a schema from a text: for tool arguments, the extractor and declared agents."""

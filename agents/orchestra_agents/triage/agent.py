@@ -1,0 +1,59 @@
+"""The triage agent."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestra_agents.agent import Agent
+from orchestra_agents.context import Context, Rung, off_loop
+from orchestra_agents.work import Failure, read_log
+from orchestra_agents.work.report import CheckKind, Status
+
+MAX_LOG_CHARACTERS = 256 * 2**20
+
+
+class TriageInput(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: str = Field(max_length=MAX_LOG_CHARACTERS)
+    command: str | None = Field(default=None, max_length=100_000)
+    """What wrote the log. With it, silence can show a pass: `tsc` prints nothing then."""
+    exit_code: int | None = None
+    max_words: int = Field(default=60, ge=1, le=5000)
+    """Of the summary."""
+
+
+class TestCounts(BaseModel):
+    passed: int
+    failed: int
+    """With those that ended in an error."""
+
+
+class TriageOutput(BaseModel):
+    status: Status
+    kind: CheckKind | None = None
+    tests: TestCounts | None = None
+    """None where no test ran, or the log gives no counts."""
+    failures: list[Failure] = []
+    """Quoted from the log, causes before their echoes."""
+    summary: str
+    rung: Rung = "exact"
+
+
+class Triage(Agent[TriageInput | str, TriageOutput]):
+    """Reads a build or test log with no model. The input may be the bare text."""
+
+    name = "triage"
+    description = (
+        "Reduces a build or test log to its status, its counts of tests, "
+        "and the place and cause of each failure."
+    )
+
+    async def run(self, ctx: Context, input: TriageInput | str, /) -> TriageOutput:
+        given = self.parse(input)
+        task = TriageInput(text=given) if isinstance(given, str) else given
+        report = await off_loop(
+            len(task.text), lambda: read_log(task.text, task.command or "", task.exit_code)
+        )
+        ctx.annotate(rung="exact", verdict=report.status)
+        return TriageOutput.model_validate(report.as_json(task.max_words))
