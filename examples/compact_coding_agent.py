@@ -1,4 +1,4 @@
-"""Compacts a coding agent's transcript: once, with notes and a trace, and then as it goes."""
+"""Compacts a coding agent's transcript: once, with a trace, and then as it goes."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,7 @@ from pathlib import Path
 import anyio
 from rich.console import Console
 
-from orchestra import Orchestra, Request
-from orchestra.cli.canvas import speed_line, watch
+from orchestra import Orchestra
 from orchestra.compaction import CompactionInput, Compactor, RollingCompactor, check_request
 
 SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"  # a scripted agent's run
@@ -15,20 +14,12 @@ SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"  # a scripted 
 
 async def compact_once():
     task = CompactionInput(messages=SAMPLE.read_text("utf-8"), budget=3500)
-    question = [{"role": "user", "content": "Write a Python function that rounds to whole cents."}]
-
     async with Orchestra() as orchestra:
-        await orchestra.load()
-        async with orchestra.context("one request") as ctx:
-            request = Request(messages=question, max_tokens=48, show_canvas=True)
-            print(speed_line(await watch(ctx.stream(request))))
         result = await orchestra.run(Compactor(), task)
 
     compaction = result.output
     assert not check_request(compaction.request)  # send `compaction.request` to your provider
     print(f"{compaction.tokens_before:,} -> {compaction.tokens_after:,} tokens")
-    for note in compaction.notes:
-        print(f"Steps {note.first}-{note.last}: {note.text}")
     Console().print(result.steps)
 
 

@@ -1,4 +1,4 @@
-"""`make demo`: one request denoising, then a compaction with its notes and its latency."""
+"""`make demo`: one request denoising, then a compaction with its ledger, and their latency."""
 
 import sys
 from pathlib import Path
@@ -10,6 +10,7 @@ from orchestra import Orchestra, OrchestraError, Request
 from orchestra.cli.canvas import STYLES, speed_line, watch
 from orchestra.cli.common import printable
 from orchestra.compaction import Compaction, CompactionInput, Compactor, check_request
+from orchestra_agents.compactor.header import write_header
 
 SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"
 BUDGET = 3500
@@ -48,15 +49,8 @@ def show_compaction(compaction: Compaction) -> None:
     faults = " ".join(check_request(compaction.request)) or "The result is a valid request."
     show(f"{before:,} tokens before, {after:,} after, for a budget of {BUDGET:,}.", "green")
     show("\n".join([faults, *compaction.warnings]))
-    opening = next(message for message in compaction.messages if message["role"] == "assistant")
-    ledger = opening["content"].partition("\n\n")[0].split("\n")[1:]
-    heading("The ledger, taken from the tool calls")
-    show("\n".join(line for line in ledger if not line.startswith("Note on")))
-    heading("The notes: the model's sentences, and quotes of the agent's own findings")
-    for note in compaction.notes:
-        show(f"Steps {note.first}-{note.last}: {note.text}")
-    dropped = f"{compaction.dropped_sentences} of the model's {compaction.note_sentences} sentences"
-    show(f"{dropped} went beyond the transcript's words, and were dropped or cut short.", "dim")
+    heading("The state of the work, taken from the tool calls. It needs no model.")
+    show(write_header(compaction.ledger))
 
 
 async def main() -> None:
@@ -67,14 +61,14 @@ async def main() -> None:
         heading("2. Compacting a coding agent's transcript")
         show("The sample is a scripted agent that ran real commands on a small repository.", "dim")
         task = CompactionInput(messages=SAMPLE.read_text("utf-8"), budget=BUDGET)
-        with console.status("Writing the notes"):
-            result = await orchestra.run(Compactor(), task)
+        result = await orchestra.run(Compactor(), task)
     show_compaction(result.output)
     heading("3. Where the time went")
     console.print(result.steps)
     heading("Next")
     for command, purpose in (
         (f"compact examples/sample/{SAMPLE.name} --budget {BUDGET}", "the whole result"),
+        ("wrap claude", "Claude Code, compacted as it goes"),
         ("replay ~/.claude/projects", "your own logs, with no model"),
     ):
         console.print(f".venv/bin/orchestra {command}  # {purpose}", soft_wrap=True)

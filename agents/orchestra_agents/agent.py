@@ -37,10 +37,12 @@ class Agent(ABC, Generic[In, Out]):
         return TypeAdapter(get_type_hints(self._signature_source()).get("return", Any))
 
     def parse(self, data: object) -> In:
-        """Decoded JSON as this agent's input."""
+        """Decoded JSON as this agent's input. A field that takes 12 also takes 12.0."""
         try:
             return self.input_adapter.validate_python(data)
         except ValidationError as error:
+            if isinstance(data, dict) and (whole := _whole_numbers(data, error)):
+                return self.parse(data | whole)
             faults = "; ".join(
                 f"{'.'.join(map(str, fault['loc'])) or 'input'}: {fault['msg']}"
                 for fault in error.errors()[:3]
@@ -66,6 +68,15 @@ class FunctionAgent(Agent[In, Out]):
 
     def _signature_source(self) -> Callable[..., Any]:
         return self.function
+
+
+def _whole_numbers(data: dict[Any, Any], error: ValidationError) -> dict[Any, int]:
+    refused = {fault["loc"] for fault in error.errors() if fault["type"] == "int_type"}
+    return {
+        name: int(value)
+        for name, value in data.items()
+        if (name,) in refused and isinstance(value, float) and value.is_integer()
+    }
 
 
 def agent(function: Callable[[Context, In], Awaitable[Out]]) -> Agent[In, Out]:

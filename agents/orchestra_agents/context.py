@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeAlias, TypeVar, cast, overload
 
+import anyio.to_thread
+
 from orchestra_engine.completion import Chunk, Completion, Reading
 from orchestra_engine.errors import OrchestraError
 from orchestra_engine.protocols import Capabilities, Encoder
@@ -25,6 +27,8 @@ Tier: TypeAlias = Literal["fast", "deep"]
 Attribute: TypeAlias = str | int | float | bool
 Rung: TypeAlias = Literal["exact", "encoder", "fast", "deep"]
 """The step of a cascade that answered: plain code, a small encoder, or one of the two models."""
+
+INLINE_CHARACTERS = 5000
 
 
 class LimitError(OrchestraError):
@@ -111,6 +115,9 @@ class Context(Protocol):
     async def capabilities(self, tier: Tier = "fast") -> Capabilities:
         """Loads the model."""
 
+    async def is_small(self, tier: Tier = "fast") -> bool:
+        """`Capabilities.small`, without loading the weights where the model can tell."""
+
     async def complete(self, request: Request, *, tier: Tier = "fast") -> Completion: ...
 
     def stream(self, request: Request, *, tier: Tier = "fast") -> AsyncGenerator[Chunk, None]: ...
@@ -141,3 +148,18 @@ class Context(Protocol):
     @property
     def remaining(self) -> float | None:
         """Seconds until the nearest inherited deadline."""
+
+
+async def off_loop(size: int | None, work: Callable[[], T]) -> T:
+    """Work on a text of that size, if known; in a thread where it may hold up other calls."""
+    if size is not None and size < INLINE_CHARACTERS:
+        return work()
+    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+
+
+def reading_words(capabilities: Capabilities) -> int:
+    """How much of a text to show a model. A small one runs where each token read is felt."""
+    window = capabilities.context_window
+    if capabilities.small:
+        return min(300, window // 6) if window else 300
+    return min(4000, window // 12) if window else 1500

@@ -1,9 +1,12 @@
+from datetime import date
+from typing import Literal
+
 import anyio
 import pytest
 from pydantic import BaseModel
 
 from orchestra import InputError, ModelError, Orchestra, agent
-from orchestra.testing import FunctionModel, ScriptedModel
+from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
 from orchestra_agents.declared import ModelAgent, OutputError
 from orchestra_agents.escalation import Escalate, grounded
 from orchestra_engine.errors import ContextWindowError
@@ -110,3 +113,43 @@ async def test_a_rejected_draft_is_not_streamed():
 async def test_an_answer_is_json_for_the_cli_and_server():
     checked = Escalate(extract, check=grounded)
     assert checked.dump((await run([RIGHT], None, checked)).output)["value"] == RIGHT
+
+
+class Refund(BaseModel):
+    by: date
+    amount: float
+    way: Literal["store_credit", "card"]
+
+
+LETTER = "I paid $90, and want the amount $40 returned to my Visa by 28.12.2026."
+
+
+async def check(model, **changes):
+    record = Refund(**{"by": "2026-12-28", "amount": 40, "way": "card", **changes})
+
+    @agent
+    async def checking(ctx, letter):
+        return await grounded(ctx, letter, record)
+
+    async with Orchestra(model, encoders=False) as orchestra:
+        return (await orchestra.run(checking, LETTER)).output
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({}, "pass"),
+        ({"amount": 90}, "unknown"),
+        ({"amount": 41}, "fail"),
+        ({"by": "2026-11-03"}, "fail"),
+    ],
+)
+async def test_a_value_must_answer_its_field(changes, verdict):
+    assert (await check(ScriptedModel([]), **changes)).verdict == verdict
+
+
+async def test_a_small_model_is_not_taken_at_its_word():
+    call = tool_call("record", by="2026-12-28", amount=40, way="store_credit")
+    validation = await check(FunctionModel(lambda _: call, capabilities=Capabilities(small=True)))
+    assert validation.verdict == "unknown"
+    assert "Nothing confirms the value of way." in [each.message for each in validation.reasons]

@@ -15,7 +15,7 @@ from orchestra.runtime.limits import Limits
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, Usage, tool_call
 from orchestra_agents.context import LimitError
 from orchestra_agents.declared import ModelAgent, OutputError
-from orchestra_agents.declared.outputs import OutputForm
+from orchestra_agents.forms.outputs import OutputForm
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_engine.completion import Completion, ToolCall
 
@@ -83,17 +83,17 @@ def test_an_example_is_valid_under_the_schema_and_reads_back(value):
     assert form.parse(form.write(value)) == value
 
 
-async def test_a_constrained_model_sees_fields_and_examples_but_no_schema():
+async def test_a_constrained_model_gets_examples_and_the_schema_as_its_format():
     ticket = Ticket(team="billing", urgency=1)
     declared = ModelAgent("a", "Triage.", input=Point, output=Ticket, examples=[(Point(1), ticket)])
     _, [request] = await run(declared, Point(2), ticket, capabilities=Capabilities(grammars=True))
     assert [message["content"] for message in request.messages] == [
-        "Triage.\n\nAnswer in JSON with these fields:\n"
-        "- team (one of: billing, shipping)\n- urgency: 3 is most urgent",
+        "Triage.",
         '{"x":1}',
         '{"team": "billing", "urgency": 1}',
         '{"x":2}',
     ]
+    assert request.format.schema == Ticket.model_json_schema()
 
 
 async def test_an_invalid_reply_is_sent_back_and_then_raises():

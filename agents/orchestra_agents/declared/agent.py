@@ -9,9 +9,9 @@ from typing_extensions import TypeVar
 
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context, Tier
-from orchestra_agents.declared.loop import Declaration, ToolLoop
-from orchestra_agents.declared.outputs import OutputForm, adapter_of, as_text
-from orchestra_agents.declared.toolbox import Callee, Toolbox
+from orchestra_agents.declared.loop import LoopSettings, ToolLoop
+from orchestra_agents.declared.toolbox import Callee, Callees
+from orchestra_agents.forms.outputs import OutputForm, adapter_of, as_text
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Effort, Message
 
@@ -46,17 +46,17 @@ class ModelAgent(Agent[In, Out]):
         max_tokens: int = 1024,
         max_turns: int = 8,
         retries: int = 1,
-        temperature: float = 0.0,
+        temperature: float | None = None,
         effort: Effort | None = None,
         parallel_tools: bool = True,
     ) -> None:
         if tier not in get_args(Tier):
             raise InputError(f"tier is {tier!r}. Give fast or deep.")
-        self._declaration = Declaration[Out](
+        self._settings = LoopSettings[Out](
             name=name,
             instructions=instructions,
             form=OutputForm(output),
-            toolbox=Toolbox(tools),
+            toolbox=Callees(tools),
             max_tokens=max_tokens,
             max_turns=max_turns,
             retries=retries,
@@ -67,15 +67,15 @@ class ModelAgent(Agent[In, Out]):
         self.name = name
         self.description = instructions if description is None else description
         self.input_adapter = adapter_of(input, "input")
-        self.output_adapter = self._declaration.form.adapter
+        self.output_adapter = self._settings.form.adapter
         self._tier = tier
         self._example_turns: list[Message] = []
         for given, wanted in examples:
             self._example_turns += [
                 {"role": "user", "content": as_text(given)},
-                {"role": "assistant", "content": self._declaration.form.write(wanted)},
+                {"role": "assistant", "content": self._settings.form.write(wanted)},
             ]
 
     async def run(self, ctx: Context, input: In, /) -> Out:
         messages = [*self._example_turns, {"role": "user", "content": as_text(input)}]
-        return await ToolLoop(ctx, self._declaration, self._tier, messages).answer()
+        return await ToolLoop(ctx, self._settings, self._tier, messages).answer()

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from orchestra_agents.context import Context, Tier
-from orchestra_agents.declared.outputs import OutputError, OutputForm
-from orchestra_agents.declared.toolbox import Toolbox, arguments_of
+from orchestra_agents.declared.toolbox import Callees, arguments_of
+from orchestra_agents.forms.outputs import OutputError, OutputForm
 from orchestra_engine.completion import Completion, ToolCall
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Effort, Message, Request
@@ -20,15 +20,15 @@ _FEEDBACK = "[Automatic check]"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Declaration(Generic[Out]):
+class LoopSettings(Generic[Out]):
     name: str
     instructions: str
     form: OutputForm[Out]
-    toolbox: Toolbox
+    toolbox: Callees
     max_tokens: int
     max_turns: int
     retries: int
-    temperature: float
+    temperature: float | None
     effort: Effort | None
     parallel_tools: bool
 
@@ -52,10 +52,10 @@ class Declaration(Generic[Out]):
 
 class ToolLoop(Generic[Out]):
     def __init__(
-        self, ctx: Context, declaration: Declaration[Out], tier: Tier, messages: Sequence[Message]
+        self, ctx: Context, settings: LoopSettings[Out], tier: Tier, messages: Sequence[Message]
     ) -> None:
         self.ctx = ctx
-        self.declaration = declaration
+        self.settings = settings
         self.tier = tier
         self.messages = list(messages)
         """The conversation, without the system prompt. It only grows."""
@@ -63,18 +63,18 @@ class ToolLoop(Generic[Out]):
         self._has_emitted = False
 
     async def answer(self) -> Out:
-        declaration, form = self.declaration, self.declaration.form
+        settings, form = self.settings, self.settings.form
         constrained = (await self.ctx.capabilities(self.tier)).grammars
-        prompt = f"{declaration.instructions}\n\n{form.rule(constrained=constrained)}".strip()
-        retries_left, must_answer = declaration.retries, False
+        prompt = f"{settings.instructions}\n\n{form.rule(constrained=constrained)}".strip()
+        retries_left, must_answer = settings.retries, False
         while True:
             self.turns += 1
             self.ctx.annotate(turns=self.turns)
             tools = self.offered_tools()
-            may_call = bool(tools) and not must_answer and self.turns < declaration.max_turns
+            may_call = bool(tools) and not must_answer and self.turns < settings.max_turns
             # A format leaves no way to call a tool, so it waits until the calls are over.
             request = replace(
-                declaration.request([{"role": "system", "content": prompt}, *self.messages]),
+                settings.request([{"role": "system", "content": prompt}, *self.messages]),
                 tools=tools,
                 tool_choice="none" if tools and not may_call else "auto",
                 format=None if may_call else form.format,
@@ -94,7 +94,7 @@ class ToolLoop(Generic[Out]):
                     retries_left -= 1
                 if retries_left < 0:
                     raise OutputError(
-                        f"The model gave {declaration.name} no valid output. {error} Simplify "
+                        f"The model gave {settings.name} no valid output. {error} Simplify "
                         "the output type, add examples, or escalate to a deep model."
                     ) from error
                 self.tell(f"{error} Answer again{', in JSON alone' if form.format else ''}.")
@@ -109,14 +109,14 @@ class ToolLoop(Generic[Out]):
         return isinstance(content, str) and content.startswith(_FEEDBACK)
 
     def offered_tools(self) -> list[dict[str, Any]]:
-        return [tool.to_openai() for tool in self.declaration.toolbox.tools.values()]
+        return [tool.to_openai() for tool in self.settings.toolbox.tools.values()]
 
     async def result_of(self, call: ToolCall) -> str:
-        text, _ = await self.declaration.toolbox.result_of(self.ctx, call)
+        text, _ = await self.settings.toolbox.result_of(self.ctx, call)
         return text
 
     async def complete(self, request: Request) -> Completion:
-        if not self.ctx.streaming or self.declaration.form.format is not None:
+        if not self.ctx.streaming or self.settings.form.format is not None:
             return await self.ctx.complete(request, tier=self.tier)
         gap = "\n\n" if self._has_emitted else ""
         async with aclosing(self.ctx.stream(request, tier=self.tier)) as chunks:
@@ -130,7 +130,7 @@ class ToolLoop(Generic[Out]):
 
     async def _call_tools(self, completion: Completion) -> None:
         calls = completion.tool_calls
-        if self.declaration.parallel_tools:
+        if self.settings.parallel_tools:
             results = list(await self.ctx.gather(*map(self.result_of, calls)))
         else:
             results = [await self.result_of(call) for call in calls]
@@ -139,17 +139,17 @@ class ToolLoop(Generic[Out]):
             self.messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
 
     def _require_whole(self, completion: Completion) -> None:
-        name = self.declaration.name
+        name = self.settings.name
         if completion.finish_reason == "content_filter":
             raise OutputError(f"The model refused to answer {name}. Reword the input.")
         if completion.finish_reason == "length" or completion.closed_early:
             reasoned = completion.usage.reasoning_tokens and not completion.text
             raise OutputError(
                 f"The model ran out of tokens while {'reasoning for' if reasoned else 'answering'} "
-                f"{name} (max_tokens is {self.declaration.max_tokens}). Raise max_tokens, or "
+                f"{name} (max_tokens is {self.settings.max_tokens}). Raise max_tokens, or "
                 f"{'lower the effort' if reasoned else 'ask for a shorter answer'}."
             )
-        if completion.tool_calls and self.turns >= self.declaration.max_turns:
+        if completion.tool_calls and self.turns >= self.settings.max_turns:
             raise OutputError(
                 f"{name} was still calling tools after {self.turns} turns. Raise max_turns."
             )

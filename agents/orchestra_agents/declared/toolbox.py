@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context, LimitError
-from orchestra_agents.declared.outputs import as_object, as_text
+from orchestra_agents.forms.outputs import as_object, as_text
 from orchestra_agents.tool_lookup.tool import Tool, as_tool
 from orchestra_agents.validator import Validator, ValidatorInput
 from orchestra_engine.completion import ToolCall
@@ -22,7 +22,7 @@ _FIELD = "input"
 _MAX_ERROR_CHARACTERS = 2000
 
 
-class Toolbox:
+class Callees:
     def __init__(self, callees: Iterable[Callee]) -> None:
         self.tools: dict[str, Tool] = {}
         self._callees: dict[str, Callee] = {}

@@ -12,10 +12,10 @@ from orchestra_agents.agent import Agent
 from orchestra_agents.compactor import RollingCompactor, check_request
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.declared.agent import TEXT
-from orchestra_agents.declared.loop import Declaration
-from orchestra_agents.declared.outputs import OutputForm, as_text
-from orchestra_agents.declared.toolbox import Callee, Toolbox
-from orchestra_agents.escalation import Answer, Check, judge
+from orchestra_agents.declared.loop import LoopSettings
+from orchestra_agents.declared.toolbox import Callee, Callees
+from orchestra_agents.escalation import Answer, AnswerCheck, judge
+from orchestra_agents.forms.outputs import OutputForm, as_text
 from orchestra_agents.reasoner.finding import FIND_TOOLS
 from orchestra_agents.reasoner.loop import RECALL, TARGET_SHARE, LeadLoop
 from orchestra_agents.reasoner.review import supported
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Out = TypeVar("Out", default=str)
-Task: TypeAlias = str | list[Message]
+ReasonerInput: TypeAlias = str | list[Message]
 
 INSTRUCTIONS = (
     "Complete the user's task. Use the tools for facts and actions, and say only what their "
@@ -49,7 +49,10 @@ class Reasoning(Answer[T], Generic[T]):
     """The whole conversation. Add a user message and run it again to go on."""
 
 
-class Reasoner(Agent[Task, Reasoning[Out]]):
+ReasonerOutput = Reasoning
+
+
+class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
     """Loops over `tools` and `agents` on the deep model, or on the fast one if there is no other.
 
     With more than `max_tools`, the model is shown the closest ones and can search for others.
@@ -68,23 +71,23 @@ class Reasoner(Agent[Task, Reasoning[Out]]):
         description: str = "Works through a task of several steps, with tools and sub-agents.",
         max_tools: int = 12,
         compact_at: int | None = None,
-        check: Check[list[Message], Out] | None = supported,
+        check: AnswerCheck[list[Message], Out] | None = supported,
         min_confidence: float = 0.5,
         revisions: int = 1,
         max_turns: int = 50,
         max_tokens: int = 4096,
-        temperature: float = 0.0,
+        temperature: float | None = None,
         effort: Effort | None = None,
         parallel_tools: bool = True,
     ) -> None:
-        toolbox = Toolbox([*tools, *agents])
+        toolbox = Callees([*tools, *agents])
         if taken := [own for own in (FIND_TOOLS, RECALL) if own in toolbox]:
             raise InputError(f"The reasoner has its own tool named {taken[0]!r}. Rename yours.")
         if max_tools < 1:
             raise InputError(f"max_tools is {max_tools}. Give 1 or more.")
         if compact_at is not None and compact_at < 2:
             raise InputError(f"compact_at is {compact_at}. Give a number of tokens, such as 50000.")
-        self._declaration = Declaration[Out](
+        self._settings = LoopSettings[Out](
             name=name,
             instructions=instructions,
             form=OutputForm(output),
@@ -107,15 +110,18 @@ class Reasoner(Agent[Task, Reasoning[Out]]):
         self._min_confidence = min_confidence
         self._revisions = revisions
 
-    async def run(self, ctx: Context, input: Task, /) -> Reasoning[Out]:
+    async def run(self, ctx: Context, input: ReasonerInput, /) -> Reasoning[Out]:
         messages, request = _conversation(input)
         tier: Tier = "deep" if ctx.has_model("deep") else "fast"
         trigger = await self._trigger(ctx, tier)
         compactor = RollingCompactor(
-            trigger=trigger, target=int(trigger * TARGET_SHARE), runner=ctx, user_turns="person"
+            trigger=trigger,
+            target=int(trigger * TARGET_SHARE),
+            runner=ctx if ctx.has_model() else None,
+            user_turns="person",
         )
         async with compactor:
-            loop = LeadLoop(ctx, self._declaration, tier, messages, self._lookup, compactor)
+            loop = LeadLoop(ctx, self._settings, tier, messages, self._lookup, compactor)
             await loop.find_tools(request)
             value, reasons = await self._checked_answer(ctx, loop)
         ctx.annotate(rung=tier, verified=not reasons, compactions=compactor.compactions)
@@ -138,7 +144,7 @@ class Reasoner(Agent[Task, Reasoning[Out]]):
             doubt = await judge(ctx, self._check, self._evidence(loop), value, self._min_confidence)
             if doubt is None:
                 return value, []
-            has_turns = loop.turns < self._declaration.max_turns
+            has_turns = loop.turns < self._settings.max_turns
             if doubt.cause != "failed validation" or revisions >= self._revisions or not has_turns:
                 return value, doubt.reasons
             revisions += 1
@@ -151,7 +157,7 @@ class Reasoner(Agent[Task, Reasoning[Out]]):
     def _evidence(self, loop: LeadLoop[Out]) -> list[Message]:
         # Feedback quotes what was unsupported, and would then pass for its source.
         return [
-            {"role": "system", "content": self._declaration.instructions},
+            {"role": "system", "content": self._settings.instructions},
             *(message for message in loop.messages if not loop.is_feedback(message)),
         ]
 
@@ -159,11 +165,11 @@ class Reasoner(Agent[Task, Reasoning[Out]]):
         window = (await ctx.capabilities(tier)).context_window
         if self._compact_at is not None or window is None:
             return self._compact_at or _LARGEST_TRIGGER
-        room = window - min(self._declaration.max_tokens, window // 4)
+        room = window - min(self._settings.max_tokens, window // 4)
         return min(int(room * _WINDOW_SHARE), _LARGEST_TRIGGER)
 
 
-def _conversation(task: Task) -> tuple[list[Message], str]:
+def _conversation(task: ReasonerInput) -> tuple[list[Message], str]:
     """The messages, and the user's latest words."""
     if not task or (isinstance(task, str) and not task.strip()):
         raise InputError("The reasoner's task is empty. Give text, or a list of messages.")

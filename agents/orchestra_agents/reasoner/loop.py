@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from orchestra_agents.compactor import RECALL_TOOL, BudgetError, RollingCompactor, count_tokens
 from orchestra_agents.context import Context, Tier
-from orchestra_agents.declared.loop import Declaration, ToolLoop
+from orchestra_agents.declared.loop import LoopSettings, ToolLoop
 from orchestra_agents.declared.toolbox import arguments_of
 from orchestra_agents.reasoner.finding import FIND_TOOLS, FIND_TOOLS_TOOL
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS
@@ -31,17 +31,17 @@ class LeadLoop(ToolLoop[Out]):
     def __init__(
         self,
         ctx: Context,
-        declaration: Declaration[Out],
+        settings: LoopSettings[Out],
         tier: Tier,
         messages: Sequence[Message],
         lookup: ToolLookup | None,
         compactor: RollingCompactor,
     ) -> None:
-        super().__init__(ctx, declaration, tier, messages)
+        super().__init__(ctx, settings, tier, messages)
         self._lookup = lookup
         self._compactor = compactor
         # Tools are only ever appended, which keeps a provider's cache of the prompt's start.
-        self._offered = dict.fromkeys(() if lookup else declaration.toolbox.tools)
+        self._offered = dict.fromkeys(() if lookup else settings.toolbox.tools)
         self._size, self._measured = 0, 0
 
     async def find_tools(self, query: str) -> list[str]:
@@ -53,7 +53,7 @@ class LeadLoop(ToolLoop[Out]):
         return names
 
     def offered_tools(self) -> list[dict[str, Any]]:
-        tools = self.declaration.toolbox.tools
+        tools = self.settings.toolbox.tools
         return [
             *([FIND_TOOLS_TOOL] if self._lookup else []),
             *(tools[name].to_openai() for name in self._offered),

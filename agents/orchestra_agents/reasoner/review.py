@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import anyio.to_thread
 
-from orchestra_agents.compactor.ledger import build_ledger
 from orchestra_agents.context import Context
 from orchestra_agents.escalation import grounded
 from orchestra_agents.reasoner.finding import FIND_TOOLS
@@ -14,6 +13,7 @@ from orchestra_agents.reasoner.loop import RECALL
 from orchestra_agents.transcripts import Transcript, load_transcript
 from orchestra_agents.validator import Validation, Validator, ValidatorInput
 from orchestra_agents.validator.types import MAX_CLAIM_CHARACTERS, MAX_SOURCE_CHARACTERS
+from orchestra_agents.work import read_events
 from orchestra_engine.request import Message
 
 
@@ -34,13 +34,14 @@ async def supported(ctx: Context, messages: Sequence[Message], value: object) ->
         for call in step.calls
         if call.name not in (FIND_TOOLS, RECALL)
     ]
-    return await grounded(ctx, "\n\n".join([*told, *results])[-MAX_SOURCE_CHARACTERS:], value)
+    source = "\n\n".join([*told, *results])[-MAX_SOURCE_CHARACTERS:]
+    return await grounded(ctx, source, value, author="deep" if ctx.has_model("deep") else "fast")
 
 
 def _read(messages: Sequence[Message]) -> tuple[Transcript, bool]:
     transcript = load_transcript(list(messages))
-    ledger = build_ledger(transcript.steps)
-    return transcript, bool(ledger.files or ledger.test)
+    events = read_events(transcript.turns)
+    return transcript, any(event.changes or event.reports for event in events)
 
 
 def _unchecked(why: str) -> Validation:

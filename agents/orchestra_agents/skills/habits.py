@@ -1,0 +1,78 @@
+"""What the examples had in common. An answer that departs from it is never vouched for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from orchestra_agents.forms.anchors import Anchors, identity
+from orchestra_agents.text.words import is_unspaced, words
+
+COPIED_SHARE = 0.95
+COMMON_COUNT = 2
+"""A word is known if this many examples have it."""
+MOST_WORDS = 5000
+STRANGE_SHARE = 0.02
+"""Of texts like the examples, this many are taken for strangers."""
+
+
+class Habits(BaseModel, frozen=True):
+    copied: list[str]
+    """The fields whose value is a piece of the text."""
+    known_words: frozenset[str]
+    least_known: float
+    """The share of a text's words that must be known, its values left out."""
+
+    @classmethod
+    def of(cls, examples: Sequence[tuple[str, Mapping[str, Any]]]) -> Self:
+        standing: dict[str, list[bool]] = {}
+        for text, record in examples:
+            for name, value in record.items():
+                if isinstance(value, str):
+                    standing.setdefault(name, []).append(_stands(value, text))
+        frames = [_frame(text, record) for text, record in examples]
+        counts = Counter(word for frame in frames for word in sorted(frame))
+        common = {word: n for word, n in counts.most_common(MOST_WORDS) if n >= COMMON_COUNT}
+        # Each example is judged by the others alone, as a new text will be.
+        known_elsewhere = frozenset(word for word, n in common.items() if n > COMMON_COUNT)
+        shares = sorted(_known_share(frame, known_elsewhere) for frame in frames)
+        return cls(
+            copied=[n for n, each in standing.items() if sum(each) >= COPIED_SHARE * len(each)],
+            known_words=frozenset(common),
+            least_known=shares[int(STRANGE_SHARE * len(shares))],
+        )
+
+    def departure(self, text: str, record: Mapping[str, Any]) -> str | None:
+        if _known_share(_frame(text, record), self.known_words) < self.least_known:
+            return "The text is unlike the examples."
+        for name in self._miscopied(text, record):
+            return f"The value of {name} is not in the text."
+        return None
+
+    def mended(self, text: str, record: Mapping[str, Any]) -> dict[str, Any]:
+        """With the text's own words for each value that copies them with a slip."""
+        anchors = Anchors(text)
+        places = {name: anchors.place(record[name]) for name in self._miscopied(text, record)}
+        return {**record, **{name: place.text for name, place in places.items() if place}}
+
+    def _miscopied(self, text: str, record: Mapping[str, Any]) -> list[str]:
+        texts = [name for name in self.copied if isinstance(record.get(name), str)]
+        return [name for name in texts if not _stands(record[name], text)]
+
+
+def _stands(value: str, text: str) -> bool:
+    return str(identity(value)) in str(identity(text))
+
+
+def _frame(text: str, record: Mapping[str, Any]) -> set[str]:
+    """The words around the values, without numbers. Unspaced scripts give their characters."""
+    values = {word for value in record.values() if value is not None for word in words(str(value))}
+    others = [word for word in words(text) if word not in values and word.isalpha()]
+    return {part for word in others for part in (word if is_unspaced(word[0]) else [word])}
+
+
+def _known_share(frame: set[str], known: frozenset[str]) -> float:
+    return len(frame & known) / len(frame) if frame else 0.0

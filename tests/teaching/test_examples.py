@@ -1,0 +1,102 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestra import InputError
+from orchestra.teaching.examples import checked, parse_examples
+from orchestra.teaching.variations import rounds_of
+from orchestra_agents.skills.habits import Habits
+from orchestra_agents.skills.shorthand import Shorthand, agree
+from orchestra_engine.schema_faults import schema_faults
+
+TEXT = {"type": ["string", "null"]}
+FIELDS = {"zip": TEXT, "a.b (c)": TEXT, "n": {"type": "integer"}, "paid": {"type": "boolean"}}
+SHORTHAND = Shorthand({"type": "object", "properties": FIELDS, "required": ["zip", "n"]})
+RECORD = {"zip": "01234", "a.b (c)": None, "n": 2, "paid": True}
+ROW = {"text": "Zoë, 2\nparcels", "expected": {"zip": "01234", "n": 2, "paid": True}}
+QUOTED = json.dumps(ROW["expected"]).replace('"', '""')
+
+
+def read(content, shorthand=SHORTHAND, can_label=True):
+    examples = checked(parse_examples(content, shorthand, can_label=can_label), shorthand)
+    return [(example.text, example.record) for example in examples]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"\ufeff\n{json.dumps(ROW)}\r\n\r\n{json.dumps(ROW)}",
+        json.dumps([ROW], indent=2),
+        json.dumps(ROW | {"expected": json.dumps(ROW["expected"]), "id": 7}),
+        f'text,expected\n"Zoë, 2\nparcels","{QUOTED}"\n',
+        '\ufeffid,Text,ZIP,a.b (c),n,paid\r\n1,"Zoë, 2\nparcels",01234,,2,TRUE\r\n,,,,,\r\n',
+        'sep=;\ntext;zip;a.b (c);n;paid\n"Zoë, 2\nparcels";01234;;2;true;;',
+        'text\tzip\ta.b (c)\tn\tpaid\n"Zoë, 2\nparcels"\t01234\t\t2\tTrue',
+    ],
+)
+def test_files_as_they_are_saved(content):
+    assert read(content) == [(ROW["text"], RECORD)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"text": "a"}\n{"text": "b", ', "Line 2 is not JSON"),
+        ('{"input": "a"}', 'Line 1 is .* with "text"'),
+        ('\n{"text": "a", "expected": {"n": "two"}}', r"Line 2 breaks the schema \(n: 'two'"),
+        ('{"text": " "}', "Line 1 has no text"),
+        ("question,answer\na,b", 'Give a column "text"'),
+        ("text,zip\na,b", "no column 'a.b"),
+        ("text,expected\na,b,c", "Line 2 has 3 cells"),
+        ('text,expected\na,\n"b,c', "Line 3 is not CSV"),
+        ("t\0e\0x\0t\0", "not UTF-8"),
+    ],
+)
+def test_a_bad_row_is_named(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_an_empty_row_of_a_table_is_labelled_if_it_can_be():
+    shorthand = Shorthand({"properties": {"zip": TEXT}})
+    assert read("text,zip\na,", shorthand) == [("a", None)]
+    assert read("text,zip\na,", shorthand, can_label=False) == [("a", {"zip": None})]
+
+
+def test_a_label_needs_no_object():
+    assert read("text,expected\na,1", Shorthand({"enum": ["1", "2"]})) == [("a", {"answer": "1"})]
+
+
+MAYBE = st.none() | st.text(max_size=5)
+
+
+@given(st.text(), st.fixed_dictionaries({"zip": MAYBE, "a.b (c)": MAYBE, "n": st.integers()}))
+def test_what_is_written_is_in_the_grammar_and_reads_back(text, record):
+    written = SHORTHAND.write(text, record)
+    assert not schema_faults(SHORTHAND.request(text).format.schema, json.loads(written))
+    assert SHORTHAND.read(written) == record
+
+
+def test_agreeing():
+    assert agree({"a": "New  York.", "b": None, "c": [1]}, {"c": [1.0], "a": "new york"})
+    assert not agree({"a": 1}, {"a": True}) and not agree([1, 2], [2, 1])
+
+
+TRIPS = [(f"fly from {a} to {b}", {"from": a, "to": b}) for a in ("Oslo", "Rome") for b in "XYZ"]
+
+
+def test_variations_stay_true_and_spare_judgements():
+    judged = ("fly from Oslo to X", {"from": "Oslo", "to": "X", "cheap": True})
+    pairs = [pair for each in rounds_of([*TRIPS, judged], ["from", "to"]) for pair in each]
+    assert all(text == f"fly from {record['from']} to {record['to']}" for text, record in pairs)
+    assert all(pair == judged for pair in pairs if "cheap" in pair[1])
+    assert any(pairs.count(pair) != 5 for pair in TRIPS)
+
+
+def test_habits_allow_new_values_but_no_invented_ones_or_other_chores():
+    departure = Habits.of(TRIPS).departure
+    assert departure("fly from Lima to Quito", {"from": "Lima", "to": "Quito"}) is None
+    assert "from is not in the text" in departure("fly from to Quito", {"from": "Z", "to": "Quito"})
+    assert "unlike" in departure("send flowers to Quito", {"from": None, "to": "Quito"})

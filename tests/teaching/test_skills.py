@@ -1,0 +1,116 @@
+"""A taught tiny model in agents and in the server. The deep model is a fake."""
+
+import json
+import math
+import shutil
+from typing import Literal
+
+import openai
+import pytest
+
+from orchestra import Escalate, Extractor, InputError, ModelAgent, ModelLoadError, Orchestra, Skill
+from orchestra.testing import FunctionModel
+from tests.engine.tiny import GRANITE_4, save_tiny
+from tests.server.harness import command_server
+from tests.teaching.toy import Lamp, lamps
+
+pytestmark = pytest.mark.anyio
+AGENT = ModelAgent("lamp", "Describe the lamp.", output=Lamp)
+TEXTS = [row["text"] for row in lamps(24, seed=2)]
+STRANGER = "Please book a table for two"
+
+
+def always(colour):
+    return FunctionModel(lambda request: {"colour": colour, "blinks": None})
+
+
+async def test_a_text_of_another_chore_is_unsure_and_goes_on(taught):
+    async with Orchestra(taught.model) as orchestra:
+        output = (await orchestra.run(Extractor(Lamp, skill=taught.skill), STRANGER)).output
+        alone = (await orchestra.run(Escalate(AGENT, skill=taught.skill), STRANGER)).output
+        endless = (await orchestra.run(Extractor(skill=taught.skill), "red lamp " * 9000)).output
+    assert isinstance(output.value, Lamp)
+    assert output.unsure == endless.unsure == ["colour", "blinks"]
+    assert not alone.verified and alone.reasons[0] == "The text is unlike the examples."
+    async with Orchestra(taught.model, always("blue")) as orchestra:
+        result = await orchestra.run(Escalate(AGENT, skill=taught.skill), STRANGER)
+    assert (result.output.rung, result.output.value) == ("deep", Lamp(colour="blue"))
+    assert result.steps.attributes["escalation"] == "low confidence"
+
+
+async def test_a_check_can_fail_a_sure_answer_but_its_doubt_cannot(taught):
+    async with Orchestra(taught.model, always("blue")) as orchestra:
+        rungs = []
+        for check in (None, lambda *_: 0.1, lambda *_: False):
+            agent = Escalate(AGENT, skill=taught.skill, check=check)
+            rungs.append([answer.rung for answer in (await orchestra.map(agent, TEXTS)).output])
+    assert "fast" in rungs[0] and rungs[1] == rungs[0] and set(rungs[2]) == {"deep"}
+
+
+async def test_audits_show_drift(taught, caplog):
+    async with Orchestra(taught.model, always("blue")) as orchestra:
+        result = await orchestra.map(Escalate(AGENT, skill=Skill(taught.skill, audit=1)), TEXTS)
+    audits = [step.attributes.get("audit") for step in result.steps.children]
+    assert {"agreed", "differed"} <= set(audits)
+    assert "The deep model differed from the skill lamps" in caplog.text
+
+
+async def test_the_deep_models_accepted_answers_are_recorded(tmp_path):
+    path = tmp_path / "new" / "examples.jsonl"
+    async with Orchestra(always("red"), always("blue")) as orchestra:
+        await orchestra.run(Escalate(AGENT, record=path), "unchecked")
+        checked = Escalate(AGENT, record=path, check=lambda _, text, lamp: lamp.colour in text)
+        await orchestra.map(checked, ["red", "blue", "green"])
+    expected = {"colour": "blue", "blinks": None}
+    assert list(map(json.loads, path.read_text().splitlines())) == [
+        {"text": text, "expected": expected} for text in ("unchecked", "blue")
+    ]
+    assert path.stat().st_mode & 0o077 == 0
+
+
+async def test_another_backbone_is_refused(taught, tmp_path):
+    save_tiny(tmp_path, "granitemoehybrid", seed=1, **GRANITE_4)
+    async with Orchestra(tmp_path) as orchestra:
+        with pytest.raises(ModelLoadError, match=f"was trained on {taught.model}"):
+            await orchestra.run(Extractor(skill=taught.skill), TEXTS[0])
+
+
+def test_another_schema_is_refused(taught):
+    with pytest.raises(InputError, match="was taught the fields colour, blinks"):
+        Escalate(ModelAgent("a", "b", output=Literal["x", "y"]), skill=taught.skill)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("skill.json", b'{"format": "orchestra-skill/2"}', "Upgrade Orchestra"),
+        ("skill.json", b'{"format": "orchestra-skill/1"}', "wrong at backbone"),
+        ("skill.json", b'{"form', "cannot be read"),
+        ("adapter_model.safetensors", b"version https://git-lfs", "not those that were taught"),
+        ("tagger.safetensors", b"", "not those that were taught"),
+    ],
+)
+def test_a_damaged_folder_is_named(taught, tmp_path, name, content, message):
+    shutil.copytree(taught.skill, tmp_path / "copy")
+    (tmp_path / "copy" / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        Skill(tmp_path / "copy")
+
+
+def test_the_server_offers_it_as_a_model_and_as_an_agent(taught, tmp_path):
+    arguments = "serve", "--model", taught.model, "--skill", str(taught.skill)
+    with command_server(tmp_path, *arguments) as server:
+        address = f"{str(server.client.base_url).rstrip('/')}/v1"
+        client = openai.OpenAI(base_url=address, api_key="dummy", max_retries=0)
+        assert "lamps" in [model.id for model in client.models.list()]
+        asked = {"model": "lamps", "messages": [{"role": "user", "content": "12345 red lamp"}]}
+        reply = client.chat.completions.create(**asked, logprobs=True)
+        pieces = client.chat.completions.create(**asked, stream=True)
+        streamed = "".join(piece.choices[0].delta.content or "" for piece in pieces)
+        strange = client.responses.create(model="lamps", input=STRANGER)
+        by_agent = server.client.post("/v1/agents/lamps", json={"text": "12345 red lamp"}).json()
+    [choice] = reply.choices
+    assert json.loads(choice.message.content) == {"colour": "red", "blinks": None}
+    assert (streamed, json.loads(streamed)) == (choice.message.content, by_agent["value"])
+    assert math.exp(choice.logprobs.content[0].logprob) == pytest.approx(reply.skill["confidence"])
+    assert (reply.model, strange.skill["sure"]) == ("lamps", False)
