@@ -29,6 +29,7 @@ STEP_COLUMNS = (
     *USAGE_COLUMNS,
     *TIMING_COLUMNS,
 )
+OUTLINE_COLUMNS = (*STEP_COLUMNS[:8], *TIMING_COLUMNS[:-1])
 
 # Entry N takes a file from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
@@ -48,6 +49,12 @@ MIGRATIONS = (
             reasoning_tokens INTEGER, pinned_tokens INTEGER, passes INTEGER, cost REAL,
             load REAL, queue REAL, retry REAL, prefill REAL, denoise REAL, batch_size REAL)""",
         "CREATE INDEX steps_by_run ON steps (run_id)",
+    ),
+    (
+        # Of a run that has not ended: when its process last showed life, and its open steps then.
+        "ALTER TABLE runs ADD COLUMN seen_ns INTEGER",
+        "ALTER TABLE runs ADD COLUMN open_steps TEXT",
+        "CREATE INDEX unended_runs ON runs (seen_ns) WHERE status = 'running'",
     ),
 )
 
@@ -118,6 +125,18 @@ def row_step(trace_id: str, row: Sequence[Any]) -> Step:
         step.own_usage = Usage(**dict(zip(USAGE_COLUMNS, usage, strict=True)))
     if timings[0] is not None:
         step.timings = Timings(**dict(zip(TIMING_COLUMNS, timings, strict=True)))
+    return step
+
+
+def row_outline(trace_id: str, row: Sequence[Any]) -> Step:
+    """From the values of `OUTLINE_COLUMNS`: its place in time, with no attributes or usage."""
+    span_id, parent_id, kind, name, start_ns, duration_ns, status, error = row[:8]
+    step = Step(kind, name, start_ns, {}, trace_id, span_id, parent_id, duration_ns, status, error)
+    if row[8] is not None:
+        load, queue, retry, prefill, denoise = row[8:]
+        step.timings = Timings(
+            load=load, queue=queue, retry=retry, prefill=prefill, denoise=denoise
+        )
     return step
 
 

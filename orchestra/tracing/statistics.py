@@ -15,7 +15,7 @@ from orchestra.tracing.store import ALL_RUNS, RunFilter, TraceStore
 from orchestra_engine.completion import Usage
 
 _COUNTS = [column for column in USAGE_COLUMNS if column != "cost"]
-_NO_WORK = (None, *[0.0] * (len(_COUNTS) + len(MODEL_PHASES)))
+_NO_WORK = (None, 0, 0, *[0.0] * (len(_COUNTS) + len(MODEL_PHASES)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,10 @@ class StepStatistics:
     """Totals, for calls to models."""
     batch_size: float | None
     """The mean, where the model says."""
+    batched: int = 0
+    """The calls that `batch_size` is the mean of."""
+    passed_tokens: int = 0
+    """The output tokens of the calls that report passes."""
 
     @property
     def label(self) -> str:
@@ -62,7 +66,8 @@ def step_statistics(
     )
     totals = ", ".join(f"total({column})" for column in (*_COUNTS, *MODEL_PHASES))
     work = store.query(
-        f"{select}, avg(nullif(batch_size, 0)), {totals} FROM steps "
+        f"{select}, avg(nullif(batch_size, 0)), count(nullif(batch_size, 0)), "
+        f"total(output_tokens * (passes > 0)), {totals} FROM steps "
         f"WHERE kind IN ('chat', 'read') AND {of_steps} AND span_id NOT IN "
         f"(SELECT parent_id FROM runs WHERE parent_id IS NOT NULL AND {of_runs}) "
         "GROUP BY kind, name, bucket",
@@ -72,6 +77,13 @@ def step_statistics(
     return [_statistics(row, work_by_group.get(row[:3], _NO_WORK), bucket_ns) for row in rows]
 
 
+def pair_steps(
+    before: Sequence[StepStatistics], after: Sequence[StepStatistics]
+) -> list[tuple[StepStatistics | None, StepStatistics | None]]:
+    old, new = ({(entry.kind, entry.name): entry for entry in side} for side in (before, after))
+    return [(old.get(key), new.get(key)) for key in new | old]
+
+
 def percentile(ordered: Sequence[float], fraction: float) -> float:
     """By nearest rank, so that it is always a value that was seen. 0 of nothing."""
     return ordered[math.ceil(fraction * len(ordered)) - 1] if ordered else 0.0
@@ -79,7 +91,7 @@ def percentile(ordered: Sequence[float], fraction: float) -> float:
 
 def _statistics(row: Sequence[Any], work: Sequence[Any], bucket_ns: int | None) -> StepStatistics:
     kind, name, bucket, count, failures, total_ns, cost, listed = row
-    batch_size, *totals = work
+    batch_size, batched, passed_tokens, *totals = work
     durations = sorted(json.loads(listed))
     return StepStatistics(
         kind=kind,
@@ -93,4 +105,6 @@ def _statistics(row: Sequence[Any], work: Sequence[Any], bucket_ns: int | None) 
         usage=Usage(**dict(zip(_COUNTS, map(int, totals), strict=False)), cost=cost),
         phases=dict(zip(MODEL_PHASES, totals[len(_COUNTS) :], strict=True)),
         batch_size=batch_size,
+        batched=batched,
+        passed_tokens=int(passed_tokens),
     )

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from orchestra.tracing.critical_path import phases_of
 from orchestra_engine.completion import Timings, Usage
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Kind: TypeAlias = Literal["agent", "chat", "read", "embed", "tool", "code", "load", "fallback"]
-Status: TypeAlias = Literal["running", "ok", "error", "timeout", "cancelled"]
+Status: TypeAlias = Literal["running", "ok", "error", "timeout", "cancelled", "interrupted"]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -46,6 +47,10 @@ class Step:
         return self.start_ns + self.duration_ns
 
     @property
+    def has_failed(self) -> bool:
+        return self.status in ("error", "timeout")
+
+    @property
     def label(self) -> str:
         return label(self.kind, self.name)
 
@@ -64,8 +69,6 @@ class Step:
     @property
     def phases(self) -> dict[str, float]:
         """Seconds in each phase along the critical path. They add up to `duration`."""
-        from orchestra.tracing.critical_path import phases_of
-
         return phases_of(self)
 
     def __iter__(self) -> Iterator[Step]:

@@ -10,20 +10,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from orchestra.tracing import schema
-from orchestra.tracing.step import Status, Step
+from orchestra.tracing import schema, unended
+from orchestra.tracing.step import Status, Step, label
 from orchestra_engine.completion import Usage
 from orchestra_engine.errors import InputError
 
 DEFAULT_MAX_BYTES = 64 * 2**20
 _BUSY_SECONDS = 10.0
 
-_RUN_COLUMNS = (
-    "id, trace_id, parent_id, name, start_ns, duration_ns, status, error, steps, escalations, "
-    "usage, phases"
+# What the list shows beside a run's names, and so what a search must find.
+_BADGES = (
+    "CASE {status} WHEN 'ok' THEN '' WHEN 'error' THEN 'error failed' "
+    "WHEN 'timeout' THEN 'timeout timed out failed' ELSE {status} END "
+    "|| CASE WHEN runs.escalations THEN ' escalated' ELSE '' END"
 )
 
 
@@ -32,7 +35,8 @@ class RunFilter:
     """Which runs a query covers. Times are in seconds since the epoch."""
 
     search: str = ""
-    """Words, each of which begins the run's id or trace id, or is in a step's name or error."""
+    """Words, each of which begins the run's id or trace id, or is in its status or in a step's
+    label or error."""
     name: str | None = None
     status: str | None = None
     since: float | None = None
@@ -42,7 +46,7 @@ class RunFilter:
         """A condition on the table `runs`, and its parameters."""
         conditions = {
             "runs.name = ?": self.name and schema.storable(self.name),
-            "runs.status = ?": self.status,
+            f"{unended.status_sql()} = ?": self.status,
             "runs.start_ns >= ?": None if self.since is None else self.since * 1e9,
             "runs.start_ns < ?": None if self.until is None else self.until * 1e9,
         }
@@ -50,10 +54,15 @@ class RunFilter:
         values: list[object] = [value for value in conditions.values() if value is not None]
         for word in schema.storable(self.search).casefold().split()[:32]:
             clauses.append(
-                "(instr(runs.labels, ?) OR instr(runs.id, ?) = 1 OR instr(runs.trace_id, ?) = 1)"
+                "(instr(runs.labels, ?) OR instr(runs.id, ?) = 1 OR instr(runs.trace_id, ?) = 1 "
+                f"OR instr({_BADGES.format(status=unended.status_sql())}, ?))"
             )
-            values += [word] * 3
+            values += [word] * 4
         return " AND ".join(clauses) or "1", values
+
+    def slowness_sql(self) -> tuple[str, list[object]]:
+        """What "slowest first" orders by."""
+        return unended.duration_sql(), []
 
 
 ALL_RUNS = RunFilter()
@@ -68,7 +77,7 @@ class RunSummary:
     """Seconds since the epoch."""
     duration: float
     status: Status
-    """A run whose process was killed stays `running`."""
+    """`interrupted` once the process of a running run has gone silent."""
     error: str | None
     steps: int
     escalations: int
@@ -103,11 +112,12 @@ class TraceStore:
     ) -> list[RunSummary]:
         """The newest first."""
         condition, values = where.sql()
-        order = "duration_ns" if slowest_first else "start_ns"
+        order, more = where.slowness_sql() if slowest_first else ("start_ns", [])
         rows = self.query(
-            f"SELECT {_RUN_COLUMNS} FROM runs WHERE {condition} "
-            f"ORDER BY {order} DESC LIMIT ? OFFSET ?",
-            [*values, min(limit, 2**62), min(offset, 2**62)],
+            f"SELECT id, trace_id, name, start_ns, {unended.duration_sql()}, "
+            f"{unended.status_sql()}, error, steps, escalations, usage, phases "
+            f"FROM runs WHERE {condition} ORDER BY {order} DESC LIMIT ? OFFSET ?",
+            [*values, *more, min(limit, 2**62), min(offset, 2**62)],
         )
         return [_summary(row) for row in rows]
 
@@ -117,13 +127,17 @@ class TraceStore:
 
     def revision(self) -> str:
         """Changes whenever something is written. Cheap enough to poll."""
-        rows = self.query("SELECT (SELECT max(rowid) FROM runs), (SELECT max(rowid) FROM steps)")
-        return "{}-{}".format(*(value or 0 for value in rows[0]))
+        rows = self.query(
+            "SELECT (SELECT max(rowid) FROM runs), (SELECT max(rowid) FROM steps), "
+            "(SELECT max(seen_ns) FROM runs WHERE status = 'running')"
+        )
+        return "-".join(str(value or 0) for value in rows[0])
 
-    def tree(self, run_id: str) -> Step | None:
+    def tree(self, run_id: str, *, outline: bool = False) -> Step | None:
         """A run's steps, and below them the runs that it began, in this process or another.
 
         `run_id` is the start of a run's id or of its trace's id. The latest match is taken.
+        An `outline` is several times quicker to read, and has no attributes or usage.
         """
         prefix = schema.storable(run_id).lower()
         found = self.query(
@@ -136,7 +150,7 @@ class TraceStore:
         root_id, trace_id = found[0]
         with self._connect(for_writing=False) as connection:
             connection.execute("BEGIN")  # both tables as of one moment
-            return _read_tree(connection, trace_id, root_id)
+            return _read_tree(connection, trace_id, root_id, outline)
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         with self._connect(for_writing=False) as connection:
@@ -165,8 +179,19 @@ class TraceStore:
                 connection.executemany(
                     f"INSERT INTO steps (run_id, {columns}) VALUES ({marks})", rows
                 )
-            connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 12})", runs)
+            connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 13}, NULL)", runs)
             _prune(connection, self.max_bytes)
+            connection.execute("COMMIT")
+
+    def pulse(self, roots: Sequence[Step]) -> None:
+        """Notes that these runs are still going, and which of their steps are open."""
+        rows = [(time.time_ns(), unended.encode_open_steps(root), root.span_id) for root in roots]
+        with self._connect(for_writing=True) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.executemany(
+                "UPDATE runs SET seen_ns = ?, open_steps = ? WHERE id = ? AND status = 'running'",
+                rows,
+            )
             connection.execute("COMMIT")
 
     @contextmanager
@@ -232,9 +257,23 @@ def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
     identity = (root.span_id, root.trace_id, root.parent_id, schema.storable(root.name))
     if not has_ended:
         labels = schema.storable(root.name.casefold())
-        return (*identity, root.start_ns, 0, "running", None, 0, 0, "{}", "{}", labels)
+        return (
+            *identity,
+            root.start_ns,
+            0,
+            "running",
+            None,
+            0,
+            0,
+            "{}",
+            "{}",
+            labels,
+            time.time_ns(),
+        )
     steps = list(root)
-    names = {step.name for step in steps} | {step.error for step in steps if step.error}
+    names = {label(*pair) for pair in {(step.kind, step.name) for step in steps}} | {
+        step.error for step in steps if step.error
+    }
     return (
         *identity,
         root.start_ns,
@@ -246,11 +285,12 @@ def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
         json.dumps({name: value for name, value in vars(root.usage).items() if value}),
         json.dumps({name: round(value, 9) for name, value in root.phases.items() if value}),
         schema.storable("\n".join(names).casefold()),
+        None,
     )
 
 
 def _summary(row: Sequence[Any]) -> RunSummary:
-    id, trace_id, _, name, start, duration, status, error, steps, escalations, usage, phases = row
+    id, trace_id, name, start, duration, status, error, steps, escalations, usage, phases = row
     return RunSummary(
         id=id,
         trace_id=trace_id,
@@ -266,25 +306,33 @@ def _summary(row: Sequence[Any]) -> RunSummary:
     )
 
 
-def _read_tree(connection: sqlite3.Connection, trace_id: str, root_id: str) -> Step | None:
+def _read_tree(
+    connection: sqlite3.Connection, trace_id: str, root_id: str, outline: bool
+) -> Step | None:
+    columns = schema.OUTLINE_COLUMNS if outline else schema.STEP_COLUMNS
+    read = schema.row_outline if outline else schema.row_step
     steps: dict[str, Step] = {}
     roots: dict[str, Step] = {}  # by step
     runs = connection.execute(
-        "SELECT id, parent_id, name, start_ns FROM runs WHERE trace_id = ?", [trace_id]
+        f"SELECT id, parent_id, name, start_ns, {unended.duration_sql()}, {unended.status_sql()}, "
+        "open_steps FROM runs WHERE trace_id = ?",
+        [trace_id],
     ).fetchall()
-    for run_id, parent_id, name, start_ns in runs:
+    for run_id, parent_id, name, start_ns, duration_ns, status, open_steps in runs:
         rows = connection.execute(
-            f"SELECT {', '.join(schema.STEP_COLUMNS)} FROM steps WHERE run_id = ?", [run_id]
+            f"SELECT {', '.join(columns)} FROM steps WHERE run_id = ?", [run_id]
         )
-        own = {row[0]: schema.row_step(trace_id, row) for row in rows}
-        if run_id not in own:  # still running, or killed
-            so_far = max((step.end_ns for step in own.values()), default=start_ns) - start_ns
-            own[run_id] = Step("agent", name, start_ns, {}, trace_id, run_id, parent_id, so_far)
+        own = {row[0]: read(trace_id, row) for row in rows}
+        if run_id not in own:
+            so_far = max([duration_ns, *(step.end_ns - start_ns for step in own.values())])
+            root = Step("agent", name, start_ns, {}, trace_id, run_id, parent_id, so_far, status)
+            for step in (root, *unended.decode_open_steps(open_steps, root)):
+                own.setdefault(step.span_id, step)  # it may have ended since the pulse
         steps.update(own)
         roots.update(dict.fromkeys(own, own[run_id]))
-    for step in sorted(steps.values(), key=lambda step: step.start_ns):
-        # A step whose parent never ended hangs from its run's root.
-        parent = steps.get(step.parent_id or "", roots[step.span_id])
+    for step in sorted(steps.values(), key=attrgetter("start_ns")):
+        # A step whose parent is not known yet hangs from its run's root.
+        parent = steps.get(step.parent_id or "") or roots[step.span_id]
         if parent is not step and step.span_id != root_id:
             parent.children.append(step)
     return steps.get(root_id)

@@ -6,14 +6,17 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from orchestra.tracing.critical_path import PHASES, critical_path
-from orchestra.tracing.step import Step
 from orchestra.tracing.wording import describe_usage, format_seconds, one_line
+
+if TYPE_CHECKING:
+    from orchestra.tracing.step import Step
 
 # Each phase has its own character as well as its own colour, so a pipe or a log loses nothing.
 _LOOKS = {

@@ -8,11 +8,13 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakSet
 
 from orchestra.tracing.step import Step
 from orchestra.tracing.store import TraceStore
+from orchestra.tracing.unended import PULSE_SECONDS
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ class StoreWriter:
     """Never raises: steps that cannot be written are dropped, with one warning."""
 
     _is_scheduled: bool
+    _is_pulsing: bool
 
     def __init__(self, store: TraceStore) -> None:
         self.store = store
@@ -38,11 +41,11 @@ class StoreWriter:
             self._warn("the disk is not keeping up")
             return
         self._waiting.append((root, None if step.status == "running" else step))
+        if step is root:
+            self._follow(root)
         if not self._is_scheduled:
             self._is_scheduled = True
-            thread = threading.Thread(target=self._flush_soon, name="orchestra-traces", daemon=True)
-            with suppress(RuntimeError):  # no thread to be had: closing or exiting still flushes
-                thread.start()
+            _start(self._flush_soon)
 
     def flush(self) -> None:
         with self._lock:
@@ -60,7 +63,33 @@ class StoreWriter:
         time.sleep(_PAUSE_SECONDS)
         self.flush()
 
+    def _follow(self, root: Step) -> None:
+        with self._following:
+            if root.status != "running":
+                self._unended.discard(root)
+                return
+            self._unended.add(root)
+            was_pulsing, self._is_pulsing = self._is_pulsing, True
+        if not was_pulsing:
+            _start(self._pulse)
+
+    def _pulse(self) -> None:
+        while True:
+            time.sleep(PULSE_SECONDS)
+            with self._following:
+                roots = list(self._unended)
+                self._is_pulsing = bool(roots)
+            if not roots:
+                return
+            try:
+                self.store.pulse(roots)
+            except Exception as error:
+                self._warn(str(error))
+
     def _reset(self) -> None:
+        self._unended: set[Step] = set()
+        self._following = threading.Lock()
+        self._is_pulsing = False
         self._waiting: deque[tuple[Step, Step | None]] = deque()
         self._lock = threading.Lock()
         self._is_scheduled = False
@@ -69,6 +98,11 @@ class StoreWriter:
         if not self._has_warned:
             self._has_warned = True
             logger.warning("Runs go on, but some traces are not being kept: %s", cause)
+
+
+def _start(work: Callable[[], None]) -> None:
+    with suppress(RuntimeError):  # no thread to be had: closing or exiting still flushes
+        threading.Thread(target=work, name="orchestra-traces", daemon=True).start()
 
 
 _writers: WeakSet[StoreWriter] = WeakSet()

@@ -9,6 +9,7 @@ import pytest
 
 from orchestra import InputError, Orchestra, agent
 from orchestra.testing import Usage
+from orchestra.tracing import unended
 from orchestra.tracing.statistics import step_statistics
 from orchestra.tracing.store import RunFilter, TraceStore
 
@@ -124,17 +125,19 @@ def test_processes_share_one_new_file(store):
     assert store.query("SELECT count(*) FROM steps") == [(600,)]
 
 
-def test_a_kill_leaves_the_steps_so_far(store, run_triage):
+def test_a_kill_leaves_the_steps_so_far(store, run_triage, monkeypatch):
     with start("orchestra.run_sync(chain, 10**9)", store) as process:
         while process.poll() is None and not store.query("SELECT 1 FROM steps LIMIT 1"):
             time.sleep(0.05)
         process.kill()
     assert store.query("PRAGMA integrity_check") == [("ok",)]
+    monkeypatch.setattr(unended, "SILENCE_SECONDS", 3600)
     tree = store.tree("")
     assert tree.status == "running" and tree.children[0].status == "ok"
     assert "unfinished" in str(tree)
+    monkeypatch.setattr(unended, "SILENCE_SECONDS", 0)
     run_triage(store=store.path)
-    assert [run.status for run in store.runs()] == ["ok", "running"]
+    assert [run.status for run in store.runs()] == ["ok", "interrupted"]
 
 
 def test_a_full_disk_fails_no_run_and_writing_resumes(store):

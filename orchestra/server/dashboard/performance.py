@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from orchestra.server.dashboard.escalations import local_shares
 from orchestra.tracing.statistics import StepStatistics, step_statistics
 from orchestra.tracing.store import RunFilter, TraceStore
 from orchestra_engine.completion import Usage
@@ -51,6 +52,7 @@ def summarize(store: TraceStore, seconds: int | None) -> dict[str, Any]:
         "times": [bucket * width for bucket in buckets],
         "totals": _figures(overall, sum(runs.values())),
         "series": [_figures(by_bucket[bucket], runs.get(bucket, 0)) for bucket in buckets],
+        "checked": local_shares(store, where),
         "agent_count": len(agents),
         "agents": [
             {
@@ -70,9 +72,8 @@ def _latency(entry: StepStatistics) -> dict[str, float]:
 
 def _figures(entries: Sequence[StepStatistics], runs: int) -> dict[str, float | None]:
     usage = sum((entry.usage for entry in entries), Usage())
-    # Hosted models do not say how many passes they took.
-    passed_tokens = sum(entry.usage.output_tokens for entry in entries if entry.usage.passes)
-    batched = [(entry.batch_size, entry.count) for entry in entries if entry.batch_size]
+    passed_tokens = sum(entry.passed_tokens for entry in entries)
+    batched = [(entry.batch_size, entry.batched) for entry in entries if entry.batch_size]
     return {
         "runs": runs,
         "tokens_per_pass": _ratio(passed_tokens, usage.passes),

@@ -1,16 +1,17 @@
 // Compacts a transcript, and shows it before and after.
 
-import { post, request } from "./api.js";
+import { request } from "./api.js";
 import { traceLink } from "./canvas.js";
 import { badge, facts, html, show } from "./dom.js";
 import { count, percent, plural } from "./format.js";
 import { sampleTranscript } from "./sample.js";
 
-const MOST_MESSAGES = 2000;
-const MOST_CHARACTERS = 6000;
+const TONES = { kept: "good", cut: "warn", dropped: "bad" };
+const ROLES = { system: "System prompt", person: "The person", agent: "Summary, or a shortened step" };
 
 export function compactionPanel() {
-  let transcript = new Blob([JSON.stringify(sampleTranscript())]);
+  let chosen = { name: "sample.json", bytes: JSON.stringify(sampleTranscript()) };
+  let running;
 
   const source = html("span.muted.clip.grow", {}, "A made-up sample is loaded.");
   const file = html("input", { type: "file", onchange: choose });
@@ -19,29 +20,32 @@ export function compactionPanel() {
   const result = html("div.stack");
 
   function choose() {
-    if (!file.files.length) return;
-    transcript = file.files[0];
-    show(source, transcript.name);
+    const [picked] = file.files;
+    if (!picked) return;
+    running?.abort();
+    // A browser refuses to read a file that changed after it was chosen, as a live log does.
+    chosen = { name: picked.name, bytes: picked.arrayBuffer() };
+    file.value = ""; // so that the same file can be chosen again
+    show(source, `${picked.name}, as of ${new Date().toLocaleTimeString()}`);
+    show(result);
   }
 
-  async function compact() {
-    const before = await (await request("api/transcript", { method: "POST", body: transcript })).json();
-    const response = await post("v1/agents/compactor", { messages: before, budget: Number(budget.value) });
-    const { messages, tokens_before, tokens_after, warnings = [] } = await response.json();
-    const [old, kept] = [before, messages].map((body) => body.messages ?? body.input ?? body);
-    const saved = facts([["Tokens before", count(tokens_before)], ["Tokens after", count(tokens_after)], ["Saved", percent(1 - tokens_after / tokens_before)]]);
+  async function compact({ name, bytes }) {
+    const options = { method: "POST", body: await bytes, signal: running.signal };
+    const found = await (await request(`api/compaction?budget=${Number(budget.value)}`, options)).json();
+    const saved = facts([["Tokens before", count(found.tokens_before)], ["Tokens after", count(found.tokens_after)], ["Saved", percent(1 - found.tokens_after / found.tokens_before)]]);
     return [
-      html("div.row", {}, saved, html("span.grow"), traceLink(response)),
-      warnings.map((warning) => html("p.muted", {}, warning)),
-      html("div.sides", {}, side("Before", old, kept, "condensed", "warn"), side("After", kept, old, "rewritten", "accent")),
+      html("div.row", {}, saved, html("span.grow"), takeAway(found.result, `${name.replace(/\.[^.]*$/, "")}.compacted.json`), traceLink(found.run)),
+      found.warnings.map((warning) => html("p.warning", {}, warning)),
+      html("div.sides", {}, html("h2", {}, "Before"), html("h2", {}, "After"), found.rows.map(row)),
     ];
   }
 
   async function submit(event) {
     event.preventDefault();
-    button.disabled = true;
+    [button.disabled, running] = [true, new AbortController()];
     show(result, html("p.muted", {}, "Compacting…"));
-    show(result, await compact().catch((error) => html("p.failure", { role: "alert" }, error.message)));
+    show(result, await compact(chosen).catch((error) => error.name !== "AbortError" && html("p.failure", { role: "alert" }, error.message)));
     button.disabled = false;
   }
 
@@ -54,34 +58,48 @@ export function compactionPanel() {
   );
 }
 
-function side(title, messages, others, change, tone) {
-  const unchanged = new Set(others.map((message) => JSON.stringify(message)));
-  const card = (message) => {
-    const isChanged = !unchanged.has(JSON.stringify(message));
-    const text = textOf(message);
-    const rest = text.length - MOST_CHARACTERS;
-    return html(
-      isChanged ? `div.message.${tone}` : "div.message",
-      {},
-      html("div.row.small", {}, html("b.grow", {}, String(message.role ?? message.type)), isChanged ? badge(change, tone) : badge("verbatim")),
-      html("pre", {}, text.slice(0, MOST_CHARACTERS), rest > 0 && `\n… and ${plural(rest, "more character")}`),
-    );
-  };
-  const hidden = messages.length - MOST_MESSAGES;
-  return html(
-    "section.stack",
-    {},
-    html("h2", {}, `${title} `, html("span.muted.small", {}, plural(messages.length, "message"))),
-    html("div.messages", {}, messages.slice(0, MOST_MESSAGES).map(card), hidden > 0 && html("p.muted", {}, `… and ${count(hidden)} more`)),
-  );
+function takeAway(text, name) {
+  async function copy({ target }) {
+    // Browsers offer the clipboard only on localhost and over HTTPS.
+    const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    show(target, copied ? "Copied" : "The browser refused: download it");
+  }
+
+  function download() {
+    const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+    html("a", { href, download: name }).click();
+    URL.revokeObjectURL(href);
+  }
+
+  return [html("button", { type: "button", onclick: copy }, "Copy"), html("button", { type: "button", onclick: download }, "Download")];
 }
 
-/** The readable part of a message, block or item, in the Chat, Responses or Anthropic format. */
-function textOf(value) {
-  if (typeof value !== "object" || value === null) return String(value ?? "");
-  if (Array.isArray(value)) return value.map(textOf).filter(Boolean).join("\n");
-  const call = value.function ?? value;
-  const given = call.arguments ?? call.input;
-  if (call.name && given !== undefined) return `${call.name}(${typeof given === "string" ? given : JSON.stringify(given)})`;
-  return textOf([value.text, value.thinking, value.content, value.output, value.tool_calls]) || (value.type ? `[${value.type}]` : "");
+function row({ before, after }) {
+  const groups = [];
+  for (const turn of before) {
+    if (turn.fate !== "dropped") groups.push(turn);
+    else if (Array.isArray(groups.at(-1))) groups.at(-1).push(turn);
+    else groups.push([turn]);
+  }
+  return [
+    html("div.messages.before", {}, groups.map((group) => (Array.isArray(group) ? gap(group) : card(group)))),
+    html("div.messages.after", {}, after.map(card)),
+  ];
+}
+
+/** Dropped steps, drawn when they are opened. */
+function gap(turns) {
+  const [first, last] = [turns[0].number, turns.at(-1).number];
+  const inside = html("div.messages");
+  const title = html("summary", {}, html("b", {}, first === last ? `Step ${first} ` : `Steps ${first}-${last} `), badge("dropped", TONES.dropped));
+  return html("details.message.bad.gap", { ontoggle: () => show(inside, turns.map(card)) }, title, inside);
+}
+
+function card({ role, number, fate, text, more }) {
+  return html(
+    `div.message.${TONES[fate] ?? (role === "agent" && !number ? "accent" : "plain")}`,
+    {},
+    html("div.row.small", {}, html("b.grow", {}, number ? `Step ${number}` : ROLES[role]), fate && badge(fate, TONES[fate])),
+    html("pre", {}, text, more > 0 && `\n… and ${plural(more, "more character")}`),
+  );
 }

@@ -43,9 +43,15 @@ export function facts(pairs) {
   return html("dl.facts", {}, pairs.filter(Boolean).map(fact));
 }
 
+/** The first column is a name, and the rest are figures. */
+export function table(headings, rows) {
+  const line = (tag, cells) => html("tr", {}, cells.map((cell, index) => html(index ? `${tag}.number` : tag, {}, cell)));
+  return html("div.figures", {}, html("table", {}, html("thead", {}, line("th", headings)), html("tbody", {}, rows.map((row) => line("td", row)))));
+}
+
 export const badge = (text, tone = "plain") => html(`span.badge.${tone}`, {}, text);
 
-const STATUSES = { ok: ["ok", "good"], running: ["running", "accent"], cancelled: ["cancelled"], timeout: ["timed out", "bad"] };
+const STATUSES = { ok: ["ok", "good"], running: ["running", "accent"], cancelled: ["cancelled"], timeout: ["timed out", "bad"], interrupted: ["interrupted", "bad"] };
 export const statusBadge = (status) => badge(...(STATUSES[status] ?? ["failed", "bad"]));
 
 export const share = (part, whole) => `${(100 * part) / (whole || 1)}%`;

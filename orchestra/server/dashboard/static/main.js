@@ -1,21 +1,24 @@
 // Shows the page that the address names, and refreshes it whenever the trace store changes.
 
+import { address } from "./address.js";
 import { get } from "./api.js";
+import { comparePage } from "./compare.js";
 import { show } from "./dom.js";
 import { performancePage } from "./performance.js";
 import { playgroundPage } from "./playground.js";
 import { runsPage } from "./runs.js";
+import { savingsPage } from "./savings.js";
 
 const POLL_MS = 1000;
-const runs = runsPage();
-const pages = { runs, performance: performancePage(runs.showSlowest), playground: playgroundPage() };
+const CLOCK_MS = 5000; // periods move, and silent runs become interrupted, with no change to the store
+const pages = { runs: runsPage(), performance: performancePage(), compare: comparePage(), savings: savingsPage(), playground: playgroundPage() };
 const main = document.querySelector("main");
 const connection = document.querySelector("#connection");
 let shown; // the address and server state that the page reflects
 let timer;
 
 async function refresh() {
-  const [, given, argument] = location.hash.split("/");
+  const { page: given, argument } = address();
   const name = Object.hasOwn(pages, given) ? given : "runs";
   const page = pages[name];
   if (main.firstChild !== page.element) show(main, page.element);
@@ -24,7 +27,7 @@ async function refresh() {
   }
   const status = await get("api/status");
   show(document.querySelector("#model"), status.model);
-  const state = JSON.stringify([location.hash, status]);
+  const state = JSON.stringify([location.hash, status, page.followsClock && Math.floor(Date.now() / CLOCK_MS)]);
   if (state !== shown) await page.refresh(status, argument);
   shown = state;
 }

@@ -1,9 +1,10 @@
 // One run: what it cost, why it took as long as it did, and its waterfall.
 
+import { link } from "./address.js";
 import { facts, html, statusBadge } from "./dom.js";
 import { count, dollars, duration, moment, percent, plural, ratio, withoutOwner } from "./format.js";
 import { phaseBar, phaseKey } from "./phases.js";
-import { waterfall } from "./waterfall.js";
+import { WITHHELD, waterfall } from "./waterfall.js";
 
 const spentIn = (run) => `The largest part was in ${withoutOwner(run.culprit)}.`;
 // By phase: what a run is doing in it, and what more can be said.
@@ -21,7 +22,7 @@ const CAUSES = {
 
 const cacheHits = (usage) => usage.cached_tokens / (usage.input_tokens || 1);
 
-export function runView(run, onInspect) {
+export function runView(run, view) {
   const { usage } = run;
   const tokens = usage.input_tokens + usage.output_tokens;
   return html(
@@ -33,13 +34,17 @@ export function runView(run, onInspect) {
       html("h1", {}, run.name),
       statusBadge(run.status),
       html("span.grow"),
+      run.previous && html("a.small", { href: link("compare", null, { before: run.previous, after: run.id }) }, "Compare with the previous run"),
       html("span.muted.small", {}, moment(run.start)),
       html("code.muted", { title: `Run id. Its trace is ${run.trace_id}.` }, run.id),
     ),
     run.error && html("p.failure", {}, run.error, run.error_message && `: ${run.error_message}`),
+    run.error && !run.error_message && html("p.muted.small", {}, WITHHELD),
+    run.awaited && html("p.awaiting", {}, awaiting(run)),
     facts([
-      ["Duration", duration(run.duration)],
+      [run.awaited ? "So far" : "Duration", duration(run.duration)],
       ["Steps", count(run.step_count)],
+      run.failure_count && ["Failed steps", count(run.failure_count)],
       tokens && ["Tokens in", count(usage.input_tokens)],
       tokens && ["Tokens out", count(usage.output_tokens)],
       run.tokens_per_pass && ["Tokens per pass", ratio(run.tokens_per_pass)],
@@ -49,8 +54,14 @@ export function runView(run, onInspect) {
       usage.cost && ["Cost", dollars(usage.cost)],
     ]),
     explanation(run),
-    waterfall(run, onInspect),
+    waterfall(run, view),
   );
+}
+
+function awaiting({ status, awaited }) {
+  const step = html("b", {}, withoutOwner(awaited.name));
+  if (status === "interrupted") return ["Its process was killed or frozen. It had been in ", step, ` for ${duration(awaited.duration)}.`];
+  return ["Waiting on ", step, ` for ${duration(awaited.duration)}.`];
 }
 
 function explanation(run) {
@@ -60,7 +71,7 @@ function explanation(run) {
   const [worst, seconds] = causes.reduce((a, b) => (b[1] > a[1] ? b : a));
   const [activity, detail] = CAUSES[worst];
   const key = ([cause, time]) => phaseKey(cause, " ", html("span.muted", {}, duration(time)));
-  const usual = run.median && `${(run.duration / run.median).toFixed(1)}× this agent's median of ${duration(run.median)}`;
+  const usual = run.median && !run.awaited && `${(run.duration / run.median).toFixed(1)}× this agent's median of ${duration(run.median)}`;
   return html(
     "section.card.stack",
     {},

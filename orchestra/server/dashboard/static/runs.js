@@ -1,5 +1,6 @@
 // The list of runs, beside the run that is chosen.
 
+import { address, choose, lastPeriods, link, localTime, reflect, secondsOf } from "./address.js";
 import { get, latest } from "./api.js";
 import { badge, empty, html, select, show, statusBadge } from "./dom.js";
 import { count, duration, moment, plural } from "./format.js";
@@ -11,69 +12,92 @@ const MOST_RUNS = 1000;
 
 export function runsPage() {
   let limit = PAGE_SIZE;
-  let chosen; // the run in the address; without one, the view follows the first that has ended
   let loaded;
   let drawn;
+  let listed;
   let status;
   let typing;
+  let view = {}; // which steps of the drawn run are opened or folded
 
-  const restart = () => ((limit = PAGE_SIZE), refresh());
+  const filter = (changes) => ((limit = PAGE_SIZE), choose("runs", { offset: "", ...changes }));
   const search = html("input", {
     type: "search",
     placeholder: "Search agents, steps, errors, ids",
     "aria-label": "Search runs",
     maxlength: 200,
-    oninput: () => (clearTimeout(typing), (typing = setTimeout(restart, 150))),
+    oninput: () => (clearTimeout(typing), (typing = setTimeout(() => filter({ search: search.value.trim() }), 150))),
   });
-  const only = select("Show", [["all", "All runs"], ["failed", "Failed"], ["escalated", "Escalated"]], restart);
-  const order = select("Order", [["newest", "Newest first"], ["slowest", "Slowest first"]], restart);
-  const total = html("p.muted.small");
+  const only = select("Show", [["", "All runs"], ["failed", "Failed"], ["escalated", "Escalated"], ["running", "Running"]], () => filter({ only: only.value }));
+  const order = select("Order", [["", "Newest first"], ["slowest", "Slowest first"]], () => filter({ order: order.value }));
+  const period = select("Period", lastPeriods("Any time"), () => filter({ seconds: period.value, since: "", until: "" }));
+  const [since, until] = ["since", "until"].map((name) =>
+    html("input", { type: "datetime-local", onchange: ({ target }) => filter({ [name]: secondsOf(target), seconds: "" }) }));
+  const dates = html("details.dates", {}, html("summary.muted.small", {}, "Between dates"), html("label.muted.small", {}, "From", since), html("label.muted.small", {}, "Until", until));
+  const total = html("p.row.muted.small");
   const list = html("div.run-list");
   const detail = html("article");
 
   const refresh = latest(
     async () => {
-      const query = { search: search.value.trim(), only: only.value, order: order.value, limit };
-      const found = await get("api/runs", query);
+      const { argument: chosen, query } = address();
+      const found = await get("api/runs", { ...query, limit });
+      // Without a run in the address, the view follows the first that has ended.
       const id = chosen ?? (found.runs.find((run) => run.status !== "running") ?? found.runs[0])?.id;
       if (id && !(loaded?.id === id && loaded.is_final)) loaded = await loadRun(id);
-      return { ...found, id, run: id && loaded, isFiltered: query.search || query.only !== "all" };
+      return { ...found, id, query, run: id && loaded, isFiltered: Object.keys(query).some((name) => name !== "order") };
     },
     (found) => (drawList(found), drawDetail(found)),
   );
 
-  function drawList({ runs, total: matches, id, isFiltered }) {
+  function drawFilters(query) {
+    const values = [[search, query.search], [only, query.only], [order, query.order], [period, query.seconds], [since, localTime(query.since)], [until, localTime(query.until)]];
+    for (const pair of values) reflect(...pair);
+    dates.open ||= Boolean(query.since || query.until);
+  }
+
+  function drawList({ runs, total: matches, id, query, isFiltered }) {
+    const state = JSON.stringify([runs, matches, id, query]);
+    if (state === listed) return;
+    listed = state;
+    const offset = Number(query.offset ?? 0);
     const more = () => ((limit = Math.min(2 * limit, MOST_RUNS)), refresh());
+    const jump = (text, to) => html("a.more", { href: link("runs", null, { ...query, offset: to }), onclick: () => (list.scrollTop = 0) }, text);
+    const left = matches - offset - runs.length;
     const focused = list.contains(document.activeElement) && document.activeElement.hash;
     const scroll = list.scrollTop;
-    show(total, plural(matches, "run"), isFiltered && " found");
+    show(
+      total,
+      html("span.grow", {}, plural(matches, "run"), isFiltered && " found", offset && `, from number ${count(offset + 1)}`),
+      query.agent && html("button.quiet.small.clip", { title: "Show every agent's runs", onclick: () => filter({ agent: "" }) }, `calling ${query.agent} ×`),
+    );
     show(
       list,
-      runs.map((run) => runLink(run, run.id === id)),
-      runs.length < Math.min(matches, MOST_RUNS) && html("button.more", { onclick: more }, "Show more"),
-      isFiltered && !runs.length && empty("No run matches", "Try fewer words, or show all runs."),
+      offset && jump("← Earlier in the list", Math.max(offset - MOST_RUNS, 0)),
+      runs.map((run) => runLink(run, run.id === id, query)),
+      left > 0 && (limit < MOST_RUNS ? html("button.more", { onclick: more }, "Show more") : jump(`The next ${count(Math.min(left, MOST_RUNS))} →`, offset + limit)),
+      isFiltered && !runs.length && empty("No run matches", "Try fewer words or a longer period, or show all runs."),
     );
     list.scrollTop = scroll;
     [...list.children].find((link) => link.hash === focused)?.focus({ preventScroll: true });
   }
 
   function drawDetail({ id, run, isFiltered }) {
-    // A run is drawn again only if it grew, so that opened steps stay open.
-    const state = JSON.stringify([id, run?.step_count, run?.status, !id && [isFiltered, status.serving]]);
+    const state = JSON.stringify([id, run?.step_count, run?.status, run?.duration, !id && [isFiltered, status.serving]]);
     if (state === drawn) return;
     drawn = state;
-    if (run) show(detail, runView(run, () => (location.hash = `#/runs/${id}`)));
+    if (view.id !== id) view = { id, opened: new Map(), folded: new Map(), onInspect: () => choose("runs", {}, id) };
+    const scroll = detail.scrollTop;
+    if (run) show(detail, runView(run, view));
     else if (id) show(detail, empty("This run is not in the store", "A new run appears within a second or two. Old runs make room for new ones."));
     else show(detail, !isFiltered && noRuns(status));
+    detail.scrollTop = scroll;
   }
 
-  const filters = html("div.filters", {}, search, only, order, total);
+  const filters = html("div.filters", {}, search, only, order, period, dates, total);
   return {
     element: html("div.runs", {}, html("aside", {}, filters, list), detail),
-    refresh: (current, id) => ((status = current), (chosen = id || undefined), refresh()),
-    showSlowest(agent) {
-      [search.value, only.value, order.value] = [agent.slice(0, search.maxLength), "all", "slowest"];
-    },
+    followsClock: true,
+    refresh: (current) => ((status = current), drawFilters(address().query), refresh()),
   };
 }
 
@@ -83,23 +107,26 @@ function loadRun(id) {
   });
 }
 
-function runLink(run, isCurrent) {
+function runLink(run, isCurrent, query) {
   const tokens = run.usage.input_tokens + run.usage.output_tokens;
   const summary = [moment(run.start), run.steps && plural(run.steps, "step"), tokens && `${count(tokens)} tok`];
   return html(
     "a.run",
-    { href: `#/runs/${run.id}`, "aria-current": String(isCurrent) },
+    { href: link("runs", run.id, query), "aria-current": String(isCurrent) },
     html("span.row", {}, html("b.clip", {}, run.name), run.status !== "ok" && statusBadge(run.status), run.escalations && badge("escalated", "warn")),
-    html("span.number", {}, run.status !== "running" && duration(run.duration)),
+    html("span.number", {}, duration(run.duration)),
     html("span.muted.small.clip", {}, summary.filter(Boolean).join(" · ")),
     phaseBar(Object.entries(run.phases)),
   );
 }
 
-export function noRuns(status) {
+export function noRuns({ serving, needs_key, other_store }) {
   const input = `{"text": "The build failed twice. A retry fixed it."}`;
-  const command = status.serving
-    ? `curl ${location.origin}/v1/agents/summarizer \\\n  -d '${input}'`
-    : `echo '${input}' \\\n  | orchestra run summarizer -`;
-  return empty("No runs yet", "Run an agent, and its trace appears here at once. For example:", command);
+  const key = needs_key ? `  -H "Authorization: Bearer $ORCHESTRA_API_KEY" \\\n` : "";
+  const python = `Orchestra(store=${other_store ? JSON.stringify(other_store) : "True"})  # in Python`;
+  // The commands write only to the default store.
+  const command = serving
+    ? `curl ${location.origin}${location.pathname}v1/agents/summarizer \\\n${key}  -d '${input}'`
+    : !other_store && `echo '${input}' \\\n  | orchestra run summarizer -`;
+  return empty("No runs yet", "Run an agent, and its trace appears here at once. For example:", [command, python].filter(Boolean).join("\n\n"));
 }

@@ -9,7 +9,11 @@ const INDENT_PX = 14;
 const DEEPEST_INDENT = 10;
 const MOST_UNFOLDED = 16; // in a larger run, what is off the critical path starts folded
 
-export function waterfall(run, onInspect) {
+export const WITHHELD =
+  "The error's message was not recorded, since it may quote users' text. To record it, pass capture_content=True to Orchestra, or set OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT=SPAN_ONLY.";
+
+/** `view` remembers what was opened and folded, so that a live run can be drawn again. */
+export function waterfall(run, view) {
   const span = run.steps.reduce((end, step) => Math.max(end, step.start + step.duration), 0);
   const tick = roundStep(span, 7);
   const ticks = Array.from({ length: Math.floor((0.97 * span) / tick) + 1 }, (_, index) =>
@@ -28,7 +32,7 @@ export function waterfall(run, onInspect) {
       html("span.row.muted.small", {}, seen.map((phase) => phaseKey(phase)), html("span", {}, html("i.swatch.critical-key"), "Critical path")),
     ),
     html("div.ruler", {}, html("span", {}, "Step"), html("div.track", {}, ticks), html("span.number", {}, "Time")),
-    branch(run, nest(run.steps), span, onInspect),
+    branch(run, nest(run.steps), span, view),
   );
 }
 
@@ -46,7 +50,7 @@ function nest(steps) {
 }
 
 /** A step's lane and those below it. A folded lane shows their work in place. */
-function branch(run, step, span, onInspect) {
+function branch(run, step, span, view) {
   const track = html("div.track");
   const children = html("div");
   const toggle = html("button.fold", { "aria-label": `Steps of ${step.name}`, onclick: refold });
@@ -54,32 +58,33 @@ function branch(run, step, span, onInspect) {
   function fold(isFolded) {
     toggle.ariaExpanded = !isFolded;
     children.hidden = isFolded;
-    if (!isFolded && !children.firstChild) show(children, step.children.map((child) => branch(run, child, span, onInspect)));
+    if (!isFolded && !children.firstChild) show(children, step.children.map((child) => branch(run, child, span, view)));
     const work = isFolded ? step.below.filter((inner) => Object.keys(inner.phases).length) : [];
     show(track, [step, ...work].map((shown) => bar(shown, span)));
   }
 
   function refold(event) {
     event.preventDefault(); // or the lane opens too
-    onInspect();
+    view.onInspect();
+    view.folded.set(step.id, !children.hidden);
     fold(!children.hidden);
   }
 
   const hasFailure = step.below.some(({ status }) => status === "error" || status === "timeout");
-  fold(run.steps.length > MOST_UNFOLDED && !step.critical && !hasFailure);
-  return [lane(run, step, step.children.length ? toggle : html("span.fold"), track, onInspect), children];
+  fold(view.folded.get(step.id) ?? (run.steps.length > MOST_UNFOLDED && !step.critical && !hasFailure));
+  return [lane(run, step, step.children.length ? toggle : html("span.fold"), track, view), children];
 }
 
 function bar(step, span) {
   const phases = Object.entries(step.phases);
   return html(
     step.children.length && !phases.length ? "div.bar.parent" : "div.bar",
-    { "data-cause": "other", style: { left: share(step.start, span), width: share(step.duration, span) } },
+    { "data-cause": "other", "data-status": step.status, style: { left: share(step.start, span), width: share(step.duration, span) } },
     phases.map(([phase, seconds]) => html("i", { "data-cause": phase, style: { width: share(seconds, step.duration) } })),
   );
 }
 
-function lane(run, step, toggle, track, onInspect) {
+function lane(run, step, toggle, track, view) {
   const phases = Object.entries(step.phases);
   const label = html(
     "span.label",
@@ -87,21 +92,26 @@ function lane(run, step, toggle, track, onInspect) {
     toggle,
     html("span.clip", {}, withoutOwner(step.name)),
     step.status !== "ok" && statusBadge(step.status),
+    step.id === run.awaited?.id && badge("waited on", "warn"),
     step.rung && badge(String(step.rung)),
   );
   const title = [step.name, ...phases.map(([phase, seconds]) => `${phase} ${duration(seconds)}`)].join("\n");
-  const details = html("dl");
+  const details = view.opened.get(step.id) ?? html("dl");
   const inspect = async ({ target }) => {
-    if (!target.open) return;
-    onInspect();
-    const attributes = await get(`api/traces/${run.trace_id}/steps/${step.id}`).catch((error) => ({ error: error.message }));
+    if (!target.open) return view.opened.delete(step.id);
+    view.opened.set(step.id, details);
+    view.onInspect();
+    const isOpen = step.status === "running" || step.status === "interrupted";
+    const attributes = isOpen ? { note: "The rest is recorded when a step ends." } : await get(`api/traces/${run.trace_id}/steps/${step.id}`).catch((error) => ({ error: error.message }));
+    if (attributes["error.type"]) attributes.error ??= WITHHELD;
     const times = [["started at", step.start], ...phases].map(([name, seconds]) => [name, duration(seconds)]);
     const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-    show(details, [...times, ...Object.entries(attributes)].map(([name, value]) => [html("dt", {}, name), html("dd", {}, text(value))]));
+    const rows = [...times, ...Object.entries(attributes)].map(([name, value]) => [name, text(value)]);
+    show(details, rows.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
   };
   return html(
     step.critical ? "details.step.critical" : "details.step",
-    { ontoggle: inspect },
+    { ontoggle: inspect, open: view.opened.has(step.id) },
     html("summary.lane", { title }, label, track, html("span.number", {}, duration(step.duration))),
     details,
   );

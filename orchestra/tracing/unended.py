@@ -1,0 +1,58 @@
+"""Runs that have not ended: the steps that are open, and whether their process still lives."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from orchestra.tracing.schema import storable
+from orchestra.tracing.step import Step
+
+PULSE_SECONDS = 1.0
+SILENCE_SECONDS = 10.0
+"""After this long without a pulse a run is `interrupted`, until it sends another."""
+MOST_OPEN_STEPS = 2000
+
+
+def status_sql() -> str:
+    """An expression on the table `runs`."""
+    cutoff = time.time_ns() - round(SILENCE_SECONDS * 1e9)
+    is_silent = f"runs.status = 'running' AND coalesce(runs.seen_ns, 0) < {cutoff}"
+    return f"(CASE WHEN {is_silent} THEN 'interrupted' ELSE runs.status END)"
+
+
+def duration_sql() -> str:
+    """Up to now for a running run, and up to its last pulse for an interrupted one."""
+    return (
+        f"max(0, CASE {status_sql()} WHEN 'running' THEN {time.time_ns()} - runs.start_ns "
+        "WHEN 'interrupted' THEN coalesce(runs.seen_ns - runs.start_ns, 0) "
+        "ELSE runs.duration_ns END)"
+    )
+
+
+def encode_open_steps(root: Step) -> str:
+    """Parents first. The run's own thread may be adding to the tree meanwhile."""
+    found = [root]
+    for step in found:
+        room = MOST_OPEN_STEPS - len(found)
+        found += [c for c in step.children if c.status == "running" and c.span_id][:room]
+    return json.dumps(
+        [(s.span_id, s.parent_id, s.kind, storable(s.name), s.start_ns) for s in found[1:]]
+    )
+
+
+def decode_open_steps(text: str | None, root: Step) -> list[Step]:
+    """They have the root's status, and last as long as it does."""
+    return [
+        Step(
+            kind,
+            name,
+            start_ns,
+            trace_id=root.trace_id,
+            span_id=span_id,
+            parent_id=parent_id,
+            duration_ns=max(root.end_ns - start_ns, 0),
+            status=root.status,
+        )
+        for span_id, parent_id, kind, name, start_ns in json.loads(text or "[]")
+    ]
