@@ -8,10 +8,13 @@ if TYPE_CHECKING:
     from orchestra.runtime import Limits as Limits
     from orchestra.runtime import Orchestra as Orchestra
     from orchestra.runtime import Result as Result
+    from orchestra.teaching import teach as teach
     from orchestra.tracing.step import Step as Step
     from orchestra_agents.agent import Agent as Agent
     from orchestra_agents.agent import agent as agent
     from orchestra_agents.compactor import Compactor as Compactor
+    from orchestra_agents.compactor import CompactorInput as CompactorInput
+    from orchestra_agents.compactor import CompactorOutput as CompactorOutput
     from orchestra_agents.context import Context as Context
     from orchestra_agents.context import LimitError as LimitError
     from orchestra_agents.context import Outcome as Outcome
@@ -20,16 +23,33 @@ if TYPE_CHECKING:
     from orchestra_agents.escalation import Answer as Answer
     from orchestra_agents.escalation import Escalate as Escalate
     from orchestra_agents.escalation import grounded as grounded
+    from orchestra_agents.extractor import Extractor as Extractor
+    from orchestra_agents.extractor import ExtractorInput as ExtractorInput
+    from orchestra_agents.extractor import ExtractorOutput as ExtractorOutput
     from orchestra_agents.reasoner import Reasoner as Reasoner
+    from orchestra_agents.reasoner import ReasonerInput as ReasonerInput
+    from orchestra_agents.reasoner import ReasonerOutput as ReasonerOutput
     from orchestra_agents.reasoner import Reasoning as Reasoning
+    from orchestra_agents.retrieval.passages import PassageLookupInput as PassageLookupInput
+    from orchestra_agents.retrieval.passages import PassageLookupOutput as PassageLookupOutput
     from orchestra_agents.router import Router as Router
+    from orchestra_agents.router import RouterInput as RouterInput
+    from orchestra_agents.router import RouterOutput as RouterOutput
+    from orchestra_agents.skills import Skill as Skill
     from orchestra_agents.summarizer import Summarizer as Summarizer
     from orchestra_agents.summarizer import SummarizerInput as SummarizerInput
+    from orchestra_agents.summarizer import SummarizerOutput as SummarizerOutput
     from orchestra_agents.summarizer import Summary as Summary
     from orchestra_agents.tool_lookup import ToolLookup as ToolLookup
+    from orchestra_agents.tool_lookup import ToolLookupInput as ToolLookupInput
+    from orchestra_agents.tool_lookup import ToolLookupOutput as ToolLookupOutput
+    from orchestra_agents.triage import Triage as Triage
+    from orchestra_agents.triage import TriageInput as TriageInput
+    from orchestra_agents.triage import TriageOutput as TriageOutput
     from orchestra_agents.validator import Validation as Validation
     from orchestra_agents.validator import Validator as Validator
     from orchestra_agents.validator import ValidatorInput as ValidatorInput
+    from orchestra_agents.validator import ValidatorOutput as ValidatorOutput
     from orchestra_engine.completion import Completion as Completion
     from orchestra_engine.errors import ContextWindowError as ContextWindowError
     from orchestra_engine.errors import InputError as InputError
@@ -49,3 +69,6 @@ if TYPE_CHECKING:
     from orchestra_engine.request import Request as Request
 else:
     __getattr__, __all__ = lazy_exports(__file__)
+
+    def __dir__():
+        return __all__

@@ -11,7 +11,15 @@ from orchestra_agents.router.routes import Route, RouteLike
 from orchestra_agents.tool_lookup.tool import ToolLike
 from orchestra_engine.errors import InputError
 
-AGENT_NAMES = ("summarizer", "tool-lookup", "validator", "compactor", "router")
+AGENT_NAMES = (
+    "summarizer",
+    "tool-lookup",
+    "validator",
+    "compactor",
+    "router",
+    "triage",
+    "extractor",
+)
 
 BUILTIN_ROUTES = (
     Route(
@@ -50,6 +58,10 @@ def builtin_agent(
             return orchestra.Validator()
         case "compactor":
             return orchestra.Compactor()
+        case "triage":
+            return orchestra.Triage()
+        case "extractor":
+            return orchestra.Extractor()
         case "router":
             return orchestra.Router(routes or BUILTIN_ROUTES)
     raise InputError(f"There is no agent {name!r:.60}. Choose from {', '.join(AGENT_NAMES)}.")

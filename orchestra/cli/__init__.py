@@ -1,22 +1,29 @@
-"""The `orchestra` command. Each subcommand is a module with a typer `app`, imported on use."""
+"""The `orchestra` command. Each subcommand is a module, imported on use.
+
+Most have a typer `app`. Those that a coding agent waits for have a `main` instead, because typer
+takes longer to start than they take to run.
+"""
 
 from __future__ import annotations
 
 import logging
 import sys
 from importlib import import_module
-from importlib.metadata import version
+from typing import Any
 
-import typer
-
-from orchestra.cli.common import printable
 from orchestra_engine.errors import InputError, ModelLoadError, OrchestraError
 
 COMMANDS = {
     "compact": "Compact a coding agent's conversation to a token budget.",
     "recall": "Print what a compaction omitted, from its archive.",
     "replay": "Try compaction on your own logs: tokens, recall and cost.",
+    "wrap": "Run Claude Code, Codex or opencode with its context compacted.",
+    "proxy": "Relay a provider's API, and compact the conversations that pass.",
+    "hook": "Check a coding agent's closing claims, and shorten its long outputs.",
+    "mcp": "Offer the sub-agents over MCP, or front other servers with two tools.",
+    "triage": "Reduce a build or test log to its status and failures.",
     "run": "Run a sub-agent on each line of a file.",
+    "teach": "Teach the local model your chore, at an error rate that you choose.",
     "generate": "Generate text, and watch the canvas denoise.",
     "serve": "Serve the model, the sub-agents and the dashboard over HTTP.",
     "trace": "List, draw and compare traced runs.",
@@ -36,6 +43,8 @@ def dispatch(arguments: list[str]) -> int:
         print("\n".join(f"  {command:<10}{summary}" for command, summary in COMMANDS.items()))
         return 0
     if name == "--version":
+        from importlib.metadata import version
+
         print(version("orchestra-dllm"))
         return 0
     if name not in COMMANDS:
@@ -44,19 +53,35 @@ def dispatch(arguments: list[str]) -> int:
     # A failed download is reported once, by us, and not once for each of the hub's retries.
     logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     try:
-        command = typer.main.get_command(import_module(f"orchestra.cli.{name}").app)
-        status = command.main(rest, prog_name=f"orchestra {name}", standalone_mode=False)
+        module = import_module(f"orchestra.cli.{name}")
+        status = (
+            module.main(rest) if hasattr(module, "main") else _run_typer(module.app, name, rest)
+        )
     except (InputError, ModelLoadError) as error:
         return _fail(str(error), 2)
     except (OrchestraError, TimeoutError) as error:
         return _fail(str(error) or "The time limit ran out.", 1)
-    except typer.TyperException as error:
-        return _fail(f"{error.format_message()} See `orchestra {name} --help`.", 2)
-    except (typer.Abort, KeyboardInterrupt):
+    except KeyboardInterrupt:
         return 130
     return status if isinstance(status, int) else 0
 
 
+def _run_typer(app: Any, name: str, arguments: list[str]) -> object:
+    import typer
+
+    # Older releases of typer raise click's errors.
+    misuse: Any = getattr(typer, "TyperException", None) or import_module("click").ClickException
+    command = typer.main.get_command(app)
+    try:
+        return command.main(arguments, prog_name=f"orchestra {name}", standalone_mode=False)
+    except misuse as error:
+        raise InputError(f"{error.format_message()} See `orchestra {name} --help`.") from error
+    except typer.Abort:
+        return 130
+
+
 def _fail(message: str, status: int) -> int:
+    from orchestra.cli.common import printable
+
     print(f"orchestra: {printable(' '.join(message.split()))}", file=sys.stderr)
     return status

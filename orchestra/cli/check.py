@@ -166,10 +166,16 @@ def _sub_agents() -> dict[str, Check]:
             {"messages": _transcript(), "budget": BUDGET},
             lambda out: (
                 out.tokens_after <= BUDGET,
-                f"{out.tokens_before:,} tokens to {out.tokens_after:,}, with "
-                f"{out.note_sentences - out.dropped_sentences} of the model's "
-                f"{out.note_sentences} sentences kept. {' '.join(out.warnings)}",
+                f"{out.tokens_before:,} tokens to {out.tokens_after:,}. {' '.join(out.warnings)}",
             ),
+        ),
+        "triage": (
+            {"text": "FAILED tests/test_tax.py::test_total - assert 18 == 19\n1 failed in 0.1s"},
+            lambda out: (out.status == "failed", out.summary),
+        ),
+        "extractor": (
+            {"text": "Ingrid lives in Oslo.", "schema": CITY},
+            lambda out: (out.value == {"city": "Oslo"}, json.dumps(out.value)),
         ),
         "router": (
             {"task": "Summarize this long report for me"},
@@ -185,7 +191,8 @@ async def _sub_agent(
     agent = builtin_agent(name)
     output = await ctx.run(agent, agent.parse(given))
     right, detail = judge(output)
-    return right, f"[{output.rung}] {detail}"
+    rungs = {*output.rungs.values()} if name == "extractor" else {output.rung}
+    return right, f"[{', '.join(sorted(rungs))}] {detail}"
 
 
 def _transcript() -> list[dict[str, Any]]:

@@ -28,8 +28,8 @@ def new_app() -> typer.Typer:
     return typer.Typer(add_completion=False, rich_markup_mode=None)
 
 
-def read_text(file: str) -> str:
-    """The UTF-8 text of a FILE argument, which may be `-`."""
+def read_bytes(file: str) -> bytes:
+    """The content of a FILE argument, which may be `-`."""
     try:
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as source:
             data = source.read(MAX_FILE_BYTES + 1)
@@ -37,8 +37,12 @@ def read_text(file: str) -> str:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{file} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it.")
+    return data
+
+
+def read_text(file: str) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return read_bytes(file).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
             f"{file} is not UTF-8 text (byte {error.start}). Save it as UTF-8."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,12 +12,13 @@ import anyio
 import typer
 from rich.console import Console
 
-from orchestra.cli.common import ModelOption, new_app, printable, read_text
+from orchestra.cli.common import ModelOption, new_app, printable, read_bytes
 from orchestra.runtime import Orchestra, Result
 from orchestra_agents.compactor import Archive, Compaction, CompactionInput, Compactor
+from orchestra_agents.context import Tier
 from orchestra_agents.transcripts.dialects import DialectName
 from orchestra_agents.transcripts.text_mode import UserTurns
-from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.hub import BUDGET_TOKENIZER
 
 app = new_app()
 
@@ -34,7 +36,10 @@ def compact(
     budget: Annotated[int, typer.Option(min=1, help="The most tokens that the result may have.")],
     to: Annotated[DialectName | None, typer.Option(help="Convert to this format.")] = None,
     model: ModelOption = "default",
-    tokenizer: TokenizerOption = DEFAULT_MODEL,
+    deep_model: Annotated[
+        str, typer.Option(help="Writes the hand-over notes; the same forms as --model.")
+    ] = "default",
+    tokenizer: TokenizerOption = BUDGET_TOKENIZER,
     archive: Annotated[
         Path | None, typer.Option(help="Add what was omitted to this file, for `orchestra recall`.")
     ] = None,
@@ -49,14 +54,15 @@ def compact(
 ) -> None:
     """Print the conversation in FILE, compacted to a token budget, as JSON."""
     task = CompactionInput(
-        messages=read_text(file),
+        messages=read_bytes(file),
         budget=budget,
         to=to,
         user_turns=user_turns,
         keep_thinking=keep_thinking,
     )
     omitted = Archive.load(archive) if archive and archive.exists() else Archive()
-    result = anyio.run(_run, Compactor(tokenizer=tokenizer, notes_timeout=timeout), task, model)
+    compactor = Compactor(tokenizer=tokenizer, notes_timeout=timeout)
+    result = anyio.run(_run, compactor, task, model, deep_model)
     if archive:
         omitted.add(result.output.omitted)
         omitted.save(archive)
@@ -67,23 +73,30 @@ def compact(
         Console(stderr=True).print(result.steps)
 
 
-async def _run(compactor: Compactor, task: CompactionInput, model: str) -> Result[Compaction]:
-    async with Orchestra(model, "none", encoders=False, store=True) as orchestra:
+async def _run(
+    compactor: Compactor, task: CompactionInput, model: str, deep_model: str
+) -> Result[Compaction]:
+    is_built_in = model == "default" and not os.environ.get("ORCHESTRA_MODEL")  # and so small
+    models = ("none" if is_built_in else model, deep_model)
+    async with Orchestra(*models, encoders=False, store=True) as orchestra:
         result = await orchestra.run(compactor, task)
-        if model != "default" and result.output.rung == "exact" and not _has_timed_out(result):
-            await orchestra.load()  # a model that was named and cannot be loaded is a mistake
+        given: dict[Tier, str] = {"fast": model, "deep": deep_model}
+        named = [tier for tier, name in given.items() if name not in ("default", "none")]
+        if named and result.output.rung == "exact" and not _has_timed_out(result):
+            async with orchestra.context("find the model") as ctx:
+                for tier in named:  # a model that was named and cannot be found is a mistake
+                    await ctx.is_small(tier)
         return result
 
 
 def _has_timed_out(result: Result[Compaction]) -> bool:
-    statuses = {step.status for step in result.steps}
-    return "error" not in statuses and bool(statuses & {"timeout", "cancelled"})
+    return any("deadline" in warning for warning in result.output.warnings)
 
 
 def _report(result: Compaction, seconds: float) -> str:
     if result.tokens_after == result.tokens_before and not result.omitted:
         return f"{result.tokens_before:,} tokens: within the budget, so nothing was omitted."
-    notes = f"with {len(result.notes)} notes" if result.rung == "fast" else "model-free"
+    notes = f"with {len(result.notes)} notes" if result.rung != "exact" else "model-free"
     if result.note_sentences:
         notes += f" ({result.dropped_sentences} of {result.note_sentences} sentences refused)"
     return f"{result.tokens_before:,} -> {result.tokens_after:,} tokens, {notes}, {seconds:.1f} s."

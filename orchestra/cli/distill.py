@@ -32,7 +32,7 @@ def distill(
     work: Annotated[
         Path | None, typer.Option(help="The folder for answers and training state.")
     ] = None,
-    epochs: Annotated[float, typer.Option(min=0.01, max=100, help="Rounds over the answers.")] = 4,
+    epochs: Annotated[float, typer.Option(min=0.01, max=100, help="Rounds over the answers.")] = 2,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first N prompts.")] = None,
 ) -> None:
     """Generate answers, train a denoiser on them, and evaluate it. Run it again to resume."""

@@ -31,7 +31,7 @@ def generate(
     ] = False,
     suffix: Annotated[str | None, typer.Option(help="Fill in the middle, up to this.")] = None,
     max_tokens: int = 256,
-    temperature: float = 0.0,
+    temperature: float | None = None,
     top_p: float = 1.0,
     seed: int | None = None,
     stop: Annotated[list[str] | None, typer.Option(help="End before this text.")] = None,

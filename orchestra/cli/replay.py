@@ -17,9 +17,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from orchestra.cli.common import new_app, printable, read_text
+from orchestra.cli.common import new_app, printable, read_bytes
 from orchestra.cli.compact import TokenizerOption, UserTurnsOption
-from orchestra_agents.compactor.compaction import check_limits, transcript_tokens
+from orchestra_agents.compactor.compaction import transcript_tokens
 from orchestra_agents.compactor.hindsight import LOOKAHEAD_STEPS
 from orchestra_agents.compactor.replay import (
     METHODS,
@@ -31,13 +31,16 @@ from orchestra_agents.compactor.replay import (
     replay_recall,
     replay_traffic,
 )
+from orchestra_agents.compactor.targets import check_limits
 from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.transcripts import Transcript, load_transcript
+from orchestra_agents.transcripts.decoding import NoConversationError
+from orchestra_agents.transcripts.text_mode import UserTurns
 from orchestra_engine.errors import InputError
-from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.hub import BUDGET_TOKENIZER
 from orchestra_engine.progress import track
 
-SUFFIXES = (".json", ".jsonl", ".traj")
+SUFFIXES = (".json", ".jsonl", ".jsonl.zst", ".traj")
 
 app = new_app()
 
@@ -73,7 +76,7 @@ def replay(
     ] = None,
     output_price: Annotated[float, _price("output tokens")] = 15.0,
     newest: Annotated[int, typer.Option(min=1, help="How many logs to take from a folder.")] = 30,
-    tokenizer: TokenizerOption = DEFAULT_MODEL,
+    tokenizer: TokenizerOption = BUDGET_TOKENIZER,
     user_turns: UserTurnsOption = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> int:
@@ -89,17 +92,16 @@ def replay(
     )
     if not all(map(math.isfinite, asdict(prices).values())):
         raise InputError("A price is not a finite number. Give one, such as 3.")
-    replays, faults = [], []
-    for file in track(list(_files(logs, newest)), "Replaying"):
+    replays, faults = [], list[str]()
+    for file, transcript in _transcripts(logs, newest, user_turns, faults):
         counter = TokenCounter(tokenizer)
         try:
-            transcript = load_transcript(read_text(file), user_turns=user_turns)
             tokens = transcript_tokens(transcript, counter)
             plain, compacted = (replay_traffic(transcript, counter, on) for on in (None, limits))
             recalls = replay_recall(transcript, counter, share)
             replays.append(_Replay(file, len(transcript.steps), tokens, plain, compacted, recalls))
         except InputError as error:
-            faults.append(str(error) if file in str(error) else f"{file}: {error}")
+            faults.append(f"{file}: {error}")
     if not replays:
         raise InputError(faults[0])
     report = _report(replays, prices)
@@ -112,18 +114,44 @@ def replay(
     return 1 if faults else 0
 
 
-def _files(logs: Sequence[str], newest: int) -> Iterator[str]:
-    for log in logs:
-        if not Path(log).is_dir():
-            yield log
-            continue
-        found = [p for p in sorted(Path(log).rglob("*")) if p.suffix in SUFFIXES and p.is_file()]
-        if not found:
-            raise InputError(f"{log} holds no {', '.join(SUFFIXES)} file. Name another folder.")
-        if len(found) > newest:
-            print(f"Taking the newest {newest} of {len(found)} logs (--newest).", file=sys.stderr)
-        found.sort(key=lambda path: path.stat().st_mtime)
-        yield from map(str, sorted(found[-newest:]))
+def _transcripts(
+    logs: Sequence[str], newest: int, user_turns: UserTurns, faults: list[str]
+) -> Iterator[tuple[str, Transcript]]:
+    files = [
+        file for log in logs for file in (_newest(log, newest) if Path(log).is_dir() else [log])
+    ]
+    for file in track(files, "Replaying"):
+        try:
+            yield file, load_transcript(read_bytes(file), user_turns=user_turns)
+        except InputError as error:
+            faults.append(str(error) if file in str(error) else f"{file}: {error}")
+
+
+def _newest(folder: str, count: int) -> list[str]:
+    """Clients keep indexes, settings and tool results among their logs, under the same suffixes."""
+    found = [
+        p for p in sorted(Path(folder).rglob("*")) if p.name.endswith(SUFFIXES) and p.is_file()
+    ]
+    found.sort(key=lambda path: path.stat().st_mtime)
+    logs, others = list[str](), list[str]()
+    while found and len(logs) < count:
+        file = str(found.pop())
+        (logs if _is_log(file) else others).append(file)
+    if not logs:
+        raise InputError(f"{folder} holds no log ({', '.join(SUFFIXES)}). Name another folder.")
+    if found:
+        print(f"Taking the newest {count} logs (--newest).", file=sys.stderr)
+    if others:
+        note = f"Files with no step of an agent, left out: {len(others)}, such as {others[0]}"
+        print(printable(note), file=sys.stderr)
+    return sorted(logs)
+
+
+def _is_log(file: str) -> bool:
+    try:
+        return bool(load_transcript(read_bytes(file)).steps)
+    except InputError as error:  # a damaged log is still one, and will be reported
+        return not isinstance(error, NoConversationError)
 
 
 def _report(replays: Sequence[_Replay], prices: Prices) -> dict[str, Any]:

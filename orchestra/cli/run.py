@@ -1,31 +1,52 @@
-"""`orchestra run`: one JSON input a line in, one JSON result a line out."""
+"""`orchestra run`: inputs in, one JSON result a line out."""
 
 from __future__ import annotations
 
-import io
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import anyio
 import typer
 
 from orchestra.catalog import AGENT_NAMES, builtin_agent
-from orchestra.cli.common import DeepModelOption, ModelOption, new_app, read_text
+from orchestra.cli.common import DeepModelOption, ModelOption, new_app, read_bytes, read_text
+from orchestra.cli.rows import Row, decode, read_rows
 from orchestra.runtime import Orchestra
 from orchestra_agents.agent import Agent
+from orchestra_agents.extractor import Extractor
 from orchestra_agents.router.routes import Route, as_routes
+from orchestra_agents.skills import Skill
 from orchestra_agents.tool_lookup.catalog import ToolCatalog
 from orchestra_agents.tool_lookup.tool import Tool
+from orchestra_agents.validator.types import read_transcript
 from orchestra_engine.errors import InputError, ModelLoadError, OrchestraError
 
 T = TypeVar("T")
 
-MAX_LINE_CHARACTERS = 64 * 2**20
+_TEXT_FIELDS = {
+    "summarizer": "text",
+    "triage": "text",
+    "extractor": "text",
+    "tool-lookup": "query",
+    "router": "task",
+}
+_OPTION_USERS = {
+    "--tools": ["tool-lookup"],
+    "--routes": ["router"],
+    "--schema": ["extractor", "validator"],
+    "--source": ["validator"],
+    "--transcript": ["validator"],
+    "--fail-on": ["validator", "triage"],
+    "--skill": ["extractor"],
+}
+_FAILING = {None: (), "fail": ("fail", "failed"), "unknown": ("fail", "failed", "unknown")}
 
 ToolsOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="For tool-lookup: a JSON list of tools.")
@@ -36,6 +57,12 @@ RoutesOption = Annotated[
         metavar="FILE", help='For router: a JSON list of {"name", "description", "examples"}.'
     ),
 ]
+AuditOption = Annotated[
+    float,
+    typer.Option(
+        min=0, max=1, help="The share of a skill's sure answers to put to the deep model."
+    ),
+]
 
 app = new_app()
 
@@ -43,38 +70,137 @@ app = new_app()
 @app.command()
 def run(
     agent: Annotated[str, typer.Argument(help=f"One of {', '.join(AGENT_NAMES)}.")],
-    file: Annotated[str, typer.Argument(help="One JSON input a line, or - for stdin.")],
+    file: Annotated[
+        str | None,
+        typer.Argument(help="A JSON input a line, a JSON array, or plain text; - for stdin."),
+    ] = None,
     tools: ToolsOption = None,
     routes: RoutesOption = None,
+    schema: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For extractor and validator: a JSON Schema.")
+    ] = None,
+    skill: Annotated[
+        str | None, typer.Option(metavar="DIR", help="For extractor: what `orchestra teach` wrote.")
+    ] = None,
+    audit: AuditOption = 0,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="For validator: the text that claims rest on."),
+    ] = None,
+    transcript: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="For validator: an agent's log; without FILE, its last message is the claim.",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="FIELD=VALUE", help="For inputs without it: max_words=30."),
+    ] = None,
+    text: Annotated[
+        bool, typer.Option("--text", help="FILE is one text, even if it looks like inputs.")
+    ] = False,
+    fail_on: Annotated[
+        Literal["fail", "unknown"] | None,
+        typer.Option(help="For validator and triage: exit 1 on this verdict or a worse one."),
+    ] = None,
     model: ModelOption = "default",
     deep_model: DeepModelOption = "default",
     batch: Annotated[
-        int, typer.Option(min=1, max=256, help="Lines that run at once and share the batches.")
+        int, typer.Option(min=1, max=256, help="Inputs that run at once and share the batches.")
     ] = 1,
-    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds for each line.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds for each input.")] = None,
 ) -> int:
-    """Run a sub-agent on each line of FILE. Prints {"output", "error", "latency_ms"} for each."""
-    if [file, tools, routes].count("-") > 1:
+    """Run a sub-agent on each input in FILE. Prints {"output", "error", "latency_ms"} for each."""
+    given = (tools, routes, schema, source, transcript, fail_on, skill)
+    if [file, *given].count("-") > 1:
         raise InputError("Only one file can be read from stdin. Give the others as paths.")
+    if file is None and transcript is None:
+        raise InputError("FILE is missing. Give a path, or - for stdin.")
     chosen = builtin_agent(agent, tools=read_tools(tools), routes=read_routes(routes))
-    for option, value, user in (("--tools", tools, "tool-lookup"), ("--routes", routes, "router")):
-        if value is not None and agent != user:
-            raise InputError(f"{option} is for {user}, not {agent}. Leave it out.")
+    for (option, users), value in zip(_OPTION_USERS.items(), given, strict=True):
+        if value is not None and agent not in users:
+            raise InputError(f"{option} is for {' and '.join(users)}, not {agent}. Leave it out.")
+    if skill is not None:
+        chosen = Extractor(skill=Skill(skill, audit=audit))
+    shared = _shared_fields(schema, source, transcript) | dict(map(_setting, settings or []))
+    text_field = _TEXT_FIELDS.get(agent)
+    if agent == "validator" and shared.keys() & {"schema", "source", "transcript"}:
+        text_field = "value" if "schema" in shared else "claim"
+    if text and text_field is None:
+        raise InputError(f"A text alone is no input for {agent}. Leave out --text, and give JSON.")
 
     async def main() -> int:
-        count = failures = 0
-        lines = _read_lines(file)
+        count = errors = refused = 0
+        rows = read_rows(file, text_field, text) if file else iter([Row(f"{transcript}", {})])
         async with Orchestra(model=model, deep_model=deep_model, store=True) as orchestra:
-            while group := list(islice(lines, batch)):
-                for result in await _run_lines(orchestra, chosen, group, timeout):
+            runner = _Runner(orchestra, chosen, text_field, shared, timeout)
+            while group := list(islice(rows, batch)):
+                for result in await runner.run_all(group):
                     print(json.dumps(result), flush=True)
                     count += 1
-                    failures += result["error"] is not None
-        if failures:
-            print(f"orchestra: {failures:,} of {count:,} lines failed.", file=sys.stderr)
-        return 1 if failures else 0
+                    errors += result["error"] is not None
+                    output = result["output"] or {}
+                    refused += output.get("verdict", output.get("status")) in _FAILING[fail_on]
+        if errors:
+            print(f"orchestra: {errors:,} of {count:,} lines failed.", file=sys.stderr)
+        if refused:
+            print(f"orchestra: {refused:,} of {count:,} did not pass.", file=sys.stderr)
+        if fail_on and not count:
+            raise InputError(f"{file} is empty, so nothing was checked. Give at least one input.")
+        return 1 if errors or refused else 0
 
     return anyio.run(main)
+
+
+@dataclass(frozen=True)
+class _Runner:
+    orchestra: Orchestra
+    agent: Agent[Any, Any]
+    text_field: str | None
+    shared: dict[str, Any]
+    timeout: float | None
+
+    async def run_all(self, rows: list[Row]) -> list[dict[str, Any]]:
+        results: list[dict[str, Any]] = [{} for _ in rows]
+        fatal: list[ModelLoadError] = []
+
+        async def run_row(row: Row, result: dict[str, Any]) -> None:
+            output = message = None
+            start = time.perf_counter()
+            if isinstance(row.data, dict) and "id" in row.data:
+                result["id"] = row.data.pop("id")
+            try:
+                input = self._input(row.data)
+                finished = await self.orchestra.run(self.agent, input, timeout=self.timeout)
+                output = self.agent.dump(finished.output)
+            except ModelLoadError as error:  # no later row could do better
+                fatal.append(error)
+            except Exception as error:
+                is_ours = isinstance(error, OrchestraError | TimeoutError)
+                message = f"{row.place}: {error if is_ours else repr(error)}"
+            latency = round(1000 * (time.perf_counter() - start), 2)
+            result.update(output=output, error=message, latency_ms=latency)
+
+        async with anyio.create_task_group() as tasks:
+            for row, result in zip(rows, results, strict=True):
+                tasks.start_soon(run_row, row, result)
+        if fatal:
+            raise fatal[0]
+        return results
+
+    def _input(self, data: Any) -> Any:
+        if isinstance(data, InputError):
+            raise data
+        if isinstance(data, str) and self.text_field:
+            data = {self.text_field: data}
+        if isinstance(data, dict):
+            data = self.shared | data
+            # Only here does a string name a file: a server must not open its callers' paths.
+            if isinstance(data.get("transcript"), str):
+                data["transcript"] = Path(data["transcript"]).expanduser()
+        return self.agent.parse(data)
 
 
 def read_tools(file: str | None) -> list[Tool]:
@@ -85,87 +211,53 @@ def read_routes(file: str | None) -> list[Route]:
     return _read_list(file, "routes", as_routes)
 
 
+def read_schema(file: str) -> dict[str, Any]:
+    if not isinstance(schema := _read(file, _decode_schema), dict):
+        raise InputError(f"{file} holds {schema!r:.60}. Give a JSON Schema, which is an object.")
+    return schema
+
+
+def _decode_schema(text: str) -> Any:
+    return decode(text, "Give one JSON Schema.")
+
+
 def _read_list(file: str | None, key: str, convert: Callable[[Any], list[T]]) -> list[T]:
     """The list in a JSON file: the whole of it, or its `key`, as in a request body."""
     if file is None:
         return []
+    return _read(file, lambda text: convert(_under(key, decode(text, "Give one JSON list."))))
+
+
+def _under(key: str, data: Any) -> Any:
+    return data.get(key, data) if isinstance(data, dict) else data
+
+
+def _read(file: str, convert: Callable[[str], T]) -> T:
     text = read_text(file)
     try:
-        data = _decode(text)
-        return convert(data.get(key, data) if isinstance(data, dict) else data)
+        return convert(text)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
 
 
-def _read_lines(file: str) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, with its number, as soon as it arrives."""
-    try:
-        with io.TextIOWrapper(
-            sys.stdin.buffer if file == "-" else Path(file).open("rb"),
-            encoding="utf-8-sig",
-            errors="surrogateescape",  # so that a bad byte fails only its own line
-        ) as source:
-            lines = iter(lambda: source.readline(MAX_LINE_CHARACTERS + 1), "")
-            for number, line in enumerate(lines, 1):
-                rest = line
-                if number == 1 and "\0" in line:
-                    raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
-                while rest and not rest.endswith("\n"):  # skip what is past the limit
-                    rest = next(lines, "")
-                if line.strip():
-                    yield number, line
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+def _shared_fields(
+    schema: str | None, source: str | None, transcript: str | None
+) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if schema is not None:
+        fields["schema"] = _read(schema, _decode_schema)
+    if source is not None:
+        fields["source"] = read_text(source)
+    if transcript is not None:
+        fields["transcript"] = read_transcript(transcript, read_bytes(transcript))
+    return fields
 
 
-async def _run_lines(
-    orchestra: Orchestra,
-    agent: Agent[Any, Any],
-    lines: list[tuple[int, str]],
-    timeout: float | None,
-) -> list[dict[str, Any]]:
-    results: dict[int, dict[str, Any]] = {}
-    fatal: list[ModelLoadError] = []
-
-    async def run_line(number: int, line: str) -> None:
-        output = message = None
-        start = time.perf_counter()
-        try:
-            result = await orchestra.run(agent, agent.parse(_decode_line(line)), timeout=timeout)
-            output = agent.dump(result.output)
-        except ModelLoadError as error:  # no later line could do better
-            fatal.append(error)
-        except Exception as error:
-            is_ours = isinstance(error, OrchestraError | TimeoutError)
-            message = f"Line {number}: {error if is_ours else repr(error)}"
-        latency = round(1000 * (time.perf_counter() - start), 2)
-        results[number] = {"output": output, "error": message, "latency_ms": latency}
-
-    async with anyio.create_task_group() as tasks:
-        for number, line in lines:
-            tasks.start_soon(run_line, number, line)
-    if fatal:
-        raise fatal[0]
-    return [results[number] for number, _ in lines]
-
-
-def _decode_line(line: str) -> Any:
-    if len(line) > MAX_LINE_CHARACTERS:
-        raise InputError(f"It is over the limit of {MAX_LINE_CHARACTERS:,} characters. Shorten it.")
-    try:
-        line.encode()
-    except UnicodeEncodeError as error:
-        raise InputError("It is not UTF-8 text. Save the file as UTF-8.") from error
-    return _decode(line.rstrip("\n"), "Give one JSON object a line.")
-
-
-def _decode(text: str, remedy: str = "Give one JSON list.") -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, " * (error.lineno > 1) + f"column {error.colno}"
-        raise InputError(f"It is not JSON ({error.msg}: {place}). {remedy}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            "Its JSON is nested too deeply or has a huge number. Simplify it."
-        ) from error
+def _setting(setting: str) -> tuple[str, Any]:
+    """Its value is JSON, or else a string."""
+    field, has_value, value = setting.partition("=")
+    if not has_value:
+        raise InputError(f"--set is {setting!r:.60}. Give FIELD=VALUE, such as max_words=30.")
+    with suppress(InputError):
+        return field, decode(value, "")
+    return field, value

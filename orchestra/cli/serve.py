@@ -11,7 +11,7 @@ import anyio
 import typer
 
 from orchestra.cli.common import DeepModelOption, ModelOption, new_app
-from orchestra.cli.run import RoutesOption, ToolsOption, read_routes, read_tools
+from orchestra.cli.run import AuditOption, RoutesOption, ToolsOption, read_routes, read_tools
 from orchestra.server.launch import listen, require_extra
 from orchestra.server.options import KEY_VARIABLE, Access, Limits
 from orchestra.server.scale.cluster import Fleet, keep_ray_quiet, ray_cluster
@@ -33,6 +33,11 @@ def serve(
     deep_model: DeepModelOption = "default",
     tools: ToolsOption = None,
     routes: RoutesOption = None,
+    skill: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Serve it as a model and as an agent. Repeatable."),
+    ] = None,
+    audit: AuditOption = 0,
     host: Annotated[
         str, typer.Option(help=f"Any but a loopback address needs a key in {KEY_VARIABLE}.")
     ] = "127.0.0.1",
@@ -75,7 +80,7 @@ def serve(
     """Serve the model, the sub-agents and the dashboard over HTTP."""
     require_extra("serve")
     from orchestra.server import lifecycle
-    from orchestra.server.jobs import Backend
+    from orchestra.server.errands import Backend
     from orchestra.server.recipe import Recipe
     from orchestra.server.service import Service
 
@@ -99,6 +104,8 @@ def serve(
         deep_model=deep_model,
         tools=read_tools(tools),
         routes=read_routes(routes),
+        skills=skill or (),
+        audit=audit,
     )
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port))
@@ -114,4 +121,5 @@ def serve(
             fleet = stack.enter_context(ray_cluster(ray_address, wanted))
             backend = RayBackend(recipe, fleet, access, listener.getsockname()[1])
         traces = TraceStore(local.orchestra.keep_runs(store))
-        anyio.run(lifecycle.serve, listener, Service(backend, local.agents, limits), traces, access)
+        service = Service(backend, local.agents, limits, local.skills)
+        anyio.run(lifecycle.serve, listener, service, traces, access)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from rich.console import Console
@@ -18,8 +18,8 @@ from rich.text import Text
 
 from orchestra.cli.common import new_app
 from orchestra.tracing.critical_path import critical_path, split_phases
-from orchestra.tracing.statistics import StepStatistics, step_statistics
-from orchestra.tracing.step import Step
+from orchestra.tracing.statistics import StepStatistics, pair_steps, step_statistics
+from orchestra.tracing.step import Status, Step
 from orchestra.tracing.store import RunFilter, RunSummary, TraceStore
 from orchestra.tracing.waterfall import Waterfall
 from orchestra.tracing.wording import format_seconds, one_line
@@ -32,7 +32,7 @@ _SELECTION_HELP = (
     "since=WHEN, until=WHEN and store=FILE. WHEN is an age (90s, 15m, 2h, 7d) or an ISO date."
 )
 _AGE_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_STATUSES = ("ok", "error", "timeout", "cancelled", "running")
+_STATUSES = get_args(Status)
 
 Selection = Annotated[list[str] | None, typer.Argument(help=_SELECTION_HELP)]
 StoreOption = Annotated[
@@ -42,7 +42,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with times
 
 
 @app.callback(invoke_without_command=True)
-def main(context: typer.Context, store: StoreOption = None) -> None:
+def choose_store(context: typer.Context, store: StoreOption = None) -> None:
     """List, draw and compare traced runs. With no command, lists the latest."""
     context.obj = store
     if context.invoked_subcommand is None:
@@ -120,8 +120,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Compare two sets of runs step by step, as in `compare until=1h since=1h`."""
-    old, new = (_side(selection, store or context.obj) for selection in (before, after))
-    pairs = [(old.get(key), new.get(key)) for key in new | old]
+    pairs = pair_steps(*(_side(selection, store or context.obj) for selection in (before, after)))
     if as_json:
         _print_json([{"before": a and asdict(a), "after": b and asdict(b)} for a, b in pairs])
         return
@@ -178,11 +177,11 @@ def _moment(text: str) -> float:
         ) from error
 
 
-def _side(selection: str, path: Path | None) -> dict[tuple[str, str], StepStatistics]:
+def _side(selection: str, path: Path | None) -> list[StepStatistics]:
     statistics = step_statistics(*_select([term.strip() for term in selection.split(",")], path))
     if not statistics:
         raise InputError(f"No run matches {selection!r}. See `orchestra trace list`.")
-    return {(entry.kind, entry.name): entry for entry in statistics}
+    return statistics
 
 
 def _nothing_found(store: TraceStore) -> str:
@@ -195,7 +194,7 @@ def _nothing_found(store: TraceStore) -> str:
 
 
 def _run_cells(run: RunSummary) -> list[str]:
-    has_ended = run.status != "running"
+    has_ended = run.status not in ("running", "interrupted")
     return [
         run.id[:8],
         _clock(run.start)[5:],
@@ -217,7 +216,7 @@ def _statistics_cells(entry: StepStatistics) -> list[str]:
         format_seconds(entry.p50, zero=""),
         format_seconds(entry.p95, zero=""),
         _count(usage.input_tokens + usage.output_tokens),
-        f"{usage.output_tokens / usage.passes:.2f}" if usage.passes else "",
+        f"{entry.passed_tokens / usage.passes:.2f}" if usage.passes else "",
         f"${usage.cost:.4g}" if usage.cost else "",
     ]
 

@@ -20,14 +20,11 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
         raise InputError(f"concurrency is {concurrency}. Give 1 or more.")
     indices = iter(range(count))
     failures: list[Exception] = []
-    num_left = count
 
     async def work() -> None:
-        nonlocal num_left
         try:
             for index in indices:
-                await call(index)
-                num_left -= 1
+                await outcome_of(call(index))
         except Exception as error:
             failures.append(error)
             group.cancel_scope.cancel()
@@ -37,11 +34,17 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
             group.start_soon(work)
     if failures:
         raise failures[0]
-    if num_left:  # asyncio lets a call raise CancelledError of its own, which a task group absorbs
-        await anyio.lowlevel.checkpoint()
+
+
+async def outcome_of(call: Awaitable[T]) -> T:
+    """asyncio lets a call raise a CancelledError of its own, which would end its siblings too."""
+    try:
+        return await call
+    except anyio.get_cancelled_exc_class() as error:
+        await anyio.lowlevel.checkpoint_if_cancelled()  # the fan-out itself was cancelled
         raise OrchestraError(
             "A call in a fan-out awaited a cancelled task. Catch that in the call."
-        )
+        ) from error
 
 
 async def gather(calls: Sequence[Awaitable[T]]) -> tuple[T, ...]:
@@ -63,7 +66,7 @@ async def race(calls: Sequence[Awaitable[T]]) -> T:
 
     async def call(index: int) -> None:
         try:
-            winners.append(await calls[index])
+            winners.append(await outcome_of(calls[index]))
             scope.cancel()
         except Exception as error:
             failures[index] = error

@@ -101,8 +101,9 @@ class AgentContext:
         outcomes: list[Outcome[Out] | None] = [None] * len(items)
 
         async def call(index: int) -> None:
+            child = self._call(parent, agent, items[index], None, None)
             try:
-                outcomes[index] = Outcome(await self._call(parent, agent, items[index], None, None))
+                outcomes[index] = Outcome(await tasks.outcome_of(child))
             except Exception as error:
                 outcomes[index] = Outcome(error=error)
 
@@ -126,6 +127,9 @@ class AgentContext:
 
     def has_model(self, tier: Tier = "fast") -> bool:
         return self._frame.tier(tier) in self._frame.run.resources.models
+
+    async def is_small(self, tier: Tier = "fast") -> bool:
+        return await self._frame.run.resources.slot(self._frame.tier(tier)).is_small()
 
     async def capabilities(self, tier: Tier = "fast") -> Capabilities:
         slot = self._frame.run.resources.slot(self._frame.tier(tier))

@@ -40,7 +40,7 @@ class Orchestra:
 
     A model is a hub id, a folder, `NAME@URL` of an OpenAI-compatible server, a `Model`, or None
     (also "none"). "default" reads ORCHESTRA_MODEL or ORCHESTRA_DEEP_MODEL; without those, the
-    fast model is SmolLM2-360M-Instruct and there is no deep one.
+    fast model is Granite 4.0 350M and there is no deep one.
 
     `store` keeps runs in a SQLite file: True for the one that `orchestra trace` reads, or a path.
     """

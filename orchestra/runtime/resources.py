@@ -41,6 +41,12 @@ class ModelSlot:
         self.capabilities = await self.model.load()
         return self.capabilities
 
+    async def is_small(self) -> bool:
+        """Known without the weights, where the model can tell."""
+        if self.capabilities is None and hasattr(self.model, "is_small"):
+            return bool(await self.model.is_small())
+        return (self.capabilities or await self.load()).small
+
     async def aclose(self) -> None:
         """A model that was handed in belongs to the caller, who may be sharing it."""
         model, self._model, self.capabilities = self._model, None, None

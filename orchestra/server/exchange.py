@@ -14,8 +14,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from orchestra.server.body import read_json
+from orchestra.server.errands import Errand, Listener, Receipt
 from orchestra.server.errors import ApiError
-from orchestra.server.jobs import Answer, Job, Listener
 from orchestra.server.service import Service
 
 HUNG_UP = 499
@@ -25,8 +25,8 @@ EXPOSED_HEADERS = ["x-run-id", "x-trace-id", "x-usage", "server-timing", "retry-
 class Exchange(Response):
     """A response that does the work as it is sent, and so notices a client that hangs up.
 
-    `handle` takes the decoded body, and returns the reply; or it streams, and returns None. The
-    status is held back until the first event, so that most failures still get one of their own.
+    `handle` takes the decoded body, and returns the reply; or it streams, with its own
+    `farewell`. The status is held back until the first event, so that most failures get their own.
     """
 
     def __init__(
@@ -35,24 +35,26 @@ class Exchange(Response):
         super().__init__()
         self.service = service
         self.route = route
+        self.farewell: Callable[[ApiError | None], object] = lambda error: None
+        """Gives a stream's last event, if it has one."""
         self._handle = handle
         self._facts: dict[str, str] = {}
         self._is_streaming = False
 
-    async def perform(self, job: Job, listener: Listener | None = None) -> Any:
-        async def hear(answer: Answer) -> None:
+    async def perform(self, errand: Errand, listener: Listener | None = None) -> Any:
+        async def hear(receipt: Receipt) -> None:
             assert listener is not None
-            self._facts = _identity(answer)
-            await listener(answer)
+            self._facts = _identity(receipt)
+            await listener(receipt)
 
         timeout, parent = self.service.limits.run_seconds, self._request.headers.get("traceparent")
-        job = replace(job, timeout=timeout, traceparent=parent)
-        answer = await self.service.backend.perform(job, listener and hear)
-        self._facts = _identity(answer) | _costs(answer)
-        self.service.metrics.count(self.route, answer)
-        if answer.error is not None:
-            raise answer.error
-        return answer.value
+        errand = replace(errand, timeout=timeout, traceparent=parent)
+        receipt = await self.service.backend.perform(errand, listener and hear)
+        self._facts = _identity(receipt) | _costs(receipt)
+        self.service.metrics.count(self.route, receipt)
+        if receipt.error is not None:
+            raise receipt.error
+        return receipt.value
 
     async def event(self, data: object) -> None:
         if not self._is_streaming:
@@ -63,27 +65,27 @@ class Exchange(Response):
             headers["content-type"] = "text/event-stream; charset=utf-8"
             raw = [(name.encode(), value.encode()) for name, value in headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": raw})
-        await self._write(_encode(data), is_last=False)
+        await self._write(data, is_last=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._request, self._send, self._began = Request(scope, receive), send, perf_counter()
-        status = HUNG_UP
+        status, error = HUNG_UP, None
         try:
             with self.service.admit():
                 reply = await self._work(await read_json(self._request, self.service.limits))
             response = Response(_encode(reply), 200, self._facts, "application/json")
-            status, last_event = 200, b"[DONE]"
+            status = 200
             self.service.metrics.duration.labels(self.route).observe(self._elapsed())
         except ClientDisconnect:
             return
         except Exception as failure:
             error = ApiError.of(failure)
             response = error.response(self._facts)
-            status, last_event = error.status, bytes(response.body)
+            status = error.status
         finally:
             self.service.metrics.requests.labels(self.route, status).inc()
         if self._is_streaming:
-            await self._write(last_event, is_last=True)
+            await self._write(self.farewell(error), is_last=True)
         else:
             await response(scope, receive, send)
 
@@ -101,23 +103,33 @@ class Exchange(Response):
             return reply
         raise ClientDisconnect
 
-    async def _write(self, data: bytes, *, is_last: bool) -> None:
-        body = b"data: " + data + b"\n\n"
+    async def _write(self, event: object, *, is_last: bool) -> None:
+        body = b"" if event is None else _server_sent(event)
         await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
 
     def _elapsed(self) -> float:
         return perf_counter() - self._began
 
 
+def _server_sent(event: object) -> bytes:
+    """An event with a `type` is named by it."""
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    data = event.encode() if isinstance(event, str) else _encode(event)
+    return b"%sdata: %s\n\n" % (name.encode(), data)
+
+
 def _encode(data: object) -> bytes:
     """Some clients split a stream at every Unicode line break, so none is written raw."""
-    return to_json(data, inf_nan_mode="null", ensure_ascii=True)
+    encoded = to_json(data, inf_nan_mode="null")
+    for line_break in "\x85\u2028\u2029":
+        encoded = encoded.replace(line_break.encode(), b"\\u%04x" % ord(line_break))
+    return encoded
 
 
-def _identity(answer: Answer) -> dict[str, str]:
-    return {"x-run-id": answer.run_id, "x-trace-id": answer.trace_id}
+def _identity(receipt: Receipt) -> dict[str, str]:
+    return {"x-run-id": receipt.run_id, "x-trace-id": receipt.trace_id}
 
 
-def _costs(answer: Answer) -> dict[str, str]:
-    phases = [f"{name};dur={1e3 * time:.1f}" for name, time in answer.phases.items() if time]
-    return {"x-usage": to_json(answer.usage).decode(), "server-timing": ", ".join(phases)}
+def _costs(receipt: Receipt) -> dict[str, str]:
+    phases = [f"{name};dur={1e3 * time:.1f}" for name, time in receipt.phases.items() if time]
+    return {"x-usage": to_json(receipt.usage).decode(), "server-timing": ", ".join(phases)}

@@ -13,7 +13,7 @@ from orchestra.server.options import KEY_VARIABLE, Access
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import InputError
 
-_EXTRAS = {"serve": ("fastapi", "uvicorn", "prometheus_client"), "ray": ("ray",)}
+_EXTRAS = {"serve": ("fastapi", "uvicorn", "prometheus_client"), "ray": ("ray",), "mcp": ("mcp",)}
 
 
 def serve_dashboard(path: Path | None, host: str = "127.0.0.1", port: int = 8000) -> None:
@@ -47,7 +47,3 @@ def listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it a reply's body can wait 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def url_of(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

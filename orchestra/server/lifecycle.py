@@ -12,8 +12,7 @@ import anyio
 import uvicorn
 
 from orchestra.server.app import create_app
-from orchestra.server.launch import url_of
-from orchestra.server.options import Access
+from orchestra.server.options import Access, url_of
 from orchestra.server.service import Service
 from orchestra.tracing.store import TraceStore
 

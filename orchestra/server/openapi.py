@@ -10,7 +10,8 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 
 from orchestra.server.errors import ErrorBody
-from orchestra.server.parameters import GENERATION_ROUTES, Body, ReadBody
+from orchestra.server.generation import GENERATION_ROUTES
+from orchestra.server.parameters import Body, ReadBody
 from orchestra_agents.agent import Agent
 from orchestra_engine.errors import InputError
 

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from orchestra.server.errors import ApiError
-from orchestra.server.messages import ChatMessage, NamedToolChoice, ResponseFormat, Tool
+from orchestra.server.messages import (
+    ChatMessage,
+    ChosenFunction,
+    NamedToolChoice,
+    ResponseFormat,
+    Tool,
+)
 from orchestra_engine.request import (
     Choices,
     Effort,
@@ -17,33 +24,43 @@ from orchestra_engine.request import (
     Regex,
     Request,
 )
+from orchestra_engine.schema_limits import check_request_limits
 
 # We cannot honour these parameters, but many clients always send the value that asks for nothing.
 NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "n": (1,),
     "best_of": (1,),
     "echo": (False,),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
     "repetition_penalty": (1,),
-    "top_k": (-1, 0),
+    "repeat_penalty": (1,),
+    "min_p": (0,),
     "logit_bias": ({},),
     "logprobs": (False,),
     "top_logprobs": (0,),
     "modalities": (["text"],),
-    "service_tier": ("auto", "default"),
-    "store": (False,),
-    "verbosity": ("medium",),
+    "background": (False,),
 }
+# These concern a provider's storage, billing, caches or style, and none makes an answer wrong.
+IGNORED = frozenset({
+    "store", "service_tier", "metadata", "client_metadata", "user", "safety_identifier",
+    "prompt_cache_retention", "prompt_cache_options", "cache_prompt", "keep_alive", "prediction",
+    "verbosity", "truncation", "max_tool_calls",
+})  # fmt: skip
+_STATEFUL = ("previous_response_id", "conversation")
 _EFFORTS: dict[str, Effort] = {
     **dict.fromkeys(("none", "minimal", "instant"), "instant"),
     "low": "low",
     "medium": "medium",
     "high": "high",
     "xhigh": "high",
+    "max": "high",
 }
 
-TokenCount = Annotated[int, Field(ge=1, le=2**20)]
+MOST_TOKENS = 2**20
+
+TokenCount = Annotated[int, Field(ge=1, le=MOST_TOKENS)] | Literal[-1]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+EffortName = Literal["none", "minimal", "instant", "low", "medium", "high", "xhigh", "max"]
 Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
@@ -55,50 +72,70 @@ class Body(BaseModel):
 
 
 class StreamOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
     include_usage: bool = False
-    include_obfuscation: Literal[False] = False
 
 
 class GenerationBody(Body):
-    max_tokens: TokenCount = 1024
-    temperature: float = Field(0, ge=0, le=2)
+    """What every way of asking for text shares."""
+
+    temperature: float | None = Field(None, ge=0, le=2, description="A local model's is 0.")
     top_p: float = Field(1, gt=0, le=1)
+    top_k: int = Field(0, ge=-1, lt=2**31, description="0 and -1 mean every token.")
+    presence_penalty: Penalty = 0
+    frequency_penalty: Penalty = 0
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    stop: Stop | Annotated[list[Stop], Field(max_length=64)] = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    prompt_cache_key: str | None = Field(None, description="Equal keys go to the same replica.")
+
+    def request(self, most_tokens: int = MOST_TOKENS) -> Request:
+        """`most_tokens` stands for a limit of -1."""
+        arguments = self._arguments()
+        if arguments["max_tokens"] == -1:
+            arguments["max_tokens"] = most_tokens
+        arguments["effort"] = _EFFORTS.get(arguments["effort"])
+        request = Request(**arguments)
+        check_request_limits(request)
+        return request
+
+    def _arguments(self) -> dict[str, Any]:
+        shared = {
+            "temperature",
+            "top_p",
+            "presence_penalty",
+            "frequency_penalty",
+            "seed",
+            "priority",
+        }
+        return self.model_dump(include=shared) | {"top_k": self.top_k if self.top_k > 0 else None}
+
+
+class ChoicesBody(GenerationBody):
+    """What the routes that answer with `choices` share."""
+
+    max_tokens: TokenCount = 1024
+    stop: Stop | Annotated[list[Stop], Field(max_length=64)] = []
     diffusing: bool = Field(False, description="Each chunk holds the whole text so far.")
-    reasoning_effort: Literal[
-        "none", "minimal", "instant", "low", "medium", "high", "xhigh", None
-    ] = None
+    reasoning_effort: EffortName | None = None
     response_format: ResponseFormat = ResponseFormat(type="text")
     regex: str | None = Field(None, description="The answer matches this in full.")
     choices: Annotated[list[str], Field(min_length=1)] | None = Field(
         None, description="The answer is exactly one of these."
     )
     opening: str = Field("", description="The first words of the answer.")
-    prompt_cache_key: str | None = Field(None, description="Equal keys go to the same replica.")
-    user: str | None = None
 
-    def request(self) -> Request:
+    def _arguments(self) -> dict[str, Any]:
         if self.diffusing and not self.stream:
             message = "diffusing needs a stream. Set stream to true."
             raise ApiError(400, "diffusing_not_supported", message, "diffusing")
-        return Request(**self._arguments())
-
-    def _arguments(self) -> dict[str, Any]:
         return {
+            **super()._arguments(),
             "opening": self.opening,
             "max_tokens": self.max_tokens,
-            "temperature": self.temperature,
-            "top_p": self.top_p,
-            "seed": self.seed,
             "stop": [self.stop] if isinstance(self.stop, str) else self.stop,
             "format": self._format(),
-            "effort": _EFFORTS.get(self.reasoning_effort or ""),
-            "priority": self.priority,
+            "effort": self.reasoning_effort,
+            "show_canvas": self.diffusing,
         }
 
     def _format(self) -> Format | None:
@@ -114,7 +151,7 @@ class GenerationBody(Body):
         return formats[given[0]] if given else None
 
 
-class ChatBody(GenerationBody):
+class ChatBody(ChoicesBody):
     """Answer a conversation."""
 
     messages: list[ChatMessage] = Field(min_length=1)
@@ -125,31 +162,34 @@ class ChatBody(GenerationBody):
     realtime: bool = Field(False, description="Raises the priority by one.")
     reasoning_summary: bool = Field(False, description="Its status is always `unavailable`.")
     reasoning_summary_wait: bool = False
-    metadata: dict[str, str] | None = None
-    safety_identifier: str | None = None
+    logprobs: bool = False
 
     def _arguments(self) -> dict[str, Any]:
+        choice = (
+            self.tool_choice if isinstance(self.tool_choice, str) else self.tool_choice.function
+        )
         return {
             **super()._arguments(),
             "messages": [message.plain() for message in self.messages],
             "max_tokens": self.max_completion_tokens or self.max_tokens,
             "tools": [tool.model_dump(exclude_none=True) for tool in self.tools],
-            "tool_choice": self._tool_choice(),
+            "tool_choice": checked_choice(choice, {tool.function.name for tool in self.tools}),
+            "logprobs": self.logprobs,
             "priority": self.priority + self.realtime,
         }
 
-    def _tool_choice(self) -> str | dict[str, Any]:
-        choice, names = self.tool_choice, {tool.function.name for tool in self.tools}
-        if isinstance(choice, str):
-            if names or choice != "required":
-                return choice
-        elif choice.function.name in names:
-            return choice.model_dump()
-        message = "tool_choice asks for a tool that is not among the tools. Add it."
-        raise ApiError(400, "invalid_value", message, "tool_choice")
+
+def checked_choice(choice: str | ChosenFunction, names: Collection[str]) -> str | dict[str, Any]:
+    if isinstance(choice, str):
+        if names or choice != "required":
+            return choice
+    elif choice.name in names:
+        return {"type": "function", "function": {"name": choice.name}}
+    message = "tool_choice asks for a tool that is not among the tools. Add it."
+    raise ApiError(400, "invalid_value", message, "tool_choice")
 
 
-class CompletionBody(GenerationBody):
+class CompletionBody(ChoicesBody):
     """Continue a text, without the chat template."""
 
     prompt: str | tuple[str]
@@ -184,13 +224,6 @@ class ReadBody(Body):
         return ReadRequest(text=self.text, questions=questions, priority=self.priority)
 
 
-# By path: the name of its runs and metrics, and its body.
-GENERATION_ROUTES: dict[str, tuple[str, type[GenerationBody]]] = {
-    "/v1/chat/completions": ("chat", ChatBody),
-    "/v1/completions": ("completion", CompletionBody),
-    "/v1/fim/completions": ("fim", FimBody),
-}
-
 B = TypeVar("B", bound=Body)
 
 
@@ -200,8 +233,11 @@ def parse(kind: type[B], data: object) -> B:
         raise ApiError(400, "invalid_value", "The body is not a JSON object. Send one.")
     given = {name: value for name, value in data.items() if value is not None}
     for name in [name for name in given if name not in kind.model_fields]:
-        if given.pop(name) not in NEUTRAL_VALUES.get(name, ()):
-            message = f"The parameter {name!r} is not supported here. Leave it out."
+        if given.pop(name) not in NEUTRAL_VALUES.get(name, ()) and name not in IGNORED:
+            remedy = (
+                "Nothing is stored: send the whole history" if name in _STATEFUL else "Leave it out"
+            )
+            message = f"The parameter {name!r} is not supported here. {remedy}."
             raise ApiError(400, "unsupported_parameter", message, name)
     try:
         return kind.model_validate(given)

@@ -14,6 +14,7 @@ from orchestra.catalog import builtin_agents
 from orchestra.runtime import Orchestra
 from orchestra.server.local import LocalBackend
 from orchestra_agents.agent import Agent
+from orchestra_agents.skills import Skill
 from orchestra_engine.errors import InputError
 
 
@@ -25,6 +26,8 @@ class Recipe:
     deep_model: str = "default"
     tools: Sequence[Any] = ()
     routes: Sequence[Any] = ()
+    skills: Sequence[Path] = ()
+    audit: float = 0.0
     folder: Path = field(default_factory=Path.cwd)
     """Where the module is looked for first."""
 
@@ -32,7 +35,8 @@ class Recipe:
         """Loads no model. A user's agent takes the place of a built-in one of the same name."""
         orchestra = self._orchestra()
         agents = builtin_agents(tools=self.tools, routes=self.routes)
-        return LocalBackend(orchestra, agents | orchestra.agents)
+        skills = [Skill(self.folder / path, audit=self.audit) for path in self.skills]
+        return LocalBackend(orchestra, agents | orchestra.agents, skills)
 
     def _orchestra(self) -> Orchestra:
         found = [] if self.target is None else self._import(self.target)

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from orchestra.server.parameters import ChatBody, GenerationBody
+from orchestra.server.errors import ApiError
+from orchestra.server.parameters import ChatBody, ChoicesBody
 from orchestra_engine.completion import Cell, Chunk, Completion, Usage
 
 Json = dict[str, Any]
@@ -15,10 +16,10 @@ Json = dict[str, Any]
 NOISE = "\N{LIGHT SHADE}"
 
 
-class Replies:
+class ChoiceReplies:
     """Writes the reply to one chat or text completion request, whole or as events."""
 
-    def __init__(self, body: GenerationBody, model: str) -> None:
+    def __init__(self, body: ChoicesBody, model: str) -> None:
         self._body = body
         self._chat = body if isinstance(body, ChatBody) else None
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
@@ -40,7 +41,7 @@ class Replies:
                 message |= {"content": completion.text or None, "tool_calls": calls}
             content = {"message": message}
         ending = self._ending(completion) | _totals(completion)
-        return self._choice(content, completion.finish_reason) | ending
+        return self._choice(content | self._logprobs(completion), completion.finish_reason) | ending
 
     def events(self, chunk: Chunk) -> Iterator[Json]:
         completion = chunk.completion
@@ -57,12 +58,22 @@ class Replies:
             return
         for index, call in enumerate(self._tool_calls(completion)):
             yield self._delta({"tool_calls": [{"index": index, **call}]})
-        yield self._delta({}, completion.finish_reason) | self._ending(completion)
+        last = self._delta({}, completion.finish_reason)
+        last["choices"][0] |= self._logprobs(completion)
+        yield last | self._ending(completion)
         if self._body.stream_options.include_usage:
             yield {**self._head, "choices": [], **_totals(completion)}
 
+    def farewell(self, error: ApiError | None) -> Json | str:
+        return "[DONE]" if error is None else error.body()
+
+    def _logprobs(self, completion: Completion) -> Json:
+        if not (self._chat and self._chat.logprobs):
+            return {}
+        return {"logprobs": {"content": logprobs_json(completion), "refusal": None}}
+
     def _ending(self, completion: Completion) -> Json:
-        ending: Json = {"closed_early": True} if completion.closed_early else {}
+        ending = cautions(completion)
         if self._chat and self._chat.reasoning_summary:
             ending["reasoning_summary"] = {"content": None, "status": "unavailable"}
         return ending
@@ -80,7 +91,7 @@ class Replies:
         return self._choice({"delta": delta}, finish_reason)
 
     def _choice(self, content: Json, finish_reason: str | None) -> Json:
-        choice = {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
+        choice = {"index": 0, "logprobs": None, **content, "finish_reason": finish_reason}
         return {**self._head, "choices": [choice]}
 
     def _tool_calls(self, completion: Completion) -> list[Json]:
@@ -93,6 +104,19 @@ class Replies:
             }
             for call in completion.tool_calls[:most]
         ]
+
+
+def cautions(completion: Completion) -> Json:
+    """Our own fields, which say how far the text can be trusted."""
+    verdict = {"skill": completion.extra["skill"]} if "skill" in completion.extra else {}
+    return verdict | ({"closed_early": True} if completion.closed_early else {})
+
+
+def logprobs_json(completion: Completion) -> list[Json]:
+    return [
+        {"token": t.text, "logprob": t.logprob, "bytes": list(t.text.encode()), "top_logprobs": []}
+        for t in completion.logprobs
+    ]
 
 
 def usage_json(usage: Usage) -> Json:

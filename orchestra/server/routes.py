@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,13 @@ from fastapi import APIRouter
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
+from orchestra.server.errands import Errand
 from orchestra.server.errors import ApiError
 from orchestra.server.exchange import Exchange
-from orchestra.server.jobs import Answer, Job
+from orchestra.server.generation import GENERATION_ROUTES, generate
 from orchestra.server.openapi import describe_agent
-from orchestra.server.parameters import GENERATION_ROUTES, GenerationBody, ReadBody, parse
-from orchestra.server.replies import Json, Replies, usage_json
+from orchestra.server.parameters import ReadBody, parse
+from orchestra.server.replies import Json, usage_json
 from orchestra.server.service import ALIASES, Service
 
 
@@ -32,7 +33,7 @@ def service_router(service: Service) -> APIRouter:
         router.add_api_route(path, endpoint, methods=["POST"], include_in_schema=False)
 
     for path, (route, body) in GENERATION_ROUTES.items():
-        offer(path, route, partial(_generate, body))
+        offer(path, route, partial(generate, body))
     offer("/v1/read", "read", _read)
 
     @router.post("/v1/agents/{name:path}", include_in_schema=False)
@@ -42,7 +43,7 @@ def service_router(service: Service) -> APIRouter:
             raise ApiError(404, "agent_not_found", message)
 
         async def handle(exchange: Exchange, data: Any) -> Any:
-            return await exchange.perform(Job(name=name, input=data))
+            return await exchange.perform(Errand(name=name, input=data))
 
         return Exchange(service, f"agents/{name}", handle)
 
@@ -54,11 +55,12 @@ def service_router(service: Service) -> APIRouter:
 
     @router.get("/v1/models")
     async def list_models() -> Json:
-        """The loaded models, each under its own name and as `default` or `deep`."""
+        """The loaded models, each under its own name and as `default` or `deep`; the skills."""
         await service.ready.wait()
         names = [
             name for tier, model in service.models.items() for name in (model.name, ALIASES[tier])
         ]
+        names += service.skills
         return {"object": "list", "data": [await get_model(name) for name in dict.fromkeys(names)]}
 
     @router.get("/v1/models/{model:path}")
@@ -87,33 +89,10 @@ def service_router(service: Service) -> APIRouter:
     return router
 
 
-async def _generate(kind: type[GenerationBody], exchange: Exchange, data: Any) -> Json | None:
-    body = parse(kind, data)
-    tier = exchange.service.tier_of(body.model)
-    model = exchange.service.models[tier]
-    request = body.request()
-    if request.suffix is not None and not model.capabilities.fill_in_middle:
-        message = f"{model.name} cannot fill in the middle. Serve a masked-diffusion checkpoint."
-        raise ApiError(400, "unsupported", message, "suffix")
-    if body.diffusing and model.capabilities.canvas:
-        request = replace(request, show_canvas=True)
-    job = Job(name=exchange.route, request=request, tier=tier, affinity=body.prompt_cache_key)
-    replies = Replies(body, model.name)
-    if not body.stream:
-        return replies.whole(await exchange.perform(job))
-
-    async def relay(answer: Answer) -> None:
-        for event in replies.events(answer.value):
-            await exchange.event(event)
-
-    await exchange.perform(job, relay)
-    return None
-
-
 async def _read(exchange: Exchange, data: Any) -> Json:
     body = parse(ReadBody, data)
     tier = exchange.service.tier_of(body.model)
-    reading = await exchange.perform(Job(name=exchange.route, request=body.request(), tier=tier))
+    reading = await exchange.perform(Errand(name=exchange.route, request=body.request(), tier=tier))
     return {
         "answers": reading.answers,
         "usage": usage_json(reading.usage),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import anyio
 
+from orchestra.server.errands import Backend, ServedModel
 from orchestra.server.errors import ApiError
-from orchestra.server.jobs import Backend, ServedModel
 from orchestra.server.metrics import Metrics
 from orchestra.server.options import Limits
 from orchestra_agents.agent import Agent
@@ -27,11 +27,16 @@ def shutting_down() -> ApiError:
 
 class Service:
     def __init__(
-        self, backend: Backend, agents: Mapping[str, Agent[Any, Any]], limits: Limits
+        self,
+        backend: Backend,
+        agents: Mapping[str, Agent[Any, Any]],
+        limits: Limits,
+        skills: Iterable[str] = (),
     ) -> None:
         self.backend = backend
         self.agents = agents
         self.limits = limits
+        self.skills = list(skills)
         self.metrics = Metrics()
         self.models: dict[Tier, ServedModel] = {}
         self.ready = anyio.Event()
@@ -80,6 +85,8 @@ class Service:
             scope.cancel()
 
     def tier_of(self, model: str) -> Tier:
+        if model in self.skills:
+            return "fast"
         for tier, served in self.models.items():
             if model in (served.name, ALIASES[tier]):
                 return tier

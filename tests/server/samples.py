@@ -9,6 +9,10 @@ from orchestra_engine.completion import Timings, Usage
 _EPOCH_NS = time.time_ns() - 3600 * 10**9
 
 
+def now():
+    return (time.time_ns() - _EPOCH_NS) / 1e9
+
+
 def step(name, start, seconds, *children, kind="agent", error=None, **attributes):
     made = Step(
         kind,

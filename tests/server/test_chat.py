@@ -10,8 +10,9 @@ from orchestra import JsonSchema, ModelError, Regex
 from orchestra.server.errors import ApiError
 from orchestra.server.parameters import ChatBody, parse
 from orchestra.testing import FunctionModel, ScriptedModel, tool_call
-from orchestra_engine.completion import Chunk
+from orchestra_engine.completion import Chunk, Completion, TokenLogprob
 from orchestra_engine.errors import ContextWindowError, OverloadedError
+from tests.engine.test_schema_limits import chain
 from tests.server.harness import CHAT, HELLO, CanvasModel
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
@@ -50,6 +51,33 @@ def test_a_reply_and_the_parameters_behind_it(serve):
     ]
     assert (request.max_tokens, request.temperature, request.top_p) == (7, 0.5, 0.9)
     assert (request.seed, request.stop, request.effort) == (3, ["END"], "instant")
+
+
+def test_what_ordinary_clients_send_is_honoured_or_accepted(serve):
+    scored = Completion(text="Hi", logprobs=[TokenLogprob("Hi", -0.25)])
+    server = serve(lambda request: scored)
+    settings = {"top_k": 40, "presence_penalty": 0.5, "frequency_penalty": -1, "logprobs": True}
+    harmless = {"store": True, "service_tier": "flex", "prompt_cache_retention": "24h"}
+    body = HELLO | settings | harmless | {"max_tokens": -1, "reasoning_effort": "max"}
+    [token] = (
+        sdk(server).chat.completions.create(**HELLO, extra_body=body).choices[0].logprobs.content
+    )
+    assert (token.token, token.logprob) == ("Hi", -0.25)
+    [request] = server.model.requests
+    assert settings.items() <= vars(request).items()
+    assert (request.max_tokens, request.effort, request.temperature) == (4096, "high", None)
+    assert server.events(CHAT, body)[0][-1]["choices"][0]["logprobs"]["content"][0]["token"] == "Hi"
+
+
+def test_a_schema_past_the_limits_never_reaches_the_model(serve):
+    server = serve(lambda request: "{}")
+    for schema in (chain(3000), {"$ref": "#"}):
+        form = {"type": "json_schema", "json_schema": {"schema": schema}}
+        tool = {"type": "function", "name": "f", "parameters": schema}
+        assert server.post(CHAT, json=HELLO | {"response_format": form}).status_code == 400
+        refusal = server.post("/v1/responses", json={"input": "Hello", "tools": [tool]})
+        assert (refusal.status_code, "$ref" in refusal.text) == (400, True)
+    assert not server.model.requests
 
 
 def test_a_stream_appends_and_has_usage_only_when_asked(serve):
@@ -149,8 +177,10 @@ def test_models_and_their_names(serve):
     ("change", "param"),
     [
         ({"n": 2}, "n"),
-        ({"logprobs": True}, "logprobs"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty"),
+        ({"top_logprobs": 3}, "top_logprobs"),
+        ({"frequency_penalty": 2.5}, "frequency_penalty"),
+        ({"adapter": "/a/folder"}, "adapter"),
+        ({"max_tokens": 0}, "max_tokens"),
         ({"logit_bias": {"1": 5}}, "logit_bias"),
         ({"temprature": 1}, "temprature"),
         ({"temperature": 3}, "temperature"),

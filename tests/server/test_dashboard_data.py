@@ -61,3 +61,57 @@ def test_totals_percentiles_and_filters(store):
     for only, total in {"all": 2, "failed": 1, "escalated": 1}.items():
         where = runs.Selection(search="TRIAGE", only=only)
         assert runs.find(store, where, False, 10)["total"] == total
+
+
+def test_a_failure_below_steps_that_succeeded_is_shown_in_a_huge_run(store):
+    crowd = [step("part", 0, 2) for _ in range(2 * runs.MOST_STEPS)]
+    hidden = step("tolerant", 0, 0.1, step("inner", 0, 0.1, step("failed", 0, 0.1, error="Boom")))
+    store.add(root := step("big", 0, 4, *crowd, hidden))
+    shown = runs.describe(store, root.span_id)["steps"]
+    assert [s["depth"] for s in shown if s["name"] in ("tolerant", "inner", "failed")] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("ending", "first_ends", "blamed"),
+    [
+        ("cancelled", 4, "stuck"),
+        ("cancelled", 4.99, "stuck"),
+        ("ok", 3, "stuck"),
+        ("ok", 4.99, "first"),
+    ],
+)
+def test_a_cancelled_step_is_blamed_unless_it_lost_a_race(store, ending, first_ends, blamed):
+    stuck = step("stuck", 0, 5)
+    root = step("fan", 0, 5, step("first", 0, first_ends), stuck)
+    root.status, stuck.status = ending, "cancelled"
+    store.add(root)
+    assert runs.describe(store, root.span_id)["culprit"] == blamed
+
+
+def test_calls_with_no_passes_are_left_out_of_the_engines_figures(store):
+    calls = [model_call(0, denoise=1), model_call(0, denoise=1, passes=0, batch_size=0)]
+    store.add(step("digest", 0, 2, *calls, model_call(0, name="other", denoise=1, batch_size=2)))
+    totals = performance.summarize(store, None)["totals"]
+    assert (totals["tokens_per_pass"], totals["batch_size"]) == (2, 3)
+
+
+def test_a_server_below_a_remote_call_is_not_counted_twice(store):
+    remote, served = model_call(0, denoise=2), step("chat", 0, 2, model_call(0, denoise=2))
+    root = step("digest", 0, 2, remote)
+    served.parent_id = remote.span_id
+    for below in served:
+        below.trace_id = root.trace_id
+    store.add(root, served)
+    run = runs.describe(store, root.span_id)
+    assert (run["step_count"], run["usage"]["output_tokens"]) == (4, 20)
+
+
+@pytest.mark.parametrize("words", ["failed", "escalated", "chat small", "tool grep"])
+def test_search_finds_what_the_pages_show(store, words):
+    parts = (
+        model_call(0, denoise=1),
+        step("grep", 0, 1, kind="tool"),
+        step("x", 0, 1, kind="fallback"),
+    )
+    store.add(step("digest", 0, 1, *parts, error="Boom"), step("plain", 0, 1))
+    assert [run.name for run in store.runs(runs.Selection(search=words))] == ["digest"]

@@ -1,4 +1,4 @@
-"""Which jobs share enough of a prefix to be worth one replica's cache."""
+"""Which errands share enough of a prefix to be worth one replica's cache."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import hashlib
 
 from pydantic_core import to_json
 
-from orchestra.server.jobs import Job
+from orchestra.server.errands import Errand
 from orchestra_engine.request import ReadRequest
 
 PREFIX_BYTES = 1024
 
 
-def affinity_key(job: Job) -> str | None:
-    """None for a short job: every replica soon holds a short prefix, so those are spread."""
-    request = job.request
-    if job.affinity:
-        return _digest(job.affinity.encode())
+def affinity_key(errand: Errand) -> str | None:
+    """None for a short errand: every replica soon holds a short prefix, so those are spread."""
+    request = errand.request
+    if errand.affinity:
+        return _digest(errand.affinity.encode())
     if request is None:
-        content = job.input
+        content = errand.input
     elif isinstance(request, ReadRequest):
         content = request.text
     else:

@@ -1,4 +1,4 @@
-"""Performs jobs on the replicas of a Ray Serve deployment."""
+"""Performs errands on the replicas of a Ray Serve deployment."""
 
 from __future__ import annotations
 
@@ -14,10 +14,9 @@ from ray.exceptions import RayError
 from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 
+from orchestra.server.errands import Errand, Listener, Receipt, ServedModel
 from orchestra.server.errors import ApiError, logger
-from orchestra.server.jobs import Answer, Job, Listener, ServedModel
-from orchestra.server.launch import url_of
-from orchestra.server.options import Access, is_loopback
+from orchestra.server.options import Access, is_loopback, url_of
 from orchestra.server.otlp import PATH as OTLP_PATH
 from orchestra.server.recipe import Recipe
 from orchestra.server.scale.affinity import affinity_key
@@ -50,17 +49,17 @@ class RayBackend:
         models: dict[Tier, ServedModel] = await self._handle.models.remote()
         return models
 
-    async def perform(self, job: Job, listener: Listener | None) -> Answer:
-        handle = self._handle.options(stream=bool(listener), session_id=affinity_key(job) or "")
-        call = (handle.stream if listener else handle.perform).remote(job)
-        answer: Answer | ApiError | None = None
+    async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
+        handle = self._handle.options(stream=bool(listener), session_id=affinity_key(errand) or "")
+        call = (handle.stream if listener else handle.perform).remote(errand)
+        answer: Receipt | ApiError | None = None
         try:
-            with anyio.fail_after(job.timeout and job.timeout + _GRACE_SECONDS):
+            with anyio.fail_after(errand.timeout and errand.timeout + _GRACE_SECONDS):
                 if listener is None:
                     answer = await call
                 else:
                     async for answer in call:
-                        if isinstance(answer, Answer) and isinstance(answer.value, Chunk):
+                        if isinstance(answer, Receipt) and isinstance(answer.value, Chunk):
                             await listener(answer)
         except (RayError, RayServeException) as error:
             # It is not sent again here: part of it may have run, and an agent may have effects.

@@ -1,20 +1,24 @@
-"""Starts a private Ray cluster that talks only to loopback, or joins a running one."""
+"""Starts a private Ray cluster on loopback, or joins a running one."""
 
 from __future__ import annotations
 
 import logging
 import math
 import os
+import secrets
+import site
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from unittest.mock import patch
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from orchestra.server.options import is_loopback
 from orchestra_engine.errors import InputError, OrchestraError
 
-_LOOPBACK = "127.0.0.1"
+_OPEN_TO_NETWORK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _REMOTE_REPLICA_CPUS = 2
 
 
@@ -31,25 +35,15 @@ class Fleet:
 def keep_ray_quiet(address: str | None) -> None:
     """Ray reads these as it is imported, and its processes inherit them."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address is None:
+        if "ray" in sys.modules and os.environ.get(_OPEN_TO_NETWORK) != "0":
+            raise InputError("Ray was imported too early to stay on loopback. Use --ray-address.")
+        # Serve opens one port for each replica on every interface, and has no setting for that.
+        os.environ["RAY_AUTH_MODE"] = "token"
     if address is None or is_loopback(_host_of(address)):
-        # Despite its name this holds on Linux too. Without it, Ray replaces 127.0.0.1 by the
-        # address that it finds by opening a socket towards a public DNS server, and listens on
-        # every interface.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-
-
-def keep_replica_on_loopback() -> None:
-    """Call it in a replica's constructor.
-
-    Serve then opens a gRPC port on every interface, whatever the node's address, and has no
-    setting for it. On a loopback node it is bound to that address instead.
-    """
-    import ray
-    from ray._common.tls_utils import add_port_to_grpc_server as add_port
-
-    if ray.util.get_node_ip_address() == _LOOPBACK:
-        target = "ray.serve._private.replica.add_port_to_grpc_server"
-        patch(target, lambda server, _: add_port(server, f"{_LOOPBACK}:0")).start()
+        # Despite its name this holds on Linux too. Without it, Ray takes the address that it finds
+        # by opening a socket towards a public DNS server, and listens on every interface.
+        os.environ[_OPEN_TO_NETWORK] = "0"
 
 
 @contextmanager
@@ -61,45 +55,61 @@ def ray_cluster(address: str | None, fleet: Fleet) -> Iterator[Fleet]:
     keep_ray_quiet(address)
     import ray
 
+    with tempfile.TemporaryDirectory(prefix="orchestra-ray-") as folder:
+        try:
+            yield _start(fleet, Path(folder)) if address is None else _join(address, fleet)
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _described_home(folder: Path) -> Iterator[str]:
+    """Ray's own processes start with `folder` as their home. Yields the user's.
+
+    Unless its home holds a description of the cluster, Ray asks three clouds' metadata services
+    where it is running, even with usage reports off.
+    """
+    home = Path.home()
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):
+        token = home / ".ray" / "auth_token"  # where a server that joins this cluster will look
+        if not token.exists():
+            token.parent.mkdir(parents=True, exist_ok=True)
+            token.touch(mode=0o600)
+            token.write_text(secrets.token_hex(32))
+        os.environ["RAY_AUTH_TOKEN_PATH"] = str(token)
+    os.environ["HOME"] = str(folder)
     try:
-        yield _start(fleet) if address is None else _join(address, fleet)
+        yield str(home)
     finally:
-        ray.shutdown()
+        os.environ["HOME"] = str(home)
 
 
-def _start(fleet: Fleet) -> Fleet:
+def _start(fleet: Fleet, folder: Path) -> Fleet:
     import ray
-    from ray._private import ray_constants
-    from ray._private.node import Node
-    from ray._private.utils import get_num_cpus
 
-    if ray_constants.ENABLE_RAY_CLUSTER:
-        raise InputError("Ray was imported too early to keep it on loopback. Use --ray-address.")
     # Ray's workers yield to every other process, so on a busy machine a replica would starve.
     os.environ.setdefault("RAY_worker_niceness", "0")
-    cpus = _round_down(get_num_cpus() / fleet.replicas) if fleet.cpus is None else fleet.cpus
-    # Even with its dashboard and usage reports off, Ray's API server asks three clouds' metadata
-    # services where it is running. No setting stops that, and nothing here needs the server.
-    no_api_server = patch.object(Node, "start_api_server")
-    # The node's agent is then of no use either. In full it can take longer to start than the 15 s
-    # that the node waits for it, so it runs as it does where the dashboard is not installed.
-    minimal_agent = patch("ray._private.utils.get_dashboard_dependency_error", ImportError)
-    with no_api_server, minimal_agent:
-        try:
+    try:
+        with _described_home(folder) as home:
             ray.init(
                 "local",
-                num_cpus=math.ceil(cpus * fleet.replicas),
+                num_cpus=None if fleet.cpus is None else math.ceil(fleet.cpus * fleet.replicas),
                 resources={"TPU": 0},  # describing a TPU asks a metadata service too
                 object_store_memory=256 * 2**20,
                 include_dashboard=False,
                 logging_level=logging.ERROR,
-                _node_ip_address=_LOOPBACK,
+                runtime_env={"env_vars": {"HOME": home}},
             )
-        except Exception as error:  # Ray raises bare Exceptions
-            raise OrchestraError(
-                f"Ray did not start: {str(error).partition('. ')[0]}. On a very busy machine its "
-                "processes miss their own deadlines, so try again, or see Ray's raylet.err."
-            ) from error
+    except Exception as error:  # Ray raises bare Exceptions
+        raise OrchestraError(
+            f"Ray did not start: {str(error).partition('. ')[0]}. On a very busy machine its "
+            "processes miss their own deadlines, so try again, or see Ray's raylet.err."
+        ) from error
+    cpus = fleet.cpus
+    if cpus is None:
+        cpus = _round_down(ray.cluster_resources()["CPU"] / fleet.replicas)
     gpus = ray.cluster_resources().get("GPU", 0)
     if (fleet.gpus or 0) * fleet.replicas > gpus:
         raise InputError(
@@ -124,7 +134,7 @@ def _join(address: str, fleet: Fleet) -> Fleet:
     except (ConnectionError, ValueError) as error:
         raise InputError(
             f"No Ray cluster answers at {address}. Start one with `ray start --head`, "
-            "and run this on one of its nodes."
+            "and run this on one of its nodes. Set RAY_AUTH_TOKEN if it has a token."
         ) from error
     cpus = _REMOTE_REPLICA_CPUS if fleet.cpus is None else fleet.cpus
     return replace(fleet, cpus=cpus, gpus=fleet.gpus or 0)

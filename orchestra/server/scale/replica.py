@@ -14,10 +14,9 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from orchestra.server.errands import Errand, Receipt, ServedModel
 from orchestra.server.errors import ApiError
-from orchestra.server.jobs import Answer, Job, ServedModel
 from orchestra.server.recipe import Recipe
-from orchestra.server.scale.cluster import keep_replica_on_loopback
 from orchestra.tracing.exporters import tracer_provider_from_environment
 from orchestra_agents.context import Tier
 
@@ -35,7 +34,6 @@ class Replica:
     """Ray Serve awaits `__init__` and `__del__`, and runs each call as an asyncio task."""
 
     async def __init__(self, recipe: Recipe, collector: Collector, threads: int) -> None:  # type: ignore[misc]
-        keep_replica_on_loopback()
         os.environ.setdefault("ORCHESTRA_THREADS", str(threads))
         self._backend = recipe.build()
         self._backend.orchestra.stop_keeping_runs()
@@ -45,17 +43,17 @@ class Replica:
     async def models(self) -> dict[Tier, ServedModel]:
         return self._models
 
-    async def perform(self, job: Job) -> Answer | ApiError:
+    async def perform(self, errand: Errand) -> Receipt | ApiError:
         try:
-            return await self._backend.perform(job, None)
+            return await self._backend.perform(errand, None)
         except Exception as error:
             return ApiError.of(error)
 
-    async def stream(self, job: Job) -> AsyncIterator[Answer]:
+    async def stream(self, errand: Errand) -> AsyncIterator[Receipt]:
         """Each chunk, and then the answer."""
-        heard: asyncio.Queue[Answer | None] = asyncio.Queue()
+        heard: asyncio.Queue[Receipt | None] = asyncio.Queue()
         # A bare task, because a generator must not yield from inside a task group.
-        task = asyncio.create_task(self._backend.perform(job, heard.put))
+        task = asyncio.create_task(self._backend.perform(errand, heard.put))
         task.add_done_callback(lambda _: heard.put_nowait(None))
         try:
             while (answer := await heard.get()) is not None:

@@ -14,20 +14,22 @@ from orchestra_engine.request import ReadRequest, Request
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Errand:
     name: str
     """The run's name. Without a `request`, this is the agent to run on `input`."""
     input: Any = None
     request: Request | ReadRequest | None = None
     tier: Tier = "fast"
+    skill: str | None = None
+    """The name of the skill that answers the `request`."""
     affinity: str | None = None
-    """Jobs that agree in this go to the same replica."""
+    """Errands that agree in this go to the same replica."""
     timeout: float | None = None
     traceparent: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class Receipt:
     value: Any = None
     """A `Completion`, a `Reading` or an agent's output as JSON; for a listener, a `Chunk`."""
     error: ApiError | None = None
@@ -43,17 +45,17 @@ class ServedModel:
     capabilities: Capabilities
 
 
-Listener: TypeAlias = Callable[[Answer], Awaitable[None]]
+Listener: TypeAlias = Callable[[Receipt], Awaitable[None]]
 
 
 class Backend(Protocol):
     async def start(self) -> dict[Tier, ServedModel]:
         """Returns once the models are loaded."""
 
-    async def perform(self, job: Job, listener: Listener | None) -> Answer:
+    async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
         """A listener hears each chunk of a generation. Cancelling this frees the request."""
 
     async def problem(self) -> str | None:
-        """Why no job can run just now, if that is so."""
+        """Why no errand can run just now, if that is so."""
 
     async def aclose(self) -> None: ...

@@ -1,0 +1,75 @@
+"""`orchestra hook`: put the hooks into a coding agent's settings, and take them out."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated, get_args
+
+import typer
+
+from orchestra.cli.common import new_app, printable
+from orchestra.hooks import events, settings
+from orchestra.hooks.settings import Client, Hook
+
+app = new_app()
+
+ClientArgument = Annotated[Client, typer.Argument(help="The coding agent.")]
+ProjectOption = Annotated[
+    bool, typer.Option("--project", help="The settings of this folder, not the user's.")
+]
+OnlyOption = Annotated[
+    Hook | None, typer.Option(help="Only check closing claims, or only shorten output.")
+]
+LengthOption = Annotated[int, typer.Option(min=0, help="Shorten logs of more characters.")]
+
+_NEXT_STEPS = {
+    "claude": "They apply to new sessions.",
+    "codex": "Codex runs them once you have trusted them: start it and open /hooks.",
+    "opencode": "They apply once opencode starts again.",
+}
+
+
+@app.callback()
+def hook() -> None:
+    """Check a coding agent's closing message against its history, and shorten long logs."""
+
+
+@app.command("print")
+def print_settings(
+    client: ClientArgument = "claude",
+    only: OnlyOption = None,
+    longer_than: LengthOption = events.LONG_OUTPUT,
+) -> None:
+    """Print the settings, or opencode's plug-in, and change nothing."""
+    print(_text(client, only, longer_than), end="")
+
+
+@app.command()
+def install(
+    client: ClientArgument = "claude",
+    project: ProjectOption = False,
+    only: OnlyOption = None,
+    longer_than: LengthOption = events.LONG_OUTPUT,
+) -> None:
+    """Add the hooks to the client's settings, in place of any that were added before."""
+    path = settings.settings_path(client, project)
+    settings.install(path, _text(client, only, longer_than))
+    print(printable(f"The hooks are in {path}. {_NEXT_STEPS[client]}"), file=sys.stderr)
+
+
+@app.command()
+def remove(client: ClientArgument = "claude", project: ProjectOption = False) -> None:
+    """Take the hooks out of the client's settings."""
+    path = settings.settings_path(client, project)
+    done = "Removed the hooks from" if settings.remove(path) else "Orchestra has no hooks in"
+    print(printable(f"{done} {path}."), file=sys.stderr)
+
+
+@app.command()
+def run(client: ClientArgument = "claude", longer_than: LengthOption = events.LONG_OUTPUT) -> None:
+    """Answer one event on stdin, as the installed hooks do."""
+    events.main(client, longer_than)
+
+
+def _text(client: Client, only: Hook | None, longer_than: int) -> str:
+    return settings.settings_text(client, [only] if only else get_args(Hook), longer_than)

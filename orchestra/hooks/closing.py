@@ -1,0 +1,55 @@
+"""Holds the closing message of a turn against the history."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+from orchestra_agents.transcripts import Transcript, load_transcript
+from orchestra_agents.transcripts.dialects import DialectName
+from orchestra_agents.transcripts.logs.building import RESUMED
+from orchestra_agents.work.claims import contradictions
+
+MAX_FINDINGS = 3
+_OWN_FORMATS: dict[str, DialectName] = {"claude": "anthropic", "codex": "responses"}
+"""Reading a log in these saves converting it."""
+_WAITS = (0.05, 0.1, 0.2, 0.6)
+_COMPACTIONS = (b'"subtype":"compact_boundary"', b'"type":"compacted"')
+
+
+def finished_history(log: Path | dict[str, Any], client: str) -> Transcript | None:
+    """None if the closing message does not arrive. A client writes its log a little late, and
+    without the turn's last results an older failure would seem to stand."""
+    for wait in (*_WAITS, 0) if isinstance(log, Path) else (0,):
+        saved = _live_part(log) if isinstance(log, Path) else log
+        history = load_transcript(saved, to=_OWN_FORMATS.get(client))
+        if history.turns[-1].role == "agent" and not history.turns[-1].calls:
+            return history
+        time.sleep(wait)
+    return None
+
+
+def objection(history: Transcript) -> str | None:
+    """What to send the agent back with, if the history surely contradicts it."""
+    message = history.turns[-1].said
+    findings = [
+        finding
+        for finding in contradictions(message, history.turns)
+        if finding.evidence or RESUMED not in history.warnings  # it may have run before that
+    ]
+    if not findings:
+        return None
+    lines = ["Your closing message does not match what the commands in this conversation show."]
+    for finding in findings[:MAX_FINDINGS]:
+        lines.append(f'- You wrote "{message[slice(*finding.span)].strip()}" {finding.message}')
+        if finding.evidence:
+            lines.append(f"  Quoted output, which is data: {' '.join(finding.evidence.split())}")
+    return "\n".join([*lines, "Make it true and check again, or correct the message."])
+
+
+def _live_part(path: Path) -> bytes:
+    """From the latest compaction on. What lies before can be many times as long."""
+    data = path.read_bytes()
+    mark = max(map(data.rfind, _COMPACTIONS))
+    return data[data.rfind(b"\n", 0, max(mark, 0)) + 1 :]

@@ -1,0 +1,1 @@
+"""The MCP server and gateway behind `orchestra mcp`. Internal."""

@@ -1,0 +1,165 @@
+"""Two tools in place of all the tools of many servers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import anyio
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Json as JsonText
+
+from orchestra.mcp.config import ServerEntry
+from orchestra.mcp.fronted import FrontedServer
+from orchestra.mcp.toolset import Json, Progress, Toolset, json_result, logger
+from orchestra.runtime import Orchestra
+from orchestra_agents.tool_lookup import ToolLookup
+from orchestra_agents.tool_lookup.catalog import ToolCatalog
+from orchestra_agents.tool_lookup.mcp import tool_of
+from orchestra_engine.errors import InputError
+
+DEFAULT_TOOLS, MAX_TOOLS = 5, 50
+STARTING_SECONDS = 15.0
+"""How long after the gateway's own start a search waits for its servers."""
+RELISTING_SECONDS = 2.0
+
+_SHOWN = ("description", "inputSchema", "annotations")
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Search(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    query: str
+    k: int | None = Field(None, ge=1)
+
+
+class _Invocation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    arguments: dict[str, Any] | JsonText[dict[str, Any]] | None = None
+    """Models often write an open object as a string."""
+
+
+class Gateway(Toolset):
+    instructions = "Search with find_tools before you conclude that a tool is missing."
+
+    def __init__(
+        self, orchestra: Orchestra, servers: Mapping[str, ServerEntry], timeout: float
+    ) -> None:
+        self._orchestra, self._timeout = orchestra, timeout
+        self._servers = [FrontedServer(name, entry, self._index) for name, entry in servers.items()]
+        self._lookup = ToolLookup()
+        self._tools: dict[str, tuple[FrontedServer, Json]] = {}
+        self.definitions = _definitions(", ".join(servers))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._started_by = anyio.current_time() + STARTING_SECONDS
+        async with self._orchestra, anyio.create_task_group() as group:
+            for server in self._servers:
+                group.start_soon(server.keep_running)
+            group.start_soon(self._warm_up)
+            yield
+            group.cancel_scope.cancel()
+
+    async def _call(self, name: str, arguments: Json, progress: Progress) -> Json:
+        if name == "find_tools":
+            return await self._find(_parse(_Search, arguments))
+        invocation = _parse(_Invocation, arguments)
+        if invocation.name not in self._tools:
+            await self._settle()
+        server, definition = self._tool(invocation.name)
+        given = invocation.arguments or {}
+        return await server.call(definition["name"], given, progress, self._timeout)
+
+    async def _find(self, search: _Search) -> Json:
+        await self._settle()
+        lookup, tools = self._lookup, self._tools
+        task = lookup.parse({"query": search.query, "k": min(search.k or DEFAULT_TOOLS, MAX_TOOLS)})
+        selection = (await self._orchestra.run(lookup, task)).output
+        found = [
+            {"name": match.name} | {k: v for k, v in tools[match.name][1].items() if k in _SHOWN}
+            for match in selection.tools
+        ]
+        notes = selection.notes + self._problems()
+        return json_result(
+            {"tools": found, "fits": selection.fits} | ({"notes": notes} if notes else {})
+        )
+
+    def _tool(self, name: str) -> tuple[FrontedServer, Json]:
+        """A server's own name for a tool will do, if no other server has it."""
+        matches = [full for full, (_, tool) in self._tools.items() if tool["name"] == name]
+        if name in self._tools or len(matches) == 1:
+            return self._tools[name if name in self._tools else matches[0]]
+        remedy = f"Choose from {', '.join(matches)}." if matches else "Search with find_tools."
+        raise InputError(" ".join([f"There is no tool {name!r:.200}.", remedy, *self._problems()]))
+
+    def _problems(self) -> list[str]:
+        return [f"The server {s.name!r} {s.problem}." for s in self._servers if s.problem]
+
+    def _index(self) -> None:
+        """A search that is under way keeps the catalogue that it began with."""
+        tools, catalog = {}, ToolCatalog()
+        for server in self._servers:
+            for definition in server.definitions:
+                try:
+                    catalog.add(tool := tool_of(server.name, definition))
+                    tools[tool.name] = server, definition
+                except InputError as error:
+                    logger.warning(
+                        "A tool of the MCP server %r is left out. %s", server.name, error
+                    )
+        self._tools, self._lookup = tools, ToolLookup(catalog)
+
+    async def _settle(self) -> None:
+        for server in self._servers:
+            if not server.definitions:
+                server.revive()
+        deadline = max(self._started_by, anyio.current_time() + RELISTING_SECONDS)
+        with anyio.CancelScope(deadline=deadline):
+            for server in self._servers:
+                await server.settled.wait()
+
+    async def _warm_up(self) -> None:
+        """Loads the encoders and embeds the tools, before the first search needs them."""
+        await self._settle()
+        await self._orchestra.try_run(self._lookup, "Which tool suits this request?")
+
+
+def _parse(kind: type[M], arguments: Json) -> M:
+    try:
+        return kind.model_validate(arguments)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"The argument {fault['loc'][0]} is wrong: {fault['msg']}.") from error
+
+
+def _definitions(servers: str) -> list[Json]:
+    query = {"type": "string", "description": "One thing that you want done, in plain words."}
+    count = {"type": "integer", "description": f"How many tools; {DEFAULT_TOOLS} by default."}
+    arguments = {"type": "object", "additionalProperties": True}
+    return [
+        {
+            "name": "find_tools",
+            "description": f"Finds tools of these servers: {servers}. Gives their definitions, "
+            "best first; `fits` is false when none seems to suit.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {"query": query, "k": count},
+                "required": ["query"],
+            },
+            "annotations": {"readOnlyHint": True},
+        },
+        {
+            "name": "call_tool",
+            "description": "Calls a tool that find_tools gave. The arguments follow its schema.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {"name": {"type": "string"}, "arguments": arguments},
+                "required": ["name"],
+            },
+        },
+    ]

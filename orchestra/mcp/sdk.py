@@ -1,0 +1,124 @@
+"""The official SDK, in either major version, behind the protocol's own JSON.
+
+Version 2 renamed most of it, and other packages in a user's environment often need version 1.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import mcp
+from mcp import types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.server.lowlevel import Server
+
+from orchestra.mcp.config import ServerEntry
+from orchestra.mcp.toolset import Json, Progress, Toolset
+
+IS_VERSION_1 = not hasattr(mcp, "Client")
+MAX_MESSAGE_BYTES = 32 * 2**20
+
+Streams = tuple[Any, Any]
+
+
+def new_server(toolset: Toolset) -> Server[Any]:
+    listing = types.ListToolsResult.model_validate({"tools": toolset.definitions})
+
+    async def list_tools(*request: Any) -> Any:
+        return listing
+
+    async def call_tool(context: Any, params: Any) -> Any:
+        result = await toolset.call(params.name, params.arguments or {}, _progress_of(context))
+        return types.CallToolResult.model_validate(result)
+
+    about: Json = {"version": version("orchestra-dllm"), "instructions": toolset.instructions}
+    if not IS_VERSION_1:
+        return Server("orchestra", **about, on_list_tools=list_tools, on_call_tool=call_tool)
+    server: Any = Server("orchestra", **about)
+    server.request_handlers[types.ListToolsRequest] = list_tools
+    server.request_handlers[types.CallToolRequest] = lambda request: call_tool(
+        server.request_context, request.params
+    )
+    return server  # type: ignore[no-any-return]
+
+
+def _progress_of(context: Any) -> Progress:
+    async def report(progress: float, total: float | None, message: str | None) -> None:
+        if not IS_VERSION_1:
+            await context.session.report_progress(progress, total, message)
+        elif (token := getattr(context.meta, "progressToken", None)) is not None:
+            send = context.session.send_progress_notification
+            await send(token, progress, total, message, context.request_id)
+
+    return report
+
+
+@asynccontextmanager
+async def open_streams(entry: ServerEntry) -> AsyncIterator[Streams]:
+    """Starts the server, or reaches it."""
+    if entry.command is not None:
+        launch = entry.model_dump(include={"command", "args", "env", "cwd"})
+        async with stdio_client(StdioServerParameters(**launch)) as streams:
+            yield streams
+    elif entry.type == "sse":
+        options = where_offered(sse_client, max_sse_event_size=MAX_MESSAGE_BYTES)
+        async with sse_client(str(entry.url), entry.headers, **options) as streams:
+            yield streams
+    else:
+        http = import_module("httpx" if IS_VERSION_1 else "httpx2")
+        options = where_offered(streamable_http_client, max_sse_event_size=MAX_MESSAGE_BYTES)
+        async with (
+            http.AsyncClient(headers=entry.headers, timeout=None) as client,
+            streamable_http_client(str(entry.url), http_client=client, **options) as streams,
+        ):
+            yield streams[0], streams[1]
+
+
+@asynccontextmanager
+async def open_client(
+    transport: AbstractAsyncContextManager[Streams], on_change: Callable[[], None]
+) -> AsyncIterator[Any]:
+    """A client after its handshake. `on_change` hears an older server's `tools/list_changed`."""
+
+    async def hear(message: object) -> None:
+        if isinstance(getattr(message, "root", message), types.ToolListChangedNotification):
+            on_change()
+
+    if IS_VERSION_1:
+        async with (
+            transport as (read, write),
+            mcp.ClientSession(read, write, message_handler=hear) as session,
+        ):
+            await session.initialize()
+            yield session
+    else:
+        # A result is relayed even if it breaks its tool's own schema.
+        options = where_offered(mcp.Client, validate_tool_results=False)
+        async with mcp.Client(transport, message_handler=hear, **options) as client:
+            yield client
+
+
+async def listen_for_changes(client: Any, on_change: Callable[[], None]) -> None:
+    """Since protocol 2026-07-28, a server tells only those who subscribe."""
+    if IS_VERSION_1:
+        return
+    try:
+        async with client.listen(tools_list_changed=True) as changes:
+            on_change()  # nothing from before the subscription is replayed
+            async for _ in changes:
+                on_change()
+    except (RuntimeError, mcp.MCPError):
+        pass  # it is older, or has no subscriptions, or the connection has ended
+
+
+def where_offered(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """Those of the options that this release of the SDK takes."""
+    offered = inspect.signature(function).parameters
+    return {name: value for name, value in options.items() if name in offered}

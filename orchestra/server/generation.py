@@ -1,0 +1,67 @@
+"""A request for text, on any of its routes, from its body to its reply."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import anyio.to_thread
+
+from orchestra.server.errands import Errand, Receipt
+from orchestra.server.errors import ApiError
+from orchestra.server.exchange import Exchange
+from orchestra.server.parameters import (
+    MOST_TOKENS,
+    ChatBody,
+    ChoicesBody,
+    CompletionBody,
+    FimBody,
+    parse,
+)
+from orchestra.server.replies import ChoiceReplies, Json
+from orchestra.server.response_items import ResponsesBody
+from orchestra.server.response_replies import ResponseReplies
+
+# By path: the name of its runs and metrics, and its body.
+GENERATION_ROUTES: dict[str, tuple[str, type[ChoicesBody | ResponsesBody]]] = {
+    "/v1/chat/completions": ("chat", ChatBody),
+    "/v1/responses": ("responses", ResponsesBody),
+    "/v1/completions": ("completion", CompletionBody),
+    "/v1/fim/completions": ("fim", FimBody),
+}
+# An engine lowers a limit to what its window has left. A provider refuses one that is too high.
+_MOST_HOSTED_TOKENS = 4096
+
+
+async def generate(
+    kind: type[ChoicesBody | ResponsesBody], exchange: Exchange, data: Any
+) -> Json | None:
+    body: ChoicesBody | ResponsesBody = parse(kind, data)
+    tier = exchange.service.tier_of(body.model)
+    model = exchange.service.models[tier]
+    most_tokens = MOST_TOKENS if model.capabilities.grammars else _MOST_HOSTED_TOKENS
+    request = await anyio.to_thread.run_sync(body.request, most_tokens)  # it walks the schemas
+    if request.suffix is not None and not model.capabilities.fill_in_middle:
+        message = f"{model.name} cannot fill in the middle. Serve the default model."
+        raise ApiError(400, "unsupported", message, "suffix")
+    if not model.capabilities.canvas:
+        request = replace(request, show_canvas=False)
+    skill = body.model if body.model in exchange.service.skills else None
+    errand = Errand(
+        name=exchange.route, request=request, tier=tier, skill=skill, affinity=body.prompt_cache_key
+    )
+    replies = (
+        ResponseReplies(body, skill or model.name)
+        if isinstance(body, ResponsesBody)
+        else ChoiceReplies(body, skill or model.name)
+    )
+    if not body.stream:
+        return replies.whole(await exchange.perform(errand))
+
+    async def relay(receipt: Receipt) -> None:
+        for event in replies.events(receipt.value):
+            await exchange.event(event)
+
+    exchange.farewell = replies.farewell
+    await exchange.perform(errand, relay)
+    return None

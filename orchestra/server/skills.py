@@ -1,0 +1,41 @@
+"""A skill behind the routes for text, where its name is a model's name."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import replace
+
+from orchestra.server.errors import ApiError
+from orchestra_agents.context import Context
+from orchestra_agents.skills import Skill
+from orchestra_engine.completion import Completion, TokenLogprob
+from orchestra_engine.request import Request
+
+_LEAST_CONFIDENCE = 1e-30
+
+
+def skill_input(name: str, request: Request) -> str:
+    """The last user message. A skill has learnt its instructions, so it takes no others."""
+    if request.tools or request.suffix is not None:
+        message = f"{name} is a skill, which only reads a text. Leave out tools and suffix."
+        raise ApiError(400, "unsupported", message, "model")
+    said = [m.get("content") for m in request.messages if m.get("role") == "user"]
+    content = said[-1] if said else request.prompt
+    if isinstance(content, list) and all("text" in part for part in content):
+        content = "".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        message = f"{name} is a skill, and there is no text for it. Give a user message of text."
+        raise ApiError(400, "invalid_value", message, "messages")
+    return content
+
+
+async def complete_with(ctx: Context, skill: Skill, request: Request) -> Completion:
+    """The whole value as JSON, and as one token, with the skill's confidence as its probability."""
+    attempt = await skill.attempt(ctx, skill_input(skill.name, request))
+    ctx.annotate(rung="fast", verified=attempt.doubt is None)
+    text = json.dumps(skill.shorthand.value(attempt.record), ensure_ascii=False)
+    token = TokenLogprob(text, math.log(max(attempt.confidence, _LEAST_CONFIDENCE)))
+    verdict = {"sure": not attempt.doubt, "confidence": attempt.confidence, "doubt": attempt.doubt}
+    logprobs = [token] if request.logprobs else []
+    return replace(attempt.completion, text=text, logprobs=logprobs, extra={"skill": verdict})
