@@ -10,7 +10,10 @@ PUBLIC = """
     InputError JsonSchema LimitError Limits LocalModel ModelAgent ModelError ModelLoadError
     Orchestra OrchestraError Outcome OutputError OverloadedError Prices Question ReadRequest
     Reasoner Reasoning Regex Request Result Router Step Summarizer SummarizerInput Summary
-    ToolLookup UnsupportedError Validation Validator ValidatorInput agent grounded
+    CompactorInput CompactorOutput Extractor ExtractorInput ExtractorOutput PassageLookupInput
+    PassageLookupOutput ReasonerInput ReasonerOutput RouterInput RouterOutput ToolLookupInput
+    ToolLookupOutput SummarizerOutput Triage TriageInput TriageOutput ValidatorOutput
+    ToolLookup UnsupportedError Validation Validator ValidatorInput agent grounded Skill teach
 """
 
 
@@ -22,3 +25,7 @@ def test_every_export_imports_quietly_and_without_torch():
     program = "import sys; from orchestra import *; assert 'torch' not in sys.modules"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_dir_lists_the_exports():
+    assert dir(orchestra) == sorted(orchestra.__all__)

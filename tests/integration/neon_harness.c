@@ -24,14 +24,14 @@ int main(int count, char **words) {
         pack_matrix(kernels, array(0), array(1), n[0], n[1], array(2));
     } else if (!strcmp(words[1], "multiply")) {
         apply_matrix(kernels, (Matrix){array(0), n[0], n[1]}, array(1), n[2], NULL, 0,
-                     malloc(quantized_bytes(n[2], n[1])), STORE, array(2));
+                     malloc(quantized_bytes(n[2], n[1])), STORE, array(2), (Adapting){0});
     } else {
         Decoder decoder = {
             .inner = n[0], .heads = n[1], .qk_norm = n[2], .eps = atof(words[5]), .layers = n[4],
             .kv_heads = n[5], .page_count = n[6], .head_dim = n[7] / PAGE, .hidden = n[11],
             .matrices = array(0), .gains = array(1), .turns = array(2), .keys = array(3),
-            .values = array(4)};
-        Pass pass = {n[8], n[9], n[10], array(5), array(6), array(7), array(8), array(9), array(10)};
+            .values = array(4), .sinks = array(5), .sink_columns = array(6)};
+        Pass pass = {n[8], n[9], n[10], array(7), array(8), array(9), array(10), array(11), array(12)};
         return !run_decoder(kernels, &decoder, &pass);
     }
     return 0;

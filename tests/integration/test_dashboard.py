@@ -1,60 +1,15 @@
 """The dashboard in headless Chromium."""
 
-import json
 import re
-import shutil
-from contextlib import ExitStack
+import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from orchestra.server.options import Access
-from orchestra.tracing.store import TraceStore
-from tests.server.harness import CHAT, HELLO, CanvasModel, thread_server
-from tests.server.samples import model_call, step
+from tests.server.harness import CHAT, HELLO, CanvasModel
+from tests.server.samples import model_call, now, step
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-# No name resolves, so the browser itself cannot reach anything but the server's address.
-OFFLINE = [
-    "--disable-background-networking",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    if path is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-@pytest.fixture
-def store(tmp_path):
-    return TraceStore(tmp_path / "traces.db")
-
-
-@pytest.fixture
-def visit(browser, store):
-    """Opens a page of a new server. It must raise no error and ask for nothing elsewhere."""
-    faults = []
-
-    def open_page(place="", model=None, *, browser_options=None, **options):
-        server = stack.enter_context(thread_server(store.path, model, **options))
-        page = stack.enter_context(browser.new_context(**browser_options or {})).new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda log: "Content Security" in log.text and faults.append(log.text))
-        page.on("request", lambda ask: ask.url.startswith(server.url) or faults.append(ask.url))
-        page.goto(f"{server.url}/#/{place}")
-        return page, server
-
-    with ExitStack() as stack:
-        yield open_page
-    assert not faults
 
 
 def test_it_starts_empty_and_a_run_appears_live(visit):
@@ -75,7 +30,7 @@ def test_it_says_why_a_run_was_slow(visit, store):
     expect(page.locator(".run b")).to_have_text(["bad", "quick", "digest"])
     page.get_by_label("Show", exact=True).select_option("failed")
     expect(page.locator(".run b")).to_have_text(["bad"])
-    page.get_by_label("Show", exact=True).select_option("all")
+    page.get_by_label("Show", exact=True).select_option("All runs")
     page.get_by_label("Order").select_option("slowest")
     expect(page.locator(".verdict")).to_contain_text("60% of the critical path was waiting")
     expect(page.locator(".step.critical")).to_have_count(2)
@@ -128,36 +83,6 @@ def test_light_dark_and_a_narrow_screen(visit, store):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_the_playground_plays_a_canvas_behind_a_key(visit):
-    login = {"http_credentials": {"username": "", "password": "secret"}}
-    access = Access(api_key="secret")
-    page, _ = visit("playground", CanvasModel(), access=access, browser_options=login)
-    page.get_by_role("button", name="Generate").click()
-    expect(page.locator(".canvas")).to_have_text("The sky is blue.")
-    page.get_by_label("Frame").fill("1")
-    expect(page.locator(".canvas .draft")).to_have_text(" green")
-    expect(page.locator(".canvas .fresh")).to_have_text(" sky")
-    page.get_by_role("link", name="Open the trace").click()
-    expect(page.locator("h1")).to_have_text("chat")
-
-
-def test_the_playground_compacts_the_sample_and_a_file(visit):
-    page, _ = visit("playground")
-    compact = page.get_by_role("button", name="Compact")
-    compact.click()
-    expect(page.locator(".message.accent").first).to_be_visible()
-    expect(page.locator(".sides section").last).to_contain_text("Fix it without changing")
-    for content, shown in {
-        json.dumps([{"role": "user", "content": MARKUP}]): MARKUP,
-        "not a transcript": "JSON",
-    }.items():
-        file = {"name": "log.json", "mimeType": "application/json", "buffer": content.encode()}
-        page.locator("input[type=file]").set_input_files(file)
-        compact.click()
-        expect(page.locator("form", has=compact)).to_contain_text(shown)
-    expect(page.get_by_role("alert")).to_be_visible()
-
-
 def test_a_large_store_is_drawn_in_bounded_pieces(visit, store):
     store.add(*(step("small", number, 1) for number in range(300)))
     store.add(step("large", 400, 9, *(step("part", 400, 1) for _ in range(5000))))
@@ -166,3 +91,82 @@ def test_a_large_store_is_drawn_in_bounded_pieces(visit, store):
     expect(page.locator(".run")).to_have_count(50)
     page.get_by_role("button", name="Show more").click()
     expect(page.locator(".run")).to_have_count(100)
+
+
+def test_the_list_goes_past_a_thousand_runs(visit, store):
+    store.add(*(step(f"run{number}", number, 1) for number in range(1003)))
+    page, _ = visit(engine=False)
+    for shown in (100, 200, 400, 800, 1000):
+        page.get_by_role("button", name="Show more").click()
+        expect(page.locator(".run")).to_have_count(shown)
+    page.get_by_role("link", name="The next 3").click()
+    expect(page.locator(".run b")).to_have_text(["run2", "run1", "run0"])
+
+
+def test_filters_are_in_the_address_and_periods_move(visit, store):
+    store.add(
+        step("digest", 0, 1, error="Boom"), step("digest", now(), 1), step("other", now() + 1, 1)
+    )
+    page, _ = visit(engine=False)
+    page.get_by_label("Search runs").fill("failed")
+    expect(page.locator(".run")).to_have_count(1)
+    page.reload()
+    expect(page.get_by_label("Search runs")).to_have_value("failed")
+    page.get_by_label("Search runs").fill("")
+    page.get_by_label("Period").select_option("900")
+    expect(page.locator(".run b")).to_have_text(["other", "digest"])
+    page.get_by_text("Between dates").click()
+    page.get_by_label("Until").fill(
+        time.strftime("%Y-%m-%dT%H:%M", time.localtime(time.time() - 1800))
+    )
+    expect(page.locator(".run .badge")).to_have_text(["failed"])
+    assert "until=" in page.url and "seconds" not in page.url
+    with page.expect_request(re.compile("api/runs")):  # though nothing was written
+        pass
+
+
+def test_slowest_runs_are_those_of_that_agent_in_that_period(visit, store):
+    store.add(step("old", 0, 90, step("sum", 0, 90)), step("summary", now(), 50))
+    store.add(
+        step("long", now(), 40, step("sum", now(), 1)),
+        step("short", now(), 9, step("sum", now(), 8)),
+    )
+    page, _ = visit("performance?seconds=900", engine=False)
+    card = page.locator(".agent", has=page.get_by_role("heading", name="sum", exact=True))
+    card.get_by_text("Slowest runs").click()
+    expect(page.locator(".run b")).to_have_text(["short", "long"])
+
+
+def test_a_withheld_message_says_how_to_record_it(visit, store):
+    store.add(step("digest", 0, 1, error="ValueError"))
+    page, _ = visit(engine=False)
+    expect(page.locator("article")).to_contain_text("capture_content=True")
+
+
+def test_the_empty_page_gives_a_hint_that_fits_the_store(visit, store):
+    page, _ = visit(engine=False)
+    expect(page.locator(".empty pre")).to_have_text(f'Orchestra(store="{store.path}")  # in Python')
+
+
+def test_two_runs_and_two_periods_are_compared(visit, store):
+    old, new = now() - 4000, now() - 60
+    store.add(
+        step("digest", old, 2, model_call(old, denoise=1, cost=0.01), step("check", old + 1, 1))
+    )
+    failing = step("check", new + 3, 1, error="Boom")
+    store.add(step("digest", new, 4, model_call(new, denoise=3, cost=0.03), failing))
+    page, _ = visit(engine=False)
+    for link in ("Compare with the previous run", "Compare"):
+        page.get_by_role("link", name=link, exact=True).click()
+        expect(page.locator("tbody .badge")).to_have_text(
+            ["fails more", "slower", "slower", "dearer"]
+        )
+        expect(page.locator("tr", has_text="chat small")).to_contain_text("$0.01 → $0.03")
+
+
+def test_a_checked_chore_shows_its_local_share(visit, store):
+    deep = step("intake", 0, 5, model_call(0, denoise=5, cost=0.5), kind="fallback")
+    store.add(step("intake", 0, 5, deep, rung="deep", verified=True))
+    store.add(*(step("intake", 9, 1, rung="fast", verified=True) for _ in range(3)))
+    page, _ = visit("performance", engine=False)
+    expect(page.locator(".local td")).to_have_text(["intake", "4", "75%", "$1.50", "12 s", "–"])

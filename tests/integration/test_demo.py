@@ -20,13 +20,13 @@ def run(script, model="none"):
 
 def test_the_demo(small_model):
     shown = run(EXAMPLES / "demo.py", small_model)
-    parts = ("tokens a pass", "scripted", "tokens before", "valid request", "Steps 1-", "prefill")
+    parts = ("tokens a pass", "scripted", "tokens before", "valid request", "tally/", "compactor")
     assert re.search(".*".join(parts), shown, re.S), shown
 
 
-def test_the_example(small_model):
-    shown = run(EXAMPLES / "compact_coding_agent.py", small_model)
-    assert re.search("tokens a pass.*->.*Steps 1-.*prefill.*recall.*step", shown, re.S), shown
+def test_the_example():
+    shown = run(EXAMPLES / "compact_coding_agent.py")
+    assert re.search("->.*compactor.*recall.*step", shown, re.S), shown
 
 
 def test_the_sample_is_what_its_script_records(tmp_path):

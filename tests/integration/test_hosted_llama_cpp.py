@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from typing import Literal
 
 import httpx
@@ -21,6 +22,8 @@ pytestmark = pytest.mark.anyio
 KEY = "key-of-this-test"
 CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
 CITY = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome"]}}, "required": ["city"]}
+
+greedy = partial(Request, temperature=0)  # unset, it would be the server's own 0.8
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +68,11 @@ async def model(url):
 
 
 async def test_streamed_text_and_usage_are_the_servers_own(model, url):
-    body = {"model": "smol", "messages": CAPITAL, "max_tokens": 8, "temperature": 0}
+    body = {"model": "smol", "messages": CAPITAL, "max_tokens": 6, "temperature": 0}
     async with httpx.AsyncClient(headers={"authorization": f"Bearer {KEY}"}, timeout=120) as client:
         direct = (await client.post(f"{url}/chat/completions", json=body)).json()
-    chunks = [chunk async for chunk in model.stream(Request(messages=CAPITAL, max_tokens=8))]
-    whole = await collect(model.stream(Request(messages=CAPITAL, max_tokens=8, whole=True)))
+    chunks = [chunk async for chunk in model.stream(greedy(messages=CAPITAL, max_tokens=6))]
+    whole = await collect(model.stream(greedy(messages=CAPITAL, max_tokens=6, whole=True)))
     assert len(chunks) > 3
     assert "Paris" in whole.text
     assert (
@@ -81,20 +84,20 @@ async def test_streamed_text_and_usage_are_the_servers_own(model, url):
 
 
 async def test_a_schema_is_enforced(model):
-    completion = await collect(model.stream(Request(messages=CAPITAL, format=JsonSchema(CITY))))
+    completion = await collect(model.stream(greedy(messages=CAPITAL, format=JsonSchema(CITY))))
     assert json.loads(completion.text) == {"city": "Paris"}
 
 
 async def test_a_forced_tool_call(model):
     tool = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
     choice = {"type": "function", "function": {"name": "weather"}}
-    request = Request(messages=CAPITAL, tools=[tool], tool_choice=choice)
+    request = greedy(messages=CAPITAL, tools=[tool], tool_choice=choice)
     [call] = (await collect(model.stream(request))).tool_calls
     assert (call.name, json.loads(call.arguments)) == ("weather", {"city": "Paris"})
 
 
 async def test_a_raw_prompt(model):
-    request = Request(prompt="1, 2, 3, 4,", max_tokens=3)
+    request = greedy(prompt="1, 2, 3, 4,", max_tokens=3)
     assert (await collect(model.stream(request))).text == " 5,"
 
 
@@ -115,7 +118,9 @@ async def test_a_long_prompt_is_named_as_such(model, whole):
 
 
 async def test_name_at_url_with_the_key_from_the_environment(url, monkeypatch):
-    capital = ModelAgent("capital", "Name the capital.", output=Literal["Paris", "Rome"])
+    capital = ModelAgent(
+        "capital", "Name the capital.", output=Literal["Paris", "Rome"], temperature=0
+    )
     async with Orchestra(f"smol@{url}", None) as orchestra:
         with pytest.raises(ModelLoadError, match="No key is set for this host"):
             await orchestra.run(capital, "France")

@@ -74,14 +74,14 @@ def test_a_wheel_from_the_source_archive_works_with_the_base_install(repository,
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert "`local` extra" in refused.stderr
     borrow_dependencies(python)
-    assert run(python, "-c", CHECK, cwd=tmp_path) == "True 2\n"
+    assert run(python, "-c", CHECK, cwd=tmp_path) == "True 3\n"
 
 
 def test_a_git_url_installs_even_with_no_compiler(repository, tmp_path):
     python = install(tmp_path, "--no-deps", f"git+{repository.as_uri()}", CC="false")
     borrow_dependencies(python)
     compact(python, tmp_path)
-    assert run(python, "-c", CHECK, cwd=tmp_path) == "False 2\n"
+    assert run(python, "-c", CHECK, cwd=tmp_path) == "False 3\n"
 
 
 def borrow_dependencies(python):

@@ -37,14 +37,14 @@ class Emulated(Kernels):
         self._call("pack", weight.shape, [weight, bias, packed])
         return packed
 
-    def multiply(self, packed, outputs, rows):
+    def multiply(self, packed, outputs, rows, wanted=None):
         out = np.zeros((len(rows), outputs), np.float32)
         self._call("multiply", [outputs, rows.shape[1], len(rows)], [packed, rows, out])
         return out
 
-    def forward(self, decoder, *arrays):
+    def forward(self, decoder, *arrays, adapters):
         inner, heads, qk_norm, eps, *held = decoder
-        sizes = [*held[-1].shape, len(arrays[0]), *arrays[-1].shape]
+        sizes = [*held[3].shape, len(arrays[0]), *arrays[-1].shape]
         self._call("forward", [inner, heads, int(qk_norm), eps, *sizes], [*held, *arrays])
 
     def _call(self, verb, numbers, arrays):

@@ -1,14 +1,18 @@
-"""`orchestra serve --replicas` on a real Ray cluster, which must stay on loopback."""
+"""`orchestra serve --replicas` on a real Ray cluster, in a network of loopback alone."""
 
 import ipaddress
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
 from orchestra.tracing.store import TraceStore
+from tests.integration.coding_agents import loopback_only
 from tests.server.harness import CHAT, command_server, eventually
 
 MODULE = """
@@ -31,20 +35,38 @@ model = FunctionModel(answer)
 async def running(ctx, _: str) -> int:
     return model.running
 
-app = Orchestra(model, agents=[running], store=True)
+@agent
+async def home(ctx, _: str) -> str:
+    return str(Path.home())
+
+app = Orchestra(model, agents=[running, home], store=True)
 """
-TOKEN = {"RAY_AUTH_TOKEN": "a-token-for-tests"}  # or Ray writes one into the home folder
-KEY = {"ORCHESTRA_API_KEY": "secret", **TOKEN}
 
 pytestmark = pytest.mark.timeout(600)
+
+
+@contextmanager
+def serve(folder, home, options, **variables):
+    """With a cleared environment."""
+    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    variables |= {"HOME": str(home), "HF_HUB_OFFLINE": "1", "ORCHESTRA_API_KEY": "secret"}
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        for name in os.environ.keys() - kept.keys():
+            patch.delenv(name)
+        command = stack.enter_context(
+            command_server(folder, "serve", *options.split(), env=variables)
+        )
+        command.client.headers["authorization"] = "Bearer secret"
+        command.home = home
+        patch.undo()
+        yield command
 
 
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ray")
     (folder / "my_module.py").write_text(MODULE)
-    with command_server(folder, "serve", "my_module:app", "--replicas", "2", env=KEY) as command:
-        command.client.headers["authorization"] = "Bearer secret"
+    with loopback_only(), serve(folder, folder, "my_module:app --replicas 2") as command:
         yield command
         children = psutil.Process(command.process.pid).children(recursive=True)
         assert command.stop() == 0, command.log
@@ -79,16 +101,27 @@ def sockets(command):
             yield from ((process, connection) for connection in process.net_connections("inet"))
 
 
-def test_every_socket_is_on_loopback_and_the_cloud_probe_is_not_started(command):
+def test_only_the_replicas_listen_beyond_loopback_and_they_ask_for_the_token(command):
     found = list(sockets(command))
     assert len(found) > 10
-    assert not any(part.endswith("dashboard.py") for p, _ in found for part in p.cmdline())
-    assert not [
-        (process.name(), connection)
+    exposed = [
+        (process.pid, connection.laddr.port)
         for process, connection in found
-        for address in filter(None, (connection.laddr, connection.raddr))
-        if not ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
+        if not ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:")).is_loopback
     ]
+    assert {pid for pid, _ in exposed} <= replicas(command.client)
+    for _, port in exposed:
+        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+            with pytest.raises(grpc.RpcError) as refusal:
+                channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=60)
+            assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_ray_is_told_that_it_is_in_no_cloud_and_replicas_keep_the_users_home(command):
+    children = psutil.Process(command.process.pid).children(recursive=True)
+    [asker] = [p for p in children if any(part.endswith("dashboard.py") for part in p.cmdline())]
+    assert Path(asker.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert command.client.post("/v1/agents/home", json="").json() == str(command.home)
 
 
 def test_a_shared_prefix_goes_to_one_replica_and_all_traces_to_one_store(command):
@@ -164,13 +197,13 @@ def test_a_second_server_joins_the_cluster_by_address(command, tmp_path):
         if process.name() == "gcs_server" and connection.status == "LISTEN"
     }
     options = f"--model none --replicas 1 --replica-cpus 0 --ray-address 127.0.0.1:{port}"
-    arguments = tmp_path, "serve", *options.split()
+    arguments = tmp_path, command.home, options
     with (
         pytest.raises(AssertionError, match="Set RAY_AUTH_TOKEN"),
-        command_server(*arguments, env={"RAY_AUTH_TOKEN": "another"}),
+        serve(*arguments, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="another"),
     ):
         pass
-    with command_server(*arguments, env=TOKEN) as second:
+    with serve(*arguments, RAY_AUTH_MODE="token") as second:
         response = second.client.post("/v1/agents/validator", json={"value": 1, "schema": {}})
         assert response.json()["verdict"] == "pass"
         assert second.stop() == 0

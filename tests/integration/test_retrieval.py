@@ -25,6 +25,17 @@ async def test_a_close_call_is_settled_by_the_larger_encoders():
     assert (pick.candidates[0], pick.reranked) == ("cancel_ticket", True)
 
 
+async def test_a_tool_on_the_same_subject_does_not_fit_the_opposite_action():
+    lookup = ToolLookup([Tool("create_album", "Create a new photo album.")])
+    async with Orchestra(None) as orchestra:
+        wanted = (await orchestra.run(lookup, "Start a photo album of Rome")).output
+        opposite = (await orchestra.run(lookup, "Delete the photo album of Rome")).output
+        # The entailment model finds this one neutral, so it is only doubted.
+        missed = (await orchestra.run(lookup, "Erase the photo album of Rome")).output
+    assert wanted.fits and not opposite.fits
+    assert missed.confidence < 0.5
+
+
 @pytest.mark.parametrize("task", ["明天北京的天气怎么样", "Какая завтра погода в Москве?"])
 async def test_other_scripts_reach_english_descriptions(task):
     async with Orchestra(None) as orchestra:

@@ -10,9 +10,10 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, NativeOutput
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+import agents
 from orchestra.testing import FunctionModel, ScriptedModel, tool_call
 from tests.server.harness import CHAT, command_server, eventually, thread_server
 
@@ -151,3 +152,43 @@ def test_schemathesis_finds_no_500_in_the_real_engine(server, tmp_path):
     before, paths = answered(), "--include-path-regex=^/v1/(chat/)?completions"
     fuzz(server, tmp_path, document, paths, "--max-examples=30", "--mode=positive")
     assert answered() > before
+
+
+def test_pydantic_ai_on_responses(tmp_path):
+    replies = [
+        tool_call("weather", city="Oslo"),
+        tool_call("final_result", name="Oslo"),
+        "It is cold.",
+    ]
+    with thread_server(tmp_path / "t.db", ScriptedModel(replies)) as server:
+        provider = OpenAIProvider(base_url=f"{server.url}/v1", api_key="none")
+        agent = Agent(OpenAIResponsesModel("default", provider=provider), tools=[weather])
+        first = agent.run_sync("Where is it cold?", output_type=City)
+        assert first.output == City(name="Oslo")
+        streamed = agent.run_stream_sync("Is it?", message_history=first.all_messages())
+        assert streamed.get_output() == "It is cold."
+    assert server.model.requests[1].messages[-1]["content"] == "-3 in Oslo"
+
+
+@pytest.mark.anyio
+async def test_the_agents_sdk_on_responses(tmp_path):
+    replies = [tool_call("weather", city="Oslo"), City(name="Oslo")] * 2
+    with thread_server(tmp_path / "t.db", ScriptedModel(replies)) as server:
+        client = openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none")
+        model, tools = (
+            agents.OpenAIResponsesModel("default", client),
+            [agents.function_tool(weather)],
+        )
+        agent = agents.Agent(
+            "a", instructions="Be brief.", model=model, tools=tools, output_type=City
+        )
+        whole = await agents.Runner.run(agent, "Where is it cold?")
+        streamed = agents.Runner.run_streamed(agent, whole.to_input_list())
+        assert [event async for event in streamed.stream_events()]
+    assert whole.final_output == streamed.final_output == City(name="Oslo")
+    assert server.model.requests[3].messages[-1]["content"] == "-3 in Oslo"
+
+
+def weather(city: str) -> str:
+    """The temperature in a city."""
+    return f"-3 in {city}"

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from orchestra.cli import dispatch
-from orchestra.cli import run as command
+from orchestra import InputError, Validator
+from orchestra.cli import dispatch, rows
 
 TOOLS = [
     {"type": "function", "function": {"name": "get_weather", "description": "The forecast."}},
@@ -18,13 +18,13 @@ VALID = b'{"value": 1, "schema": {"type": "integer"}}'
 def run(tmp_path, capsys, encoders):
     """Gives the exit status, the results and stderr. Keywords become options that name a file."""
 
-    def run(agent, lines, *options, **files):
-        (tmp_path / "in.jsonl").write_bytes(lines)
+    def run(agent, lines, *options, file="in.jsonl", **files):
+        (tmp_path / file).write_bytes(lines)
         for name, content in files.items():
             path = tmp_path / f"{name}.json"
             path.write_text(content if isinstance(content, str) else json.dumps(content))
             options += (f"--{name}", str(path))
-        status = dispatch(["run", agent, str(tmp_path / "in.jsonl"), "--model", "none", *options])
+        status = dispatch(["run", agent, str(tmp_path / file), "--model", "none", *options])
         out, err = capsys.readouterr()
         return status, [json.loads(line) for line in out.splitlines()], err
 
@@ -57,7 +57,7 @@ def test_each_agent_keeps_the_contract(run, agent, input, files, expected):
 
 @pytest.mark.parametrize("batch", ["1", "3"])
 def test_a_bad_line_fails_alone_and_order_is_kept(run, monkeypatch, batch):
-    monkeypatch.setattr(command, "MAX_LINE_CHARACTERS", 200_000)
+    monkeypatch.setattr(rows, "MAX_LINE_CHARACTERS", 200_000)
     bad = {
         b"{oops": "not JSON",
         b'{"claim": 3}': "input of validator",
@@ -102,3 +102,91 @@ def test_a_pipe_gets_each_answer_before_it_sends_the_next_line():
             process.stdin.write(VALID + b"\n")
             assert json.loads(process.stdout.readline())["output"]["verdict"] == "pass"
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "summaries"),
+    [
+        ("notes.txt", b"It rained.\r\nWe left.\r\n", ["It rained. We left."]),
+        ("notes", b'"Go," she said.', ['"Go," she said.']),
+        ("notes.txt", b"[1] It rained.", ["[1] It rained."]),
+        ("in.json", b'[{"text": "A b."}, {"text": "C d."}]', ["A b.", "C d."]),
+        ("in.jsonl", b'[\n {"text": "A b."},\n "C d."\n]', ["A b.", "C d."]),
+        ("in.json", b'{\n "text": "A b.",\n "max_words": 12.0\n}', ["A b."]),
+        ("in.txt", b'\n{"text": "A b."}\n{"text": "C d."}', ["A b.", "C d."]),
+        ("in.txt", b'oops\n{"text": "C d."}', [None, "C d."]),
+        ("in.jsonl", b'{"txt": "A b."}\n{"text": "C d.", "max_words": 1.5}', [None, None]),
+        ("reply.json", b'{"status": "down"}', ["status: down"]),
+        ("in.txt", b'"A b."\n"C d."', ["A b.", "C d."]),
+        ("empty.txt", b"\n", []),
+    ],
+)
+def test_the_forms_of_a_file(run, file, content, summaries):
+    _, results, _ = run("summarizer", content, file=file)
+    assert [result["output"] and result["output"]["summary"] for result in results] == summaries
+
+
+@pytest.mark.parametrize("form", [b"[\n%s,\n]", b"```json\n[%s]\n```", b"// saved\n[%s]"])
+def test_a_broken_array_of_inputs_is_not_taken_for_a_text(run, form):
+    status, _, err = run("summarizer", form % b'{"text": "A b."}', file="in.json")
+    assert status == 2 and "not JSON" in err
+
+
+def test_a_text_says_which_of_its_bytes_were_lost(run):
+    _, [result], err = run("summarizer", b"Caf\xe9 shut.", file="notes.txt")
+    assert result["output"]["summary"] == "Caf\ufffd shut." and "not all UTF-8" in err
+
+
+def test_text_and_set(run):
+    lines = b'{"text": "a", "level": "info"}\n{"text": "b", "level": "info"}'
+    _, [result], _ = run("summarizer", lines, "--text", "--set", "max_words=2")
+    assert result["output"]["summary"] == "2 records"
+
+
+def test_an_id_comes_back_even_with_an_error(run):
+    _, results, _ = run("summarizer", b'{"id": 7, "text": "A b."}\n{"id": "x", "text": 1}')
+    assert [(each["id"], each["error"] is None) for each in results] == [(7, True), ("x", False)]
+
+
+def session(output):
+    arguments = '{"command": "pytest"}'
+    call = {"id": "1", "type": "function", "function": {"name": "bash", "arguments": arguments}}
+    return [
+        {"role": "user", "content": "Fix the cart."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": f"==== {output} in 0.3s ===="},
+        {"role": "assistant", "content": "The tests pass."},
+    ]
+
+
+@pytest.mark.parametrize(("output", "expected"), [("3 passed", 0), ("1 failed, 2 passed", 1)])
+def test_a_transcript_is_given_by_its_path_and_a_fail_can_stop_ci(run, tmp_path, output, expected):
+    options = ("--fail-on", "fail")
+    assert (
+        run("validator", b"Tests pass.", *options, file="a.txt", transcript=session(output))[0]
+        == expected
+    )
+    path = str(tmp_path / "transcript.json")
+    row = json.dumps({"claim": "Tests pass.", "transcript": path}).encode()
+    assert (run("validator", row, *options)[0], run("validator", row)[0]) == (expected, 0)
+    assert dispatch(["run", "validator", "--transcript", path, *options]) == expected
+
+
+def test_outside_the_command_line_a_string_opens_no_file(tmp_path):
+    path = tmp_path / "session.json"
+    path.write_text(json.dumps(session("3 passed")))
+    assert Validator().parse({"transcript": path}).transcript == session("3 passed")
+    with pytest.raises(InputError, match="pathlib"):
+        Validator().parse({"transcript": str(path)})
+
+
+@pytest.mark.parametrize(("level", "expected"), [("fail", 0), ("unknown", 1)])
+def test_failing_on_unknown(run, level, expected):
+    row = b'{"claim": "", "source": "It rained."}'
+    assert run("validator", row, "--fail-on", level)[0] == expected
+
+
+def test_a_whole_file_is_checked_against_a_schema(run):
+    schema = {"properties": {"port": {"type": "integer"}}, "type": "object"}
+    _, [result], _ = run("validator", b'{"port": "80"}', file="config.json", schema=schema)
+    assert result["output"]["reasons"][0]["pointer"] == "/port"

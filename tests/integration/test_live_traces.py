@@ -1,0 +1,75 @@
+"""The dashboard on traces that real parts wrote: processes, an engine, a provider, a replica."""
+
+import os
+import subprocess
+import sys
+
+from playwright.sync_api import expect
+
+from orchestra import HostedModel, Prices
+from tests.hosted.mock_server import MockServer, refusal, says, usage
+from tests.server.harness import CHAT, HELLO
+
+PIPELINE = """
+import sys, anyio
+from orchestra import Orchestra, agent
+
+@agent
+async def fetch(ctx, seconds: float) -> None:
+    await anyio.sleep(seconds)
+
+@agent
+async def digest(ctx, seconds: float) -> None:
+    with ctx.step("clean", characters=41):
+        pass
+    await ctx.map(fetch, [0, seconds])
+
+with Orchestra(None, store=sys.argv[1] or None) as orchestra:
+    orchestra.run_sync(digest, float(sys.argv[2]))
+"""
+
+
+def test_a_hanging_run_shows_what_it_waits_on_and_a_killed_one_is_interrupted(visit, store):
+    page, _ = visit(engine=False)
+    with subprocess.Popen([sys.executable, "-c", PIPELINE, store.path, "120"]) as process:
+        try:
+            expect(page.locator(".awaiting")).to_contain_text("Waiting on fetch")
+            expect(page.locator(".lane", has_text="waited on")).to_contain_text("running")
+            page.locator(".lane", has_text="clean").click()
+            expect(page.locator(".step[open]")).to_contain_text("characters41")
+            so_far = page.locator(".facts dd").first
+            expect(so_far).not_to_have_text(so_far.inner_text())
+            expect(page.locator(".step[open]")).to_contain_text("characters41")
+        finally:
+            process.kill()
+    expect(page.locator(".run")).to_contain_text("interrupted")
+    expect(page.locator(".awaiting")).to_contain_text("It had been in fetch")
+
+
+def test_spans_from_a_replica_arrive_over_otlp(visit):
+    page, server = visit(engine=False)
+    exporting = os.environ | {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{server.url}/v1/traces"}
+    subprocess.run([sys.executable, "-c", PIPELINE, "", "0.2"], env=exporting, check=True)
+    expect(page.locator(".label .clip")).to_have_text(["digest", "clean", "fetch", "fetch"])
+
+
+def test_a_real_engines_phases_and_passes_are_drawn(visit, small_model):
+    page, server = visit(model=small_model)
+    done = server.post(CHAT, json=HELLO | {"max_tokens": 8}).json()["usage"]
+    for phase in ("prefill", "denoise"):
+        expect(page.locator(f".bar [data-cause={phase}]")).to_have_count(1)
+    per_pass = f"Tokens per pass{done['completion_tokens'] / done['passes']:.2f}"
+    expect(page.locator(".facts")).to_contain_text(per_pass)
+
+
+def test_a_hosted_models_retry_and_cost_are_drawn(visit):
+    provider = MockServer()
+    provider.script = [
+        refusal(429, "Wait", {"retry-after": "1"}),
+        says("ok", counts=usage(1000, 500)),
+    ]
+    page, server = visit(model=HostedModel("m", provider.url, prices=Prices(input=100, output=200)))
+    server.post(CHAT, json=HELLO).raise_for_status()
+    provider.close()
+    expect(page.locator(".bar [data-cause=retry]")).to_have_count(1)
+    expect(page.locator(".facts")).to_contain_text("Cost$0.2")

@@ -1,0 +1,174 @@
+"""The real Claude Code, Codex and opencode through the proxy. No real provider is called."""
+
+import json
+import re
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+
+from orchestra.server.dashboard import savings
+from orchestra.tracing.store import TraceStore
+from tests.integration.coding_agents import CLIENTS, KEY, Client, loopback_only
+from tests.integration.scripted_provider import Call, Cut, Refuse, Say, ScriptedProvider, Shell
+from tests.integration.steering import steered
+from tests.proxy.agents import listing
+
+ORCHESTRA = [sys.executable, "-c", "from orchestra.cli import main; main()"]
+LIMITS = ["--trigger", "20000", "--target", "12000"]
+TASK = "Print every part file. Never touch vendor/."
+ERRAND = "Print the spare files, and report."
+INTERJECTION = "One more thing: keep the totals in euros."
+HEADER = "[Compacted history"
+PORT = "8787"  # in a network namespace of our own
+
+pytestmark = [pytest.mark.parametrize("name", CLIENTS), pytest.mark.timeout(900)]
+
+
+@pytest.fixture
+def provider():
+    with loopback_only(), ScriptedProvider(thinks=True) as provider:
+        yield provider
+
+
+def set_up(name, folder, url):
+    client = Client(name, folder, url)
+    for number in range(70):
+        (client.work / f"part{number}.txt").write_text(listing(f"part{number}", 100))
+    return client
+
+
+def follow(provider, main, errand=()):
+    """Each script is a generator that is sent its thread's requests. Gives those, by thread."""
+    threads = {TASK: [], ERRAND: []}
+    scripts = {TASK: main, ERRAND: errand}
+
+    def answer(seen):
+        said = json.dumps([message for message in seen.messages if message.get("role") == "user"])
+        task = next((task for task in threads if task in said), None)
+        if not (seen.shell and task):
+            return Say("A title")
+        threads[task].append(seen)
+        return scripts[task].send(seen if len(threads[task]) > 1 else None)
+
+    provider.script = answer
+    return threads[TASK], threads[ERRAND]
+
+
+def print_parts(first, stop):
+    for number in range(first, stop):
+        seen = yield Shell(f"cat part{number}.txt")
+    return seen
+
+
+def delegate(name):
+    task = {"description": "Print spares", "prompt": ERRAND}
+    if name == "claude":
+        yield Call("Agent", task | {"subagent_type": "general-purpose", "run_in_background": False})
+    elif name == "opencode":
+        yield Call("task", task | {"subagent_type": "general"})
+    else:
+        seen = yield Call("spawn_agent", {"message": ERRAND}, "multi_agent_v1")
+        agent = json.loads(seen.messages[-1]["output"])["agent_id"]
+        yield Call("wait_agent", {"targets": [agent], "timeout_ms": 600_000}, "multi_agent_v1")
+
+
+def recall(name, seen, step):
+    """With the tool that the agent has for reading files, under its usual permissions."""
+    path = re.search(r"read (\S+)/N\.txt", seen.text)[1] + f"/{step}.txt"
+    if name == "codex":
+        return Shell(f"cat {path}")
+    return (
+        Call("Read", {"file_path": path}) if name == "claude" else Call("read", {"filePath": path})
+    )
+
+
+def assert_the_cache_breaks_only_at_compactions(thread):
+    answered = [seen for seen in thread if not isinstance(seen.reply, Refuse)]
+    headers = [re.findall(r"\[Compacted history.*?N\.txt", seen.text) for seen in answered]
+    assert headers[-1]
+    for (earlier, old), (later, new) in pairwise(zip(answered, headers, strict=True)):
+        assert later.cached >= earlier.tokens or new != old
+    assert len({str(header) for header in headers}) <= 2 + len(answered) // 4
+
+
+def test_sixty_turns_with_a_sub_agent_an_interjection_faults_and_a_kill(name, provider, tmp_path):
+    client, state = set_up(name, tmp_path, f"http://127.0.0.1:{PORT}"), tmp_path / "state"
+    command = [*ORCHESTRA, "proxy", "--port", PORT, "--upstream", provider.url, "--state", state]
+    proxies = []
+
+    def start_proxy():
+        process = subprocess.Popen([*command, *LIMITS], env=client.env, stderr=subprocess.PIPE)
+        proxies.append(process)
+        assert b"Relaying" in process.stderr.readline()
+
+    def main():
+        yield from print_parts(0, 18)
+        yield Refuse(429)
+        yield from print_parts(18, 22)
+        session.interject(INTERJECTION)
+        yield from print_parts(22, 30)
+        yield from delegate(name)
+        yield from print_parts(30, 38)
+        yield Cut(Shell("echo never"))
+        yield from print_parts(38, 46)
+        proxies[-1].kill()  # with this request in flight
+        proxies[-1].wait()
+        start_proxy()
+        yield Refuse(500)
+        yield from print_parts(46, 60)
+        yield Say("DONE")
+
+    def errand():
+        yield from print_parts(50, 68)
+        yield Say("The spares are printed.")
+
+    turns, errands = follow(provider, main(), errand())
+    try:
+        start_proxy()
+        with steered(client) as session:
+            assert session.run(TASK) == "DONE"
+    finally:
+        for process in proxies:
+            process.terminate()
+            _, report = process.communicate()
+    assert not provider.faults and len(turns) > 60 and len(errands) == 19
+    assert_the_cache_breaks_only_at_compactions(turns)
+    assert_the_cache_breaks_only_at_compactions(errands)
+    assert all(INTERJECTION in seen.text for seen in turns[30:])
+    assert "part22_50 " not in turns[-1].text and "part59_99 " in turns[-1].text
+    assert all(KEY in str(seen.headers) for seen in provider.seen)
+    assert not [path for path in state.rglob("*.*") if KEY.encode() in path.read_bytes()]
+    totals = savings.summarize(TraceStore(state / "traces.db"))["totals"]
+    assert totals["events"] == 0 and totals["cost"] < 0.9 * totals["plain_cost"]
+    assert b"that saved" in report
+
+
+def test_wrap_lets_the_agent_recall_and_resume_and_edits_no_file(name, provider, tmp_path):
+    client = set_up(name, tmp_path, provider.url)
+    if name == "claude":  # in its settings, which outrank the environment
+        settings = json.loads(client.config.read_text())
+        settings["env"] = {"ANTHROPIC_BASE_URL": client.env.pop("ANTHROPIC_BASE_URL")}
+        client.config.write_text(json.dumps(settings))
+    settings = client.config.read_bytes()
+
+    def main():
+        seen = yield from print_parts(1, 19)
+        assert HEADER in seen.text and "part2_50 " not in seen.text
+        seen = yield recall(name, seen, 2)
+        assert "part2_50 " in seen.text
+        yield Say("DONE")
+        yield Say("RESUMED")
+
+    turns, _ = follow(provider, main())
+    wrap = [*ORCHESTRA, "wrap", name, *LIMITS, "--"]
+    first = client.run(TASK, launcher=wrap)
+    assert (provider.faults, first.returncode, first.stdout.strip()) == ([], 0, "DONE")
+    assert re.search(r"orchestra: \d+ requests, \d compactions?: [\d,]+ tokens sent", first.stderr)
+    again = ["resume", "--last"] if name == "codex" else ["--continue"]
+    second = client.run("And now?", *again, launcher=wrap)
+    assert (provider.faults, second.returncode, second.stdout.strip()) == ([], 0, "RESUMED")
+    assert_the_cache_breaks_only_at_compactions(turns)
+    assert "0 compactions" in second.stderr or turns[-2].tokens > 19_000
+    assert client.config.read_bytes() == settings
