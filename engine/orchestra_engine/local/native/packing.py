@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestra_engine.local.checkpoint import Checkpoint, Projection
+from orchestra_engine.local.checkpoint import Checkpoint, Layer, Projection
 from orchestra_engine.local.native.decoder import NativeDecoder
 from orchestra_engine.local.native.kernels import Kernels, aligned_bytes, gate_order
 from orchestra_engine.local.native.sinks import SINKS, FirstPosition
@@ -56,9 +56,9 @@ class Weights:
         """Twice: the first, unbalanced, is good enough to show which channels are large."""
         checkpoint = self._checkpoint
         self.balance[:] = 1
-        self._pack(self.layers, self._layers(None, "Measuring the weights, once"))
+        self._pack(self.layers, self._unbalanced())
         streams = self._probe()
-        self._pack(self.layers, self._layers(streams, "Packing the weights, once"))
+        self._pack(self.layers, self._balanced(streams))
         head = checkpoint.head()
         self.head_balance[:] = _factors(streams[-1] * checkpoint.final_gain(), head)
         parts = np.split(head, range(HEAD_ROWS, len(head), HEAD_ROWS))
@@ -68,22 +68,29 @@ class Weights:
         for matrix in map(self._kernels.pack, projections):
             target[: len(matrix)], target = matrix, target[len(matrix) :]
 
-    def _layers(self, streams: Floats | None, label: str) -> Iterator[Projection]:
-        a = self._checkpoint.architecture
-        order = gate_order(a.inner)
+    def _unbalanced(self) -> Iterator[Projection]:
+        """Finds the sinks on its way."""
         first = FirstPosition(self._checkpoint, self._random_tokens(FIRST_TOKENS))
-        for index in track(range(a.layers), label):
-            layer, gains = self._checkpoint.layer(index), self._checkpoint.gains(index)
-            bias = layer.gate_up.bias
-            gate_up = Projection(layer.gate_up.weight[order], None if bias is None else bias[order])
-            if streams is None:
-                self.sinks[index] = first.sinks(layer, gains)
-                self.sink_columns[index] = layer.down.weight[:, self.sinks[index]].T
-            else:
-                for side, weight in enumerate((layer.qkv.weight, gate_up.weight)):
-                    self.balance[index, side] = _factors(streams[index] * gains[side], weight)
-                    weight *= self.balance[index, side]
+        for index, layer, gains in self._each_layer("Measuring the weights, once"):
+            self.sinks[index] = first.sinks(layer, gains)
+            self.sink_columns[index] = layer.down.weight[:, self.sinks[index]].T
+            yield from (layer.qkv, layer.output, self._interleaved(layer.gate_up), layer.down)
+
+    def _balanced(self, streams: Floats) -> Iterator[Projection]:
+        for index, layer, gains in self._each_layer("Packing the weights, once"):
+            gate_up = self._interleaved(layer.gate_up)
+            for side, weight in enumerate((layer.qkv.weight, gate_up.weight)):
+                self.balance[index, side] = _factors(streams[index] * gains[side], weight)
+                weight *= self.balance[index, side]
             yield from (layer.qkv, layer.output, gate_up, layer.down)
+
+    def _each_layer(self, label: str) -> Iterator[tuple[int, Layer, list[Floats]]]:
+        for index in track(range(self._checkpoint.architecture.layers), label):
+            yield index, self._checkpoint.layer(index), self._checkpoint.gains(index)
+
+    def _interleaved(self, gate_up: Projection) -> Projection:
+        order, bias = gate_order(self._checkpoint.architecture.inner), gate_up.bias
+        return Projection(gate_up.weight[order], None if bias is None else bias[order])
 
     def _probe(self) -> Floats:
         """[layers + 1, hidden]: each channel's size before each layer, and after the last."""
