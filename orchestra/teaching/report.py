@@ -27,6 +27,7 @@ class Trial(BaseModel):
 class Report(BaseModel):
     trained_rows: int
     training_seconds: float
+    """Of this run alone, which may have resumed an earlier one."""
     untaught: Trial
     taught: Trial
     deep: Trial | None
@@ -45,7 +46,8 @@ class Report(BaseModel):
     def __str__(self) -> str:
         trials = {"Untaught": self.untaught, "Taught": self.taught, "Deep model": self.deep}
         lines = [
-            f"Trained on {self.trained_rows:,} examples in {self.training_seconds / 60:.1f} min.",
+            f"Trained on {self.trained_rows:,} examples. This run spent "
+            f"{self.training_seconds / 60:.1f} min on that.",
             "",
             f"{'':<12}{'rows':>6}{'right':>8}{'a request':>12}{'cost of 1,000':>15}",
             *(
