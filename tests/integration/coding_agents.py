@@ -109,11 +109,15 @@ class Client:
         return ".claude/settings.json", json.dumps({"permissions": permissions})
 
     def _set_up_codex(self, url):
-        self.env |= {"SCRIPTED_KEY": KEY}
+        # Its sandbox makes and removes mount points in every writable folder, so two that share
+        # /tmp can break each other's commands.
+        (scratch := self.work.with_name("scratch")).mkdir(exist_ok=True)
+        self.env |= {"SCRIPTED_KEY": KEY, "TMPDIR": str(scratch)}
         lines = [
             'model = "scripted"',
             'model_provider = "scripted"',
             'sandbox_mode = "workspace-write"',
+            "sandbox_workspace_write.exclude_slash_tmp = true",
             "check_for_update_on_startup = false",
             "analytics.enabled = false",
             "feedback.enabled = false",
