@@ -16,7 +16,7 @@ from orchestra_agents.forms.fields import FormField, Shape
 from orchestra_agents.text.dates import DateSpan, find_dates
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.text.numbers import Number, find_numbers
-from orchestra_agents.text.times import TimeSpan, find_durations, find_times
+from orchestra_agents.text.times import TimeSpan, find_durations
 from orchestra_agents.text.words import Span, is_unspaced, spell_out, terms
 
 T = TypeVar("T", bound=Span)
@@ -87,7 +87,7 @@ class Anchors:
             case "number":
                 return [*self._quantities(field)]
             case "date" | "time":
-                spans = self._dates if field.kind == "date" else self._times
+                spans = self.source.dates if field.kind == "date" else self.source.times
                 return [
                     Anchored(value.strftime(field.layout), span, len(span.values) > 1)
                     for span in spans
@@ -109,14 +109,14 @@ class Anchors:
                 return []
         if field.shape is None:
             return None
-        places = self._dates if field.shape == "date" else self._shaped(field.shape)
+        places = self.source.dates if field.shape == "date" else self._shaped(field.shape)
         return [Anchored(place.text, place) for place in places]
 
     def may_hide(self, field: FormField) -> bool:
         """Whether it has a date that cannot be converted, such as "3 May" in no known year."""
         if field.kind == "moment":
-            return bool(self._dates or self._times)
-        return field.kind == "date" and any(not day.values for day in self._dates)
+            return bool(self.source.dates or self.source.times)
+        return field.kind == "date" and any(not day.values for day in self.source.dates)
 
     def place(self, written: str) -> Span | None:
         """The whole words that a string copies, if need be with a slip or a number respelled."""
@@ -126,7 +126,9 @@ class Anchors:
             return self._widened(exact.start, exact.end)
         if (figures := find_numbers(written)) and figures[0].text == written:
             value = figures[0].value
-            return next((each for each in self._numbers if value and each.value == value), None)
+            return next(
+                (each for each in self.source.numbers if value and each.value == value), None
+            )
         return self._nearest(written) if len(written) <= _LONGEST_COPY else None
 
     def nearness(self, field: FormField, span: Span) -> float:
@@ -180,7 +182,7 @@ class Anchors:
 
     def _shaped(self, shape: Shape) -> list[Span]:
         places = [Span(match[0], *match.span()) for match in _PATTERNS[shape].finditer(self.text)]
-        return _clear_of(places, self._dates) if shape == "phone" else places
+        return _clear_of(places, self.source.dates) if shape == "phone" else places
 
     def _nearest(self, written: str) -> Span | None:
         """Of the stretches that begin or end as the string does, the one most like it."""
@@ -223,22 +225,10 @@ class Anchors:
         return [*_WORD.finditer(self.text)]
 
     @cached_property
-    def _numbers(self) -> list[Number]:
-        return find_numbers(self.text)
-
-    @cached_property
     def _free_numbers(self) -> list[Number]:
         """Those that are no part of a date or a time of day."""
-        days = [day for day in self._dates if not day.is_inferred or day.month_day]
-        return _clear_of(self._numbers, [*days, *self._times])
-
-    @cached_property
-    def _dates(self) -> list[DateSpan]:
-        return find_dates(self.text)
-
-    @cached_property
-    def _times(self) -> list[TimeSpan]:
-        return find_times(self.text)
+        days = [day for day in self.source.dates if not day.is_inferred or day.month_day]
+        return _clear_of(self.source.numbers, [*days, *self.source.times])
 
     @cached_property
     def _lengths(self) -> list[tuple[Span, float]]:
@@ -246,7 +236,7 @@ class Anchors:
         found: list[tuple[Span, float]] = [
             (length, length.value.total_seconds()) for length in find_durations(self.text)
         ]
-        for begin, end in pairwise(self._times):
+        for begin, end in pairwise(self.source.times):
             if _RANGE.fullmatch(self.text, begin.end, end.start):
                 length = _on_any_day(end.value) - _on_any_day(begin.value)
                 found.append((self._span(begin.start, end.end), length.seconds))
@@ -256,7 +246,7 @@ class Anchors:
     def _moments(self) -> list[tuple[datetime, Span, bool]]:
         """A date with the time next to it."""
         found = []
-        spans: list[Span] = [*self._dates, *self._times]
+        spans: list[Span] = [*self.source.dates, *self.source.times]
         for first, last in pairwise(sorted(spans, key=lambda span: span.start)):
             day, clock = (first, last) if isinstance(first, DateSpan) else (last, first)
             is_pair = _AT.fullmatch(self.text, first.end, last.start)

@@ -97,11 +97,11 @@ class Source:
         A string that is an ISO date or time also stands wherever that date or time does.
         """
         if isinstance(value, date):
-            yield from (each for each in self._dates if each.may_be(value))
+            yield from (each for each in self.dates if each.may_be(value))
         elif isinstance(value, time):
-            yield from (each for each in self._times if value in each.values)
+            yield from (each for each in self.times if value in each.values)
         elif not isinstance(value, str):
-            yield from (each for each in self._numbers if Decimal(str(value)) in each.values)
+            yield from (each for each in self.numbers if Decimal(str(value)) in each.values)
         elif literal := [*self._literal_places(value)]:
             yield from literal
         elif re.fullmatch(r"\d{4}-\d\d-\d\d|\d\d:\d\d(?::\d\d)?", value):
@@ -222,18 +222,18 @@ class Source:
 
     @cached_property
     def _values(self) -> set[Decimal]:
-        return {value for number in self._numbers for value in _as_written(number) | number.parts}
+        return {value for number in self.numbers for value in _as_written(number) | number.parts}
 
     @cached_property
-    def _numbers(self) -> list[Number]:
+    def numbers(self) -> list[Number]:
         return find_numbers(self.text)
 
     @cached_property
-    def _dates(self) -> list[DateSpan]:
+    def dates(self) -> list[DateSpan]:
         return find_dates(self.text)
 
     @cached_property
-    def _times(self) -> list[TimeSpan]:
+    def times(self) -> list[TimeSpan]:
         return find_times(self.text)
 
 
