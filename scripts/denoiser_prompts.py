@@ -2,7 +2,7 @@
 
     python scripts/denoiser_prompts.py ../shared/data/training-prompts > prompts.jsonl
 
-They put general-purpose text into the sub-agents' own prompts. The conversations and agent logs
+They put general-purpose text into the sub-agents' own prompts. The conversations and logs
 are assembled at random from that text, so no evaluation data is involved.
 """
 
@@ -15,31 +15,16 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from invented_logs import Project
+
 from orchestra_agents.summarizer.prompts import summary_request
-from orchestra_engine.local.conventions import PLAIN_TOOLS
+from orchestra_engine.local.conventions import PLAIN_SCHEMA, PLAIN_TOOLS
 from orchestra_engine.request import JsonSchema, Request
 
 Row = dict[str, Any]
-ROUNDS = 960
+ROUNDS = 880
 SPEAKERS = ["Chair", "Manager", "Designer", "Engineer", "Sales", "Student B", "Lecturer", "Analyst"]
 LEADS = ["", "", "", "I think ", "Well, ", "So ", "Yeah, but ", "We should note that ", "Maybe "]
-FAULTS = [
-    "AssertionError: assert {n} == {m}",
-    "AttributeError: 'NoneType' object has no attribute '{name}'",
-    "KeyError: '{name}'",
-    "TypeError: {name}() got an unexpected keyword argument '{other}'",
-    "ModuleNotFoundError: No module named '{other}'",
-    "ValueError: invalid {other} for {name}",
-]
-THOUGHTS = [
-    "Let me look at how `{name}` handles {other}.",
-    "The issue is in `{name}`: it does not check the {other}.",
-    "Now I need to update {path} so that it will {task}",
-    "I see the problem. The code should {task}",
-    "Let's create a script to reproduce the error and {task}",
-    "The fix works. Now let me run the existing tests to make sure nothing broke.",
-    "I found that `{name}` is called with {other} in {path}.",
-]
 RECORDS = [
     "title people[] places[] year# summary",
     "name type location founded_year# description",
@@ -61,7 +46,6 @@ READING_TASKS = [
     "Give the key points of this text.",
     "Explain what this text says, in plain words.",
 ]
-LEVELS = ["INFO", "INFO", "DEBUG", "WARNING", "ERROR", "[build]", "E  "]
 
 rng = random.Random(0)
 
@@ -103,53 +87,27 @@ def dialogue(row: Row, aside: Row) -> list[Request]:
     return [summary_request(text, kind="dialogue", max_words=70, query=query) for query in queries]
 
 
-def agent_log(row: Row) -> list[str]:
-    words = re.findall(r"[a-z]{4,}", f"{row['instruction']} {row['input']}".lower())
-    names = ["_".join(rng.choices(words, k=rng.randint(1, 2))) for _ in range(5)]
-    root = rng.choice(["src/", "", "/workspace/", "/app/", "lib/"]) + rng.choice(words)
-    paths = [f"{root}/{name}{rng.choice(['.py'] * 5 + ['.js', '.go'])}" for name in names[:3]]
-    task = sentences(row["instruction"], 25)[0]
-    code = [line.strip() for line in row["input"].splitlines() if line.strip()] or [task]
-    lines = []
-    for _ in range(rng.randint(3, 7)):
-        name, other = rng.sample(names, 2)
-        facts = {"name": name, "other": other, "path": rng.choice(paths)}
-        facts |= {
-            "n": rng.randint(1, 99),
-            "m": rng.randint(1, 9),
-            "task": task[0].lower() + task[1:],
-        }
-        fault = rng.choice(FAULTS).format(**facts)
-        steps = [
-            "Read {path}",
-            "Edited {path}",
-            "Created test_{name}.py",
-            "Ran grep -n {name} {path} -> {n}: {code}",
-            "Ran python reproduce_{other}.py -> {fault}",
-            "Ran python -m pytest tests/test_{name}.py -> FAILED test_{other} - {fault}",
-            "Ran pytest -q -> {n} passed",
-            *(f"Said: {thought}" for thought in rng.sample(THOUGHTS, 4)),
-        ]
-        lines.append(rng.choice(steps).format(**facts, fault=fault, code=rng.choice(code)[:80]))
-    return lines
-
-
 def log_requests(row: Row) -> list[Request]:
-    output = "\n".join(f"{rng.choice(LEVELS)} {line.split(' -> ')[-1]}" for line in agent_log(row))
-    work = "\n".join(agent_log(row))
+    project = Project(sentences(row["instruction"], 25)[0], row["input"], rng)
+    work, output = "\n".join(project.agent_log()), project.tool_output()
     return [
         summary_request(work, kind="work", max_words=40, opening="The agent"),
+        *(summary_request(project.tool_output(), kind="log", max_words=n) for n in (40, 60)),
         *(chat(output, task, max_tokens=112) for task in rng.sample(LOG_TASKS, 2)),
     ]
 
 
-def tool_requests(row: Row, native: bool) -> list[Request]:
-    """The tool's own request, and invented calls, which share its pages."""
+def best_tool(row: Row) -> Row:
     asked = set(re.findall(r"\w+", row["instruction"].lower()))
-    tool = max(
+    return max(
         row["tools"],
         key=lambda tool: len(asked & set(tool["function"]["description"].lower().split())),
     )
+
+
+def tool_requests(row: Row, native: bool) -> list[Request]:
+    """The tool's own request, and invented calls, which share its pages."""
+    tool = best_tool(row)
     name, query = tool["function"]["name"], {"role": "user", "content": row["instruction"]}
     invent = {"role": "user", "content": f"Call {name} three times, with realistic values."}
     if native:
@@ -178,6 +136,14 @@ def extraction(row: Row) -> Request:
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     messages = [{"role": "user", "content": text}]
     return Request(messages=messages, format=JsonSchema(schema), max_tokens=192)
+
+
+def form_filling(row: Row) -> Request:
+    """A tool's parameters as a record to fill. No grammar pins its keys, so they are learnt."""
+    schema = json.dumps(best_tool(row)["function"]["parameters"])
+    system = {"role": "system", "content": PLAIN_SCHEMA.format(text=schema)}
+    text = {"role": "user", "content": row["instruction"]}
+    return Request(messages=[system, text], opening='{"', max_tokens=96)
 
 
 def chat(*parts: str, max_tokens: int = 96) -> Request:
@@ -209,6 +175,7 @@ def main(folder: Path) -> None:
         program, talk = next(code), next(questions if turn % 4 else tasks)
         requests = [*readings(next(passages)), extraction(next(passages)), *log_requests(program)]
         requests += tool_requests(next(calls), native=turn % 2 == 0)
+        requests.append(form_filling(next(calls)))
         requests += prose(next(passages)) if turn % 4 else dialogue(next(passages), next(questions))
         requests.append(chat(program["instruction"], program["input"], max_tokens=288))
         requests.append(chat(talk["instruction"], talk["input"], max_tokens=128))
