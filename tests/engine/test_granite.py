@@ -1,7 +1,9 @@
 """The default model, on its real weights."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -9,7 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from orchestra import JsonSchema, Request
 from orchestra_engine.hub import DEFAULT_MODEL
 from orchestra_engine.local.conventions import encode_conversation
-from tests.engine.driving import ask, complete, logits_of, opened
+from orchestra_engine.local.passes import PAGE, Segment
+from tests.engine.driving import ask, checkpoint_of, complete, logits_of, opened
 from tests.engine.test_decoder import PROMPTS, exact_logits
 from tests.engine.test_structure import TOOLS
 
@@ -38,6 +41,23 @@ def test_it_agrees_with_transformers(exact, precision):
     behind = theirs.max(1).values - theirs.gather(1, ours.argmax(1, keepdim=True))[:, 0]
     assert (behind <= 0.2).float().mean() >= 0.98
     assert (theirs.exp() * (theirs - ours)).sum(1).mean() <= 0.005
+
+
+def test_screening_keeps_the_picks_and_their_probabilities(granite):
+    tokens = granite.chat.encode("\n\n".join(PROMPTS))
+    whole = torch.tensor(logits_of(granite, tokens, 100_352)).softmax(1).max(1)
+    pages, reads = range(len(tokens) // PAGE + 1), range(len(tokens))
+    segment = Segment(tokens=tokens, start=0, pages=pages, reads=reads)
+    [plain], [weighed] = (
+        granite.backend.run([replace(segment, wants_confidence=wanted)]) for wanted in (False, True)
+    )
+    assert plain.tokens == weighed.tokens == whole.indices.tolist()
+    np.testing.assert_allclose(weighed.confidence, whole.values, atol=0.005)
+
+
+def test_its_embeddings_are_held_once():
+    checkpoint = checkpoint_of(DEFAULT_MODEL)
+    assert checkpoint.embedding() is checkpoint.head()
 
 
 def test_it_is_small_with_a_long_window_and_a_denoiser(granite):

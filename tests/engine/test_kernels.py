@@ -91,16 +91,6 @@ def test_a_fork_reads_what_its_own_text_would_and_leaves_nothing(tiny, instructi
     np.testing.assert_array_equal(np.concatenate([picks.logits, last.logits]), plain.logits)
 
 
-def test_chosen_panels_have_the_whole_products_values(instruction_set):
-    rng, kernels = np.random.default_rng(0), Kernels(instruction_set, 2)
-    packed = kernels.pack(Projection(rng.standard_normal((100, 64), np.float32)))
-    rows = rng.standard_normal((3, 64), np.float32)
-    part, columns = kernels.multiply(packed, 100, rows, np.int32([1, 3])), np.r_[32:64, 96:100]
-    np.testing.assert_array_equal(part[:, columns], kernels.multiply(packed, 100, rows)[:, columns])
-    with pytest.raises(ValueError, match="out of range"):
-        kernels.multiply(packed, 100, rows, np.int32([4]))
-
-
 def test_an_instruction_set_can_be_forced(tiny, instruction_set, monkeypatch):
     monkeypatch.setenv("ORCHESTRA_INSTRUCTION_SET", instruction_set)
     with opened(tiny) as engine:

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "decoder.h"
+#include "screen.h"
 #include "threads.h"
 
 static void *array(char position) {
@@ -25,6 +26,11 @@ int main(int count, char **words) {
     } else if (!strcmp(words[1], "multiply")) {
         apply_matrix(kernels, (Matrix){array(0), n[0], n[1]}, array(1), n[2], NULL, 0,
                      malloc(quantized_bytes(n[2], n[1])), STORE, array(2), (Adapting){0});
+    } else if (!strcmp(words[1], "sketch")) {
+        sketch_matrix(kernels, (Matrix){array(0), n[0], n[1]}, array(1));
+    } else if (!strcmp(words[1], "screen")) {
+        Screened rows = {n[2], array(2), array(3), array(4), array(5)};
+        return !screen_matrix(kernels, (Matrix){array(0), n[0], n[1]}, array(1), rows);
     } else {
         Decoder decoder = {
             .inner = n[0], .heads = n[1], .qk_norm = n[2], .eps = atof(words[5]), .layers = n[4],

@@ -11,6 +11,7 @@ from orchestra_engine.local import native as package
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
 from tests.engine.driving import native, opened, reading
+from tests.engine.test_screening import assert_few_are_read
 from tests.engine.tiny import VOCABULARY, save_tiny
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -37,9 +38,20 @@ class Emulated(Kernels):
         self._call("pack", weight.shape, [weight, bias, packed])
         return packed
 
-    def multiply(self, packed, outputs, rows, wanted=None):
+    def multiply(self, packed, outputs, rows):
         out = np.zeros((len(rows), outputs), np.float32)
         self._call("multiply", [outputs, rows.shape[1], len(rows)], [packed, rows, out])
+        return out
+
+    def sketch(self, packed, outputs, width):
+        sketch = np.zeros(self.sketch_size(outputs, width), np.int8)
+        self._call("sketch", [outputs, width], [packed, sketch])
+        return sketch
+
+    def screen(self, packed, sketch, outputs, rows, masks, reaches):
+        out = np.zeros((len(rows), outputs), np.float32)
+        arrays = [packed, sketch, rows, masks, reaches, out]
+        self._call("screen", [outputs, rows.shape[1], len(rows)], arrays)
         return out
 
     def forward(self, decoder, *arrays, adapters):
@@ -69,6 +81,10 @@ def test_products_match_float32_on_odd_shapes(neon, shape):
     bias = rng.standard_normal(outputs, np.float32)
     product = neon.multiply(neon.pack(Projection(weight, bias)), outputs, rows)
     np.testing.assert_allclose(product, rows @ weight.T + bias, atol=0.08 * width**0.5)
+
+
+def test_screening_finds_a_clear_winner_by_reading_little(neon):
+    assert_few_are_read(neon)
 
 
 @pytest.mark.parametrize(("kind", "head_dim"), [("qwen2", 16), ("qwen3", 48)])

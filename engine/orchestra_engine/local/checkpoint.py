@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import ml_dtypes  # noqa: F401  (importing it teaches numpy bfloat16)
 import numpy as np
@@ -71,6 +72,7 @@ class Checkpoint:
         shards = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
         self.files = [require_file(model, shard) for shard in shards]
         self._homes = {}
+        self._tables: WeakValueDictionary[str, NDArray[Any]] = WeakValueDictionary()
         for path in self.files:
             try:
                 with safe_open(path, "np") as file:
@@ -86,12 +88,16 @@ class Checkpoint:
         return self.has("model.layers.0.self_attn.q_norm.weight")
 
     def embedding(self) -> NDArray[Any]:
-        """[vocabulary, hidden], in the precision that it is stored in."""
-        return self._read(EMBEDDING, self.architecture.vocabulary, self.architecture.hidden)
+        """[vocabulary, hidden], in the precision that it is stored in. Its holders share it."""
+        if (table := self._tables.get(EMBEDDING)) is None:
+            a = self.architecture
+            table = self._tables[EMBEDDING] = self._read(EMBEDDING, a.vocabulary, a.hidden)
+        return table
 
     def head(self) -> NDArray[Any]:
-        name = "lm_head.weight" if self.has("lm_head.weight") else EMBEDDING
-        return self._read(name, self.architecture.vocabulary, self.architecture.hidden)
+        if not self.has("lm_head.weight"):
+            return self.embedding()
+        return self._read("lm_head.weight", self.architecture.vocabulary, self.architecture.hidden)
 
     def final_gain(self) -> Floats:
         gain = self._read("model.norm.weight", self.architecture.hidden).astype(np.float32)

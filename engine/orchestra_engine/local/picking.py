@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from orchestra_engine.local.passes import Bitmask, Floats, Picks, Segment
 
+NEGLIGIBLE = 21
+"""A token this many nats below the best has under one chance in a billion."""
+
 
 @dataclass(frozen=True)
 class Shaping:
@@ -49,10 +52,8 @@ def pick(
     else:
         picks.tokens = logits.argmax(axis=1).tolist()
     if segment.wants_confidence:
-        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        picks.confidence = chances[np.arange(len(chances)), picks.tokens]
-        picks.entropy = -(chances * np.log(np.maximum(chances, 1e-30))).sum(axis=1)
+        spreads = list(map(_spread, logits, picks.tokens))
+        picks.confidence, picks.entropy = np.array(spreads, np.float32).T
     return picks
 
 
@@ -63,6 +64,15 @@ def _best(logits: Floats, allowed: Bitmask | None) -> int:
         return token
     tokens = np.flatnonzero(_bits(allowed, len(logits)))
     return int(tokens[logits[tokens].argmax()])
+
+
+def _spread(logits: Floats, token: int) -> tuple[float, float]:
+    """The token's probability, and the entropy."""
+    peak = logits.max()
+    near = logits[~(logits < peak - NEGLIGIBLE)] - peak
+    weights = np.exp(near)
+    total = weights.sum()
+    return np.exp(logits[token] - peak) / total, np.log(total) - (weights * near).sum() / total
 
 
 def _mask(logits: Floats, allowed: Bitmask) -> None:
@@ -77,8 +87,7 @@ def _sample(
     logits: Floats, temperature: float, top_p: float, top_k: int | None, draw: float
 ) -> int:
     peak = logits.max()
-    # What is left out has under one chance in a billion for each token.
-    tokens = np.flatnonzero(logits >= peak - min(21 * temperature, 1e30))
+    tokens = np.flatnonzero(logits >= peak - min(NEGLIGIBLE * temperature, 1e30))
     if top_k and top_k < len(tokens):
         tokens = np.sort(tokens[np.argpartition(-logits[tokens], top_k - 1)[:top_k]])
     weights = np.exp((logits[tokens] - peak).astype(np.float64) / temperature)

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.native.decoder import MAX_FORKS
-from orchestra_engine.local.native.kernels import PANEL, Kernels
+from orchestra_engine.local.native.head import Head
+from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.native.weights import packed_weights
-from orchestra_engine.local.passes import Floats, Picks, Segment
+from orchestra_engine.local.passes import Picks, Segment
 from orchestra_engine.local.picking import pick
 
 LOGIT_ROWS = 96  # computed at a time, to bound memory
@@ -38,7 +38,8 @@ class NativeBackend:
         threads = f"{kernels.threads} thread{'s' * (kernels.threads > 1)}"
         self.description = f"cpu, int8, {kernels.instruction_set}, {threads}"
         weights = packed_weights(checkpoint, kernels, cache_dir)
-        self._head, self._final_gain = weights.head, checkpoint.final_gain() / weights.head_balance
+        self._head = Head(kernels, weights.head, weights.sketch, self._architecture.vocabulary)
+        self._final_gain = checkpoint.final_gain() / weights.head_balance
         self._decoder = weights.decoder(page_count)
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]:
@@ -50,7 +51,7 @@ class NativeBackend:
         found, row = [], 0
         for group in _groups(flat):
             end = row + sum(len(segment.reads) for segment in group)
-            logits, first = self._logits(top[row:end], group), row
+            logits, first = self._head.logits(top[row:end], group), row
             for segment in group:
                 end = row + len(segment.reads)
                 found.append(pick(segment, logits[row - first : end - first], states[row:end]))
@@ -60,13 +61,6 @@ class NativeBackend:
             replace(next(remaining), forks=[next(remaining) for _ in whole.forks])
             for whole in segments
         ]
-
-    def _logits(self, rows: Floats, segments: Sequence[Segment]) -> Floats:
-        """Where a grammar leaves few tokens, only their part of the matrix is read."""
-        if not len(rows):
-            return rows
-        size = self._architecture.vocabulary
-        return self._kernels.multiply(self._head, size, rows, _wanted_panels(segments, size))
 
 
 def _groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
@@ -79,15 +73,3 @@ def _groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
         group.append(segment)
         rows += len(segment.reads)
     yield group
-
-
-def _wanted_panels(segments: Sequence[Segment], size: int) -> NDArray[np.int32] | None:
-    panels = np.zeros(-(-size // PANEL), np.uint32)  # one word of a mask each
-    for segment in segments:
-        for allowed in segment.allowed or [None] * len(segment.reads):
-            if allowed is None or len(allowed) != panels.nbytes:
-                return None
-            panels |= allowed.view(np.uint32)
-        if segment.labels is not None:
-            panels[np.asarray(segment.labels) // PANEL] = 1
-    return np.flatnonzero(panels).astype(np.int32) if panels.any() else None

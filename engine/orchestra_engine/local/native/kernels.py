@@ -48,6 +48,10 @@ class Kernels:
     def packed_size(outputs: int, width: int) -> int:
         return _kernels.packed_size(outputs, width)
 
+    @staticmethod
+    def sketch_size(outputs: int, width: int) -> int:
+        return _kernels.sketch_size(outputs, width)
+
     def forward(
         self, decoder: tuple[Any, ...], *arrays: NDArray[Any], adapters: list[NDArray[np.int8]]
     ) -> None:
@@ -60,16 +64,30 @@ class Kernels:
         _kernels.pack(self.instruction_set, self.threads, weight, bias, packed)
         return packed
 
-    def multiply(
+    def multiply(self, packed: NDArray[np.int8], outputs: int, rows: Floats) -> Floats:
+        out = np.empty((len(rows), outputs), np.float32)
+        _kernels.multiply(self.instruction_set, self.threads, packed, rows, out)
+        return out
+
+    def sketch(self, packed: NDArray[np.int8], outputs: int, width: int) -> NDArray[np.int8]:
+        sketch = aligned_bytes(self.sketch_size(outputs, width))
+        _kernels.sketch(self.instruction_set, self.threads, outputs, width, packed, sketch)
+        return sketch
+
+    def screen(
         self,
         packed: NDArray[np.int8],
+        sketch: NDArray[np.int8],
         outputs: int,
         rows: Floats,
-        wanted: NDArray[np.int32] | None = None,
+        masks: NDArray[np.uint32],
+        reaches: Floats,
     ) -> Floats:
-        """With `wanted`, only those panels of outputs are computed, and the rest hold anything."""
+        """`multiply` for the allowed outputs within reach of a row's best. Others may be -inf."""
         out = np.empty((len(rows), outputs), np.float32)
-        _kernels.multiply(self.instruction_set, self.threads, packed, rows, out, wanted)
+        _kernels.screen(
+            self.instruction_set, self.threads, packed, sketch, rows, masks, reaches, out
+        )
         return out
 
 

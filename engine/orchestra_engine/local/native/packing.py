@@ -37,10 +37,12 @@ class Weights:
         attention = size(queries + 2 * keys, a.hidden) + size(a.hidden, queries)
         layers = a.layers * (attention + size(2 * a.inner, a.hidden) + size(a.hidden, a.inner))
         matrices = layers + size(a.vocabulary, a.hidden)
-        floats = matrices + 4 * (2 * a.layers + 1) * a.hidden
+        sketch = matrices + kernels.sketch_size(a.vocabulary, a.hidden)
+        floats = sketch + 4 * (2 * a.layers + 1) * a.hidden
         columns = floats + 4 * a.layers * SINKS * a.hidden
         self.block = aligned_bytes(columns + 4 * a.layers * SINKS)
-        self.layers, self.head, *rest = np.split(self.block, [layers, matrices, floats, columns])
+        ends = [layers, matrices, sketch, floats, columns]
+        self.layers, self.head, self.sketch, *rest = np.split(self.block, ends)
         factors = rest[0].view(np.float32).reshape(-1, a.hidden)
         self.balance, self.head_balance = factors[:-1].reshape(a.layers, 2, -1), factors[-1]
         self.sink_columns = rest[1].view(np.float32).reshape(a.layers, SINKS, -1)
@@ -63,6 +65,7 @@ class Weights:
         self.head_balance[:] = _factors(streams[-1] * checkpoint.final_gain(), head)
         parts = np.split(head, range(HEAD_ROWS, len(head), HEAD_ROWS))
         self._pack(self.head, (Projection(p.astype(np.float32) * self.head_balance) for p in parts))
+        self.sketch[:] = self._kernels.sketch(self.head, *head.shape)
 
     def _pack(self, target: NDArray[np.int8], projections: Iterable[Projection]) -> None:
         for matrix in map(self._kernels.pack, projections):

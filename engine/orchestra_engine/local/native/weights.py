@@ -15,7 +15,7 @@ from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.native.packing import Weights
 
-FORMAT = 3
+FORMAT = 4
 
 logger = logging.getLogger("orchestra")
 

@@ -118,10 +118,4 @@ INLINE void attend_fixed(Head head, const int32_t *pages, const Query *queries, 
         mix(head, pages, queries, count, length, scores, stride, norms, d, 1);
 }
 
-static void attend(Head head, const int32_t *pages, const Query *queries, int count, float *scores) {
-    switch (count) { /* a constant count keeps the accumulators in registers */
-#define CASE(n) case n: attend_fixed(head, pages, queries, n, scores); break;
-        CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
-#undef CASE
-    }
-}
+#include "attend.h"

@@ -19,8 +19,6 @@ static void rotated_group(const Packing *job, int output, int at, float *group) 
     job->kernels->rotate(group);
 }
 
-INLINE float larger(float a, float b) { return a > b ? a : b; }
-
 /* The value that may be scaled to 127. */
 static float weight_reach(const float *group) {
     float largest[4] = {0}, longest = 0; /* both squared */
@@ -78,20 +76,12 @@ typedef struct {
     Adapting adapting;
 } Product;
 
-static const int8_t *panel_of(Matrix matrix, int index) {
-    return matrix.panels + index * panel_bytes(matrix.width);
-}
-
 /* How many rows from this one on, within its tile, have the same update. */
 static int run_length(const Product *job, int row) {
     const Update *const *updates = job->adapting.updates;
     int end = row + 1;
     while (end < job->rows && end % TILE && updates[end] == updates[row]) end++;
     return end - row;
-}
-
-static Group *group_of(Group *groups, int row, int width) {
-    return groups + (size_t)(row - row % TILE) * groups_in(width) + row % TILE;
 }
 
 static void reduce_run(const Product *job, int row, int count) {
@@ -130,9 +120,8 @@ static void expand_tile(const Product *job, int index, int first, int rows, floa
     }
 }
 
-static void multiply_panel(const void *argument, int task, int thread) {
+static void multiply_panel(const void *argument, int index, int thread) {
     const Product *job = argument;
-    int index = job->matrix.chosen ? job->matrix.chosen[task] : task;
     int groups = groups_in(job->matrix.width), shrink = job->ending == GATE ? 2 : 1;
     int stride = job->matrix.outputs / shrink, step = PANEL / shrink, first = index * step;
     int columns = stride - first < step ? stride - first : step;
@@ -150,5 +139,5 @@ void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int ro
                   float eps, Group *quantized, Ending ending, float *out, Adapting adapting) {
     Product job = {kernels, matrix, in, gain, eps, rows, quantized, ending, out, adapting};
     pool_run(quantize_tile, &job, (rows + TILE - 1) / TILE);
-    pool_run(multiply_panel, &job, matrix.chosen ? matrix.chosen_count : (int)panels_in(matrix.outputs));
+    pool_run(multiply_panel, &job, panels_in(matrix.outputs));
 }

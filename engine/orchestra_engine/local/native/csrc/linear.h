@@ -5,8 +5,6 @@
 typedef struct {
     const int8_t *panels;
     int outputs, width;
-    const int32_t *chosen; /* if given, only these panels are multiplied and written */
-    int chosen_count;
 } Matrix;
 
 enum { MAX_RANK = 384 };
@@ -24,6 +22,16 @@ typedef struct {
 static inline size_t quantized_bytes(size_t rows, size_t width) {
     return (rows + TILE - 1) / TILE * TILE * groups_in(width) * sizeof(Group);
 }
+
+static inline const int8_t *panel_of(Matrix matrix, int index) {
+    return matrix.panels + index * panel_bytes(matrix.width);
+}
+
+static inline Group *group_of(Group *groups, int row, int width) {
+    return groups + (size_t)(row - row % TILE) * groups_in(width) + row % TILE;
+}
+
+INLINE float larger(float a, float b) { return a > b ? a : b; }
 
 /* weights [outputs][width] and biases [outputs] into `packed`, which starts as zeros. */
 void pack_matrix(const Kernels *kernels, const float *weights, const float *biases, int outputs,

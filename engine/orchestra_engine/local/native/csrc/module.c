@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "decoder.h"
+#include "screen.h"
 #include "threads.h"
 
 enum { MAX_ARRAYS = 13 + MAX_ADAPTERS, MAX_SIDE = 1 << 20 };
@@ -56,11 +57,9 @@ static int holds_matrix(const Py_buffer *packed, Py_ssize_t outputs, Py_ssize_t 
                    && (uintptr_t)packed->buf % 4 == 0, "the packed matrix has another shape");
 }
 
-static int names_panels(const Py_buffer *chosen, Py_ssize_t outputs) {
-    int valid = !chosen || sane(chosen->shape[0]);
-    for (Py_ssize_t i = 0; chosen && i < chosen->shape[0]; i++)
-        valid &= ((const uint32_t *)chosen->buf)[i] < panels_in(outputs);
-    return require(valid, "a panel is out of range");
+static int holds_sketch(const Py_buffer *sketch, Py_ssize_t outputs, Py_ssize_t width) {
+    return require((size_t)sketch->len == sketch_bytes(outputs, width) && (uintptr_t)sketch->buf % 4 == 0,
+                   "the sketch has another shape");
 }
 
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
@@ -74,12 +73,15 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
     return names;
 }
 
-static PyObject *packed_size(PyObject *module, PyObject *arguments) {
+static PyObject *size_by(size_t (*measure)(size_t, size_t), PyObject *arguments) {
     Py_ssize_t outputs, width;
     if (!PyArg_ParseTuple(arguments, "nn", &outputs, &width)
         || !require(sane(outputs) && sane(width), "a side must be 1 to 1,048,576")) return NULL;
-    return PyLong_FromSize_t(matrix_bytes(outputs, width));
+    return PyLong_FromSize_t(measure(outputs, width));
 }
+
+static PyObject *packed_size(PyObject *module, PyObject *arguments) { return size_by(matrix_bytes, arguments); }
+static PyObject *sketch_size(PyObject *module, PyObject *arguments) { return size_by(sketch_bytes, arguments); }
 
 static PyObject *pack(PyObject *module, PyObject *arguments) {
     Call call = {0};
@@ -107,18 +109,16 @@ static PyObject *multiply(PyObject *module, PyObject *arguments) {
     Call call = {0};
     const char *name;
     int threads;
-    PyObject *o[4];
-    if (!PyArg_ParseTuple(arguments, "siOOOO", &name, &threads, o, o + 1, o + 2, o + 3)
+    PyObject *o[3];
+    if (!PyArg_ParseTuple(arguments, "siOOO", &name, &threads, o, o + 1, o + 2)
         || !begin(&call, name, threads)) return NULL;
-    Py_buffer *chosen = o[3] == Py_None ? NULL : array(&call, o[3], "i", 1, 0);
     Py_buffer *packed = array(&call, o[0], "b", 1, 0), *in = array(&call, o[1], "f", 2, 0);
     Py_buffer *out = array(&call, o[2], "f", 2, 1);
-    if (out && holds_matrix(packed, out->shape[1], in->shape[1]) && names_panels(chosen, out->shape[1])
+    if (out && holds_matrix(packed, out->shape[1], in->shape[1])
         && require(sane(in->shape[0]) && in->shape[0] == out->shape[0], "the row counts differ")) {
         Group *quantized = malloc(quantized_bytes(in->shape[0], in->shape[1]));
         if (!quantized) return PyErr_NoMemory(), finish(&call);
         Matrix matrix = {packed->buf, out->shape[1], in->shape[1]};
-        if (chosen) matrix.chosen = chosen->buf, matrix.chosen_count = chosen->shape[0];
         Py_BEGIN_ALLOW_THREADS
         pool_enter(threads);
         apply_matrix(call.kernels, matrix, in->buf, in->shape[0], NULL, 0, quantized, STORE, out->buf,
@@ -126,6 +126,52 @@ static PyObject *multiply(PyObject *module, PyObject *arguments) {
         pool_leave();
         Py_END_ALLOW_THREADS
         free(quantized);
+    }
+    return finish(&call);
+}
+
+static PyObject *sketch(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    const char *name;
+    int threads, outputs, width;
+    PyObject *o[2];
+    if (!PyArg_ParseTuple(arguments, "siiiOO", &name, &threads, &outputs, &width, o, o + 1)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *packed = array(&call, o[0], "b", 1, 0), *signs = array(&call, o[1], "b", 1, 1);
+    if (signs && holds_matrix(packed, outputs, width) && holds_sketch(signs, outputs, width)) {
+        Py_BEGIN_ALLOW_THREADS
+        pool_enter(threads);
+        sketch_matrix(call.kernels, (Matrix){packed->buf, outputs, width}, signs->buf);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+    }
+    return finish(&call);
+}
+
+static PyObject *screen(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    const char *name;
+    int threads;
+    PyObject *o[6];
+    if (!PyArg_ParseTuple(arguments, "siOOOOOO", &name, &threads, o, o + 1, o + 2, o + 3, o + 4, o + 5)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *packed = array(&call, o[0], "b", 1, 0), *signs = array(&call, o[1], "b", 1, 0);
+    Py_buffer *in = array(&call, o[2], "f", 2, 0), *masks = array(&call, o[3], "I", 2, 0);
+    Py_buffer *reaches = array(&call, o[4], "f", 1, 0), *out = array(&call, o[5], "f", 2, 1);
+    if (!out) return finish(&call);
+    Py_ssize_t count = in->shape[0], width = in->shape[1], outputs = out->shape[1];
+    if (holds_matrix(packed, outputs, width) && holds_sketch(signs, outputs, width)
+        && require((size_t)masks->shape[1] == panels_in(outputs), "the masks have another shape")
+        && require(sane(count) && out->shape[0] == count && masks->shape[0] == count
+                   && reaches->shape[0] == count, "the row counts differ")) {
+        Screened rows = {count, in->buf, masks->buf, reaches->buf, out->buf};
+        int ran;
+        Py_BEGIN_ALLOW_THREADS
+        pool_enter(threads);
+        ran = screen_matrix(call.kernels, (Matrix){packed->buf, outputs, width}, signs->buf, rows);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+        if (!ran) PyErr_NoMemory();
     }
     return finish(&call);
 }
@@ -226,8 +272,11 @@ static PyObject *forward(PyObject *module, PyObject *arguments) {
 static PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"packed_size", packed_size, METH_VARARGS, NULL},
+    {"sketch_size", sketch_size, METH_VARARGS, NULL},
     {"pack", pack, METH_VARARGS, NULL},
     {"multiply", multiply, METH_VARARGS, NULL},
+    {"sketch", sketch, METH_VARARGS, NULL},
+    {"screen", screen, METH_VARARGS, NULL},
     {"forward", forward, METH_VARARGS, NULL},
     {NULL},
 };
