@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -44,6 +44,10 @@ class Batch:
     nearness: Tensor  # [canvases, spans, columns]
     targets: Tensor  # [canvases, SLOTS, TARGETS], as columns
     weights: Tensor  # likewise; zero at settled and pinned slots
+
+    def split(self, size: int, device: str) -> Iterator[Batch]:
+        parts = (tensor.to(device).split(size) for tensor in vars(self).values())
+        return (Batch(*tensors) for tensors in zip(*parts, strict=True))
 
 
 class Corpus:

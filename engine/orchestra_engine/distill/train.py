@@ -8,12 +8,14 @@ from pathlib import Path
 
 import torch
 
-from orchestra_engine.distill.corpus import Batch, Corpus
+from orchestra_engine.distill.corpus import Corpus
 from orchestra_engine.distill.muon import Muon
 from orchestra_engine.distill.network import Network
 from orchestra_engine.progress import track
 
 LARGEST_BATCH = 768
+CPU_PART = 96
+"""Canvases at a time: few enough for their logits to stay in the processor's cache."""
 FEWEST_STEPS = 100
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.1
@@ -49,14 +51,13 @@ def train(
             optimizer.load_state_dict(state)
     began = time.perf_counter() - spent
     for step in track(range(first, steps), "Training"):
-        batch = corpus.batch(step, size)
-        batch = Batch(**{name: tensor.to(device) for name, tensor in vars(batch).items()})
         rate = LEARNING_RATE * min((step + 1) / 20, 1, (steps - step) / (0.7 * steps))
-        with torch.autocast(torch.device(device).type, torch.bfloat16, quick):
-            logits = network(batch)
-        loss = -(logits.log_softmax(2).gather(2, batch.targets) * batch.weights).sum() / size
         network.zero_grad()
-        loss.backward()
+        for part in corpus.batch(step, size).split(CPU_PART if device == "cpu" else size, device):
+            with torch.autocast(torch.device(device).type, torch.bfloat16, quick):
+                logits = network(part)
+            loss = -(logits.log_softmax(2).gather(2, part.targets) * part.weights).sum() / size
+            loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True)
         for optimizer, factor in zip(optimizers, (1, 3), strict=True):
             optimizer.param_groups[0]["lr"] = rate * factor
