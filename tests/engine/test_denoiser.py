@@ -7,15 +7,22 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file, save_file
 
 from orchestra import Request
 from orchestra.cli import dispatch
 from orchestra_engine.distill.corpus import Corpus
 from orchestra_engine.distill.network import Network
-from orchestra_engine.distill.shards import read_shard
+from orchestra_engine.distill.shards import Answer, read_shard
 from orchestra_engine.errors import ModelLoadError
-from orchestra_engine.local.causal.denoiser import Clues, Denoiser
-from orchestra_engine.local.causal.denoiser_file import SHIPPED
+from orchestra_engine.local.canvas import Task
+from orchestra_engine.local.causal.denoiser import MAX_DISTANCE, Denoiser
+from orchestra_engine.local.causal.denoiser_file import SHIPPED, read_denoiser
+from orchestra_engine.local.causal.denoising import Denoising, denoise
+from orchestra_engine.local.causal.draft import Draft
+from orchestra_engine.local.causal.lexicon import Lexicon
+from orchestra_engine.local.causal.odds import Odds
+from orchestra_engine.local.causal.seeds import Text
 from orchestra_engine.local.hardware import say_once
 from tests.engine.driving import ask, checkpoint_of, opened, run_together
 from tests.engine.tiny import save_tiny
@@ -58,28 +65,58 @@ def test_a_second_run_resumes_and_does_no_work_again(distilled):
     assert {path: path.stat().st_mtime_ns for path in (folder / "work").rglob("*.*")} == files
 
 
-def test_inference_computes_what_was_trained(tiny, distilled):
-    checkpoint = checkpoint_of(tiny)
-    [shard] = distilled[0].rglob("answers-*")
-    corpus = Corpus(list(read_shard(shard)), checkpoint)
+@pytest.mark.parametrize("repeats", [1, 30], ids=["short", "past the pointer's context"])
+def test_inference_computes_what_was_trained(tiny, distilled, monkeypatch, repeats):
+    monkeypatch.setattr("orchestra_engine.distill.corpus.SHORTLIST", 12)
+    checkpoint, [shard] = checkpoint_of(tiny), distilled[0].rglob("answers-*")
+    answer = next(read_shard(shard))
+    more = np.tile(answer.tokens[: answer.prompt_length], repeats - 1)
+    tokens, picked = np.concatenate([more, answer.tokens]), answer.picked + len(more)
+    answer = Answer(tokens, answer.prompt_length + len(more), picked, answer.states)
+    corpus = Corpus([answer], checkpoint)
     torch.manual_seed(0)
-    network, outputs = Network(checkpoint.embedding(), corpus).eval(), []
-    network.output.register_forward_hook(lambda _, __, out: outputs.append(out))
-    batch = corpus.batch(0, 8)
+    network, batch = Network(checkpoint.embedding(), corpus).eval(), corpus.batch(0, len(corpus))
     with torch.no_grad():
-        for parameter in network.blocks.parameters():
+        for parameter in (*network.blocks.parameters(), *network.output.parameters()):
             parameter += 0.05 * torch.randn_like(parameter)
-        network(batch)
+        trained = network(batch).softmax(2).numpy()
     twin = Denoiser(network.export(), checkpoint.embedding(), None)
-    twin.embed(list(range(checkpoint.architecture.vocabulary)))
-    parts = batch.recent.tolist(), batch.given[:, :-1].tolist(), batch.kinds.tolist()
-    predicted = twin.predict(
-        twin.condition(batch.states.numpy().reshape(8, 3, -1)),
-        batch.distances.tolist(),
-        [Clues(*clue, trail=[]) for clue in zip(*parts, strict=True)],
-        batch.given[:, -1].tolist(),
-    )
-    np.testing.assert_allclose(predicted, outputs[0] * network.output_scale, atol=0.01)
+    for row, end in enumerate(picked[corpus._starts]):
+        text, lexicon = Text(tokens[: answer.prompt_length].tolist()), Lexicon(twin)
+        text.extend(tokens[answer.prompt_length : end].tolist())
+        twin.embed(text.tokens)
+        distance = int(batch.distances[row])
+        if distance == MAX_DISTANCE:
+            continue
+        lexicon.read(text.tokens[: end - distance])
+        draft = Draft(Task(prompt=[0], max_tokens=9), text, Odds(), 9, 9, 0)
+        item = Denoising(draft, lexicon, batch.states[row].numpy().reshape(3, -1), end - distance)
+        item.settled = batch.given[row, -1].tolist()
+        denoise(twin, [item])
+        columns = [*corpus.shortlist, *batch.extras[row].tolist(), None]
+        expected = trained[row][:, [columns.index(token) for token in (*lexicon.tokens, None)]]
+        np.testing.assert_allclose(item.chances / item.chances.sum(1)[:, None], expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_format_opens_with_no_weight_on_what_it_lacks(tiny, distilled, version):
+    checkpoint, path = checkpoint_of(tiny), distilled[0] / f"v{version}.safetensors"
+    tensors = load_file(distilled[0] / "tiny.safetensors")
+    del tensors["pointer_heads"]
+    lacking = {1: 64, 2: 48}[version]
+    old = {name: tensors[name][:-lacking] for name in ("output.weight", "output.bias")}
+    old["kinds"] = tensors["kinds"][: 2 + version]
+    metadata = {"format": f"orchestra-denoiser/{version}"}
+    save_file(tensors | old, path, metadata | {"backbone_fingerprint": checkpoint.fingerprint})
+    read = read_denoiser(path, checkpoint)
+    for name, tensor in old.items():
+        np.testing.assert_array_equal(read[name][: len(tensor)], tensor)
+        assert not read[name][len(tensor) :].any()
+    requests = [ask(question, max_tokens=24) for question in QUESTIONS]
+    text, passes = run_and_count(tiny, requests, denoiser="none")
+    same, fewer = run_and_count(tiny, requests, denoiser=str(path))
+    assert same == text
+    assert fewer < passes
 
 
 def test_a_denoiser_refuses_another_backbone(tmp_path, distilled):

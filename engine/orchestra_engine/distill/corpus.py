@@ -14,6 +14,7 @@ from torch import Tensor
 from orchestra_engine.distill.shards import Answer
 from orchestra_engine.local.causal.denoiser import MAX_DISTANCE, NOISE, SLOTS, Clues
 from orchestra_engine.local.causal.lexicon import NEVER, nearness
+from orchestra_engine.local.causal.pointer import CONTEXT
 from orchestra_engine.local.causal.seeds import Text
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.progress import track
@@ -40,6 +41,7 @@ class Batch:
     given: Tensor  # [canvases, SEEDS + 1, SLOTS]: the seeds, then the settled tokens
     seed_columns: Tensor  # [canvases, SEEDS, SLOTS]; -1 for none
     trail_columns: Tensor  # [canvases, TRAIL]; likewise
+    context_columns: Tensor  # [canvases, CONTEXT]; likewise
     extras: Tensor  # [canvases, EXTRAS]; NOISE where there is none yet
     nearness: Tensor  # [canvases, spans, columns]
     targets: Tensor  # [canvases, SLOTS, TARGETS], as columns
@@ -105,9 +107,11 @@ class Corpus:
         settled = unbroken & (rng.random((size, SLOTS)) < rng.random((size, 1)) ** 6)
         settled[:, 0] = False
         last_seen = np.full((size, self._none + 1), NEVER, np.float32)
-        for seen, owner, committed in zip(
-            last_seen, owners, self._position[source + 1], strict=True
+        contexts = np.full((size, CONTEXT), self._none)
+        for seen, context, owner, committed in zip(
+            last_seen, contexts, owners, self._position[source + 1], strict=True
         ):
+            context[-committed:] = self._columns[owner][:committed][-CONTEXT:]
             seen[self._columns[owner][:committed]] = np.arange(1 - committed, 1)
         known = last_seen > NEVER
         known[:, : len(self.shortlist)], known[:, -1] = True, False
@@ -132,6 +136,7 @@ class Corpus:
             ),
             "seed_columns": if_known(self._seed_columns[rows], -1),
             "trail_columns": if_known(self._trails[rows], -1),
+            "context_columns": if_known(contexts, -1),
             "extras": np.where(known[:, len(self.shortlist) : -1], extras, NOISE),
             "nearness": nearness(last_seen[:, :-1]),
             "targets": if_known(self._targets[slots], self._none),

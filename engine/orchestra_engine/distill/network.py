@@ -12,19 +12,28 @@ from torch.nn.functional import embedding, pad, relu, rms_norm
 
 from orchestra_engine.distill.corpus import Batch, Corpus
 from orchestra_engine.local.causal.denoiser import (
+    GATE_COUNTS,
     GATES,
     HEAD_DIM,
     MAX_DISTANCE,
-    MEMORY_SPANS,
     NOISE,
-    RECENT,
     SLOTS,
+)
+from orchestra_engine.local.causal.pointer import (
+    AHEAD,
+    BEHIND,
+    CONTEXT,
+    POINTER_GATES,
+    RECENT,
+    SHARPNESS,
 )
 from orchestra_engine.local.causal.seeds import KINDS, SEEDS
 
 WIDTH = 384
 INNER = 1024
 DEPTH = 2
+FIRST_HEADS = [[1.3, 0, 0, 0.3], [0, 1.3, 0, 0.3], [0, 0, 1.3, 0.3], [1.0, 0.5, 0.3, 0.5]]
+"""The pointer starts with a head for each recent token, and one for them together."""
 
 
 class Block(nn.Module):
@@ -73,28 +82,46 @@ class Network(nn.Module):
         self.given = nn.Parameter(0.4 * torch.randn(SEEDS + 1, 1, width))
         self.blocks = nn.Sequential(*(Block(width) for _ in range(DEPTH)))
         self.output = nn.Linear(width, width + GATES)
+        for parameter in self.output.parameters():
+            nn.init.zeros_(parameter[-POINTER_GATES:])
+        self.pointer_heads = nn.Parameter(torch.tensor(FIRST_HEADS))
         frequency = torch.from_numpy(corpus.counts[corpus.shortlist] + 1.0).float().log()
         self.shortlist_bias = nn.Parameter(frequency - frequency.mean())
 
     def forward(self, batch: Batch) -> Tensor:
         """[canvases, SLOTS, columns] of logits."""
-        table, spans = self.table, len(MEMORY_SPANS)
+        table = self.table
         states = (batch.states - self.state_mean) / self.state_spread
         shared = self.states(states) + self.recent(table[batch.recent].flatten(1))
         shared = shared + self.distance[batch.distances]
         shared = shared + self.kinds[torch.arange(SEEDS + 1), batch.kinds].sum(1)
         stream = (table[batch.given] * self.given).sum(1) + self.slots + shared[:, None]
         output = self.output(_unit(self.blocks(stream))) * self.output_scale
-        queries, gates = output.split([table.shape[1], GATES], dim=2)
-        listed = queries @ table[self.shortlist].T + self.shortlist_bias
-        extras = queries @ embedding(batch.extras % len(table), table).mT + gates[..., spans, None]
-        extras = extras.masked_fill(batch.extras[:, None] == NOISE, -1e4)
+        queries, seen, unlisted, none, seeds, trail, pointing = output.split(
+            [table.shape[1], *GATE_COUNTS], dim=2
+        )
+        listed, extras = table[self.shortlist].T, embedding(batch.extras % len(table), table).mT
+        recent = table[batch.recent].flip(1) / table.shape[1]
+        cosines = pad(torch.cat([recent @ listed, recent @ extras], dim=2), (0, 1))
+        own = (queries @ extras + unlisted).masked_fill(batch.extras[:, None] == NOISE, -1e4)
+        logits = torch.cat([queries @ listed + self.shortlist_bias, own, none], dim=2)
         with torch.autocast(table.device.type, enabled=False):
-            logits = torch.cat([listed, extras, gates[..., spans + 1, None]], dim=2)
-            logits = logits.baddbmm_(gates[..., :spans], pad(batch.nearness, (0, 1)))
-        trail = batch.trail_columns[:, None].expand(-1, SLOTS, -1)
-        copied = torch.cat([batch.seed_columns.mT, trail], dim=2)
-        return logits.scatter_add_(2, copied.clamp(min=0), gates[..., spans + 2 :] * (copied >= 0))
+            logits = logits.baddbmm_(seen, pad(batch.nearness, (0, 1)))
+            pointed = pointing @ self._attend(cosines.float(), batch.context_columns)
+        shared = torch.cat([batch.trail_columns, batch.context_columns], dim=1)[:, None]
+        copied = torch.cat([batch.seed_columns.mT, shared.expand(-1, SLOTS, -1)], dim=2)
+        boosts = torch.cat([seeds, trail, pointed], dim=2) * (copied >= 0)
+        return logits.scatter_add_(2, copied.clamp(min=0), boosts)
+
+    def _attend(self, cosines: Tensor, context: Tensor) -> Tensor:
+        """From [canvases, RECENT, columns] to [canvases, POINTER_GATES, CONTEXT]."""
+        columns = context[:, None].expand(-1, RECENT, -1) % cosines.shape[2]
+        aligned = cosines.new_zeros(len(cosines), RECENT + 1, CONTEXT)
+        for back, row in enumerate(cosines.gather(2, columns).unbind(1)):
+            aligned[:, back, back:-1] = row[:, : CONTEXT - 1 - back]
+        aligned[:, -1, -1] = 1
+        weights = (SHARPNESS * self.pointer_heads @ aligned).softmax(2)[..., :-1]
+        return pad(weights, (AHEAD, BEHIND + 1)).unfold(2, CONTEXT, 1).flatten(1, 2)
 
     def export(self) -> dict[str, NDArray[Any]]:
         tensors = {name: tensor.detach() for name, tensor in self.state_dict().items()}

@@ -64,7 +64,7 @@ def distill(
         :16
     ]
     network = Network(checkpoint.embedding(), corpus)
-    seconds = train(network, corpus, steps, size, work / f"training-v2-{run}.pt", device)
+    seconds = train(network, corpus, steps, size, work / f"training-v3-{run}.pt", device)
     write_denoiser(output, network.export(), checkpoint)
 
     with ExitStack() as stack:

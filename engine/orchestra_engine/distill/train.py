@@ -13,7 +13,7 @@ from orchestra_engine.distill.muon import Muon
 from orchestra_engine.distill.network import Network
 from orchestra_engine.progress import track
 
-LARGEST_BATCH = 768
+LARGEST_BATCH = 1024
 CPU_PART = 96
 """Canvases at a time: few enough for their logits to stay in the processor's cache."""
 FEWEST_STEPS = 100

@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestra_engine.local.causal.pointer import POINTER_GATES, RECENT
 from orchestra_engine.local.causal.seeds import SEEDS, Text
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.passes import Floats
 
 SLOTS = 4
-RECENT = 3
-"""Tokens before the slots that it reads."""
 MAX_DISTANCE = 8
 HEAD_DIM = 64
 NOISE = -1
@@ -29,9 +28,10 @@ NOISE = -1
 MEMORY_SPANS = (48.0, 768.0)
 """A token's boost for having been seen fades over this many positions: one fast, one slow."""
 TRAIL = 16
-GATES = len(MEMORY_SPANS) + 2 + SEEDS + TRAIL
-"""Boosts for: tokens seen, tokens off the shortlist, "none of these", each seed's token, and each
-token of the trail."""
+GATE_COUNTS = (len(MEMORY_SPANS), 1, 1, SEEDS, TRAIL, POINTER_GATES)
+"""Boosts for: tokens seen, tokens off the shortlist, "none of these", each seed's token, each token
+of the trail, and each place around what the pointer attends to."""
+GATES = sum(GATE_COUNTS)
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class Denoiser:
         self._table = np.zeros((len(embedding) + 1, self.width), np.float32)
         self._known = {NOISE}
         self.shortlist: NDArray[np.int32] = tensors["shortlist"]
+        self.pointer_heads: Floats = tensors["pointer_heads"]
         self.columns = {token: column for column, token in enumerate(self.shortlist.tolist())}
         self.score_shortlist = linear(self.embed(list(self.columns)), tensors["shortlist_bias"])
 

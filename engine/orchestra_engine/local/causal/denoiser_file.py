@@ -12,12 +12,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
 
 from orchestra_engine.errors import ModelLoadError
-from orchestra_engine.local.causal.denoiser import TRAIL
+from orchestra_engine.local.causal.denoiser import GATES
+from orchestra_engine.local.causal.pointer import HEADS, RECENT
+from orchestra_engine.local.causal.seeds import SEEDS
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.settings import read_settings
 
-FORMAT = "orchestra-denoiser/2"
-FIRST_FORMAT = "orchestra-denoiser/1"
+FORMAT = "orchestra-denoiser/3"
+EARLIER_FORMATS = ("orchestra-denoiser/1", "orchestra-denoiser/2")
 SHIPPED = Path(__file__).parent / "denoisers"
 
 
@@ -37,7 +39,7 @@ def find_denoiser(checkpoint: Checkpoint) -> Path | None:
 
 def read_denoiser(path: Path, checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
     metadata = _metadata(path)
-    if metadata.get("format") not in (FORMAT, FIRST_FORMAT):
+    if metadata.get("format") not in (FORMAT, *EARLIER_FORMATS):
         raise ModelLoadError(
             f"{path} has the format {metadata.get('format')!r}, and this release reads {FORMAT!r}. "
             "Name a file made by `orchestra distill`, or upgrade Orchestra."
@@ -51,12 +53,13 @@ def read_denoiser(path: Path, checkpoint: Checkpoint) -> dict[str, NDArray[Any]]
         name: tensor.astype(np.float32) if tensor.dtype == np.float16 else tensor
         for name, tensor in load_file(path).items()
     }
-    if metadata["format"] == FIRST_FORMAT:  # it had no trail, so that gets no weight
-        for name, rows in (("kinds", 1), ("output.weight", TRAIL), ("output.bias", TRAIL)):
-            tensor = tensors[name]
-            tensors[name] = np.concatenate(
-                [tensor, np.zeros((rows, *tensor.shape[1:]), np.float32)]
-            )
+    # /1 had no trail and /2 no pointer, so what they lack gets no weight.
+    outputs = len(tensors["reduce.weight"]) + GATES
+    for name, rows in (("kinds", SEEDS + 1), ("output.weight", outputs), ("output.bias", outputs)):
+        tensor = tensors[name]
+        missing = np.zeros((rows - len(tensor), *tensor.shape[1:]), np.float32)
+        tensors[name] = np.concatenate([tensor, missing])
+    tensors.setdefault("pointer_heads", np.zeros((HEADS, RECENT + 1), np.float32))
     return tensors
 
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from orchestra_engine.local.causal.denoiser import MEMORY_SPANS, TRAIL, Clues, Denoiser
+from orchestra_engine.local.causal.denoiser import GATE_COUNTS, MEMORY_SPANS, SLOTS, Clues, Denoiser
+from orchestra_engine.local.causal.pointer import CONTEXT, Pointer
 from orchestra_engine.local.passes import Floats
 
 MAX_EXTRAS = 768
 LOOK_BACK = 2048
 NEVER = -20_000.0
 """A position so far back that every boost has faded, yet no product is a slow denormal."""
+
+_GATE_SPANS = list(pairwise(accumulate(GATE_COUNTS, initial=0)))
 
 
 class Lexicon:
@@ -22,6 +26,7 @@ class Lexicon:
         self._embeddings = np.empty((MAX_EXTRAS, denoiser.width), np.float32)
         self._tokens = np.concatenate([denoiser.shortlist, np.zeros(MAX_EXTRAS, np.int32)])
         self._last_seen = np.full(len(self._tokens), NEVER, np.float32)
+        self._pointer = Pointer(denoiser.pointer_heads, denoiser.width)
         self._read = 0
         self._nearness = self._last_seen[None]
 
@@ -30,43 +35,45 @@ class Lexicon:
         """The token of each column."""
         return self._tokens[: self._listed + len(self._extras)]
 
-    def column(self, token: int) -> int | None:
-        return self._denoiser.columns.get(token, self._extras.get(token))
-
     def read(self, tokens: Sequence[int]) -> None:
         """Catch up with the committed text."""
         start = max(self._read, len(tokens) - LOOK_BACK)
         embeddings = self._denoiser.embed(tokens[start:])
         for position, token in enumerate(tokens[start:], start):
-            column = self.column(token)
-            if column is None and len(self._extras) < MAX_EXTRAS:
+            [column] = self._columns([token])
+            if column < 0 and len(self._extras) < MAX_EXTRAS:
                 self._embeddings[len(self._extras)] = embeddings[position - start]
                 column = self._extras[token] = self._listed + len(self._extras)
                 self._tokens[column] = token
-            if column is not None:
+            if column >= 0:
                 self._last_seen[column] = position
+            if position >= len(tokens) - CONTEXT:
+                self._pointer.note(position, column, embeddings[position - start])
         self._read = len(tokens)
         self._nearness = nearness(self._last_seen[: len(self.tokens)] - (len(tokens) - 1))
 
     def chances(self, prediction: Floats, listed: Floats, clues: Clues) -> Floats:
         """[SLOTS, columns + 1], unnormalised. The last column is any token that is not here."""
-        width, spans = self._denoiser.width, len(MEMORY_SPANS)
-        gates = prediction[:, width:]
-        extras = prediction[:, :width] @ self._embeddings[: len(self._extras)].T
-        logits = np.concatenate(
-            [listed, extras + gates[:, spans, None], gates[:, spans + 1, None]], 1
-        )
-        logits[:, :-1] += gates[:, :spans] @ self._nearness
-        for seed, boosts in zip(clues.seeds, gates[:, spans + 2 : -TRAIL].T.tolist(), strict=True):
-            for slot, token in enumerate(seed):
-                if (column := self.column(token)) is not None:
-                    logits[slot, column] += boosts[slot]
-        for token, boosts in zip(clues.trail, gates[:, -TRAIL:].T, strict=True):
-            if (column := self.column(token)) is not None:
-                logits[:, column] += boosts
+        queries, gates = np.split(prediction, [self._denoiser.width], axis=1)
+        seen, unlisted, none, seeds, trail, pointing = (gates[:, a:b] for a, b in _GATE_SPANS)
+        extras = queries @ self._embeddings[: len(self._extras)].T
+        logits = np.concatenate([listed, extras + unlisted, none], 1)
+        logits[:, :-1] += seen @ self._nearness
+        context, pointed = self._pointer.boosts(self._denoiser.embed(clues.recent), pointing)
+        boosts = np.concatenate([seeds, trail, pointed], 1)
+        columns = np.empty(boosts.shape, np.intp)
+        columns[:, : len(clues.seeds)].T[:] = list(map(self._columns, clues.seeds))
+        columns[:, len(clues.seeds) :] = np.concatenate([self._columns(clues.trail), context])
+        places = columns + logits.shape[1] * np.arange(SLOTS)[:, None]
+        np.add.at(logits.reshape(-1), places.ravel(), (boosts * (columns >= 0)).ravel())
         logits -= logits.max(axis=1, keepdims=True)
         chances: Floats = np.exp(np.maximum(logits, -40, out=logits), out=logits)
         return chances
+
+    def _columns(self, tokens: Sequence[int]) -> list[int]:
+        """-1 for a token that is not here."""
+        listed, extras = self._denoiser.columns, self._extras
+        return [listed.get(token, extras.get(token, -1)) for token in tokens]
 
 
 def nearness(offsets: Floats) -> Floats:
