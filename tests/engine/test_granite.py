@@ -32,10 +32,15 @@ def exact(granite):
     return tokens, torch.tensor(exact_logits(model, tokens)).log_softmax(1)
 
 
-@pytest.mark.parametrize("precision", ["int8", "float32"])
-def test_it_agrees_with_transformers(exact, precision):
+@pytest.mark.parametrize(
+    ("device", "precision"), [("cpu", "int8"), ("cpu", "float32"), ("cuda", "bfloat16")]
+)
+def test_it_agrees_with_transformers(exact, device, precision):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("torch sees no CUDA device")
     tokens, theirs = exact
-    with opened(DEFAULT_MODEL, precision=precision, max_draft=0, cache_tokens=1024) as engine:
+    options = {"device": device, "precision": precision, "max_draft": 0, "cache_tokens": 1024}
+    with opened(DEFAULT_MODEL, **options) as engine:
         ours = torch.tensor(logits_of(engine, tokens, theirs.shape[1])).log_softmax(1)
     # Near ties decide the top-1 rate of so few tokens, so the fidelity benchmark measures that.
     behind = theirs.max(1).values - theirs.gather(1, ours.argmax(1, keepdim=True))[:, 0]
