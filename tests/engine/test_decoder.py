@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.hub import DEFAULT_MODEL
 from orchestra_engine.local.checkpoint import read_json
+from orchestra_engine.local.passes import PAGE, Segment
 from tests.engine.driving import ask, logits_of, opened, run_together
 from tests.engine.tiny import GRANITE_4, MULTIPLIERS, VOCABULARY, save_tiny
 
@@ -65,6 +66,22 @@ def test_each_architecture_gives_transformers_logits(tmp_path, kind, settings):
     with opened(tmp_path) as engine:
         error = logits_of(engine, tokens, VOCABULARY) - exact
     assert error.std() < 0.05 * exact.std()
+
+
+def test_the_end_of_a_32k_window_gives_transformers_logits(tmp_path):
+    length, reads = 32_768, 32
+    shape = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+    settings = GRANITE_4 | shape | {"layer_types": ["attention"], "head_dim": 48}
+    settings |= {"max_position_embeddings": length, "attention_multiplier": 0.5}
+    model = save_tiny(tmp_path, "granitemoehybrid", **settings)
+    tokens = np.random.default_rng(0).integers(VOCABULARY, size=length).tolist()
+    exact = exact_logits(model, tokens)[-reads:]
+    forgetful = exact_logits(model, tokens[length // 2 :])[-reads:]
+    segment = Segment(tokens=tokens, start=0, pages=range(length // PAGE))
+    segment.reads, segment.labels = range(length - reads, length), range(VOCABULARY)
+    with opened(tmp_path, max_draft=0) as engine:
+        error = engine.backend.run([segment])[0].logits - exact
+    assert error.std() < (forgetful - exact).std() / 4
 
 
 @pytest.mark.parametrize(
