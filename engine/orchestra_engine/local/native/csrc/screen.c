@@ -7,8 +7,8 @@
 
 #include "threads.h"
 
-/* An estimate's error is a sum over every input, so it is close to normal. It falls short by this
- * many standard deviations once in 30,000 times. */
+/* An estimate's error is a sum over every input, so with a GROUP of them or more it is close to
+ * normal. It falls short by this many standard deviations once in 30,000 times. */
 #define DEVIATIONS 4.0f
 
 enum {
