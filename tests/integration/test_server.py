@@ -174,17 +174,16 @@ def test_pydantic_ai_on_responses(tmp_path):
 async def test_the_agents_sdk_on_responses(tmp_path):
     replies = [tool_call("weather", city="Oslo"), City(name="Oslo")] * 2
     with thread_server(tmp_path / "t.db", ScriptedModel(replies)) as server:
-        client = openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none")
-        model, tools = (
-            agents.OpenAIResponsesModel("default", client),
-            [agents.function_tool(weather)],
-        )
-        agent = agents.Agent(
-            "a", instructions="Be brief.", model=model, tools=tools, output_type=City
-        )
-        whole = await agents.Runner.run(agent, "Where is it cold?")
-        streamed = agents.Runner.run_streamed(agent, whole.to_input_list())
-        assert [event async for event in streamed.stream_events()]
+        # Left open, the client would close itself when collected, on a later test's event loop.
+        async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none") as client:
+            model = agents.OpenAIResponsesModel("default", client)
+            tools = [agents.function_tool(weather)]
+            agent = agents.Agent(
+                "a", instructions="Be brief.", model=model, tools=tools, output_type=City
+            )
+            whole = await agents.Runner.run(agent, "Where is it cold?")
+            streamed = agents.Runner.run_streamed(agent, whole.to_input_list())
+            assert [event async for event in streamed.stream_events()]
     assert whole.final_output == streamed.final_output == City(name="Oslo")
     assert server.model.requests[3].messages[-1]["content"] == "-3 in Oslo"
 
