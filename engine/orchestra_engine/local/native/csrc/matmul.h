@@ -22,26 +22,41 @@ static void rotate(float *group) {
     memcpy(group, v, sizeof v);
 }
 
-static void quantize(const float *row, int width, const float *gain, float eps, Group *out) {
-    float norm = gain ? inverse_rms(row, width, eps) : 1.0f;
-    for (int at = 0; at < width; at += GROUP, out += TILE) {
-        vec v[GROUP_VECS];
-        if (at + GROUP <= width) {
-            UNROLL for (int i = 0; i < GROUP_VECS; i++) {
-                v[i] = load(row + at + i * LANES);
-                if (gain) v[i] *= load(gain + at + i * LANES);
-            }
-        } else {
-            float padded[GROUP] = {0};
-            for (int i = at; i < width; i++) padded[i - at] = gain ? row[i] * gain[i] : row[i];
-            UNROLL for (int i = 0; i < GROUP_VECS; i++) v[i] = load(padded + i * LANES);
+INLINE void load_group(const float *row, int width, const float *gain, int at, vec *v) {
+    if (at + GROUP <= width) {
+        UNROLL for (int i = 0; i < GROUP_VECS; i++) {
+            v[i] = load(row + at + i * LANES);
+            if (gain) v[i] *= load(gain + at + i * LANES);
         }
-        hadamard(v);
-        float peak = input_reach(v);
-        UNROLL for (int i = 0; i < GROUP_VECS; i++)
-            save_bytes(out->q + i * LANES, nearest(v[i] * (127.0f / peak)));
-        out->scale = peak * norm * (1.0f / 127.0f);
-        set_offsets(out);
+    } else {
+        float padded[GROUP] = {0};
+        for (int i = at; i < width; i++) padded[i - at] = gain ? row[i] * gain[i] : row[i];
+        UNROLL for (int i = 0; i < GROUP_VECS; i++) v[i] = load(padded + i * LANES);
+    }
+}
+
+/* Each step of a group waits for the one before, so a step is taken for many groups in turn. */
+static void quantize(const float *row, int width, const float *gain, float eps, Group *out) {
+    enum { TOGETHER = 16 };
+    float norm = gain ? inverse_rms(row, width, eps) : 1.0f, peaks[TOGETHER];
+    vec rotated[TOGETHER][GROUP_VECS];
+    Group groups[TOGETHER];
+    for (int first = 0, total = groups_in(width); first < total; first += TOGETHER) {
+        int count = total - first < TOGETHER ? total - first : TOGETHER;
+        for (int g = 0; g < count; g++) {
+            vec v[GROUP_VECS];
+            load_group(row, width, gain, (first + g) * GROUP, v);
+            hadamard(v);
+            UNROLL for (int i = 0; i < GROUP_VECS; i++) rotated[g][i] = v[i];
+        }
+        for (int g = 0; g < count; g++) peaks[g] = input_reach(rotated[g]);
+        for (int g = 0; g < count; g++) {
+            UNROLL for (int i = 0; i < GROUP_VECS; i++)
+                save_bytes(groups[g].q + i * LANES, nearest(rotated[g][i] * (127.0f / peaks[g])));
+            groups[g].scale = peaks[g] * norm * (1.0f / 127.0f);
+        }
+        for (int g = 0; g < count; g++) set_offsets(groups + g);
+        for (int g = 0; g < count; g++) out[(size_t)(first + g) * TILE] = groups[g];
     }
 }
 
