@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
@@ -25,7 +25,8 @@ def test_the_kernels_were_built():
 
 
 @pytest.mark.parametrize("name", instruction_sets())
-@given(st.integers(1, 40), st.integers(1, 100), st.integers(1, 300), st.integers(1, 3))
+@given(st.integers(1, 40), st.integers(1, 100), st.integers(1, 2500), st.integers(1, 3))
+@example(13, 33, 1025, 2)  # one input more than are quantised together
 def test_products_match_torch_on_odd_shapes(name, rows, outputs, width, threads):
     torch.manual_seed(rows)
     weight, bias, inputs = (
