@@ -94,7 +94,6 @@ class CausalFamily:
         for canvas, draft in zip(canvases, drafts, strict=True):
             if canvas.states is not None:
                 canvas.lexicon = canvas.lexicon or Lexicon(denoiser)
-                canvas.lexicon.read(canvas.tokens)
                 work.append(
                     (canvas, Denoising(draft, canvas.lexicon, canvas.states, canvas.state_length))
                 )
@@ -111,6 +110,8 @@ class CausalFamily:
             ]
             if not work:
                 return
+            for canvas, item in work:  # only now, since a full batch seldom takes a step
+                item.lexicon.read(canvas.tokens)
             began = time.thread_time()
             denoise(denoiser, [item for _, item in work])
             for canvas, item in work:

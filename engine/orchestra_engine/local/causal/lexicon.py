@@ -37,6 +37,8 @@ class Lexicon:
 
     def read(self, tokens: Sequence[int]) -> None:
         """Catch up with the committed text."""
+        if self._read == len(tokens):
+            return
         start = max(self._read, len(tokens) - LOOK_BACK)
         embeddings = self._denoiser.embed(tokens[start:])
         for position, token in enumerate(tokens[start:], start):
