@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
-import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -54,12 +54,13 @@ def proxy(
     provider = Upstream(upstream)
     relay = Proxy(Policy.of(trigger, target), state, keep_days=keep_days, model=model)
     url = relay.listen(provider, port)
-    stop = threading.Event()
+    received: list[int] = []
     with relay.running():
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
+            signal.signal(number, lambda number, _: received.append(number))
         report(f"Relaying {url} to {provider.host}. Ctrl-C stops it.")
-        stop.wait()
+        while not received:  # a signal that lands on another thread would not end a longer wait
+            time.sleep(0.05)
     report(*summary(relay.totals))
 
 

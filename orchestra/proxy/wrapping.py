@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -89,11 +90,20 @@ def _wait(command: list[str], environment: dict[str, str]) -> int:
 
 def _follow(child: subprocess.Popen[bytes]) -> int:
     """At Ctrl-Z a client may stop only itself. The shell takes over once we have stopped too."""
-    while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):
+    while os.WIFSTOPPED(status := _next_status(child)):
         os.kill(os.getpid(), signal.SIGSTOP)
         os.kill(child.pid, signal.SIGCONT)
     child.returncode = os.waitstatus_to_exitcode(status)
     return child.returncode
+
+
+def _next_status(child: subprocess.Popen[bytes]) -> int:
+    """Polls: a signal may land on any thread, and its handler waits for the main one to wake."""
+    while True:
+        changed, status = os.waitpid(child.pid, os.WUNTRACED | os.WNOHANG)
+        if changed:
+            return status
+        time.sleep(0.05)
 
 
 def _has_keyboard() -> bool:

@@ -182,6 +182,31 @@ def test_signals_are_passed_on_and_we_end_as_the_client_did(wrap):
         assert process.wait() == -signal.SIGTERM
 
 
+def terminate_another_thread(process):
+    """The kernel may give a signal to any thread. Returns the exit status."""
+    try:
+        if sys.platform != "linux":
+            pytest.skip("only Linux signals a thread by its id")
+        threads = {thread.id for thread in psutil.Process(process.pid).threads()}
+        os.kill(min(threads - {process.pid}), signal.SIGTERM)
+        return process.wait(timeout=30)
+    finally:
+        process.kill()
+
+
+def test_a_signal_that_lands_on_another_thread_is_passed_on(wrap):
+    with wrap(stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"ready False")
+        assert terminate_another_thread(process) == -signal.SIGTERM
+
+
+def test_a_signal_that_lands_on_another_thread_stops_the_proxy(tmp_path):
+    command = [*ORCHESTRA, "proxy", "--port", "0", "--upstream", PROXY, "--state", str(tmp_path)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        assert any(b"Relaying" in line for line in process.stderr)
+        assert terminate_another_thread(process) == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
