@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
+from orchestra_engine.slots import SlotReading
+
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
@@ -69,6 +71,8 @@ class Completion:
     """The token limit was near, so the shortest valid ending was pinned. Its values are filler."""
     logprobs: Sequence[TokenLogprob] = ()
     """If they were asked for. Joined, their `text` is what the model wrote, tool calls included."""
+    slots: Sequence[SlotReading | None] = ()
+    """For a request with a `form`, each slot's reading. None where a slot did not apply."""
     usage: Usage = field(default_factory=Usage)
     timings: Timings = field(default_factory=Timings)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
@@ -81,6 +85,8 @@ class Cell:
 
     text: str
     state: Literal["noise", "draft", "pinned", "settled"]
+    slot: str | None = None
+    """Its name, on a record's canvas."""
 
 
 @dataclass(frozen=True, kw_only=True)

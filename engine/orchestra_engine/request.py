@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from pydantic import BaseModel
 
 from orchestra_engine.errors import InputError
+from orchestra_engine.slots import SlotForm
 
 Message: TypeAlias = dict[str, Any]
 """A message in Chat Completions form."""
@@ -77,6 +78,8 @@ class Request:
     """Or one tool, as `{"type": "function", "function": {"name": ...}}`."""
     adapter: str | None = None
     """The folder of a LoRA adapter for a local model, in PEFT's layout."""
+    form: SlotForm | None = None
+    """A skill's slots, which the record denoiser fills from the `prompt`."""
     effort: Effort | None = None
     priority: int = 0
     """Higher goes first."""
@@ -92,6 +95,8 @@ class Request:
             raise InputError("A request takes messages or a prompt. Give exactly one of them.")
         if self.suffix is not None and self.prompt is None:
             raise InputError("A suffix needs a prompt to come before it. Give a prompt.")
+        if self.form is not None and self.prompt is None:
+            raise InputError("A form is filled from a prompt. Give the text as the prompt.")
         if self.max_tokens < 1:
             raise InputError(f"max_tokens is {self.max_tokens}. Give 1 or more.")
         if self.top_k is not None and self.top_k < 1:

@@ -12,10 +12,11 @@ from orchestra.cli.common import ModelOption, new_app, printable, read_text
 from orchestra.cli.run import read_schema
 from orchestra.runtime import Orchestra
 from orchestra.teaching.chore import Chore
-from orchestra.teaching.course import Course
+from orchestra.teaching.course import CONFIDENCE, Course
 from orchestra.teaching.examples import parse_examples
 from orchestra.teaching.report import Report
 from orchestra_engine.errors import InputError
+from orchestra_engine.hub import DEFAULT_BACKBONE
 
 app = new_app()
 
@@ -32,13 +33,16 @@ def teach(
     ] = 0.05,
     confidence: Annotated[
         float, typer.Option(help="How certain it must be that the error rate holds.")
-    ] = 0.8,
+    ] = CONFIDENCE,
+    backbone: Annotated[
+        str, typer.Option(help="The ModernBERT encoder to teach: a hub id or a folder.")
+    ] = DEFAULT_BACKBONE,
     model: ModelOption = "default",
     deep_model: Annotated[
         str, typer.Option(help="Labels the rows without an answer, and is compared with.")
     ] = "default",
 ) -> None:
-    """Teach the local model one chore from examples. Run it again to resume."""
+    """Teach one chore from examples. Run it again to resume."""
     if file == schema == "-":
         raise InputError("Only one file can be read from stdin. Give the other as a path.")
     chore, content = Chore(read_schema(schema)), read_text(file)
@@ -46,8 +50,8 @@ def teach(
     async def main() -> Report:
         async with Orchestra(model, deep_model) as orchestra:
             can_label = orchestra.model("deep") is not None
-            course = Course(orchestra, chore, output, error_rate, confidence)
+            course = Course(orchestra, chore, output, error_rate, confidence, backbone)
             return await course.run(parse_examples(content, chore.shorthand, can_label=can_label))
 
-    print(anyio.run(main))
+    print(printable(str(anyio.run(main))))
     print(printable(f"\nUse it with: orchestra run extractor FILE --skill {output}"))

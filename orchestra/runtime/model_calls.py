@@ -32,8 +32,9 @@ async def stream(
     """The frame is never entered: a generator would leak it into the code that reads from it."""
     run = parent.run
     await run.checkpoint()
-    tier = parent.tier(tier)
-    slot = run.resources.slot(tier)
+    form = request.form
+    tier = "fast" if form else parent.tier(tier)
+    slot = run.resources.denoiser(form.backbone) if form else run.resources.slot(tier)
     frame, claim = await _open_call(parent, "chat", slot, tier, request, ends_alone=whole)
     attributes = frame.step.attributes
     try:
@@ -64,6 +65,8 @@ async def stream(
         finally:
             await close_stream(chunks)
         attributes[_FINISH_REASONS] = [completion.finish_reason]
+        if form:
+            attributes["slots"] = sum(reading is not None for reading in completion.slots)
         if run.recorder.captures_content:
             run.recorder.capture(frame.step, output=content.output_messages(completion))
         _account(frame, completion, load_seconds)

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
+    from orchestra_engine.local.options import Options
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 AgentT = TypeVar("AgentT", bound=Agent[Any, Any])
@@ -184,10 +186,16 @@ class Orchestra:
         slot = self._resources.models.get(tier)
         return None if slot is None else slot.model
 
-    async def load(self) -> None:
-        """Load the models now, and not on first use."""
-        for slot in self._resources.models.values():
-            await slot.load()
+    @property
+    def local_options(self) -> Options:
+        """Those of the fast model, if it is local. The record denoiser runs with them too."""
+        return self._resources.local_options()
+
+    async def load(self, tier: Tier | None = None) -> None:
+        """Load the models now, or that of one tier, and not on first use."""
+        for own, slot in self._resources.models.items():
+            if tier in (None, own):
+                await slot.load()
 
     def keep_runs(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Keep the runs from now on in a SQLite file, and say which."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import anyio
@@ -12,6 +12,9 @@ from anyio.lowlevel import RunVar
 
 from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Capabilities, Encoder, Model
+
+if TYPE_CHECKING:
+    from orchestra_engine.local.options import Options
 
 T = TypeVar("T")
 
@@ -24,7 +27,7 @@ class ModelSlot:
             raise InputError(
                 f"The model is {choice!r}. Give a hub id, a folder, NAME@URL, None or a Model."
             )
-        self._choice = choice
+        self.choice = choice
         self._lock = threading.Lock()
         self._model: Model | None = None
         self.capabilities: Capabilities | None = None
@@ -33,7 +36,7 @@ class ModelSlot:
     def model(self) -> Model:
         with self._lock:
             if self._model is None:
-                choice = self._choice
+                choice = self.choice
                 self._model = open_model(choice) if isinstance(choice, str) else choice
             return self._model
 
@@ -50,7 +53,7 @@ class ModelSlot:
     async def aclose(self) -> None:
         """A model that was handed in belongs to the caller, who may be sharing it."""
         model, self._model, self.capabilities = self._model, None, None
-        if model is not None and isinstance(self._choice, str):
+        if model is not None and isinstance(self.choice, str):
             await model.aclose()
 
 
@@ -124,6 +127,7 @@ class Resources:
         self.uses_encoders = uses_encoders
         self.encoders: dict[str, Encoder | None] = {}
         self.shared = OnceCache(capacity=256)
+        self._denoisers: dict[str, ModelSlot] = {}
 
     def slot(self, tier: str) -> ModelSlot:
         if tier not in self.models:
@@ -134,7 +138,25 @@ class Resources:
             )
         return self.models[tier]
 
+    def denoiser(self, backbone: str) -> ModelSlot:
+        """The record denoiser on that encoder. It runs with the options of a local fast model."""
+        if backbone not in self._denoisers:
+            from orchestra_engine.local.records.model import RecordModel
+
+            model = RecordModel(backbone, **self.local_options().model_dump())
+            self._denoisers.setdefault(backbone, ModelSlot(model))
+        return self._denoisers[backbone]
+
+    def local_options(self) -> Options:
+        from orchestra_engine.local.options import Options
+
+        fast = self.models.get("fast")
+        options = getattr(fast and fast.choice, "options", None)
+        return options if isinstance(options, Options) else Options()
+
     async def aclose(self) -> None:
+        while self._denoisers:
+            await self._denoisers.popitem()[1].model.aclose()
         self.shared.clear()
         self.encoders.clear()
         for slot in self.models.values():

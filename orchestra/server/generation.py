@@ -38,7 +38,7 @@ async def generate(
 ) -> Json | None:
     body: ChoicesBody | ResponsesBody = parse(kind, data)
     tier = exchange.service.tier_of(body.model)
-    model = exchange.service.models[tier]
+    model = exchange.service.served(body.model)
     most_tokens = MOST_TOKENS if model.capabilities.grammars else _MOST_HOSTED_TOKENS
     request = await anyio.to_thread.run_sync(body.request, most_tokens)  # it walks the schemas
     if request.suffix is not None and not model.capabilities.fill_in_middle:
@@ -51,9 +51,9 @@ async def generate(
         name=exchange.route, request=request, tier=tier, skill=skill, affinity=body.prompt_cache_key
     )
     replies = (
-        ResponseReplies(body, skill or model.name)
+        ResponseReplies(body, model.name)
         if isinstance(body, ResponsesBody)
-        else ChoiceReplies(body, skill or model.name)
+        else ChoiceReplies(body, model.name)
     )
     if not body.stream:
         return replies.whole(await exchange.perform(errand))

@@ -17,6 +17,9 @@ from orchestra_agents.extractor import Extractor
 from orchestra_agents.skills import Skill
 from orchestra_engine.completion import Chunk, Completion, Reading
 from orchestra_engine.errors import InputError
+from orchestra_engine.hub import DEFAULT_MODEL
+from orchestra_engine.local.model import DEFAULT_CAPABILITIES, LocalModel
+from orchestra_engine.protocols import Model
 from orchestra_engine.request import ReadRequest, Request
 
 
@@ -38,16 +41,18 @@ class LocalBackend:
             self.agents[skill.name].name = skill.name
 
     async def start(self) -> dict[Tier, ServedModel]:
-        await self.orchestra.load()
         for skill in self.skills.values():  # so that a wrong backbone is refused now
             async with self.orchestra.context(f"load {skill.name}") as ctx:
                 await skill.attempt(ctx, skill.name)
         models = {tier: self.orchestra.model(tier) for tier in get_args(Tier)}
-        return {
-            tier: ServedModel(model.name, await model.load())
-            for tier, model in models.items()
-            if model is not None
-        }
+        return {tier: await self._served(tier, model) for tier, model in models.items() if model}
+
+    async def _served(self, tier: Tier, model: Model) -> ServedModel:
+        """Beside skills, the default model is loaded by the first request that needs it."""
+        if self.skills and isinstance(model, LocalModel) and model.name == DEFAULT_MODEL:
+            return ServedModel(model.name, DEFAULT_CAPABILITIES)
+        await self.orchestra.load(tier)
+        return ServedModel(model.name, await model.load())
 
     async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
         is_agent = errand.request is None

@@ -66,7 +66,7 @@ def service_router(service: Service) -> APIRouter:
     @router.get("/v1/models/{model:path}")
     async def get_model(model: str) -> Json:
         await service.ready.wait()
-        capabilities = service.models[service.tier_of(model)].capabilities
+        capabilities = service.served(model).capabilities
         return {
             "id": model,
             "object": "model",

@@ -14,6 +14,7 @@ from orchestra.server.metrics import Metrics
 from orchestra.server.options import Limits
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Tier
+from orchestra_engine.protocols import Capabilities
 
 ALIASES: dict[Tier, str] = {"fast": "default", "deep": "deep"}
 
@@ -83,6 +84,11 @@ class Service:
     def abort(self) -> None:
         for scope in self._open:
             scope.cancel()
+
+    def served(self, model: str) -> ServedModel:
+        if model in self.skills:
+            return ServedModel(model, Capabilities(grammars=True, small=True))
+        return self.models[self.tier_of(model)]
 
     def tier_of(self, model: str) -> Tier:
         if model in self.skills:

@@ -7,12 +7,14 @@ import math
 from dataclasses import replace
 
 from orchestra.server.errors import ApiError
-from orchestra_agents.context import Context
+from orchestra_agents.context import Context, off_loop
 from orchestra_agents.skills import Skill
 from orchestra_engine.completion import Completion, TokenLogprob
-from orchestra_engine.request import Request
+from orchestra_engine.errors import InputError
+from orchestra_engine.request import JsonSchema, Request
 
 _LEAST_CONFIDENCE = 1e-30
+ANY_OBJECT = JsonSchema({"type": "object"})
 
 
 def skill_input(name: str, request: Request) -> str:
@@ -32,10 +34,29 @@ def skill_input(name: str, request: Request) -> str:
 
 async def complete_with(ctx: Context, skill: Skill, request: Request) -> Completion:
     """The whole value as JSON, and as one token, with the skill's confidence as its probability."""
+    await _require_own_format(skill, request)
     attempt = await skill.attempt(ctx, skill_input(skill.name, request))
     ctx.annotate(rung="fast", verified=attempt.doubt is None)
     text = json.dumps(skill.shorthand.value(attempt.record), ensure_ascii=False)
     token = TokenLogprob(text, math.log(max(attempt.confidence, _LEAST_CONFIDENCE)))
     verdict = {"sure": not attempt.doubt, "confidence": attempt.confidence, "doubt": attempt.doubt}
     logprobs = [token] if request.logprobs else []
-    return replace(attempt.completion, text=text, logprobs=logprobs, extra={"skill": verdict})
+    return replace(
+        attempt.completion,
+        text=text,
+        finish_reason="stop",
+        logprobs=logprobs,
+        slots=(),
+        extra={"skill": verdict},
+    )
+
+
+async def _require_own_format(skill: Skill, request: Request) -> None:
+    if (format := request.format) is None or format == ANY_OBJECT:
+        return
+    try:
+        if not isinstance(format, JsonSchema):
+            raise InputError(f"{skill.name} is a skill, which gives JSON. Leave out the format.")
+        await off_loop(None, lambda: skill.require_schema(format.schema))
+    except InputError as error:
+        raise ApiError(400, "invalid_value", str(error), "response_format") from error

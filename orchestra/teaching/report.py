@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
 from orchestra.teaching.threshold import Graded, answers_needed, choose_threshold
 from orchestra_agents.skills.binomial import highest_rate, lowest_rate
 
+_HEADINGS = {
+    "pointed at": "Pointed at in the text",
+    "chosen": "Chosen from options",
+    "constant": "The same in every example, and so in every answer",
+}
 OTHER_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 
 
@@ -28,7 +34,10 @@ class Report(BaseModel):
     trained_rows: int
     training_seconds: float
     """Of this run alone, which may have resumed an earlier one."""
-    untaught: Trial
+    fields: dict[str, str]
+    """How each is filled, by its path: pointed at, chosen, written or constant."""
+    written: dict[str, str]
+    """Why each of these needs the causal model."""
     taught: Trial
     deep: Trial | None
     error_rate: float
@@ -44,10 +53,12 @@ class Report(BaseModel):
         return self.answered / self.taught.rows
 
     def __str__(self) -> str:
-        trials = {"Untaught": self.untaught, "Taught": self.taught, "Deep model": self.deep}
+        trials = {"Taught": self.taught, "Deep model": self.deep}
         lines = [
             f"Trained on {self.trained_rows:,} examples. This run spent "
             f"{self.training_seconds / 60:.1f} min on that.",
+            "",
+            *self._ways(),
             "",
             f"{'':<12}{'rows':>6}{'right':>8}{'a request':>12}{'cost of 1,000':>15}",
             *(
@@ -69,16 +80,27 @@ class Report(BaseModel):
             ]
         return "\n".join(lines + self.advice)
 
+    def _ways(self) -> Iterator[str]:
+        for way, heading in _HEADINGS.items():
+            if names := [name for name, own in self.fields.items() if own == way]:
+                yield textwrap.fill(f"{heading}: {', '.join(names)}.", 100, subsequent_indent="  ")
+        for name, reason in self.written.items():
+            yield f"Written by the causal model, which is slower: {name}, because {reason}."
+
 
 def advise(
-    graded: Sequence[Graded], total: int, untaught: float, error_rate: float, risk: float
+    graded: Sequence[Graded], total: int, commonest: float, error_rate: float, risk: float
 ) -> list[str]:
-    """`total` counts all the examples, of which `graded` were set aside."""
+    """`total` counts all the examples, of which `graded` were set aside.
+
+    `commonest` is the share of those that have the most common answer.
+    """
     advice = []
     right = sum(each.is_right for each in graded) / len(graded)
-    if right <= untaught:
+    if right <= commonest < 1:
         advice.append(
-            f"Teaching gained nothing: {right:.0%} right against {untaught:.0%}. Check that the "
+            f"Teaching gained nothing: {right:.0%} right, and always giving the commonest "
+            f"answer would be {commonest:.0%}. Check that the "
             "examples agree with each other, and that each answer can be read from its text."
         )
     if choose_threshold(graded, error_rate, risk) is not None:

@@ -3,45 +3,59 @@
 from __future__ import annotations
 
 import random
-import re
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
 
-Pair: TypeAlias = tuple[str, dict[str, Any]]
+from orchestra_engine.slots import Place, Slot, SlotLesson
 
-ROUNDS = 5
 SWAPPED_SHARE = 0.5
 
 
-def rounds_of(pairs: Sequence[Pair], copied: Sequence[str]) -> list[list[Pair]]:
-    """Each round has every example once, shuffled."""
-    draw = random.Random(0)
-    values = {name: [r[name] for _, r in pairs if isinstance(r.get(name), str)] for name in copied}
-    return [
-        [_varied(*pair, values, draw) for pair in draw.sample(pairs, len(pairs))]
-        for _ in range(ROUNDS)
-    ]
+class Variations:
+    """A choice may depend on the values, so they are swapped only among rows that chose alike."""
 
+    def __init__(self, slots: Sequence[Slot], lessons: Sequence[SlotLesson]) -> None:
+        self._slots, self._lessons = slots, lessons
+        self._words: dict[Hashable, list[str]] = {}
+        for lesson in lessons:
+            for place, index in self._swappable(lesson):
+                words = self._words.setdefault((index, self._choices(lesson)), [])
+                words.append(lesson.text[slice(*place)])
 
-def _varied(
-    text: str, record: dict[str, Any], values: dict[str, list[str]], draw: random.Random
-) -> Pair:
-    """A row is left alone unless every value is copied: a judgement may depend on the others."""
-    places = []
-    for name, value in record.items():
-        if value is None:
-            continue
-        is_copied = name in values and isinstance(value, str) and value
-        found = [*re.finditer(rf"(?<!\w){re.escape(value)}(?!\w)", text)] if is_copied else []
-        if len(found) != 1:
-            return text, record
-        places.append((*found[0].span(), name))
-    varied, pieces, done = dict(record), [], 0
-    for start, end, name in sorted(places):
-        if start < done:
-            return text, record
-        if draw.random() < SWAPPED_SHARE:
-            varied[name] = draw.choice(values[name])
-        pieces += [text[done:start], varied[name]]
-        done = end
-    return "".join(pieces) + text[done:], varied
+    def epoch(self, number: int) -> list[SlotLesson]:
+        draw = random.Random(number)
+        return [self._varied(lesson, draw) for lesson in self._lessons]
+
+    def _varied(self, lesson: SlotLesson, draw: random.Random) -> SlotLesson:
+        text, choices, shifts = lesson.text, self._choices(lesson), []
+        for (start, end), index in reversed(self._swappable(lesson)):
+            if draw.random() < SWAPPED_SHARE:
+                words = draw.choice(self._words[index, choices])
+                text = text[:start] + words + text[end:]
+                shifts.append((end, len(words) - (end - start)))
+
+        def moved(place: Place) -> Place:
+            start, end = (at + sum(by for after, by in shifts if after <= at) for at in place)
+            return start, end
+
+        answers = {
+            index: [value if isinstance(value, int) else moved(value) for value in values]
+            for index, values in lesson.answers.items()
+        }
+        return SlotLesson(text, answers)
+
+    def _swappable(self, lesson: SlotLesson) -> list[tuple[Place, int]]:
+        """In the text's order. There are none if any two values overlap."""
+        places = sorted(
+            (value, index)
+            for index, values in lesson.answers.items()
+            for value in values
+            if not isinstance(value, int)
+        )
+        if any(second[0] < first[1] for (first, _), (second, _) in pairwise(places)):
+            return []
+        return [(p, i) for p, i in places if self._slots[i].many or len(lesson.answers[i]) == 1]
+
+    def _choices(self, lesson: SlotLesson) -> Hashable:
+        answers = lesson.answers.items()
+        return tuple((i, *values) for i, values in answers if not self._slots[i].points)

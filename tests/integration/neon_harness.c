@@ -9,6 +9,7 @@
 #include "decoder.h"
 #include "screen.h"
 #include "threads.h"
+#include "training.h"
 
 static void *array(char position) {
     int file = open((char[]){'a' + position, 0}, O_RDWR);
@@ -31,6 +32,17 @@ int main(int count, char **words) {
     } else if (!strcmp(words[1], "screen")) {
         Screened rows = {n[2], array(2), array(3), array(4), array(5)};
         return !screen_matrix(kernels, (Matrix){array(0), n[0], n[1]}, array(1), rows);
+    } else if (!strcmp(words[1], "encode") || !strcmp(words[1], "train")) {
+        Encoder encoder = {
+            .inner = n[0], .heads = n[1], .reach = n[2], .eps = atof(words[5]), .layers = n[4],
+            .positions = n[5], .hidden = n[6], .matrices = array(0), .gains = array(1), .turns = array(2)};
+        if (words[1][0] == 't') {
+            Training training = {encoder, array(3), array(4), array(5), n[7], array(6), array(7)};
+            return !run_training(kernels, &training, array(8), n[8] ? array(9) : NULL, 2);
+        }
+        Adapters adapters = {n[8]};
+        for (int i = 0; i < n[8]; i++) adapters.list[i] = array(5 + i);
+        return !run_encoder(kernels, &encoder, array(3), n[7], &adapters, array(4), 2);
     } else {
         Decoder decoder = {
             .inner = n[0], .heads = n[1], .qk_norm = n[2], .eps = atof(words[5]), .layers = n[4],

@@ -13,6 +13,8 @@ from orchestra_engine.local.native.kernels import Kernels
 from tests.engine.driving import native, opened, reading
 from tests.engine.test_screening import assert_few_are_read
 from tests.engine.tiny import VOCABULARY, save_tiny
+from tests.records.test_network import assert_gradients_match_torch, assert_matches_torch
+from tests.records.tiny import save_tiny_encoder
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 SOURCES = Path(package.__file__).with_name("csrc")
@@ -59,6 +61,20 @@ class Emulated(Kernels):
         sizes = [*held[3].shape, len(arrays[0]), *arrays[-1].shape]
         self._call("forward", [inner, heads, int(qk_norm), eps, *sizes], [*held, *arrays])
 
+    def encode(self, encoder, sequences, stream, adapters):
+        numbers = [*self._sizes(encoder, stream), len(sequences), len(adapters)]
+        self._call("encode", numbers, [*encoder[4:], sequences, stream, *adapters])
+
+    def train(self, encoder, *arrays):
+        is_backward = arrays[-1] is not None
+        numbers = [*self._sizes(encoder, arrays[5]), len(arrays[2]), int(is_backward)]
+        self._call("train", numbers, [*encoder[4:], *arrays[: 6 + is_backward]])
+
+    @staticmethod
+    def _sizes(encoder, stream):
+        *switches, _, gains, turns = encoder
+        return [*switches, len(gains), turns.shape[1], stream.shape[1]]
+
     def _call(self, verb, numbers, arrays):
         files = [self._folder / chr(ord("a") + index) for index in range(len(arrays))]
         for file, array in zip(files, arrays, strict=True):
@@ -100,3 +116,9 @@ def test_a_pass_matches_torch_whole_or_in_parts(neon, tmp_path, kind, head_dim):
         assert (ours.logits - exact.logits).std() < 0.05 * exact.logits.std()
     [last] = backend.run([reading(tokens[70:], segments[0].pages, start=70)])
     np.testing.assert_array_equal(last.logits, found[0].logits[70:])
+
+
+def test_the_encoder_and_its_gradients_match_torch(neon, tmp_path):
+    save_tiny_encoder(tmp_path)
+    assert_matches_torch(tmp_path, neon)
+    assert_gradients_match_torch(tmp_path, neon)

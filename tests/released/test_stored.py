@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from orchestra import Extractor, Orchestra, Skill
 from orchestra.cli import dispatch
 from orchestra.compaction import Archive, check_request, compact
+from orchestra_engine.local.model import LocalModel
 from tests.engine.driving import ask, opened, run_together
 
 RELEASE = Path(__file__).parent / "0.1.0"
@@ -82,3 +84,19 @@ def test_a_denoiser_still_saves_passes():
         tokens.append([written for written, _ in results])
         passes.append(sum(done.usage.passes for _, done in results))
     assert tokens[0] == tokens[1] and passes[1] < 0.7 * passes[0]
+
+
+@pytest.mark.anyio
+async def test_a_skill_of_the_first_format_answers_as_it_did():
+    release = RELEASE.with_name("5c15977")
+    skill, model = (
+        Skill(release / "skill"),
+        LocalModel(str(RELEASE / "backbone"), precision="float32"),
+    )
+    async with Orchestra(model) as orchestra, orchestra.context("stored") as ctx:
+        for text, then in json.loads((release / "skill-answers.json").read_bytes()).items():
+            output = await ctx.run(Extractor(skill=skill), text)
+            assert output.model_dump(mode="json") == then["output"]
+            confidence = (await skill.attempt(ctx, text)).confidence
+            assert confidence == pytest.approx(then["confidence"], rel=0.01, abs=0)
+    await model.aclose()

@@ -1,4 +1,4 @@
-"""Teaching, on a tiny model with random weights. The deep model is a fake."""
+"""Teaching, on tiny models with random weights. The deep model is a fake."""
 
 import json
 import threading
@@ -6,17 +6,23 @@ import threading
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
-from orchestra import Escalate, InputError, ModelAgent, Orchestra, teach
+from orchestra import Escalate, Extractor, InputError, ModelAgent, ModelLoadError, Orchestra, teach
 from orchestra.cli import dispatch
+from orchestra.teaching import planning
+from orchestra.teaching.variations import Variations
 from orchestra.testing import FunctionModel
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_engine.adapters import student, train
+from orchestra_engine.adapters.slot_student import SlotStudent
+from orchestra_engine.adapters.slot_training import SlotTrainer
 from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
 from tests.engine.driving import checkpoint_of
-from tests.teaching.toy import Lamp, lamps
+from tests.engine.tiny import GRANITE_4, save_tiny
+from tests.teaching.toy import Errand, Lamp, errands, lamps
 
 pytestmark = pytest.mark.anyio
 SHORTHAND = Shorthand(Lamp.model_json_schema())
@@ -32,30 +38,91 @@ def lessons(count):
 def test_a_taught_model_answers_new_rows_and_says_how_well(taught, tmp_path, capsys):
     rows, file = lamps(40, seed=1), tmp_path / "new.jsonl"
     file.write_text("".join(json.dumps({"text": row["text"]}) + "\n" for row in rows))
-    options = ["--skill", str(taught.skill), "--model", taught.model]
+    options = ["--skill", str(taught.skill), "--model", "a/model-that-is-never-loaded"]
     assert dispatch(["run", "extractor", str(file), *options]) == 0
     outputs = [json.loads(line)["output"] for line in capsys.readouterr().out.splitlines()]
     pairs = zip(outputs, rows, strict=True)
     right = [output["value"] == row["expected"] for output, row in pairs if not output["unsure"]]
     assert len(right) >= 20 and np.mean(right) >= 0.9
-    assert "With 80% confidence its error rate is at most 10%" in taught.report
-    report = json.loads((taught.skill / "skill.json").read_text())["report"]
-    assert report["untaught"]["right"] < 0.6 and report["taught"]["right"] > 0.9
-    assert {path.suffix for path in taught.skill.iterdir()} == {".json", ".safetensors"}
+    assert "With 95% confidence its error rate is at most 10%" in taught.report
+    assert "Chosen from options: colour, blinks." in taught.report
+    assert json.loads((taught.skill / "skill.json").read_text())["report"]["taught"]["right"] > 0.9
 
 
-def test_the_adapter_means_the_same_to_transformers(taught):
+async def test_a_choice_of_tool_with_lists_numbers_and_dates(taught, tmp_path):
+    rows = errands(60, seed=1)
+    async with Orchestra("none") as orchestra:
+        settings = {"error_rate": 0.1, "backbone": taught.backbone}
+        report = await teach(orchestra, Errand, errands(450), tmp_path, **settings)
+        agent = Extractor(Errand, skill=tmp_path)
+        outputs = (await orchestra.map(agent, [row["text"] for row in rows])).output
+        one = (await orchestra.run(agent, "visit Le Mans on 14.03.2031")).output
+    right = [o.value == Errand(**row["expected"]) for o, row in zip(outputs, rows, strict=True)]
+    assert np.mean(right) >= 0.9 and report.share_answered > 0.5 and not report.written
+    assert (one.spans["call.day"].text, one.spans["call.place"].start) == ("14.03.2031", 6)
+    assert one.confidence["call"] <= one.confidence["call.place"] <= 1
+
+
+async def test_free_text_is_written_by_the_causal_model(taught, tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "LABEL_COUNT", 1000)  # or its two wordings would be options
+
+    class Described(Lamp):
+        mood: str
+
+    rows = lamps(240)
+    for row in rows:
+        row["expected"]["mood"] = {"red": "blue", "blue": "red"}[row["expected"]["colour"]]
+    settings = {"error_rate": 0.2, "backbone": taught.backbone}
+    async with Orchestra("none") as orchestra:
+        with pytest.raises(InputError, match="mood has to be written by a local model, because"):
+            await teach(orchestra, Described, rows, tmp_path, **settings)
+    async with Orchestra(taught.model) as orchestra:
+        report = await teach(orchestra, Described, rows, tmp_path, **settings)
+        output = (await orchestra.run(Extractor(skill=tmp_path), "77 winking red lamp")).output
+    assert report.fields == {"colour": "chosen", "blinks": "chosen", "mood": "written"}
+    assert output.value == {"colour": "red", "blinks": True, "mood": "blue"}
+    assert report.taught.right > 0.9
+    save_tiny(tmp_path / "other", "granitemoehybrid", seed=1, **GRANITE_4)
+    async with Orchestra(tmp_path / "other") as orchestra:
+        with pytest.raises(ModelLoadError, match=f"was trained on {taught.model}"):
+            await orchestra.run(Extractor(skill=tmp_path), "77 red lamp")
+
+
+def test_the_adapter_means_the_same_to_transformers(taught, tmp_path):
     """Merged as PEFT does, into the unfolded weights, and with no grammar."""
-    config = json.loads((taught.skill / "adapter_config.json").read_text())
-    tensors = load_file(taught.skill / "adapter_model.safetensors")
-    for name, module in taught.oracle.named_modules():
+    trainer = train.Trainer(taught.model, Options())
+    folder = trainer.train([lessons(160)] * 5, tmp_path, threading.Event())
+    config = json.loads((folder / "adapter_config.json").read_text())
+    tensors = load_file(folder / "adapter_model.safetensors")
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(taught.model)
+    for name, module in oracle.named_modules():
         if name.rpartition(".")[2] in config["target_modules"]:
             down, up = (tensors.pop(f"base_model.model.{name}.lora_{s}.weight") for s in "AB")
             module.weight.data += config["lora_alpha"] / config["r"] * up.float() @ down.float()
     assert not tensors
-    for sample in map(train.Trainer(taught.model, Options()).sample, lessons(8)):
-        logits = taught.oracle(torch.tensor([sample.prompt + sample.answer[:-1]])).logits[0]
+    for sample in map(trainer.sample, lessons(8)):
+        logits = oracle(torch.tensor([sample.prompt + sample.answer[:-1]])).logits[0]
         assert logits[-len(sample.answer) :].argmax(1).tolist() == sample.answer
+
+
+def test_an_interrupted_training_of_slots_ends_with_the_same_weights(taught, tmp_path, monkeypatch):
+    pairs = [(row["text"], row["expected"]) for row in errands(12)]
+    plan = planning.plan_slots(Shorthand(Errand.model_json_schema()).fields, pairs)
+    epochs = Variations(plan.slots, [plan.lesson(*pair) for pair in pairs]).epoch
+    trainer = SlotTrainer(taught.backbone, Options())
+    stop, calls, loss = threading.Event(), [], SlotStudent.loss
+
+    def counted(self, batch):
+        calls.append(batch)
+        if len(calls) == 5:
+            stop.set()
+        return loss(self, batch)
+
+    monkeypatch.setattr(SlotStudent, "loss", counted)
+    assert not trainer.train(plan.slots, epochs, tmp_path, stop).exists()
+    resumed, steps = trainer.train(plan.slots, epochs, tmp_path, threading.Event()), len(calls)
+    whole = trainer.train(plan.slots, epochs, tmp_path / "whole", threading.Event())
+    assert len(calls) == 2 * steps and whole.read_bytes() == resumed.read_bytes()
 
 
 def test_int8_packing_and_recomputing_leave_the_gradient_alone(taught, monkeypatch):
@@ -97,9 +164,13 @@ async def test_an_agent_is_taught_from_labels_that_are_paid_for_once(taught, tmp
     deep = FunctionModel(lambda request: {"answer": "red" in request.messages[-1]["content"]})
     texts = [row["text"] for row in lamps(150)]
     async with Orchestra(taught.model, deep) as orchestra:
-        report = await teach(orchestra, agent, texts, tmp_path / "skill", error_rate=0.2)
+        report = await teach(
+            orchestra, agent, texts, tmp_path / "skill", error_rate=0.2, backbone=taught.backbone
+        )
         asked = len(deep.requests)
-        again = await teach(orchestra, agent, texts, tmp_path / "skill", error_rate=0.3)
+        again = await teach(
+            orchestra, agent, texts, tmp_path / "skill", error_rate=0.3, backbone=taught.backbone
+        )
         checked = Escalate(agent, skill=tmp_path / "skill")
         answers = (await orchestra.map(checked, [f"{n}123 red lamp" for n in range(9)])).output
     assert (asked, report.deep.right, report.deep.rows) == (150 + 16, 1, 16)
@@ -108,25 +179,32 @@ async def test_an_agent_is_taught_from_labels_that_are_paid_for_once(taught, tmp
 
 
 async def test_a_chore_that_cannot_be_learnt_is_never_sure(taught, tmp_path):
-    tosses = np.random.default_rng(0).integers(4, size=66).tolist()
-    pairs = [(row["text"], toss) for row, toss in zip(lamps(66), tosses, strict=True)]
+    tosses = np.random.default_rng(0).integers(4, size=120).tolist()
+    pairs = [(row["text"], toss) for row, toss in zip(lamps(120), tosses, strict=True)]
     async with Orchestra(taught.model) as orchestra:
-        report = await teach(orchestra, {"enum": [0, 1, 2, 3]}, pairs, tmp_path, error_rate=0.1)
+        report = await teach(
+            orchestra,
+            {"enum": [0, 1, 2, 3]},
+            pairs,
+            tmp_path,
+            error_rate=0.1,
+            backbone=taught.backbone,
+        )
     assert (report.threshold, report.share_answered) == (None, 0)
-    assert "always unsure" in str(report) and "66 more examples" in str(report)
+    assert "always unsure" in str(report) and "120 more examples" in str(report)
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (lamps(60), {}, "fewer than 135. Add 75 more"),
-        (lamps(140), {"error_rate": 5}, "error rate is 5"),
-        ([*lamps(140), {"text": "x"}], {}, "no answer, the first at Example 141"),
-        ([*lamps(140), ("x " * 3000, {"colour": "red"})], {}, "Example 141 takes .* tokens"),
-        ([*lamps(140), ("x", {"colour": "green"})], {}, "Example 141 breaks the schema .colour"),
+        (lamps(60), {}, "fewer than 177. Add 117 more"),
+        (lamps(240), {"error_rate": 5}, "error rate is 5"),
+        ([*lamps(240), {"text": "x"}], {}, "no answer, the first at Example 241"),
+        ([*lamps(240), ("x " * 3000, {"colour": "red"})], {}, "Example 241 takes .* tokens"),
+        ([*lamps(240), ("x", {"colour": "green"})], {}, "Example 241 breaks the schema .colour"),
     ],
 )
 async def test_what_cannot_work_is_refused_at_once(taught, tmp_path, rows, options, message):
     async with Orchestra(taught.model) as orchestra:
         with pytest.raises(InputError, match=message):
-            await teach(orchestra, Lamp, rows, tmp_path, **options)
+            await teach(orchestra, Lamp, rows, tmp_path, backbone=taught.backbone, **options)

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from orchestra import InputError
 from orchestra.teaching.examples import checked, parse_examples
-from orchestra.teaching.variations import rounds_of
 from orchestra_agents.skills.habits import Habits
 from orchestra_agents.skills.shorthand import Shorthand, agree
 from orchestra_engine.schema_faults import schema_faults
@@ -87,16 +86,15 @@ def test_agreeing():
 TRIPS = [(f"fly from {a} to {b}", {"from": a, "to": b}) for a in ("Oslo", "Rome") for b in "XYZ"]
 
 
-def test_variations_stay_true_and_spare_judgements():
-    judged = ("fly from Oslo to X", {"from": "Oslo", "to": "X", "cheap": True})
-    pairs = [pair for each in rounds_of([*TRIPS, judged], ["from", "to"]) for pair in each]
-    assert all(text == f"fly from {record['from']} to {record['to']}" for text, record in pairs)
-    assert all(pair == judged for pair in pairs if "cheap" in pair[1])
-    assert any(pairs.count(pair) != 5 for pair in TRIPS)
-
-
 def test_habits_allow_new_values_but_no_invented_ones_or_other_chores():
-    departure = Habits.of(TRIPS).departure
+    departure = Habits.of(TRIPS, ["from", "to"]).departure
     assert departure("fly from Lima to Quito", {"from": "Lima", "to": "Quito"}) is None
     assert "from is not in the text" in departure("fly from to Quito", {"from": "Z", "to": "Quito"})
     assert "unlike" in departure("send flowers to Quito", {"from": None, "to": "Quito"})
+
+
+def test_a_slip_in_copying_is_mended_and_an_invention_is_not():
+    text, habits = "fly from Den Haag to Zürich", Habits.of(TRIPS, ["from", "to"])
+    written = {"from": "Den Hag", "to": "Bern"}
+    assert habits.departure(text, written)
+    assert habits.mended(text, written) == {"from": "Den Haag", "to": "Bern"}

@@ -99,15 +99,15 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         if self._skill and schema is None:
             schema = self._skill.manifest.schema_
         self._default = self.parse({"text": "", "schema": schema})
-        if schema is not None:
-            self._fields(self._default)  # so that a bad schema fails now
+        self._default_fields = [] if schema is None else self._fields(self._default)
         self._min_confidence = min_confidence
         self._ask_capable = ask_capable
 
     async def run(self, ctx: Context, input: ExtractorInput | str, /) -> ExtractorOutput:
         input = self.parse(input)
         target = self._default if input.schema_ is None else input
-        fields = await off_loop(None, lambda: self._fields(target))
+        fields = self._default_fields if target is self._default else []
+        fields = fields or await off_loop(None, lambda: self._fields(target))
         notes: list[str] = []
         if self._skill:
             findings, unsure = await self._recall(ctx, self._skill, input.text, fields, notes)
@@ -132,7 +132,11 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
             fields=values,
             unsure=unsure,
             spans={path: span for each in findings.values() for path, span in each.spans.items()},
-            confidence={name: round(each.confidence, 3) for name, each in findings.items()},
+            confidence={
+                path: round(confidence, 3)
+                for name, each in findings.items()
+                for path, confidence in {**each.inner, name: each.confidence}.items()
+            },
             rungs={name: each.rung for name, each in findings.items()},
             notes=list(dict.fromkeys(notes)),
         )
@@ -151,7 +155,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
     ) -> tuple[dict[str, Extracted], list[str]]:
         """The findings, and those that are unsure."""
         attempt = await skill.attempt(ctx, text)
-        findings = await off_loop(len(text), lambda: taught_findings(text, fields, attempt))
+        findings = taught_findings(fields, attempt)
         unsure = [*findings] if attempt.doubt else []
         notes += filter(None, [attempt.doubt])
         is_audit, rung = not unsure and skill.draws_audit(ctx), "fast"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestra_agents.context import Context, Rung, Tier
 from orchestra_agents.extractor.evidence import Option, options_of
@@ -16,6 +17,8 @@ from orchestra_agents.forms.calls import Filling
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.skills import Attempt
 from orchestra_agents.text.words import Span
+
+T = TypeVar("T")
 
 DOUBTFUL = 0.5
 """The most confidence in a value that is ambiguous, not in the text, or beyond the weights."""
@@ -32,6 +35,8 @@ class Extracted:
     rung: Rung
     spans: dict[str, Span] = dataclasses.field(default_factory=dict)
     """By path, such as `total` or `items.0.sku`."""
+    inner: dict[str, float] = dataclasses.field(default_factory=dict)
+    """The confidence of its parts, by path, where they have their own."""
 
     def doubted(self) -> Extracted:
         return replace(self, confidence=min(self.confidence, DOUBTFUL))
@@ -65,14 +70,15 @@ class Readings:
         }
 
 
-def taught_findings(text: str, fields: list[FormField], attempt: Attempt) -> dict[str, Extracted]:
-    source, findings = Anchors(text).source, {}
+def taught_findings(fields: list[FormField], attempt: Attempt) -> dict[str, Extracted]:
+    def under(name: str, by_path: Mapping[str, T]) -> dict[str, T]:
+        return {path: each for path, each in by_path.items() if f"{path}.".startswith(f"{name}.")}
+
+    findings = {}
     for field in fields:
+        own, spans = under(field.name, attempt.confidences), under(field.name, attempt.spans)
         value = attempt.record.get(field.name)
-        is_copied = not field.is_judged and isinstance(value, str | int | float)
-        span = source.locate(value) if value and is_copied else None
-        spans = {field.name: Span(span.text, span.start, span.end)} if span else {}
-        findings[field.name] = Extracted(value, attempt.confidence, "fast", spans)
+        findings[field.name] = Extracted(value, math.prod(own.values()), "fast", spans, own)
     return findings
 
 

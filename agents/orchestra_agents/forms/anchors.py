@@ -86,18 +86,8 @@ class Anchors:
         match field.kind:
             case "number":
                 return [*self._quantities(field)]
-            case "date" | "time":
-                spans = self.source.dates if field.kind == "date" else self.source.times
-                return [
-                    Anchored(value.strftime(field.layout), span, len(span.values) > 1)
-                    for span in spans
-                    for value in span.values
-                ]
-            case "moment":
-                return [
-                    Anchored(at.strftime(field.layout), span, is_ambiguous)
-                    for at, span, is_ambiguous in self._moments
-                ]
+            case "date" | "time" | "moment":
+                return self.calendar(field.kind, field.layout)
             case "choice":
                 return [
                     Anchored(option, place)
@@ -111,6 +101,16 @@ class Anchors:
             return None
         places = self.source.dates if field.shape == "date" else self._shaped(field.shape)
         return [Anchored(place.text, place) for place in places]
+
+    def calendar(self, kind: str, layout: str) -> list[Anchored]:
+        """Every reading of each date, time or moment, in a `strftime` layout."""
+        if kind == "moment":
+            return [Anchored(at.strftime(layout), span, twice) for at, span, twice in self._moments]
+        return [
+            Anchored(value.strftime(layout), span, len(span.values) > 1)
+            for span in (self.source.dates if kind == "date" else self.source.times)
+            for value in span.values
+        ]
 
     def may_hide(self, field: FormField) -> bool:
         """Whether it has a date that cannot be converted, such as "3 May" in no known year."""
@@ -175,10 +175,11 @@ class Anchors:
         others = _clear_of(self._free_numbers, (span for span, _ in lengths))
         found += [(number, number.value) for number in others if number.value is not None]
         for span, value in found:
+            is_ambiguous = isinstance(span, Number) and span.rival is not None
             if value == int(value):
-                yield Anchored(int(value), span)
+                yield Anchored(int(value), span, is_ambiguous)
             elif field.schema.get("type") != "integer":
-                yield Anchored(float(value), span)
+                yield Anchored(float(value), span, is_ambiguous)
 
     def _shaped(self, shape: Shape) -> list[Span]:
         places = [Span(match[0], *match.span()) for match in _PATTERNS[shape].finditer(self.text)]

@@ -1,5 +1,6 @@
-"""A taught chore: an adapter, the form that it writes, and when to trust it."""
+"""A taught chore: its weights, how it fills a record, and when to trust it."""
 
-from orchestra_agents.skills.skill import Attempt, Skill, SkillChoice, open_skill
+from orchestra_agents.skills.filler import Attempt
+from orchestra_agents.skills.skill import Skill, SkillChoice, open_skill
 
 __all__ = ["Attempt", "Skill", "SkillChoice", "open_skill"]

@@ -27,11 +27,12 @@ class Habits(BaseModel, frozen=True):
     """The share of a text's words that must be known, its values left out."""
 
     @classmethod
-    def of(cls, examples: Sequence[tuple[str, Mapping[str, Any]]]) -> Self:
+    def of(cls, examples: Sequence[tuple[str, Mapping[str, Any]]], written: Sequence[str]) -> Self:
+        """A slot cannot miscopy, so only the `written` fields are watched for that."""
         standing: dict[str, list[bool]] = {}
         for text, record in examples:
             for name, value in record.items():
-                if isinstance(value, str):
+                if name in written and isinstance(value, str):
                     standing.setdefault(name, []).append(_stands(value, text))
         frames = [_frame(text, record) for text, record in examples]
         counts = Counter(word for frame in frames for word in sorted(frame))

@@ -1,71 +1,70 @@
-"""skill.json, which lies beside the adapter's two files and the tagger's."""
+"""skill.json: what a skill was taught, how it fills a record, and when to trust it."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from orchestra_agents.skills.habits import Habits
-from orchestra_engine.errors import InputError
+from orchestra_agents.skills.plan import Members
+from orchestra_agents.skills.shorthand import Shorthand
+from orchestra_engine.slots import Slot
 
-FORMAT = "orchestra-skill/1"
-MANIFEST = "skill.json"
-TAGGER = "tagger.safetensors"
-WEIGHTS = ("adapter_model.safetensors", TAGGER)
-TRAINED_FILES = ("adapter_config.json", *WEIGHTS)
+FORMAT = "orchestra-skill/2"
+FIRST_FORMAT = "orchestra-skill/1"
+"""The causal model wrote every field, and the files lay beside skill.json."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
+class Denoised(BaseModel):
+    """The fields that the record denoiser fills."""
+
+    backbone: str
+    slots: list[Slot]
+    record: Members
+
+
+class Written(BaseModel):
+    """The fields that the causal model writes, with an adapter."""
+
+    backbone: str
+    fields: list[str]
+    max_tokens: Annotated[int, Field(ge=1)]
+
+
 class Manifest(BaseModel, serialize_by_alias=True, validate_by_name=True):
     format: str = FORMAT
-    backbone: str
-    weights_sha256: str
+    weights_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] = "0" * 64
     """The threshold holds for these weights alone."""
     threshold: Share | None
     """The least confidence that it vouches for; None if it vouches for nothing."""
     error_rate: Share
-    max_tokens: Annotated[int, Field(ge=1)]
     report: dict[str, Any] = {}
     schema_: Annotated[dict[str, Any], Field(alias="schema")]
+    denoised: Denoised
+    written: Written | None = None
     habits: Habits
 
-    def write(self, folder: Path) -> None:
-        data = self.model_dump(mode="json")
-        data["habits"]["known_words"].sort()
-        (folder / MANIFEST).write_text(json.dumps(data, indent=1) + "\n", "utf-8")
+
+class _FirstManifest(BaseModel):
+    backbone: str
+    weights_sha256: str
+    max_tokens: int
+    schema_: Annotated[dict[str, Any], Field(alias="schema")]
 
 
-def read_manifest(folder: Path) -> Manifest:
-    again = "Copy the whole folder again, or teach it again."
-    if not (folder / MANIFEST).is_file():
-        raise InputError(f"{folder} has no {MANIFEST}. Give a folder that `orchestra teach` wrote.")
-    try:
-        data = json.loads((folder / MANIFEST).read_bytes())
-        if isinstance(data, dict) and data.get("format") != FORMAT:
-            raise InputError(
-                f"The skill {folder} has the format {data.get('format')!r:.40}, and this release "
-                f"reads {FORMAT}. Upgrade Orchestra."
-            )
-        manifest, digest = Manifest.model_validate(data), weights_digest(folder)
-    except InputError:
-        raise
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "it"
-        raise InputError(
-            f"{folder / MANIFEST} is wrong at {place}: {fault['msg']}. {again}"
-        ) from error
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"The skill {folder} cannot be read ({error}). {again}") from error
-    if digest != manifest.weights_sha256:
-        raise InputError(f"The weights in {folder} are not those that were taught. {again}")
-    return manifest
-
-
-def weights_digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join((folder / name).read_bytes() for name in WEIGHTS)).hexdigest()
+def parse_manifest(data: Any) -> Manifest:
+    if isinstance(data, dict) and data.get("format") == FIRST_FORMAT:
+        first = _FirstManifest.model_validate(data)
+        fields = [*Shorthand(first.schema_).fields]
+        data = data | {
+            "denoised": Denoised(backbone="", slots=[], record=Members(members={})),
+            "written": {
+                "backbone": first.backbone,
+                "fields": fields,
+                "max_tokens": first.max_tokens,
+            },
+        }
+    return Manifest.model_validate(data)

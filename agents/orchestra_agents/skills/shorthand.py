@@ -1,4 +1,4 @@
-"""How a skill writes a value: only the fields that are present, in the text's order.
+"""How the causal model writes a skill's value: only the fields that are present, in the text's order.
 
 Stored adapters were trained on this form, so it cannot change within a format version.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from orchestra_agents.forms.anchors import identity
@@ -30,6 +30,18 @@ class Shorthand:
         self._properties: dict[str, Any] = form.schema["properties"]
         self._always = [name for name, field in self.fields.items() if not field.may_be_absent]
 
+    def of_fields(self, names: Sequence[str]) -> Shorthand:
+        """For a record of these alone."""
+        if [*names] == [*self.fields]:
+            return self
+        properties = {name: self._properties[name] for name in names}
+        required = [name for name in names if self.fields[name].is_required]
+        return Shorthand({**self._definitions, "properties": properties, "required": required})
+
+    @property
+    def _definitions(self) -> dict[str, Any]:
+        return {key: self.schema[key] for key in ("$defs", "definitions") if key in self.schema}
+
     def record(self, value: Any) -> Any:
         """With null for each field that is absent and takes it."""
         return self._filled({WHOLE: value} if self.is_wrapped else value)
@@ -51,7 +63,7 @@ class Shorthand:
             if name not in self._always
         }
         written = {
-            **{key: self.schema[key] for key in ("$defs", "definitions") if key in self.schema},
+            **self._definitions,
             "type": "object",
             "properties": {name: self._properties[name] for name in self._always},
             "required": self._always,
@@ -87,14 +99,14 @@ class Shorthand:
 
 def agree(one: Any, other: Any) -> bool:
     """Equal, but for texts' case, spacing and end punctuation, and null for an absent field."""
-    return _essence(one) == _essence(other)
+    return essence(one) == essence(other)
 
 
-def _essence(value: Any) -> Hashable:
+def essence(value: Any) -> Hashable:
     if isinstance(value, dict):
-        return frozenset((key, _essence(item)) for key, item in value.items() if item is not None)
+        return frozenset((key, essence(item)) for key, item in value.items() if item is not None)
     if isinstance(value, list):
-        return tuple(map(_essence, value))
+        return tuple(map(essence, value))
     return isinstance(value, bool), identity(value)
 
 

@@ -1,27 +1,25 @@
-"""A skill's answer to one text, and whether it vouches for it."""
+"""A taught chore, as agents and servers use it."""
 
 from __future__ import annotations
 
 import logging
-import math
 import os
 import random
 from collections import deque
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.forms.fields import FormSchema
 from orchestra_agents.skills.binomial import chance_of_at_most
-from orchestra_agents.skills.manifest import TAGGER, read_manifest
+from orchestra_agents.skills.filler import Attempt, Filler, Watcher
+from orchestra_agents.skills.folder import read_skill, version_of
+from orchestra_agents.skills.manifest import Manifest
+from orchestra_agents.skills.schemas import schema_difference
 from orchestra_agents.skills.shorthand import Shorthand, agree
-from orchestra_agents.skills.tagger import Tagger
-from orchestra_engine.completion import Completion
-from orchestra_engine.errors import ContextWindowError, InputError
+from orchestra_engine.errors import InputError, UnsupportedError
+from orchestra_engine.request import Request
 
-TAGGER_WEIGHT = 0.1
-"""Of its log-probability against the adapter's, which is the better judge and far bolder."""
 RECENT_AUDITS = 200
 DRIFT_RISK = 0.001
 """It warns when a skill at its promised rate would differ so often with only this chance."""
@@ -29,21 +27,8 @@ DRIFT_RISK = 0.001
 logger = logging.getLogger("orchestra")
 
 
-@dataclass(frozen=True)
-class Attempt:
-    record: dict[str, Any]
-    confidence: float
-    """The probability of all that it wrote, lowered where the tagger reads the text otherwise.
-
-    It is 0 if the answer broke the schema or left the examples' habits.
-    """
-    doubt: str | None
-    """Why the skill does not vouch for it."""
-    completion: Completion
-
-
 class Skill:
-    """A folder that `teach` wrote.
+    """A folder that `teach` wrote. When it is taught again, the new version takes over, whole.
 
     A share `audit` of the answers that it vouches for also go to the deep model, so that the
     trace shows when the inputs have drifted from the examples.
@@ -54,34 +39,40 @@ class Skill:
             raise InputError(f"audit is {audit}. Give a share from 0 to 1.")
         self.folder = Path(os.path.abspath(Path(folder).expanduser()))
         self.name = self.folder.name
-        self.manifest = read_manifest(self.folder)
-        self.shorthand = Shorthand(self.manifest.schema_)
-        self._tagger = Tagger.read([*self.shorthand.fields], self.folder / TAGGER)
+        self._version = version_of(self.folder)
+        self._filler = Filler(read_skill(self.folder))
         self._audit = audit
         self._differed: deque[bool] = deque(maxlen=RECENT_AUDITS)
 
-    async def attempt(self, ctx: Context, text: str) -> Attempt:
-        request = replace(
-            self.shorthand.request(text),
-            adapter=str(self.folder),
-            logprobs=True,
-            max_tokens=self.manifest.max_tokens,
-        )
-        try:
-            completion = await ctx.complete(request)
-        except ContextWindowError:
-            completion = Completion(text="", finish_reason="length")
-        attempt = await off_loop(len(text), lambda: self._judged(text, completion))
+    @property
+    def manifest(self) -> Manifest:
+        return self._filler.manifest
+
+    @property
+    def shorthand(self) -> Shorthand:
+        return self._filler.shorthand
+
+    async def attempt(self, ctx: Context, text: str, *, watch: Watcher | None = None) -> Attempt:
+        """`watch` is called with the canvas before the first pass, and after each."""
+        if (version := version_of(self.folder)) != self._version:
+            self._version = version
+            await off_loop(None, self._reload)
+        attempt = await self._filler.attempt(ctx, text, watch)
         ctx.annotate(skill=self.name, confidence=round(attempt.confidence, 4))
         return attempt
 
+    def request(self, text: str) -> Request:
+        """For `ctx.stream`, which then gives each canvas. `attempt` also reads the record."""
+        if (request := self._filler.request(text, show_canvas=True)) is None:
+            raise UnsupportedError(f"The skill {self.name} has no slots to show. Use `attempt`.")
+        return request
+
     def require_schema(self, schema: FormSchema) -> None:
-        """Its wording may have changed since the teaching, but not its fields."""
-        fields = self.shorthand.fields
-        if schema != self.manifest.schema_ and Shorthand(schema).fields.keys() != fields.keys():
+        """Its wording may have changed since the teaching, but not the values that it allows."""
+        if difference := schema_difference(self.manifest.schema_, schema):
             raise InputError(
-                f"The skill {self.name} was taught the fields {', '.join(fields):.200}, and this "
-                "schema has others. Use its own schema, or teach another skill."
+                f"The skill {self.name} was taught the fields {', '.join(self.shorthand.fields):.200}"
+                f", and this schema differs in {difference}. Use its own schema, or teach another."
             )
 
     def draws_audit(self, ctx: Context) -> bool:
@@ -100,25 +91,15 @@ class Skill:
             )
             self._differed.clear()
 
-    def _judged(self, text: str, completion: Completion) -> Attempt:
-        is_cut = completion.finish_reason != "stop"
-        record = self.shorthand.read("{}" if is_cut else completion.text)
-        if is_cut or completion.closed_early:
-            return Attempt(record, 0, "It is far longer than any example.", completion)
-        if fault := self.shorthand.fault(record):
-            return Attempt(record, 0, f"The answer breaks the schema. {fault}", completion)
-        if departure := self.manifest.habits.departure(text, record):
-            mended = self.manifest.habits.mended(text, record)
-            record = record if self.shorthand.fault(mended) else mended
-            return Attempt(record, 0, departure, completion)
-        written = sum(token.logprob for token in completion.logprobs)
-        confidence = math.exp(written + TAGGER_WEIGHT * self._tagger.log_chance(text, record))
-        threshold, doubt = self.manifest.threshold, None
-        if threshold is None:
-            doubt = "The skill did not reach its error rate, so it vouches for nothing."
-        elif confidence < threshold:
-            doubt = f"The confidence is {confidence:.4f}, below the skill's {threshold:.4f}."
-        return Attempt(record, confidence, doubt, completion)
+    def _reload(self) -> None:
+        try:
+            filler = Filler(read_skill(self.folder))
+            self.require_schema(filler.manifest.schema_)
+        except InputError as error:
+            logger.warning("The skill %s changed, and goes on as it was. %s", self.name, error)
+            return
+        self._filler = filler
+        self._differed.clear()
 
 
 SkillChoice: TypeAlias = Skill | str | os.PathLike[str] | None

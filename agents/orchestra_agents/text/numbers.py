@@ -25,6 +25,8 @@ class Number(Span):
     is_spelled: bool = False
     unit: str = ""
     """"%", or a currency as it is written."""
+    rival: Decimal | None = None
+    """Another reading that the notation leaves open: accountants write -5.00 as (5.00)."""
 
 
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
@@ -32,9 +34,12 @@ _SCALES |= {"trillion": 10**12}
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 _UNCOUNTED = {"twice": 2, "dozen": 12, "half a dozen": 6, "half a million": 500_000}
 
+_CURRENCY = r"[$€£¥₹₩]|(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|RM|Rs\.?)(?![A-Za-z])"
 _FIGURE = re.compile(
-    r"""(?P<sign>(?<![^\s(=:\[,])[-−](?P<signed_unit>[$€£¥₹])?)?
-    (?P<digits>\d{1,40}(?:[.,]\d{1,40}|['’\u00a0\u202f]\d{3}(?!\d)){0,8}|(?<![\w.])\.\d{1,40})
+    rf"""(?P<sign>(?<![^\s(=:\[,])[-−](?:(?P<signed_unit>(?-i:{_CURRENCY}))\ ?)?
+                |(?<=[$€£¥₹₩])[-−])?"""
+    r"""(?P<digits>(?<![\w.,:/-])[1-9]\d{0,2}(?:\ \d{3}){1,4},\d\d(?![\d.,]?\d)
+              |\d{1,40}(?:[.,]\d{1,40}|['’\u00a0\u202f]\d{3}(?!\d)){0,8}|(?<![\w.])\.\d{1,40})
     (?:(?:e|\ ?[x×*]\ ?10\^)(?P<power>[-+]?\d{1,2})(?!\w))?
     (?P<suffix>(?:k|m|bn?)\b)?""",
     re.IGNORECASE | re.VERBOSE,
@@ -52,12 +57,13 @@ _SPELLED = re.compile(
 _FRACTION = re.compile(r" and a half\b", re.IGNORECASE)
 _SCALE = re.compile(rf"[ -]?(?a:({'|'.join(_SCALES)}))\b", re.IGNORECASE)
 _MINUS = re.compile(r"\b(?:minus|negative) \Z", re.IGNORECASE)
-_CURRENCY = r"[$€£¥₹₩]|(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|RM|Rs\.?)(?![A-Za-z])"
 _UNIT_BEFORE = re.compile(rf"({_CURRENCY}) ?\Z")
 _UNIT_AFTER = re.compile(
     rf" ?(?:(?P<percent>%|per ?cent\b)|(?P<name>(?:{_CURRENCY})(?! ?\d)"
     r"|(?i:(?:dollar|euro|pound|rupee|franc)s?|yen)\b))"
 )
+_OPENED = re.compile(rf"\((?:(?:{_CURRENCY}) ?)?\Z")
+_CLOSED = re.compile(rf"(?: ?(?:{_CURRENCY}))?\)")
 _CENTS = re.compile(r" (?:cents?|pence)\b", re.IGNORECASE)
 
 
@@ -69,7 +75,7 @@ def find_numbers(text: str) -> list[Number]:
     for number in sorted(bare, key=lambda number: number.start):
         if found and number.start < found[-1].end:
             continue  # the scale of the one before
-        number = _with_unit(text, _scaled(text, number))
+        number = _with_brackets(text, _with_unit(text, _scaled(text, number)))
         if found and (amount := _with_cents(text, found[-1], number)):
             found[-1] = amount
         else:
@@ -100,10 +106,15 @@ def _figure(match: re.Match[str]) -> Number:
         scaled = readings[0] * _SUFFIXES[suffix.casefold()]
         readings = [readings[0], scaled] if is_unit else [scaled, readings[0]]
     parts.update(readings)
+    pieces = [piece.replace(",", ".") for piece in match["digits"].split(" ")]
+    rival = Decimal(pieces[1]) if len(pieces) == 2 else None  # 4 217,60 may be four at 217,60
+    parts.update(map(Decimal, pieces if rival else ()))
     if match["sign"]:
         readings = [reading.copy_negate() for reading in readings]
     value, unit = readings[0] if readings else None, match["signed_unit"] or ""
-    return Number(match[0], *match.span(), value, frozenset(readings), frozenset(parts), unit=unit)
+    return Number(
+        match[0], *match.span(), value, frozenset(readings), frozenset(parts), False, unit, rival
+    )
 
 
 @dataclass
@@ -163,6 +174,15 @@ def _with_unit(text: str, number: Number) -> Number:
         whole = Decimal(number.text.replace(".", ""))  # where euros are used, a point groups
         number = replace(number, value=whole, values=number.values | {whole})
     return replace(number, unit=unit) if unit else number
+
+
+def _with_brackets(text: str, number: Number) -> Number:
+    is_amount = number.unit not in ("", "%") or re.search(r"\d[.,]\d\d\Z", number.text)
+    if not (is_amount and number.value and number.value > 0 and _CLOSED.match(text, number.end)):
+        return number
+    if not _OPENED.search(text, max(0, number.start - 5), number.start):
+        return number
+    return replace(number, values=number.values | {-number.value}, rival=-number.value)
 
 
 def _unit_before(text: str, start: int) -> str:

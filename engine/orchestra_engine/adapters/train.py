@@ -1,18 +1,15 @@
-"""Trains an adapter on requests and their answers, and resumes where it was stopped."""
+"""Trains a causal model's adapter on requests and answers, and resumes where it was stopped."""
 
 from __future__ import annotations
 
 import hashlib
-import math
 import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-import torch
-
+from orchestra_engine.adapters.descent import descend, torch_threads
 from orchestra_engine.adapters.student import KEPT_TOKENS, RANK, Sample, Student
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.adapter_file import write_adapter
@@ -24,7 +21,6 @@ from orchestra_engine.local.conventions import encode_conversation
 from orchestra_engine.local.hardware import place, require_memory
 from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
-from orchestra_engine.progress import track
 from orchestra_engine.request import Request
 
 Lesson: TypeAlias = tuple[Request, str]
@@ -36,7 +32,6 @@ LEARNING_RATE = 3e-4
 TOKEN_BUDGET = 150_000
 """Long examples get fewer rounds, down to `FEWEST_ROUNDS`."""
 FEWEST_ROUNDS = 2
-SAVE_SECONDS = 30
 
 
 class Trainer:
@@ -78,9 +73,11 @@ class Trainer:
         placement = self._placement
         kernels = choose_kernels(placement.threads) if placement.precision == "int8" else None
         # Beside the kernels' threads, torch's own would only spin.
-        with _torch_threads(1 if kernels else placement.threads):
+        with torch_threads(1 if kernels else placement.threads):
             student = Student(self._checkpoint, placement.device, kernels)
-            _descend(student, steps, folder / "progress.pt", stop)
+            groups = [(student.downs + student.ups, LEARNING_RATE)]
+            backward = partial(_backward, student, steps)
+            descend(groups, backward, len(steps), folder / "progress.pt", stop, warmup_share=0.05)
         if not stop.is_set():
             write_adapter(folder, self._checkpoint, student.export())
             (folder / "progress.pt").unlink(missing_ok=True)
@@ -96,43 +93,8 @@ class Trainer:
         return [samples[at : at + BATCH] for at in range(0, len(samples), BATCH)]
 
 
-def _descend(
-    student: Student, steps: list[list[Sample]], progress: Path, stop: threading.Event
-) -> None:
-    trained = student.downs + student.ups
-    optimizer = torch.optim.AdamW(trained, betas=(0.9, 0.99), weight_decay=0, fused=True)
-    first, saved = 0, time.monotonic()
-    if progress.exists():
-        first, values, moments = torch.load(progress, student.device, weights_only=True)
-        for parameter, value in zip(trained, values, strict=True):
-            parameter.data.copy_(value)
-        optimizer.load_state_dict(moments)
-    warmup = math.ceil(len(steps) / 20)
-    for step in track(range(first, len(steps)), "Teaching, resumed" if first else "Teaching"):
-        if stop.is_set() or time.monotonic() - saved > SAVE_SECONDS:
-            torch.save((step, trained, optimizer.state_dict()), progress.with_suffix(".partial"))
-            progress.with_suffix(".partial").replace(progress)
-            saved = time.monotonic()
-            if stop.is_set():
-                return
-        batch = steps[step]
-        is_short = sum(map(len, batch)) <= KEPT_TOKENS
-        for part in [batch] if is_short else [[sample] for sample in batch]:
-            student.loss(part).backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
-        share = min((step + 1) / warmup, (len(steps) - step) / (len(steps) - warmup + 1))
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * share
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    torch.set_flush_denormal(True)  # the gradients of well-learnt tokens would slow every product
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
+def _backward(student: Student, steps: list[list[Sample]], step: int) -> None:
+    batch = steps[step]
+    is_short = sum(map(len, batch)) <= KEPT_TOKENS
+    for part in [batch] if is_short else [[sample] for sample in batch]:
+        student.loss(part).backward()

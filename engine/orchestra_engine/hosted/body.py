@@ -47,7 +47,7 @@ def path_of(request: Request, profile: Profile) -> str:
 def build_body(
     model: str, request: Request, profile: Profile, reasoning_tokens: int
 ) -> dict[str, Any]:
-    if request.adapter is not None:
+    if request.adapter is not None or request.form:
         raise UnsupportedError(
             f"The hosted model {model!r} cannot load an adapter. Use its local model."
         )

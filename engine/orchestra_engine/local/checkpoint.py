@@ -60,19 +60,16 @@ class Layer:
     down: Projection
 
 
-class Checkpoint:
-    """`stored_name` turns a Llama tensor name into this checkpoint's."""
+class Tensors:
+    """A model's safetensors files. `stored_name` turns our name for a tensor into theirs."""
 
-    def __init__(
-        self, model: str, architecture: Architecture, stored_name: Callable[[str], str] = str
-    ) -> None:
-        self.model, self.architecture, self._stored_name = model, architecture, stored_name
+    def __init__(self, model: str, stored_name: Callable[[str], str] = str) -> None:
+        self.model, self._stored_name = model, stored_name
         whole = find_file(model, "model.safetensors")
         index = {} if whole else read_json(model, "model.safetensors.index.json")
         shards = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
         self.files = [require_file(model, shard) for shard in shards]
         self._homes = {}
-        self._tables: WeakValueDictionary[str, NDArray[Any]] = WeakValueDictionary()
         for path in self.files:
             try:
                 with safe_open(path, "np") as file:
@@ -83,6 +80,42 @@ class Checkpoint:
     def has(self, name: str) -> bool:
         return self._stored_name(name) in self._homes
 
+    def read(self, name: str, *shape: int) -> NDArray[Any]:
+        stored = self._stored_name(name)
+        if stored not in self._homes:
+            raise ModelLoadError(
+                f"{self.model} has no tensor {stored}. Choose an unquantised checkpoint."
+            )
+        with safe_open(self._homes[stored], "np") as file:
+            found = file.get_slice(stored)
+            if found.get_dtype() not in ("F32", "F16", "BF16") or tuple(found.get_shape()) != shape:
+                raise ModelLoadError(
+                    f"{stored} of {self.model} is {found.get_dtype()} {found.get_shape()}, and its "
+                    f"config.json implies floats {list(shape)}. Choose an unquantised checkpoint."
+                )
+            tensor: NDArray[Any] = file.get_tensor(stored)
+        return tensor
+
+    def first_rows(self, ending: str) -> bytes:
+        """A sample of each matrix whose name ends so, which tells a model from its fine-tunes."""
+        rows = []
+        for name in sorted(self._homes):
+            if name.endswith(ending):
+                with safe_open(self._homes[name], "np") as file:
+                    rows.append(file.get_slice(name)[:1].astype(np.float32).tobytes())
+        return b"".join(rows)
+
+
+class Checkpoint(Tensors):
+    """A decoder. `stored_name` turns a Llama tensor name into this checkpoint's."""
+
+    def __init__(
+        self, model: str, architecture: Architecture, stored_name: Callable[[str], str] = str
+    ) -> None:
+        super().__init__(model, stored_name)
+        self.architecture = architecture
+        self._tables: WeakValueDictionary[str, NDArray[Any]] = WeakValueDictionary()
+
     @property
     def qk_norm(self) -> bool:
         return self.has("model.layers.0.self_attn.q_norm.weight")
@@ -91,26 +124,26 @@ class Checkpoint:
         """[vocabulary, hidden], in the precision that it is stored in. Its holders share it."""
         if (table := self._tables.get(EMBEDDING)) is None:
             a = self.architecture
-            table = self._tables[EMBEDDING] = self._read(EMBEDDING, a.vocabulary, a.hidden)
+            table = self._tables[EMBEDDING] = self.read(EMBEDDING, a.vocabulary, a.hidden)
         return table
 
     def head(self) -> NDArray[Any]:
         if not self.has("lm_head.weight"):
             return self.embedding()
-        return self._read("lm_head.weight", self.architecture.vocabulary, self.architecture.hidden)
+        return self.read("lm_head.weight", self.architecture.vocabulary, self.architecture.hidden)
 
     def final_gain(self) -> Floats:
-        gain = self._read("model.norm.weight", self.architecture.hidden).astype(np.float32)
+        gain = self.read("model.norm.weight", self.architecture.hidden).astype(np.float32)
         return gain * np.float32(self.architecture.multipliers.logits)
 
     def gains(self, index: int) -> list[Floats]:
         """A layer's norm weights: attention, MLP, and q and k (ones where it has none)."""
         a, prefix = self.architecture, f"model.layers.{index}"
         gains = [
-            self._read(f"{prefix}.{name}_layernorm.weight", a.hidden)
+            self.read(f"{prefix}.{name}_layernorm.weight", a.hidden)
             for name in ("input", "post_attention")
         ] + [
-            self._read(f"{prefix}.self_attn.{name}_norm.weight", a.head_dim)
+            self.read(f"{prefix}.self_attn.{name}_norm.weight", a.head_dim)
             if self.qk_norm
             else np.ones(a.head_dim)
             for name in "qk"
@@ -141,36 +174,15 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         """Tells these weights from a fine-tune's, by a sample of every matrix."""
-        digest = hashlib.sha256()
-        for name in sorted(self._homes):
-            if name.endswith("proj.weight"):
-                with safe_open(self._homes[name], "np") as file:
-                    digest.update(file.get_slice(name)[:1].astype(np.float32).tobytes())
-        digest.update(self.final_gain().tobytes())
-        return digest.hexdigest()[:16]
+        sample = self.first_rows("proj.weight") + self.final_gain().tobytes()
+        return hashlib.sha256(sample).hexdigest()[:16]
 
     def _stack(self, modules: list[Module]) -> Projection:
         def scaled(module: Module, part: str, *shape: int) -> Floats:
-            stored = self._read(f"{module.name}.{part}", module.outputs, *shape)
+            stored = self.read(f"{module.name}.{part}", module.outputs, *shape)
             return stored.astype(np.float32) * np.float32(module.factor)
 
         weight = np.concatenate([scaled(module, "weight", module.inputs) for module in modules])
         if not self.has(f"{modules[0].name}.bias"):
             return Projection(weight)
         return Projection(weight, np.concatenate([scaled(module, "bias") for module in modules]))
-
-    def _read(self, name: str, *shape: int) -> NDArray[Any]:
-        stored = self._stored_name(name)
-        if stored not in self._homes:
-            raise ModelLoadError(
-                f"{self.model} has no tensor {stored}. Choose an unquantised checkpoint."
-            )
-        with safe_open(self._homes[stored], "np") as file:
-            found = file.get_slice(stored)
-            if found.get_dtype() not in ("F32", "F16", "BF16") or tuple(found.get_shape()) != shape:
-                raise ModelLoadError(
-                    f"{stored} of {self.model} is {found.get_dtype()} {found.get_shape()}, and its "
-                    f"config.json implies floats {list(shape)}. Choose an unquantised checkpoint."
-                )
-            tensor: NDArray[Any] = file.get_tensor(stored)
-        return tensor

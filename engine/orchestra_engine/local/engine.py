@@ -17,6 +17,7 @@ from orchestra_engine.local.canvas import Canvas, Family, Task
 from orchestra_engine.local.chat import Chat, text_of
 from orchestra_engine.local.conventions import encode_conversation, encode_gap, knows_gaps
 from orchestra_engine.local.generation import Generation
+from orchestra_engine.local.hardware import choose_device
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import PAGE, Backend
 from orchestra_engine.local.picking import Shaping
@@ -52,7 +53,8 @@ class Engine:
     ) -> None:
         self.chat, self.backend, self.family = chat, backend, family
         self.window, self._vocabulary = min(window, backend.page_count * PAGE), vocabulary
-        self.runner = Runner(Scheduler(backend, family, options.max_batch), options.max_queue)
+        scheduler = Scheduler(backend, family, options.max_batch)
+        self.runner = Runner(scheduler, options.max_queue, choose_device(options))
         self.small = options.is_small(parameters)
         self.fills_middle = family.fills_middle or (family.left_to_right and knows_gaps(chat))
         self._adapters = adapters
@@ -64,6 +66,8 @@ class Engine:
     ) -> tuple[Generation, Toolbox]:
         """Tokenises and compiles. It blocks, and is safe on any thread."""
         check_request_limits(request)
+        if request.form:
+            raise UnsupportedError(f"{self.chat.model} fills no slots. Ask through a context.")
         toolbox = Toolbox(self.chat, request)
         job = Generation(
             self._start(self._task(request, toolbox)),

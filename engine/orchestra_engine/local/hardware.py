@@ -39,17 +39,7 @@ class Placement:
 def place(model: str, architecture: Architecture, options: Options) -> Placement:
     """Needs only the config, so a model that is too large is refused before it downloads."""
     device, threads = choose_device(options), thread_count(options)
-    precision: str = options.precision
-    tuned = device == "cpu" and bool(instruction_sets()) and supports(architecture)
-    if precision == "auto" and device == "cpu" and not tuned:
-        say_once(
-            "The native kernels were not built, or do not suit this CPU or model, so plain torch "
-            "runs, several times slower. They need a C compiler at install time, and AVX2 or NEON."
-        )
-    if precision == "auto":
-        precision = "int8" if tuned else "bfloat16" if _has_bfloat16(device) else "float32"
-    elif precision == "int8" and not tuned:
-        raise InputError(f"int8 needs the native CPU kernels, and {device} has none. Use auto.")
+    precision = choose_precision(options, device, suits_kernels=supports(architecture))
     table = architecture.vocabulary * architecture.hidden
     weights = architecture.parameters * BYTES[precision] + 2 * table
     spare = require_memory(model, weights, device)
@@ -62,6 +52,21 @@ def place(model: str, architecture: Architecture, options: Options) -> Placement
         )
     tokens = tokens or min(usual, spare // 3 // token_bytes)
     return Placement(device, precision, threads, max(-(-tokens // PAGE), 1))
+
+
+def choose_precision(options: Options, device: str, *, suits_kernels: bool) -> str:
+    precision = options.precision
+    tuned = device == "cpu" and bool(instruction_sets()) and suits_kernels
+    if precision == "auto" and device == "cpu" and not tuned:
+        say_once(
+            "The native kernels were not built, or do not suit this CPU or model, so plain torch "
+            "runs, several times slower. They need a C compiler at install time, and AVX2 or NEON."
+        )
+    if precision == "auto":
+        return "int8" if tuned else "bfloat16" if _has_bfloat16(device) else "float32"
+    if precision == "int8" and not tuned:
+        raise InputError(f"int8 needs the native CPU kernels, and {device} has none. Use auto.")
+    return precision
 
 
 def make_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import json
-import threading
-import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import anyio
 from anyio import to_thread
-from pydantic import ValidationError
 
 from orchestra_engine.completion import Chunk, Reading, Usage
-from orchestra_engine.errors import InputError, ModelError, ModelLoadError, OrchestraError
+from orchestra_engine.errors import InputError, ModelLoadError
 from orchestra_engine.hub import DEFAULT_MODEL, require_file
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.mailbox import Mailbox
-from orchestra_engine.local.options import Options
+from orchestra_engine.local.owner import EngineOwner
 from orchestra_engine.protocols import Capabilities
 from orchestra_engine.request import ReadRequest, Request
 
@@ -27,33 +23,24 @@ if TYPE_CHECKING:
     from orchestra_engine.local.engine import Engine
 
 MAX_QUESTIONS = 1024
-T = TypeVar("T")
+DEFAULT_CAPABILITIES = Capabilities(
+    grammars=True, opening=True, reads=True, fill_in_middle=True, canvas=True, small=True
+)
+"""The default model's, but for its window, which depends on the machine's memory."""
 
 
-class LocalModel:
+class LocalModel(EngineOwner["Engine"]):
     """A hub id or folder, run in this process. `options` are the fields of `Options`."""
 
-    provider = "orchestra"
-
     def __init__(self, name: str = DEFAULT_MODEL, **options: Any) -> None:
-        self.name = name
-        try:
-            self.options = Options(**options)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from error
-        self._engine: Engine | None = None
-        self._loading = threading.Lock()
+        super().__init__(name, **options)
 
     async def load(self) -> Capabilities:
         engine = await self.engine()
-        return Capabilities(
+        return replace(
+            DEFAULT_CAPABILITIES,
             context_window=engine.window,
-            grammars=True,
-            opening=True,
-            reads=True,
             fill_in_middle=engine.fills_middle,
-            canvas=True,
             small=engine.small,
         )
 
@@ -67,9 +54,6 @@ class LocalModel:
                 architecture = Architecture.from_config(json.loads(path.read_bytes()))
                 return self.options.is_small(architecture.parameters)
         return (await self.engine()).small
-
-    async def engine(self) -> Engine:
-        return self._engine or await to_thread.run_sync(self._load, abandon_on_cancel=True)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         engine, load = await self._timed_engine()
@@ -111,35 +95,7 @@ class LocalModel:
         usage = replace(sum((job.usage() for job in jobs), Usage()), passes=0)
         return Reading(answers=answers, usage=usage, timings=replace(ended[0].timings(), load=load))
 
-    async def aclose(self) -> None:
-        """Frees the weights. A later request loads them again."""
-        engine, self._engine = self._engine, None
-        if engine:
-            with anyio.CancelScope(shield=True):
-                await to_thread.run_sync(engine.runner.close)
+    def _open(self) -> Engine:
+        from orchestra_engine.local.loading import load_engine
 
-    async def _timed_engine(self) -> tuple[Engine, float]:
-        began, loaded = time.perf_counter(), self._engine is not None
-        return await self.engine(), 0.0 if loaded else time.perf_counter() - began
-
-    async def _receive(self, mailbox: Mailbox[T]) -> T:
-        try:
-            return await mailbox.receive()
-        except OrchestraError:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"{self.name} failed on this request ({error!r}). Retry it."
-            ) from error
-
-    def _load(self) -> Engine:
-        try:
-            from orchestra_engine.local.loading import load_engine
-        except ModuleNotFoundError as error:
-            raise ModelLoadError(
-                f"A local model needs the package {error.name}. Install Orchestra with its "
-                "`local` extra, or use the model `none` or NAME@URL."
-            ) from error
-        with self._loading:
-            self._engine = self._engine or load_engine(self.name, self.options)
-            return self._engine
+        return load_engine(self.name, self.options)

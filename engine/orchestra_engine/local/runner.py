@@ -5,23 +5,42 @@ from __future__ import annotations
 import atexit
 import threading
 from collections.abc import Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 from orchestra_engine.errors import ModelError, OverloadedError
-from orchestra_engine.local.job import Job
-from orchestra_engine.local.scheduler import Scheduler
+from orchestra_engine.local.turns import turns_on
 
 
-class Runner:
-    def __init__(self, scheduler: Scheduler, max_queue: int) -> None:
+class Scheduling(Protocol):
+    """Both lists hold jobs that have a `priority`, the most urgent first."""
+
+    waiting: list[Any]
+    running: list[Any]
+
+    def add(self, job: Any) -> None: ...
+
+    def step(self) -> None: ...
+
+    def end(self, job: Any, error: Exception | None = None) -> None: ...
+
+
+SchedulerT = TypeVar("SchedulerT", bound=Scheduling)
+
+
+class Runner(Generic[SchedulerT]):
+    """The runners of one `device` take turns on it."""
+
+    def __init__(self, scheduler: SchedulerT, max_queue: int, device: str) -> None:
         self.scheduler, self._max_queue = scheduler, max_queue
-        self._arrivals: list[Job] = []
+        self._turns = turns_on(device)
+        self._arrivals: list[object] = []
         self._closed = False
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._work, name="orchestra-engine", daemon=True)
         self._thread.start()
         atexit.register(self.close)  # a thread inside torch aborts an interpreter that is exiting
 
-    def submit(self, jobs: Sequence[Job]) -> None:
+    def submit(self, jobs: Sequence[object]) -> None:
         """They join the same pass, room allowing."""
         with self._changed:
             if self._closed:
@@ -45,20 +64,29 @@ class Runner:
 
     def _work(self) -> None:
         while self._take_arrivals():
+            first = self.scheduler.running[:1] + self.scheduler.waiting[:1]
             try:
-                self.scheduler.step()
+                with self._turns.take(self, max(job.priority for job in first)):
+                    self.scheduler.step()
             except Exception as error:  # no one request is to blame, and none may hang
                 self._end_all(self.scheduler.running or self.scheduler.waiting[:1], error)
+            if not self._is_busy:
+                self._turns.leave(self)
+        self._turns.leave(self)
         closed = ModelError("The model was closed before it answered. Keep it open until then.")
         self._end_all(self.scheduler.running + self.scheduler.waiting, closed)
 
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self.scheduler.waiting or self.scheduler.running)
+
     def _take_arrivals(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._arrivals or self.scheduler.busy or self._closed)
+            self._changed.wait_for(lambda: self._arrivals or self._is_busy or self._closed)
             while self._arrivals:
                 self.scheduler.add(self._arrivals.pop(0))
             return not self._closed
 
-    def _end_all(self, jobs: list[Job], error: Exception) -> None:
+    def _end_all(self, jobs: list[Any], error: Exception) -> None:
         for job in list(jobs):
             self.scheduler.end(job, error)

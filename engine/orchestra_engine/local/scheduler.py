@@ -11,9 +11,7 @@ from orchestra_engine.local.canvas import Family
 from orchestra_engine.local.job import Job
 from orchestra_engine.local.pages import PagePool
 from orchestra_engine.local.passes import PAGE, Backend, Picks, Segment
-
-COURTESY = 12
-"""A prompt is read this many times slower while a more urgent request runs."""
+from orchestra_engine.local.turns import COURTESY
 
 
 class Scheduler:

@@ -57,6 +57,18 @@ class Kernels:
     ) -> None:
         _kernels.forward(self.instruction_set, self.threads, decoder, *arrays, adapters)
 
+    def encode(
+        self,
+        encoder: tuple[Any, ...],
+        sequences: NDArray[np.int32],
+        stream: Floats,
+        adapters: list[NDArray[np.int8]],
+    ) -> None:
+        _kernels.encode(self.instruction_set, self.threads, encoder, sequences, stream, adapters)
+
+    def train(self, encoder: tuple[Any, ...], *arrays: NDArray[Any] | None) -> None:
+        _kernels.train(self.instruction_set, self.threads, encoder, *arrays)
+
     def pack(self, projection: Projection) -> NDArray[np.int8]:
         weight, bias = np.ascontiguousarray(projection.weight, np.float32), projection.bias
         packed = aligned_bytes(self.packed_size(*weight.shape))

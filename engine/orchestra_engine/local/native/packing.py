@@ -62,7 +62,7 @@ class Weights:
         streams = self._probe()
         self._pack(self.layers, self._balanced(streams))
         head = checkpoint.head()
-        self.head_balance[:] = _factors(streams[-1] * checkpoint.final_gain(), head)
+        self.head_balance[:] = balance_factors(streams[-1] * checkpoint.final_gain(), head)
         parts = np.split(head, range(HEAD_ROWS, len(head), HEAD_ROWS))
         self._pack(self.head, (Projection(p.astype(np.float32) * self.head_balance) for p in parts))
         self.sketch[:] = self._kernels.sketch(self.head, *head.shape)
@@ -83,7 +83,7 @@ class Weights:
         for index, layer, gains in self._each_layer("Packing the weights, once"):
             gate_up = self._interleaved(layer.gate_up)
             for side, weight in enumerate((layer.qkv.weight, gate_up.weight)):
-                self.balance[index, side] = _factors(streams[index] * gains[side], weight)
+                self.balance[index, side] = balance_factors(streams[index] * gains[side], weight)
                 weight *= self.balance[index, side]
             yield from (layer.qkv, layer.output, gate_up, layer.down)
 
@@ -106,7 +106,7 @@ class Weights:
         )
         states = self.decoder(pages).forward([segment], range(1, a.layers + 1))
         embedded = self._checkpoint.embedding()[tokens[1:], None].astype(np.float32)
-        return _channel_sizes(np.concatenate([embedded, states], axis=1))
+        return channel_sizes(np.concatenate([embedded, states], axis=1))
 
     def _random_tokens(self, count: int) -> NDArray[np.int64]:
         """The large channels are the same on any text."""
@@ -114,15 +114,15 @@ class Weights:
         return np.random.default_rng(0).integers(choices, size=count)
 
 
-def _channel_sizes(rows: Floats) -> Floats:
+def channel_sizes(rows: Floats) -> Floats:
     """The root mean square over the first axis, with every row counting alike."""
     squares = np.square(rows)
     sizes: Floats = np.sqrt((squares / (squares.mean(axis=-1, keepdims=True) + 1e-30)).mean(axis=0))
     return sizes
 
 
-def _factors(inputs: Floats, weight: NDArray[Any]) -> Floats:
-    columns = _channel_sizes(weight[:: max(len(weight) // SAMPLED_ROWS, 1)].astype(np.float32))
+def balance_factors(inputs: Floats, weight: NDArray[Any]) -> Floats:
+    columns = channel_sizes(weight[:: max(len(weight) // SAMPLED_ROWS, 1)].astype(np.float32))
     sizes = np.abs(inputs) / (np.median(np.abs(inputs)) + 1e-30)
     factors: Floats = np.sqrt(sizes.clip(0.25, 1e4) / columns.clip(0.05))
     return factors

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,20 +22,25 @@ logger = logging.getLogger("orchestra")
 
 
 def packed_weights(checkpoint: Checkpoint, kernels: Kernels, cache_dir: Path) -> Weights:
-    weights, path = Weights(checkpoint, kernels), _cache_path(checkpoint, kernels, cache_dir)
-    if not _read(path, weights.block):
-        weights.fill()
-        _write(path, weights.block)
+    weights = Weights(checkpoint, kernels)
+    path = cache_path(checkpoint.files, checkpoint.fingerprint, kernels, cache_dir)
+    fill_once(weights.block, weights.fill, path)
     return weights
 
 
-def _cache_path(checkpoint: Checkpoint, kernels: Kernels, cache_dir: Path) -> Path:
+def fill_once(block: NDArray[np.int8], fill: Callable[[], None], path: Path) -> None:
+    if not _read(path, block):
+        fill()
+        _write(path, block)
+
+
+def cache_path(files: Sequence[Path], fingerprint: str, kernels: Kernels, cache_dir: Path) -> Path:
     """`<which files>-<which state of them>`, so that a new state can replace the old."""
-    files = [file.resolve() for file in checkpoint.files]
+    files = [file.resolve() for file in files]
     state = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     place, version = (
         hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-        for facts in ((files, kernels.instruction_set), (FORMAT, checkpoint.fingerprint, state))
+        for facts in ((files, kernels.instruction_set), (FORMAT, fingerprint, state))
     )
     return cache_dir / "weights" / f"{place}-{version}.int8"
 

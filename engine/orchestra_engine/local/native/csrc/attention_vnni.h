@@ -177,6 +177,7 @@ INLINE void attend_fixed(Head head, const int32_t *pages, const Query *queries, 
     size_t stride = (length + KEY_BLOCK - 1) / KEY_BLOCK * KEY_BLOCK;
     float norms[QUERIES];
     score(head, pages, queries, count, length, scores, stride);
+    hide_unseen(queries, count, scores, stride);
     for (int r = 0; r < count; r++)
         norms[r] = soften(head, pages, scores + r * stride, queries[r].visible, length);
     for (; d + SLAB * LANES <= head.head_dim; d += SLAB * LANES)

@@ -114,6 +114,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #include "vector.h"
 #include "matmul.h"
 #include "position.h"
+#include "floats.h"
 #include "attention.h"
 
 #ifdef __clang__
@@ -123,7 +124,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #endif
 
 const Kernels *avx2_kernels(void) {
-    static const Kernels kernels = {"avx2", 128, rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"avx2", 128, rotate, quantize, multiply, embed_position, store, attend, &float_kernels};
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
 }
 #else

@@ -47,6 +47,7 @@ INLINE void accumulate_fixed(const int8_t *weights, int groups, const Group *til
                 high[r] = dot(high[r], second, inputs);
             }
         }
+        __asm__("" ::: "memory"); /* or GCC keeps a second copy of the sums on the stack */
         UNROLL for (int r = 0; r < rows; r++) {
             vec scale = splat(tile[r].scale), *sum = (vec *)sums[r];
             sum[0] = fused(_mm512_cvtepi32_ps(low[r]), scale, sum[0]);
@@ -68,6 +69,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #include "vector.h"
 #include "matmul.h"
 #include "position.h"
+#include "floats.h"
 #include "attention_vnni.h"
 
 #ifdef __clang__
@@ -77,7 +79,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #endif
 
 const Kernels *avx512_kernels(void) {
-    static const Kernels kernels = {"avx512", 128, rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"avx512", 128, rotate, quantize, multiply, embed_position, store, attend, &float_kernels};
     int usable = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw")
                  && __builtin_cpu_supports("avx512vl");
     return usable ? &kernels : NULL;

@@ -61,6 +61,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #include "vector.h"
 #include "matmul.h"
 #include "position.h"
+#include "floats.h"
 #include "attention.h"
 
 #ifdef __clang__
@@ -70,7 +71,7 @@ static __attribute__((noinline)) void accumulate(const int8_t *weights, int grou
 #endif
 
 const Kernels *avx512bw_kernels(void) {
-    static const Kernels kernels = {"avx512bw", 128, rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"avx512bw", 128, rotate, quantize, multiply, embed_position, store, attend, &float_kernels};
     return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") ? &kernels : NULL;
 }
 #else

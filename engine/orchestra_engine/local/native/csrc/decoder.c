@@ -1,7 +1,6 @@
 #include "decoder.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "threads.h"
@@ -24,45 +23,14 @@ typedef struct {
     float *qkv, *mixed, *inner, *scores;
 } Work;
 
-static int query_width(const Decoder *d) { return d->heads * d->head_dim; }
-static int qkv_width(const Decoder *d) { return (d->heads + 2 * d->kv_heads) * d->head_dim; }
-
-enum { QKV, OUTPUT, GATE_UP, DOWN };
-
-static Matrix shape_of(const Decoder *d, int which) {
-    const int outputs[] = {qkv_width(d), d->hidden, 2 * d->inner, d->hidden};
-    const int widths[] = {d->hidden, query_width(d), d->hidden, d->inner};
-    return (Matrix){NULL, outputs[which], widths[which]};
-}
-
-/* Of a layer's first `count` matrices, or with `ranks`, of an adapter's updates to them. */
-static size_t bytes_of(const Decoder *d, const int32_t *ranks, int count) {
-    size_t total = 0;
-    for (int which = 0; which < count; which++) {
-        Matrix m = shape_of(d, which);
-        if (!ranks) total += matrix_bytes(m.outputs, m.width);
-        else if (ranks[which])
-            total += matrix_bytes(ranks[which], m.width) + matrix_bytes(m.outputs, ranks[which]);
-    }
-    return total;
-}
-
-size_t layer_bytes(const Decoder *d) { return bytes_of(d, NULL, MATRICES); }
-size_t adapter_layer_bytes(const Decoder *d, const Adapter *a) { return bytes_of(d, a->ranks, MATRICES); }
+static int query_width(const Decoder *d) { return decoder_shape(d).query_width; }
+static int qkv_width(const Decoder *d) { return decoder_shape(d).qkv_width; }
 
 static void project(const Work *work, int which, const float *in, int rows, const float *gain,
                     Ending ending, float *out) {
     const Decoder *d = work->decoder;
-    Matrix matrix = shape_of(d, which);
-    matrix.panels = d->matrices + work->layer * layer_bytes(d) + bytes_of(d, NULL, which);
     Update updates[MAX_ADAPTERS];
-    for (int i = 0; i < work->pass->adapter_count; i++) {
-        const Adapter *a = work->pass->adapters[i];
-        int rank = a->ranks[which];
-        const int8_t *down = a->matrices + work->layer * adapter_layer_bytes(d, a) + bytes_of(d, a->ranks, which);
-        updates[i] = (Update){{down, rank, matrix.width},
-                              {down + matrix_bytes(rank, matrix.width), matrix.outputs, rank}};
-    }
+    Matrix matrix = layer_matrix(decoder_shape(d), d->matrices, work->layer, which, &work->pass->adapters, updates);
     Adapting adapting = {NULL, work->reduced};
     for (int r = 0; r < rows; r++) {
         int i = work->rows[r].adapter;
@@ -183,12 +151,9 @@ static void record_tap(const Work *work, int tap) {
                pass->stream + (compacted ? i : (size_t)pass->reads[i]) * hidden, hidden * sizeof(float));
 }
 
-/* Scratch is kept between passes, since fresh memory costs a fault for every page. */
 static int reserve_scratch(Work *work) {
-    static char *arena;
-    static size_t room;
     const Decoder *d = work->decoder;
-    size_t rows = work->pass->row_count, longest = 0, total = 0;
+    size_t rows = work->pass->row_count, longest = 0;
     for (size_t r = 0; r < rows; r++)
         if ((size_t)work->pass->rows[r].visible > longest) longest = work->pass->rows[r].visible;
     work->score_room = QUERIES * (longest / KEY_BLOCK + 1) * KEY_BLOCK;
@@ -204,23 +169,12 @@ static int reserve_scratch(Work *work) {
         MAX_THREADS * work->score_room * sizeof(float),
         rows * sizeof(Update *),
         quantized_bytes(rows, MAX_RANK),
-    }, starts[9];
-    for (int i = 0; i < 9; i++) starts[i] = total, total += (sizes[i] + 127) / 128 * 128;
-    if (total > room) {
-        free(arena);
-        arena = aligned_alloc(128, 2 * total);
-        room = arena ? 2 * total : 0;
-        if (!arena) return 0;
-    }
-    work->rows = (Row *)(arena + starts[0]);
-    work->bundles = (Bundle *)(arena + starts[1]);
-    work->quantized = (Group *)(arena + starts[2]);
-    work->qkv = (float *)(arena + starts[3]);
-    work->mixed = (float *)(arena + starts[4]);
-    work->inner = (float *)(arena + starts[5]);
-    work->scores = (float *)(arena + starts[6]);
-    work->updates = (const Update **)(arena + starts[7]);
-    work->reduced = (Group *)(arena + starts[8]);
+    };
+    void *blocks[9];
+    if (!reserve_blocks(9, sizes, blocks)) return 0;
+    work->rows = blocks[0], work->bundles = blocks[1], work->quantized = blocks[2];
+    work->qkv = blocks[3], work->mixed = blocks[4], work->inner = blocks[5];
+    work->scores = blocks[6], work->updates = blocks[7], work->reduced = blocks[8];
     return 1;
 }
 

@@ -1,6 +1,6 @@
 /* Every layer of a pre-norm decoder, over packed rows, in one call. The caller holds the pool. */
 #pragma once
-#include "linear.h"
+#include "layers.h"
 
 enum { SINKS = 8 }; /* see ../sinks.py */
 
@@ -22,13 +22,6 @@ typedef struct {
     int32_t forked;  /* the page that its own is first made a copy of, or -1 */
 } Row;
 
-enum { MATRICES = 4, MAX_ADAPTERS = 64 };
-
-typedef struct {
-    int32_t ranks[16]; /* for each of a layer's MATRICES; 0 leaves it as it is */
-    int8_t matrices[]; /* for each layer and matrix: down, then up */
-} Adapter;
-
 typedef struct {
     int row_count, read_count, tap_count;
     const Row *rows;
@@ -37,12 +30,12 @@ typedef struct {
     const int32_t *taps;  /* after how many layers, ascending; the last is `layers` */
     float *stream;        /* [rows][hidden]: embeddings on entry, then scratch */
     float *states;        /* out: [reads][taps][hidden] */
-    int adapter_count;
-    const Adapter *adapters[MAX_ADAPTERS];
+    Adapters adapters;
 } Pass;
 
-size_t layer_bytes(const Decoder *decoder);
-size_t adapter_layer_bytes(const Decoder *decoder, const Adapter *adapter);
+static inline Shape decoder_shape(const Decoder *d) {
+    return (Shape){d->hidden, d->inner, d->heads * d->head_dim, (d->heads + 2 * d->kv_heads) * d->head_dim};
+}
 static inline size_t layer_gains(const Decoder *d) { return 2 * d->hidden + 2 * d->head_dim + 1; }
 
 /* Returns 0 if memory ran out. */

@@ -42,6 +42,7 @@ typedef enum {
     STORE,
     ADD,
     GATE, /* the panel holds 16 gate outputs, then their 16 up outputs: store silu(gate) * up */
+    GELU_GATE, /* likewise, with gelu(gate) */
 } Ending;
 
 /* One KV head of one layer, as pages of PAGE * head_dim * 2 bytes. `store` decides their layout. */
@@ -53,8 +54,31 @@ typedef struct {
 typedef struct {
     const float *query; /* already scaled, for a softmax in base 2 */
     float *out;
-    int visible; /* it sees positions 0 .. visible - 1 */
+    int visible, first; /* it sees positions first .. visible - 1 */
 } Query;
+
+/* The left side of a product of floats, which its strides may transpose. */
+typedef struct {
+    const float *values;
+    size_t row_stride, column_stride;
+} Left;
+
+/* A name that starts with d is a gradient. */
+typedef struct {
+    /* c [rows][columns] becomes, or with `adds` gains, a [rows][depth] times b [depth][columns]. */
+    void (*product)(Left a, const float *b, size_t b_stride, float *c, size_t c_stride, int rows, int columns,
+                    int depth, int adds);
+    void (*norm)(const float *row, const float *gain, int width, float eps, float *out);
+    /* Adds to `d_row`. */
+    void (*norm_backward)(const float *row, const float *gain, int width, float eps, const float *d_out, float *d_row);
+    /* `both` is the gates, then the ups. */
+    void (*gate)(const float *both, int inner, float *out);
+    void (*gate_backward)(const float *both, int inner, const float *d_out, float *d_both);
+    /* In base 2 and in place, over first .. end - 1. The rest of the width gets no weight. */
+    void (*softmax)(float *scores, int first, int end, int width);
+    /* In place, from the weights' gradient to the scores'. */
+    void (*softmax_backward)(const float *weights, int width, float *d);
+} FloatKernels;
 
 typedef struct {
     const char *name;
@@ -71,6 +95,7 @@ typedef struct {
     void (*store)(Head head, int page, int slot, const float *key, const float *value);
     /* `scores` has room for QUERIES padded rows. */
     void (*attend)(Head head, const int32_t *pages, const Query *queries, int count, float *scores);
+    const FloatKernels *floats;
 } Kernels;
 
 /* Each is NULL where the CPU, or the build's target, lacks the instructions. */
@@ -81,3 +106,9 @@ const Kernels *neon_kernels(void);
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+
+/* Gives no weight to the positions before each query's window. */
+INLINE void hide_unseen(const Query *queries, int count, float *scores, size_t stride) {
+    for (int r = 0; r < count; r++)
+        for (int i = 0; i < queries[r].first; i++) scores[r * stride + i] = -1e30f;
+}

@@ -122,7 +122,7 @@ static void expand_tile(const Product *job, int index, int first, int rows, floa
 
 static void multiply_panel(const void *argument, int index, int thread) {
     const Product *job = argument;
-    int groups = groups_in(job->matrix.width), shrink = job->ending == GATE ? 2 : 1;
+    int groups = groups_in(job->matrix.width), shrink = job->ending >= GATE ? 2 : 1;
     int stride = job->matrix.outputs / shrink, step = PANEL / shrink, first = index * step;
     int columns = stride - first < step ? stride - first : step;
     float extra[TILE][PANEL];
@@ -139,5 +139,10 @@ void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int ro
                   float eps, Group *quantized, Ending ending, float *out, Adapting adapting) {
     Product job = {kernels, matrix, in, gain, eps, rows, quantized, ending, out, adapting};
     pool_run(quantize_tile, &job, (rows + TILE - 1) / TILE);
+    pool_run(multiply_panel, &job, panels_in(matrix.outputs));
+}
+
+void apply_quantized(const Kernels *kernels, Matrix matrix, Group *quantized, int rows, Ending ending, float *out) {
+    Product job = {kernels, matrix, .rows = rows, .quantized = quantized, .ending = ending, .out = out};
     pool_run(multiply_panel, &job, panels_in(matrix.outputs));
 }

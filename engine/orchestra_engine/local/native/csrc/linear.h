@@ -37,7 +37,10 @@ INLINE float larger(float a, float b) { return a > b ? a : b; }
 void pack_matrix(const Kernels *kernels, const float *weights, const float *biases, int outputs,
                  int width, int8_t *packed);
 
-/* in [rows][width], RMS-normalised if `gain` is given, to out [rows][outputs]; with GATE, to half
+/* in [rows][width], RMS-normalised if `gain` is given, to out [rows][outputs]; with a gate, to half
  * as many outputs. `quantized` is scratch. */
 void apply_matrix(const Kernels *kernels, Matrix matrix, const float *in, int rows, const float *gain,
                   float eps, Group *quantized, Ending ending, float *out, Adapting adapting);
+
+/* Likewise, for rows that are quantised already. */
+void apply_quantized(const Kernels *kernels, Matrix matrix, Group *quantized, int rows, Ending ending, float *out);

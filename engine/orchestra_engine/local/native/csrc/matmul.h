@@ -73,10 +73,11 @@ static void multiply(const int8_t *panel, int groups, const Group *tile, int row
         if (extra)
             UNROLL for (int c = 0; c < PANEL; c += LANES)
                 save(sum + c, load(sum + c) + load(extra + r * PANEL + c));
-        if (ending == GATE)
+        if (ending >= GATE)
             UNROLL for (int c = 0; c < PANEL / 2; c += LANES) {
                 vec gate = load(sum + c), up = load(sum + PANEL / 2 + c);
-                save(sum + c, gate * up / (1.0f + power_of_two(gate * -1.44269504f)));
+                vec slope = ending == GATE ? splat(-1.44269504f) : gelu_slope(gate);
+                save(sum + c, gate * up / (1.0f + power_of_two(gate * slope)));
             }
         int c = 0;
         for (; c + LANES <= columns; c += LANES) {

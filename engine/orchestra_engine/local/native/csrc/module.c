@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "decoder.h"
+#include "encoder.h"
 #include "screen.h"
 #include "threads.h"
+#include "training.h"
 
 enum { MAX_ARRAYS = 13 + MAX_ADAPTERS, MAX_SIDE = 1 << 20 };
 
@@ -182,7 +184,7 @@ static int valid_decoder(const Decoder *d, Py_buffer *matrices, Py_buffer *gains
                    && sane(d->kv_heads) && sane(d->head_dim) && sane(d->page_count)
                    && d->heads % d->kv_heads == 0 && d->inner % 16 == 0 && d->head_dim % 16 == 0
                    && d->head_dim <= MAX_HEAD, "the kernels do not support these dimensions")
-           && require((size_t)matrices->len == d->layers * layer_bytes(d)
+           && require((size_t)matrices->len == d->layers * layer_bytes(decoder_shape(d))
                       && (uintptr_t)matrices->buf % 4 == 0, "the packed layers have another shape")
            && require(gains->shape[0] == d->layers && (size_t)gains->shape[1] == layer_gains(d)
                       && turns->shape[1] == d->head_dim, "the norms or RoPE table have another shape")
@@ -204,7 +206,7 @@ static int valid_pass(const Decoder *d, const Pass *p, Py_ssize_t positions, Py_
     for (const Row *row = p->rows; row < p->rows + p->row_count; row++)
         valid &= row->position >= 0 && row->position < positions && row->visible > row->position
                  && row->table >= 0 && row->table + ((Py_ssize_t)row->visible - 1) / PAGE < page_total
-                 && row->adapter < p->adapter_count && row->forked < d->page_count;
+                 && row->adapter < p->adapters.count && row->forked < d->page_count;
     for (int i = 0; i < p->read_count; i++)
         valid &= p->reads[i] > (i ? p->reads[i - 1] : -1) && p->reads[i] < p->row_count;
     for (int i = 0; i < p->tap_count; i++)
@@ -212,15 +214,15 @@ static int valid_pass(const Decoder *d, const Pass *p, Py_ssize_t positions, Py_
     return require(valid, "a page, position, read or tap is out of range");
 }
 
-static int take_adapters(Call *call, PyObject *list, const Decoder *d, Pass *pass) {
+static int take_adapters(Call *call, PyObject *list, Shape shape, int layers, Adapters *adapters) {
     if (!require(PyList_Size(list) <= MAX_ADAPTERS, "a pass takes at most 64 adapters")) return 0;
-    for (; pass->adapter_count < PyList_Size(list); pass->adapter_count++) {
-        Py_buffer *view = array(call, PyList_GetItem(list, pass->adapter_count), "b", 1, 0);
+    for (; adapters->count < PyList_Size(list); adapters->count++) {
+        Py_buffer *view = array(call, PyList_GetItem(list, adapters->count), "b", 1, 0);
         if (!view) return 0;
-        const Adapter *adapter = pass->adapters[pass->adapter_count] = view->buf;
+        const Adapter *adapter = adapters->list[adapters->count] = view->buf;
         int valid = (size_t)view->len >= sizeof *adapter && (uintptr_t)adapter % 4 == 0;
         for (int i = 0; valid && i < MATRICES; i++) valid = (uint32_t)adapter->ranks[i] <= MAX_RANK;
-        valid = valid && (size_t)view->len == sizeof *adapter + d->layers * adapter_layer_bytes(d, adapter);
+        valid = valid && (size_t)view->len == sizeof *adapter + layers * adapter_layer_bytes(shape, adapter);
         if (!require(valid, "the packed adapter has another shape")) return 0;
     }
     return 1;
@@ -256,12 +258,101 @@ static PyObject *forward(PyObject *module, PyObject *arguments) {
                    && stream->shape[0] == pass.row_count
                    && states->shape[0] == pass.read_count && states->shape[1] == pass.tap_count
                    && states->shape[2] == d.hidden, "the rows, embeddings and states do not match")
-        && take_adapters(&call, adapters, &d, &pass)
+        && take_adapters(&call, adapters, decoder_shape(&d), d.layers, &pass.adapters)
         && valid_pass(&d, &pass, turns->shape[0], pages->shape[0])) {
         int ran;
         Py_BEGIN_ALLOW_THREADS
         pool_enter(threads);
         ran = run_decoder(call.kernels, &d, &pass);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+        if (!ran) PyErr_NoMemory();
+    }
+    return finish(&call);
+}
+
+/* From (inner, heads, reach, eps, matrices, gains, turns), for a stream of that width. */
+static int take_encoder(Call *call, PyObject *tuple, Py_ssize_t hidden, Encoder *e) {
+    PyObject *o[3];
+    if (!PyArg_ParseTuple(tuple, "iiifOOO", &e->inner, &e->heads, &e->reach, &e->eps, o, o + 1, o + 2)) return 0;
+    Py_buffer *matrices = array(call, o[0], "b", 1, 0), *gains = array(call, o[1], "f", 2, 0);
+    Py_buffer *turns = array(call, o[2], "f", 3, 0);
+    if (!turns) return 0;
+    e->layers = gains->shape[0], e->hidden = hidden, e->positions = turns->shape[1];
+    e->matrices = matrices->buf, e->gains = gains->buf, e->turns = turns->buf;
+    return require(sane(gains->shape[0]) && sane(hidden) && sane(e->inner) && sane(e->heads) && sane(e->reach)
+                   && e->hidden % (16 * e->heads) == 0 && e->hidden / e->heads <= MAX_HEAD && e->inner % 16 == 0,
+                   "the kernels do not support these dimensions")
+           && require((size_t)matrices->len == e->layers * layer_bytes(encoder_shape(e))
+                      && (uintptr_t)matrices->buf % 4 == 0, "the packed layers have another shape")
+           && require((size_t)gains->shape[1] == encoder_gains(e) && turns->shape[0] == 2
+                      && turns->shape[2] == e->hidden / e->heads, "the norms or RoPE table have another shape");
+}
+
+static int valid_sequences(const Encoder *e, Py_buffer *sequences, Py_ssize_t rows, int adapter_count) {
+    int valid = sane(rows) && sane(sequences->shape[0]) && sequences->shape[1] == sizeof(Sequence) / 4;
+    Py_ssize_t end = 0;
+    for (Py_ssize_t i = 0; valid && i < sequences->shape[0]; i++) {
+        Sequence s = ((const Sequence *)sequences->buf)[i];
+        valid = s.first == end && s.length >= 1 && s.length <= e->positions && s.adapter < adapter_count;
+        end += s.length;
+    }
+    return require(valid && end == rows, "the sequences do not cover the rows, or one is out of range");
+}
+
+static PyObject *encode(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    Encoder e;
+    Adapters adapters = {0};
+    const char *name;
+    int threads;
+    PyObject *encoder, *o[2], *list;
+    if (!PyArg_ParseTuple(arguments, "siO!OOO!", &name, &threads, &PyTuple_Type, &encoder, o, o + 1, &PyList_Type, &list)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *sequences = array(&call, o[0], "i", 2, 0), *stream = array(&call, o[1], "f", 2, 1);
+    if (stream && take_encoder(&call, encoder, stream->shape[1], &e)
+        && take_adapters(&call, list, encoder_shape(&e), e.layers, &adapters)
+        && valid_sequences(&e, sequences, stream->shape[0], adapters.count)) {
+        int ran;
+        Py_BEGIN_ALLOW_THREADS
+        pool_enter(threads);
+        ran = run_encoder(call.kernels, &e, sequences->buf, sequences->shape[0], &adapters, stream->buf, threads);
+        pool_leave();
+        Py_END_ALLOW_THREADS
+        if (!ran) PyErr_NoMemory();
+    }
+    return finish(&call);
+}
+
+static PyObject *train(PyObject *module, PyObject *arguments) {
+    Call call = {0};
+    Training t;
+    const char *name;
+    int threads;
+    PyObject *encoder, *o[7];
+    if (!PyArg_ParseTuple(arguments, "siO!OOOOOOO", &name, &threads, &PyTuple_Type, &encoder, o, o + 1, o + 2,
+                          o + 3, o + 4, o + 5, o + 6)
+        || !begin(&call, name, threads)) return NULL;
+    Py_buffer *transposed = array(&call, o[0], "b", 1, 0), *balances = array(&call, o[1], "f", 3, 0);
+    Py_buffer *sequences = array(&call, o[2], "i", 2, 0), *adapter = array(&call, o[3], "f", 1, 0);
+    Py_buffer *tape = array(&call, o[4], "f", 1, 1), *stream = array(&call, o[5], "f", 2, 1);
+    Py_buffer *gradient = o[6] == Py_None ? NULL : array(&call, o[6], "f", 1, 1);
+    if (PyErr_Occurred() || !take_encoder(&call, encoder, stream->shape[1], &t.encoder)) return finish(&call);
+
+    Shape shape = encoder_shape(&t.encoder);
+    size_t layers = t.encoder.layers;
+    t.transposed = transposed->buf, t.balances = balances->buf, t.adapter = adapter->buf, t.tape = tape->buf;
+    t.sequences = sequences->buf, t.count = sequences->shape[0];
+    if (valid_sequences(&t.encoder, sequences, stream->shape[0], 0)
+        && require((size_t)transposed->len == layers * transposed_bytes(shape) && (uintptr_t)transposed->buf % 4 == 0
+                   && (size_t)balances->len == 8 * layers * shape.hidden, "the packed layers have another shape")
+        && require((size_t)adapter->shape[0] == layers * adapter_floats(shape)
+                   && (!gradient || gradient->len == adapter->len), "the adapter has another shape")
+        && require((size_t)tape->shape[0] >= layers * stream->shape[0] * tape_floats(shape), "the tape is too short")) {
+        int ran;
+        Py_BEGIN_ALLOW_THREADS
+        pool_enter(threads);
+        ran = run_training(call.kernels, &t, stream->buf, gradient ? gradient->buf : NULL, threads);
         pool_leave();
         Py_END_ALLOW_THREADS
         if (!ran) PyErr_NoMemory();
@@ -278,6 +369,8 @@ static PyMethodDef methods[] = {
     {"sketch", sketch, METH_VARARGS, NULL},
     {"screen", screen, METH_VARARGS, NULL},
     {"forward", forward, METH_VARARGS, NULL},
+    {"encode", encode, METH_VARARGS, NULL},
+    {"train", train, METH_VARARGS, NULL},
     {NULL},
 };
 

@@ -92,10 +92,11 @@ static void accumulate(const int8_t *weights, int groups, const Group *tile, int
 #include "vector.h"
 #include "matmul.h"
 #include "position.h"
+#include "floats.h"
 #include "attention.h"
 
 const Kernels *neon_kernels(void) {
-    static const Kernels kernels = {"neon", 0, rotate, quantize, multiply, embed_position, store, attend};
+    static const Kernels kernels = {"neon", 0, rotate, quantize, multiply, embed_position, store, attend, &float_kernels};
 #ifdef __linux__
     if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return NULL;
 #endif

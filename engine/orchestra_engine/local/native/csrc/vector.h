@@ -24,6 +24,9 @@ INLINE vec power_of_two(vec x) {
     return (vec)((ivec)series + (whole << 23));
 }
 
+/* x / (1 + 2 ^ (x * this)) is within 0.0005 of GELU. */
+INLINE vec gelu_slope(vec x) { return fused(x * x, splat(-0.10294324f), splat(-2.30220820f)); }
+
 INLINE float inverse_rms(const float *row, int width, float eps) {
     vec squares = splat(0);
     int i = 0;

@@ -1,0 +1,153 @@
+"""Trains a skill by masked diffusion: some of a record's slots are shown, and the rest predicted."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from orchestra_engine.adapters.descent import descend, torch_threads
+from orchestra_engine.adapters.slot_loss import NoisedCanvas
+from orchestra_engine.adapters.slot_student import SlotStudent
+from orchestra_engine.local.hardware import choose_device, require_memory, thread_count
+from orchestra_engine.local.options import Options
+from orchestra_engine.local.records.backbone import Backbone
+from orchestra_engine.local.records.backend import kernels_for
+from orchestra_engine.local.records.layout import Held, Layout
+from orchestra_engine.local.records.tokens import Tokenizer, Tokens
+from orchestra_engine.local.records.weights import write_weights
+from orchestra_engine.slots import Slot, SlotLesson
+
+MAX_TOKENS = 4096
+ADAPTER_RATE = 6e-4
+SLOT_RATE = 1.2e-3
+BATCH = 8
+BATCH_POSITIONS = 800
+SORTED_BATCHES = 8
+"""This many batches are drawn together and sorted by length, so that little is padding."""
+REVEALING_SHARE = 0.3
+"""Of the canvases. The others show no slot, as a request's first pass does."""
+WANTED_CANVASES = 3200
+FEWEST_EPOCHS, MOST_EPOCHS = 3, 16
+POSITION_BUDGET = 400_000
+"""Long or many examples get fewer epochs, down to one."""
+
+
+class SlotTrainer:
+    def __init__(self, backbone: str, options: Options) -> None:
+        self._backbone, self._tokenizer = Backbone(backbone), Tokenizer(backbone)
+        self._device, self._threads = choose_device(options), thread_count(options)
+        self._kernels = kernels_for(self._backbone, options)
+        self.max_tokens = min(MAX_TOKENS, self._backbone.window // 2)
+        layer = sum(outputs * inputs for outputs, inputs in self._backbone.shapes)
+        require_memory(f"Teaching {backbone}", 8 * layer * self._backbone.layers, self._device)
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokenizer(text))
+
+    def train(
+        self,
+        slots: Sequence[Slot],
+        lessons_of: Callable[[int], Sequence[SlotLesson]],
+        work: Path,
+        stop: threading.Event,
+    ) -> Path:
+        """`lessons_of` gives an epoch's. Returns a file under `work`, absent if `stop` was set."""
+        layout = Layout(slots)
+        batches = self._batches(layout, lessons_of)
+        recipe = self._backbone.fingerprint, ADAPTER_RATE, SLOT_RATE, slots
+        digest = hashlib.sha256(repr(recipe).encode())
+        for batch in batches:
+            digest.update(repr([(c.tokens.ids, c.settled, c.wanted) for c in batch]).encode())
+        path = work / f"{digest.hexdigest()[:16]}.safetensors"
+        if path.exists():
+            return path
+        work.mkdir(parents=True, exist_ok=True)
+        progress = path.with_suffix(".pt")
+        # Beside the kernels' threads, torch's own would only spin.
+        with torch_threads(1 if self._kernels else self._threads):
+            arguments = self._backbone, self._tokenizer, layout, self._device, self._kernels
+            student = SlotStudent(*arguments)
+            groups = (
+                ([student.adapter], ADAPTER_RATE),
+                (student.slot_parameters, SLOT_RATE),
+            )
+
+            def backward(step: int) -> None:
+                student.loss(batches[step]).backward()  # type: ignore[no-untyped-call]
+
+            descend(groups, backward, len(batches), progress, stop, warmup_share=0.1)
+        if not stop.is_set():
+            path.with_suffix(".partial").write_bytes(
+                write_weights(student.export(), self._backbone)
+            )
+            path.with_suffix(".partial").replace(path)
+            progress.unlink(missing_ok=True)
+        return path
+
+    def _batches(
+        self, layout: Layout, lessons_of: Callable[[int], Sequence[SlotLesson]]
+    ) -> list[list[NoisedCanvas]]:
+        draw, stages = random.Random(0), 1 + max(_depth(layout, s) for s in layout.slots)
+
+        def positions(canvas: NoisedCanvas) -> int:
+            return len(canvas.tokens) + len(canvas.settled) + len(canvas.wanted)
+
+        canvases: list[NoisedCanvas] = []
+        for epoch in range(MOST_EPOCHS):
+            more = []
+            for lesson in lessons_of(epoch):
+                tokens = self._tokenizer(lesson.text)
+                answers = _in_tokens(layout, tokens, lesson)
+                more += [_noised(layout, tokens, answers, stage, draw) for stage in range(stages)]
+            more = [canvas for canvas in more if canvas.wanted]
+            canvases += draw.sample(more, len(more))
+            is_enough = epoch + 1 >= FEWEST_EPOCHS and len(canvases) >= WANTED_CANVASES
+            if is_enough or sum(map(positions, canvases + more)) > POSITION_BUDGET:
+                break
+        batches, together = [], SORTED_BATCHES * BATCH
+        for first in range(0, len(canvases), together):
+            drawn: list[list[NoisedCanvas]] = []
+            for canvas in sorted(canvases[first : first + together], key=positions):
+                size = len(drawn[-1]) + 1 if drawn else BATCH + 1
+                if size > BATCH or size * positions(canvas) > BATCH_POSITIONS:
+                    drawn.append([])
+                drawn[-1].append(canvas)
+            batches += draw.sample(drawn, len(drawn))
+        return batches
+
+
+def _depth(layout: Layout, slot: Slot) -> int:
+    return 0 if slot.parent is None else 1 + _depth(layout, layout.slots[slot.parent])
+
+
+def _in_tokens(layout: Layout, tokens: Tokens, lesson: SlotLesson) -> dict[int, Held]:
+    answers: dict[int, Held] = {}
+    for index, values in lesson.answers.items():
+        found = [value if isinstance(value, int) else tokens.span(value) for value in values]
+        if (held := [value for value in found if value is not None]) or layout.slots[index].many:
+            answers[index] = held
+    return answers
+
+
+def _noised(
+    layout: Layout, tokens: Tokens, answers: dict[int, Held], stage: int, draw: random.Random
+) -> NoisedCanvas:
+    """The canvas after `stage` generations of slots have settled, and perhaps some of the next."""
+    settled: dict[int, Held] = {}
+
+    def opened() -> list[int]:
+        return [i for i in layout.shown(settled) if i in answers and i not in settled]
+
+    def settle(indexes: list[int]) -> None:
+        for index in indexes:
+            many = layout.slots[index].many
+            settled[index] = answers[index] if many else [draw.choice(answers[index])]
+
+    for _ in range(stage):
+        settle(opened())
+    if (indexes := opened()) and draw.random() < REVEALING_SHARE:
+        settle(draw.sample(indexes, draw.randrange(len(indexes))))
+    return NoisedCanvas(tokens, settled, {index: answers[index] for index in opened()})

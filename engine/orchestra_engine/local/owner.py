@@ -1,0 +1,82 @@
+"""What local models share: loading an engine once, hearing from it, and closing it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import anyio
+from anyio import to_thread
+from pydantic import ValidationError
+
+from orchestra_engine.errors import InputError, ModelError, ModelLoadError, OrchestraError
+from orchestra_engine.local.mailbox import Mailbox
+from orchestra_engine.local.options import Options
+
+if TYPE_CHECKING:
+    from orchestra_engine.local.runner import Runner
+
+T = TypeVar("T")
+
+
+class _HasRunner(Protocol):
+    runner: Runner[Any]
+
+
+EngineT = TypeVar("EngineT", bound=_HasRunner)
+
+
+class EngineOwner(ABC, Generic[EngineT]):
+    """A model in this process, whose engine loads on first use."""
+
+    provider = "orchestra"
+
+    def __init__(self, name: str, **options: Any) -> None:
+        self.name = name
+        try:
+            self.options = Options(**options)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from error
+        self._engine: EngineT | None = None
+        self._loading = threading.Lock()
+
+    async def engine(self) -> EngineT:
+        return self._engine or await to_thread.run_sync(self._load, abandon_on_cancel=True)
+
+    async def aclose(self) -> None:
+        """Frees the weights. A later request loads them again."""
+        engine, self._engine = self._engine, None
+        if engine:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(engine.runner.close)
+
+    async def _timed_engine(self) -> tuple[EngineT, float]:
+        began, loaded = time.perf_counter(), self._engine is not None
+        return await self.engine(), 0.0 if loaded else time.perf_counter() - began
+
+    async def _receive(self, mailbox: Mailbox[T]) -> T:
+        try:
+            return await mailbox.receive()
+        except OrchestraError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"{self.name} failed on this request ({error!r}). Retry it."
+            ) from error
+
+    @abstractmethod
+    def _open(self) -> EngineT: ...
+
+    def _load(self) -> EngineT:
+        try:
+            with self._loading:
+                self._engine = self._engine or self._open()
+                return self._engine
+        except ModuleNotFoundError as error:
+            raise ModelLoadError(
+                f"A local model needs the package {error.name}. Install Orchestra with its "
+                "`local` extra, or use the model `none` or NAME@URL."
+            ) from error

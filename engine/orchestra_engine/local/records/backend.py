@@ -1,0 +1,43 @@
+"""What runs a pass of the record denoiser, and which one this machine gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestra_engine.local.hardware import choose_device, choose_precision, thread_count
+from orchestra_engine.local.native.kernels import Kernels, choose_kernels
+from orchestra_engine.local.options import Options
+from orchestra_engine.local.passes import Floats
+from orchestra_engine.local.records.backbone import Backbone
+from orchestra_engine.local.records.native import NativeEncoder, supports
+from orchestra_engine.local.records.weights import SkillWeights
+
+
+class RecordBackend(Protocol):
+    pass_rows: int
+    """Past this many positions, a wider pass is no cheaper for each."""
+    embedding: NDArray[np.float16]
+
+    def prepare(self, weights: SkillWeights) -> Any:
+        """A skill's adapter and head, as `run` takes them. It is safe on any thread."""
+
+    def run(self, canvases: Sequence[tuple[Floats, Any]]) -> list[Floats]:
+        """From each canvas's embeddings and prepared skill, its head's outputs."""
+
+
+def kernels_for(backbone: Backbone, options: Options) -> Kernels | None:
+    """None where plain torch has to run."""
+    precision = choose_precision(options, choose_device(options), suits_kernels=supports(backbone))
+    return choose_kernels(thread_count(options)) if precision == "int8" else None
+
+
+def make_backend(backbone: Backbone, options: Options) -> RecordBackend:
+    if kernels := kernels_for(backbone, options):
+        return NativeEncoder(backbone, kernels)
+    from orchestra_engine.local.records.pytorch import TorchEncoder
+
+    return TorchEncoder(backbone, choose_device(options))

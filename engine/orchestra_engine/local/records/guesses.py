@@ -1,0 +1,124 @@
+"""From a head's outputs to what each open slot may hold, and how likely that is.
+
+A span scores its first token's `START`, its last one's `END`, and the `INSIDE` of all. With running
+sums that is one number for its start plus one for its end, so all spans are summed in linear time.
+One softmax covers a slot's options and all its spans.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestra_engine.local.passes import Floats
+from orchestra_engine.local.records.layout import (
+    END,
+    INSIDE,
+    KEY_WIDTH,
+    KEYS,
+    QUERIES,
+    ROLES,
+    START,
+    Held,
+    Layout,
+    Span,
+)
+from orchestra_engine.local.records.tokens import Tokens
+
+Doubles: TypeAlias = NDArray[np.float64]
+
+MOST_GUESSES = 8
+FAINT = -12.0
+"""The log-probability below which a guess is left out."""
+IMPOSSIBLE = -1e9
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """As `SlotReading`, in tokens."""
+
+    values: Held
+    probabilities: Sequence[float]
+
+
+def guess(
+    layout: Layout, tokens: Tokens, shown: Sequence[int], wanted: Sequence[int], outputs: Floats
+) -> dict[int, Guesses]:
+    """For the `wanted` slots. `outputs` has a row for each token and then for each slot `shown`."""
+    text, rows = outputs[: len(tokens)], {index: len(tokens) + at for at, index in enumerate(shown)}
+    pooled = text[:, layout.logits].mean(axis=0)
+    pointing = [index for index in wanted if layout.slots[index].points]
+    keys = text[:, KEYS].reshape(-1, len(ROLES), KEY_WIDTH)
+    queries = outputs[[rows[index] for index in pointing], QUERIES].reshape(-1, *keys.shape[1:])
+    columns = np.array([layout.role_columns(index) for index in pointing], int)
+    scores = np.einsum("srk,trk->srt", queries, keys).astype(np.float64)  # [slots, roles, tokens]
+    scores += text.T[columns.reshape(-1, len(ROLES))]
+    inside = scores[:, INSIDE].cumsum(axis=1)
+    starts = np.where(tokens.may_start, scores[:, START] - inside + scores[:, INSIDE], IMPOSSIBLE)
+    ends = np.where(tokens.may_end, scores[:, END] + inside, IMPOSSIBLE)
+    ending_at = ends + np.logaddexp.accumulate(starts, axis=1)
+    any_span = np.logaddexp.reduce(ending_at, axis=1)
+    found, order = {}, {index: at for at, index in enumerate(pointing)}
+    for index in wanted:
+        slot, own, at = layout.slots[index], layout.options(index), order.get(index)
+        logits = np.add(outputs[rows[index], layout.logits][own], pooled[own], dtype=np.float64)
+        if slot.many:
+            found[index] = _options(logits) if at is None else _spans(scores[at], tokens)
+            continue
+        total = np.logaddexp.reduce(logits, initial=-np.inf if at is None else any_span[at])
+        guesses: list[tuple[int | Span, float]] = [*enumerate(np.exp(logits - total).tolist())]
+        if at is not None and any_span[at] > IMPOSSIBLE / 2:
+            is_needed = any_span[at] - total > FAINT or len(logits) < 2
+            spans = _likely_spans(starts[at], ends[at] - total, ending_at[at] - total)
+            guesses += _merged(spans, tokens) if is_needed else ()
+        guesses = sorted(guesses, key=lambda each: -each[1])[:MOST_GUESSES]
+        found[index] = Guesses([value for value, _ in guesses], [p for _, p in guesses])
+    return found
+
+
+def _likely_spans(
+    starts: Doubles, ends: Doubles, ending_at: Doubles
+) -> Iterator[tuple[Span, float]]:
+    for last in _best(ending_at):
+        chances = starts[: last + 1] + ends[last]
+        yield from (((first, last), float(np.exp(chances[first]))) for first in _best(chances))
+
+
+def _best(log_probabilities: Doubles) -> list[int]:
+    order: list[int] = (-log_probabilities).argsort()[: 2 * MOST_GUESSES].tolist()
+    return order[: max(np.count_nonzero(log_probabilities > FAINT), 1)]
+
+
+def _merged(spans: Iterator[tuple[Span, float]], tokens: Tokens) -> list[tuple[Span, float]]:
+    """The same words in several places are one guess, at the likeliest of them."""
+    by_text: dict[str, tuple[Span, float]] = {}
+    for span, probability in sorted(spans, key=lambda each: -each[1]):
+        words = tokens.text[slice(*tokens.place(*span))].casefold()
+        likeliest, earlier = by_text.get(words, (span, 0.0))
+        by_text[words] = likeliest, earlier + probability
+    return [*by_text.values()]
+
+
+def _options(logits: Doubles) -> Guesses:
+    """Each is in or out by itself."""
+    doubt = np.logaddexp(0, -np.abs(logits)).sum()
+    return Guesses(np.flatnonzero(logits > 0).tolist(), [float(np.exp(-doubt))])
+
+
+def _spans(scores: Doubles, tokens: Tokens) -> Guesses:
+    """Each word is outside the items, begins one or continues one. Its first token decides."""
+    words = np.flatnonzero(tokens.may_start)
+    inside = scores[INSIDE, words]
+    logits = np.stack([np.zeros(len(words)), inside + scores[START, words], inside])
+    doubt = (np.logaddexp.reduce(logits) - logits.max(axis=0)).sum()
+    spans: list[Span] = []
+    before, lasts = 0, np.flatnonzero(tokens.may_end).tolist()
+    for first, last, tag in zip(words.tolist(), lasts, logits.argmax(axis=0), strict=True):
+        if tag:
+            spans.append((spans.pop()[0] if tag == 2 and before else first, last))
+        before = tag
+    return Guesses(spans, [float(np.exp(-doubt))])

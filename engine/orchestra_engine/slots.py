@@ -1,0 +1,55 @@
+"""What the record denoiser is asked to fill, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Place: TypeAlias = tuple[int, int]
+"""The start and end of a stretch of the text, in characters."""
+
+Value: TypeAlias = int | Place
+"""An option's index, or a place in the text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slot:
+    """One position of a record's canvas."""
+
+    name: str
+    options: tuple[str, ...] = ()
+    points: bool = False
+    """Whether it may hold a place in the text."""
+    many: bool = False
+    """It holds any number of places if it points, and otherwise any number of its options."""
+    parent: int | None = None
+    """An earlier slot. This one joins the canvas once that holds one of `parent_options`."""
+    parent_options: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class SlotForm:
+    """Slots, and the weights that were trained to fill them on an encoder."""
+
+    backbone: str
+    slots: Sequence[Slot]
+    weights: bytes = field(repr=False)
+    """The content of a safetensors file."""
+
+
+@dataclass(frozen=True)
+class SlotLesson:
+    """A text, and what its slots should hold."""
+
+    text: str
+    answers: Mapping[int, Sequence[Value]]
+    """By slot. One of many holds all of its values, and any other may hold any one of them."""
+
+
+@dataclass(frozen=True)
+class SlotReading:
+    values: Sequence[Value]
+    """A slot of many gives all that it holds. Any other gives its guesses, the likeliest first."""
+    probabilities: Sequence[float]
+    """For each guess; or for a slot of many, the one probability of holding exactly these."""

@@ -1,0 +1,314 @@
+"""Decides from the examples which fields get slots, and of what kind."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, TypeAlias
+
+from orchestra_agents.forms.fields import FormField
+from orchestra_agents.skills.plan import (
+    Branches,
+    Constant,
+    Filled,
+    Members,
+    Part,
+    Several,
+    Single,
+    branch_of,
+    is_within,
+)
+from orchestra_agents.skills.readers import Passage, Reader, readers_for
+from orchestra_agents.skills.shorthand import agree, essence
+from orchestra_engine.schema_faults import schema_faults
+from orchestra_engine.slots import Slot, SlotLesson, SlotReading
+
+Seen: TypeAlias = Sequence[tuple[Passage, Any]]
+"""Texts, each with one field's value."""
+
+MISSED_OF_VALUES, MISSED_OF_ROWS = 0.15, 0.02
+"""A field is written by the causal model if a slot would miss more than both of these shares."""
+LABEL_COUNT = 4
+"""A value that is not in the text becomes an option if this many examples have it."""
+MAX_SLOTS, MAX_OPTIONS, MAX_DEPTH = 512, 2048, 8
+TRIED_ROWS = 500
+"""A reader is chosen on at most this many values."""
+OTHER = "other"
+
+_RULES = ("minLength", "maxLength", "pattern", "format", "enum", "multipleOf")
+_RULES += ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")  # type: ignore[assignment]
+
+
+class _NoSlot(Exception):
+    """Its message says why, for the report."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    record: Members
+    slots: list[Slot]
+    written: dict[str, str]
+    """The top-level fields that are left to the causal model, each with the reason."""
+
+    def lesson(self, text: str, record: Any) -> SlotLesson:
+        answers = dict(self.record.answers(Passage(text), record))
+        places = {v for values in answers.values() for v in values if not isinstance(v, int)}
+        for index, values in answers.items():
+            # A name that also stands inside a longer value is meant where it stands alone.
+            alone = [v for v in values if isinstance(v, int) or not is_within(v, places)]
+            answers[index] = alone or values
+        return SlotLesson(text, answers)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """How each field is filled, by its path."""
+        kinds = {
+            slot.name: "pointed at" if slot.points else "chosen" for slot in self.slots
+        } | dict.fromkeys(self.written, "written")
+        owners = {name.partition(".")[0] for name in kinds} | kinds.keys()
+        return kinds | {name: "constant" for name in self.record.members if name not in owners}
+
+
+def plan_slots(fields: dict[str, FormField], pairs: Sequence[tuple[str, Any]]) -> Plan:
+    seen = [(Passage(text), record) for text, record in pairs]
+    planner, members, written = _Planner(len(pairs)), {}, {}
+    for name, field in fields.items():
+        kept = len(planner.slots)
+        try:
+            members[name] = planner.part(field, name, _member(seen, name), Slot(name=""))
+        except _NoSlot as reason:
+            written[name] = str(reason)
+            del planner.slots[kept:]
+    record = Members(members=members, nullable=[n for n in members if fields[n].is_nullable])
+    plan = Plan(record, planner.slots, written)
+    return replace(plan, slots=_gated(plan, pairs))
+
+
+class _Planner:
+    def __init__(self, rows: int) -> None:
+        self.slots: list[Slot] = []
+        self._rows = rows
+
+    def part(self, field: FormField, path: str, seen: Seen, under: Slot) -> Part:
+        """New slots take their condition from `under`."""
+        values = [value for _, value in seen]
+        if path.count(".") > MAX_DEPTH:
+            raise _NoSlot("it is nested too deeply")
+        if len(field.options) == 1 and not field.may_be_absent:
+            return Constant(value=field.options[0])
+        is_chosen = field.is_judged
+        if not is_chosen and all(value is None for value in values) and field.may_be_absent:
+            return Constant()
+        is_compound = any(isinstance(value, dict | list) for value in values) and not is_chosen
+        if is_compound and (_union(field) or None in values):
+            return self._branches(field, path, seen, under)
+        if is_compound and field.members:
+            return self._members(field, path, seen, under)
+        if is_compound and field.kind == "list":
+            return self._several(field, path, seen, under)
+        if is_compound:
+            raise _NoSlot("its schema does not name its keys")
+        return self._single(field, path, seen, under)
+
+    def _branches(self, field: FormField, path: str, seen: Seen, under: Slot) -> Branches:
+        shared = {key: field.root[key] for key in ("$defs", "definitions") if key in field.root}
+        offered = [FormField.of(field.name, s, field.root) for s in _union(field) or [field.schema]]
+        schemas = [{"type": "null"}, *({**shared, **each.schema} for each in offered)]
+        fields = [replace(field, is_nullable=True, schema={}), *offered]
+        by_branch: dict[int, list[tuple[Passage, Any]]] = {}
+        for passage, value in seen:
+            by_branch.setdefault(branch_of(schemas, value) or 0, []).append((passage, value))
+        taken = sorted(by_branch)
+        names = tuple(_branch_name(fields[at], at) for at in taken)
+        slot = self._add(replace(under, name=path, options=names))
+        parts = [
+            self.part(
+                fields[at], path, by_branch[at], Slot(name="", parent=slot, parent_options=(n,))
+            )
+            for n, at in enumerate(taken)
+        ]
+        return Branches(slot=slot, schemas=[schemas[at] for at in taken], parts=parts)
+
+    def _members(self, field: FormField, path: str, seen: Seen, under: Slot) -> Members:
+        others = sum(bool(value.keys() - field.members.keys()) for _, value in seen)
+        self._require_few(others, len(seen), "it has keys that its schema does not name")
+        members = {
+            name: self.part(member, f"{path}.{name}", _member(seen, name), under)
+            for name, member in field.members.items()
+        }
+        return Members(
+            members=members, nullable=[n for n, m in field.members.items() if m.is_nullable]
+        )
+
+    def _single(self, field: FormField, path: str, seen: Seen, under: Slot) -> Single:
+        given = [(passage, value) for passage, value in seen if value is not None]
+        absent = [None] * field.may_be_absent
+        if field.is_judged:
+            part = Single(values=[*absent, *(field.options or (False, True))])
+        else:
+            reader = _best_reader(field, given)
+            unread = [value for passage, value in given if not reader.places(passage, value)]
+            labels, is_pointed = _labels(unread), 2 * len(unread) <= len(given)
+            part = Single(
+                values=[*absent, *(labels if is_pointed else _labels([v for _, v in given]))],
+                reader=reader if is_pointed else None,
+                rules=_rules(field, given),
+                placeholder=None if absent else _placeholder(field, given),
+            )
+        missed = sum(not part.right_values(passage, value) for passage, value in seen)
+        self._require_few(missed, len(given), "its values are neither in the text nor from a few")
+        options = (*map(_label, part.values), *[OTHER] * bool(missed))
+        part.slot = self._add(replace(under, name=path, options=options, points=bool(part.reader)))
+        return part
+
+    def _several(self, field: FormField, path: str, seen: Seen, under: Slot) -> Several:
+        items = [(passage, item) for passage, value in seen for item in value]
+        if any(isinstance(item, dict | list | None) for _, item in items):
+            raise _NoSlot("it is a list of objects, lists or nulls")
+        sizes = {"fewest": field.schema.get("minItems", 0), "most": field.schema.get("maxItems")}
+        labels = field.item.options or _labels([item for _, item in items])
+        reader, rules = _best_reader(field.item, items), _rules(field.item, items)
+        placeholder = _placeholder(field.item, items) if sizes["fewest"] else None
+        pointed = [
+            Several(reader=reader, rules=rules, placeholder=placeholder, is_unique=unique, **sizes)
+            for unique in (True, False)
+        ]
+        chosen = Several(values=_in_usual_order(labels, seen), **sizes)
+        ways = [chosen, *pointed] if field.item.is_judged else [*pointed, chosen]
+        misses = [sum(not _reads_back(way, *each) for each in seen) for way in ways]
+        filled = sum(bool(value) for _, value in seen)
+        self._require_few(min(misses), filled, "its items are not in the text, or not in one order")
+        part = ways[misses.index(min(misses))]
+        options, points = tuple(map(_label, part.values)), bool(part.reader)
+        part.slot = self._add(replace(under, name=path, options=options, points=points, many=True))
+        return part
+
+    def _add(self, slot: Slot) -> int:
+        self.slots.append(slot)
+        if len(self.slots) > MAX_SLOTS or sum(len(s.options) for s in self.slots) > MAX_OPTIONS:
+            raise _NoSlot(f"a skill has at most {MAX_SLOTS} slots and {MAX_OPTIONS:,} options")
+        return len(self.slots) - 1
+
+    def _require_few(self, missed: int, values: int, reason: str) -> None:
+        if missed > max(MISSED_OF_VALUES * values, MISSED_OF_ROWS * self._rows):
+            raise _NoSlot(reason)
+
+
+def _gated(plan: Plan, pairs: Sequence[tuple[str, Any]]) -> list[Slot]:
+    """Where a choice decides which optional members an object has, as a tool's name does of its
+    arguments, only their slots follow it. That takes a second pass, so it must save as much."""
+    slots, optional = plan.slots, [*_optional_members(plan.record)]
+    choices = [i for i, s in enumerate(slots) if not (s.points or s.many) and s.parent is None]
+    choices = [index for index in choices if index not in optional]
+    if not (optional and choices):
+        return slots
+    lessons = [plan.lesson(*pair).answers for pair in pairs]
+
+    def options_with(choice: int, index: int) -> tuple[int, ...]:
+        picks = {each[choice][0] for each in lessons if each.get(index, [0]) != [0]}
+        return tuple(sorted(pick for pick in picks if isinstance(pick, int)))
+
+    def saved(choice: int) -> float:
+        gates = [options_with(choice, index) for index in optional]
+        return fmean(sum(each[choice][0] not in gate for gate in gates) for each in lessons)
+
+    best = max(choices, key=saved)
+    if saved(best) < fmean(len(text.split()) for text, _ in pairs):
+        return slots
+    return [
+        replace(slot, parent=best, parent_options=options_with(best, index))
+        if index in optional
+        else slot
+        for index, slot in enumerate(slots)
+    ]
+
+
+def _optional_members(record: Members) -> Iterator[int]:
+    """The slots of inner objects' members whose first option is to be absent."""
+    for part in record.members.values():
+        for member in part.members.values() if isinstance(part, Members) else ():
+            if isinstance(member, Single) and member.values[:1] == [None]:
+                yield member.slot
+
+
+def _member(seen: Seen, name: str) -> Seen:
+    return [(passage, value.get(name)) for passage, value in seen]
+
+
+def _union(field: FormField) -> list[Any]:
+    return [] if field.members else field.schema.get("anyOf") or field.schema.get("oneOf") or []
+
+
+def _branch_name(field: FormField, index: int) -> str:
+    named = [str(m.options[0]) for m in field.members.values() if len(m.options) == 1]
+    return " ".join(named) or str(field.schema.get("title") or field.name) if index else "null"
+
+
+def _label(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _labels(values: Sequence[Any]) -> list[Any]:
+    counts, spelled = Counter(map(essence, values)), {essence(value): value for value in values}
+    return [spelled[key] for key, count in counts.most_common() if count >= LABEL_COUNT]
+
+
+def _best_reader(field: FormField, given: Seen) -> Reader:
+    """The one that finds the most values, and then gives the most exactly as they are written."""
+    given = given[:TRIED_ROWS]
+    of_numbers = 2 * sum(not isinstance(value, str) for _, value in given) > len(given)
+    best, most = Reader(kind="text"), (-1, -1)
+    for reader in readers_for(field, of_numbers=of_numbers):
+        if most[0] == len(given) and reader.kind != best.kind:
+            break
+        read = [
+            (found.value, value)
+            for passage, value in given
+            for place in reader.places(passage, value)[:1]
+            if (found := reader.read(passage, place)) and not found.is_ambiguous
+        ]
+        if (score := (len(read), sum(own == value for own, value in read))) > most:
+            best, most = reader, score
+    return best
+
+
+def _rules(field: FormField, given: Seen) -> dict[str, Any]:
+    rules = {key: field.schema[key] for key in _RULES if key in field.schema}
+    if "format" in rules and any(schema_faults(rules, v, formats=True) for _, v in given):
+        del rules["format"]  # it only annotates, and the examples do not keep to it
+    return rules
+
+
+def _placeholder(field: FormField, given: Seen) -> Any:
+    """The emptiest valid value. Under a pattern, that has the shape of an example's."""
+    rules, sample = _rules(field, given), given[0][1] if given else ""
+    tried = [0, 1, field.schema.get("minimum", 0)]
+    if isinstance(sample, str):
+        figures = [re.sub(r"\d", digit, sample) for digit in "01"]
+        masked = [re.sub("[A-Z]", "X", re.sub("[a-z]", "x", each)) for each in figures]
+        tried = ["", "1970-01-01", "x@example.com", *masked, *figures]
+    return next((each for each in tried if not schema_faults(rules, each, formats=True)), sample)
+
+
+def _in_usual_order(labels: Sequence[Any], seen: Seen) -> list[Any]:
+    """Each label goes after all that the examples mostly put before it."""
+    before = Counter(
+        (essence(first), essence(second))
+        for _, items in seen
+        for at, first in enumerate(items)
+        for second in items[at + 1 :]
+    )
+    left, ordered = {essence(label): label for label in labels}, []
+    while left:
+        first = min(left, key=lambda a: sum(before[b, a] > before[a, b] for b in left))
+        ordered.append(left.pop(first))
+    return ordered
+
+
+def _reads_back(part: Several, passage: Passage, items: list[Any]) -> bool:
+    reading = SlotReading(part.right_values(passage, items), [1.0])
+    return agree(part.read(Filled(passage, [reading]), ""), items)
