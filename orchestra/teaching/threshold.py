@@ -1,21 +1,26 @@
-"""Picks the least confidence to answer at, from rows that the adapter never saw.
+"""Picks the least confidence to answer at, from rows that training never saw.
 
-The candidates are "the surest n answers", for sizes that are fixed before any answer is seen.
-Each is an exact binomial test, made in order. The first two tests have half of the risk each, and
-a test that passes hands its risk on, so the chance that any passes falsely is within the whole
-(Wiens' fallback procedure, used as in Learn then Test).
+The candidates are "the surest n answers", for sizes that are fixed before any answer is graded.
+Each is an exact binomial test, made in order of size. A test that passes hands its risk on, and one
+that fails spends it, so the chance that any passes falsely is within the whole (Wiens' fallback
+procedure, used as in Learn then Test).
+
+Where the risk is placed decides the power. On the few surest answers, one wrong label would spend
+it all, so it goes to two larger sizes: one that a weak skill can pass, and one for a strong skill.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count
+from functools import lru_cache
 from typing import NamedTuple
 
 from orchestra_agents.skills.binomial import chance_of_at_most
 
 MOST_ROWS = 20_000
+STARTS = (0.25, 0.55)
+"""The shares of the rows at which the tests start, each with an equal part of the risk."""
 
 
 class Graded(NamedTuple):
@@ -27,23 +32,21 @@ def choose_threshold(graded: Sequence[Graded], error_rate: float, risk: float) -
     """With a chance of at least 1 - `risk`, errors above it are no more than `error_rate`."""
     ranked = sorted((each for each in graded if each.confidence > 0), reverse=True)
     threshold, level = None, 0.0
-    for size, own_risk in _tests(error_rate, risk):
+    for size, own_risk in _tests(len(graded), error_rate, risk):
         if not ranked or not (level := level + own_risk):
-            break
+            continue
         least = ranked[min(size, len(ranked)) - 1].confidence
         answered = [each.is_right for each in ranked if each.confidence >= least]
         if chance_of_at_most(answered.count(False), len(answered), error_rate) <= level:
             threshold = least
         else:
             level = 0
-        if size >= len(ranked):
-            break
     return threshold
 
 
 def fewest_answers(error_rate: float, risk: float) -> int:
     """With fewer, even a faultless skill passes no test."""
-    return math.ceil(math.log(risk / 2) / math.log1p(-error_rate))
+    return math.ceil(math.log(risk) / math.log1p(-error_rate))
 
 
 def answers_needed(observed_rate: float, error_rate: float, risk: float) -> int | None:
@@ -56,12 +59,25 @@ def answers_needed(observed_rate: float, error_rate: float, risk: float) -> int 
     return None
 
 
-def _tests(error_rate: float, risk: float) -> Iterator[tuple[int, float]]:
-    """The least size that allows no error, then one, and so on; each with its own risk."""
-    size = 0
-    for errors in count():
-        level = risk / 2 if errors < 2 else risk
-        size += 1
-        while chance_of_at_most(errors, size, error_rate) > level:
-            size += 1
-        yield size, risk / 2 if errors < 2 else 0
+@lru_cache(maxsize=64)
+def _tests(rows: int, error_rate: float, risk: float) -> list[tuple[int, float]]:
+    """Sizes, each with its own risk. Too few rows to allow one error get a single start."""
+    part = risk / len(STARTS)
+    sizes = [*_least_sizes(rows, error_rate, part)]
+    starts = [max((s for s in sizes if s <= share * rows), default=0) for share in STARTS]
+    if len(sizes) < 2 or starts[-1] < sizes[1]:
+        starts = [fewest_answers(error_rate, risk)] * len(STARTS)
+    else:
+        starts = [start or sizes[0] for start in starts]
+    every = sorted({*starts, *_least_sizes(rows, error_rate, risk), rows})
+    return [(size, part * starts.count(size)) for size in every]
+
+
+def _least_sizes(rows: int, error_rate: float, level: float) -> Iterator[int]:
+    """The least size that passes with no error, then with one, and so on."""
+    errors, size = 0, 1
+    while size <= rows:
+        if chance_of_at_most(errors, size, error_rate) <= level:
+            yield size
+            errors += 1 + errors // 50  # finer steps would cost time, and gain under a percent
+        size += 1 + errors // 10
