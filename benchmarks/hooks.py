@@ -16,9 +16,9 @@ from typing import Any
 
 from orchestra.hooks.events import LONG_OUTPUT
 from orchestra.hooks.settings import settings_text
-from orchestra_agents.compactor.compaction import transcript_tokens
-from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.compaction.pipeline import transcript_tokens
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.transcripts import load_transcript
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 TOKENS, RUNS = 200_000, 7

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from orchestra_agents.transcripts import Transcript, load_transcript
+from orchestra_agents.coding.transcripts import Transcript, load_transcript
 
 SHARED = Path(__file__).parents[3] / "shared"
 FOLDER = SHARED / "data" / "transcripts"

@@ -18,11 +18,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.compaction.corpus import other_languages, read, transcript_files
-from orchestra_agents.compactor.compaction import Compacting
-from orchestra_agents.compactor.evidence import Floats, Indexes
-from orchestra_agents.compactor.hindsight import first_turns, later_needs
-from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.compactor.worth import LINE_CHARACTERS, WEIGHTS_FILE
+from orchestra_agents.coding.compaction.pipeline import Compacting
+from orchestra_agents.coding.compaction.score.evidence import Floats, Indexes
+from orchestra_agents.coding.compaction.score.worth import LINE_CHARACTERS, WEIGHTS_FILE
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.session.hindsight import first_turns, later_needs
 
 CUTS_PER_FILE = 12
 PENALTY = 0.03

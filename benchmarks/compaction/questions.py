@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.compaction.corpus import FOLDER, read, transcript_files
-from orchestra_agents.compactor.compaction import compact_transcript, transcript_tokens
-from orchestra_agents.compactor.hindsight import first_turns, opening_length, visible_text
-from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.compaction.pipeline import compact_transcript, transcript_tokens
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.session.hindsight import first_turns, opening_length, visible_text
+from orchestra_agents.coding.transcripts import load_transcript
 
 QUESTIONS = Path(__file__).with_name("questions.jsonl")
 CUT = 0.8

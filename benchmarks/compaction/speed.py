@@ -21,7 +21,7 @@ import anyio
 
 from benchmarks.compaction.corpus import FOLDER, transcript_files
 from orchestra.compaction import RollingCompactor, compact, count_tokens
-from orchestra_agents.transcripts import Turn, load_transcript
+from orchestra_agents.coding.transcripts import Turn, load_transcript
 
 CHARACTERS_PER_TOKEN = 2.7
 TRIGGER, TARGET = 40_000, 12_000

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from statistics import mean
 
 from benchmarks.eval.frame import Bench, Row, interval
+from orchestra_agents.coding.activity.cleaning import clean
 from orchestra_agents.triage import Triage, TriageInput
-from orchestra_agents.work.cleaning import clean
 
 WORDS = 60
 

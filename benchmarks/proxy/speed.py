@@ -28,14 +28,15 @@ from typing import Any
 import psutil
 
 from benchmarks.compaction.corpus import transcript_files
-from benchmarks.proxy.cost import requests_of
-from orchestra.proxy.breakpoints import unmarked
 from orchestra.tracing.store import TraceStore
-from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.transcripts.dialects import ANTHROPIC
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.session.breakpoints import unmarked, with_mark_of
+from orchestra_agents.coding.transcripts import load_transcript
+from orchestra_agents.coding.transcripts.dialects import ANTHROPIC
 
 HISTORY = 200_000
 CONVERSATIONS = 32
+MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 class Upstream(BaseHTTPRequestHandler):
@@ -76,12 +77,23 @@ def timed(connection: HTTPConnection, data: bytes) -> tuple[float, int]:
     return 1000 * (time.perf_counter() - start), int(reply.headers["x-size"])
 
 
+def requests_of(path: Path) -> Iterator[dict[str, Any]]:
+    """Each request, marked for caching as Claude Code marks it."""
+    transcript = load_transcript(path.read_bytes(), to="anthropic")
+    system = "\n".join(ANTHROPIC.system_texts(transcript.body)) or "You are a coding agent."
+    body = {"model": "scripted", "system": [{"type": "text", "text": system, **MARK}]}
+    messages, marked = unmarked(transcript.messages), [{"content": [MARK]}]
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant" and index and messages[index - 1]["role"] != "assistant":
+            yield body | {"messages": with_mark_of(marked, messages[:index])}
+
+
 def sized_requests(least: int, most: int) -> list[tuple[int, dict[str, Any]]]:
     counter, found = TokenCounter(), []
     size, earlier = 0, list[Any]()
     for path in sorted(transcript_files(), key=lambda path: -path.stat().st_size):
         messages: list[Any] = []
-        for body, _ in requests_of(path):
+        for body in requests_of(path):
             size += counter.messages(body["messages"][len(messages) :], ANTHROPIC)
             messages = body["messages"]
             if size > most:

@@ -14,10 +14,10 @@ from rich.console import Console
 
 from orchestra.cli.common import ModelOption, new_app, printable, read_bytes
 from orchestra.runtime import Orchestra, Result
+from orchestra_agents.coding.transcripts.dialects import DialectName
+from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_agents.compactor import Archive, Compaction, CompactionInput, Compactor
 from orchestra_agents.context import Tier
-from orchestra_agents.transcripts.dialects import DialectName
-from orchestra_agents.transcripts.text_mode import UserTurns
 from orchestra_engine.hub import BUDGET_TOKENIZER
 
 app = new_app()

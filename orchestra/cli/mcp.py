@@ -14,13 +14,14 @@ import typer
 from orchestra.catalog import builtin_agents
 from orchestra.cli.common import DeepModelOption, ModelOption, new_app, read_text
 from orchestra.cli.run import RoutesOption, ToolsOption, read_routes, read_tools
+from orchestra.http.listening import listen, url_of
 from orchestra.mcp.config import read_servers
 from orchestra.mcp.folders import Folders
 from orchestra.mcp.sub_agents import SubAgents
 from orchestra.mcp.toolset import Toolset
 from orchestra.runtime import Orchestra
-from orchestra.server.launch import listen, require_extra
-from orchestra.server.options import KEY_VARIABLE, Access, url_of
+from orchestra.server.launch import require_extra
+from orchestra.server.options import KEY_VARIABLE, Access
 from orchestra_engine.errors import InputError
 
 CALL_SECONDS, RUN_SECONDS = 60.0, 600.0

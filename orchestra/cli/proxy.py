@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-import signal
 import sys
-import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestra.cli.common import ModelOption, new_app, printable
-from orchestra.proxy.planner import ROOMS, TRIGGER, Policy
-from orchestra.proxy.serving import Proxy, summary
-from orchestra.proxy.state import KEEP_DAYS
-from orchestra.proxy.upstream import Upstream
+from orchestra.cli.session_options import (
+    CacheReadPriceOption,
+    CacheWritePriceOption,
+    InputPriceOption,
+    OutputPriceOption,
+    TargetOption,
+    TriggerOption,
+)
+from orchestra.http.serving import wait_for_signal
+from orchestra.http.upstream import Upstream
+from orchestra.proxy.serving import Proxy
+from orchestra.proxy.totals import summary
+from orchestra_agents.coding.session import Policy, PriceList
+from orchestra_agents.coding.session.folder_store import KEEP_DAYS
 
 app = new_app()
 
-TriggerOption = Annotated[
-    int | None,
-    typer.Option(
-        min=3, help=f"Always compact above this many tokens. Default: above {TRIGGER}, if it pays."
-    ),
-]
-TargetOption = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        help=f"Compact to this many. Default: 40% of --trigger, or {ROOMS[0]} beyond "
-        "the system prompt and your own words.",
-    ),
-]
 StateOption = Annotated[
     Path | None, typer.Option(help="The folder for all that is stored, traces included.")
+]
+HoldoutOption = Annotated[
+    float,
+    typer.Option(
+        metavar="SHARE",
+        help="Leave this share of conversations alone, to measure the saving from billed usage.",
+    ),
 ]
 KeepDaysOption = Annotated[
     float, typer.Option(min=0.000001, help="Delete a thread's state after this long unused.")
@@ -49,18 +51,20 @@ def proxy(
     state: StateOption = None,
     keep_days: KeepDaysOption = KEEP_DAYS,
     model: ModelOption = "none",
+    holdout: HoldoutOption = 0,
+    input_price: InputPriceOption = None,
+    cache_read_price: CacheReadPriceOption = None,
+    cache_write_price: CacheWritePriceOption = None,
+    output_price: OutputPriceOption = None,
 ) -> None:
     """Relay Anthropic Messages, Responses and Chat Completions, compacting each conversation."""
     provider = Upstream(upstream)
-    relay = Proxy(Policy.of(trigger, target), state, keep_days=keep_days, model=model)
+    policy = replace(Policy.of(trigger, target), holdout=holdout)
+    prices = PriceList(input_price, cache_read_price, cache_write_price, output_price)
+    relay = Proxy(policy, state, keep_days=keep_days, model=model, prices=prices)
     url = relay.listen(provider, port)
-    received: list[int] = []
     with relay.running():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: received.append(number))
-        report(f"Relaying {url} to {provider.host}. Ctrl-C stops it.")
-        while not received:  # a signal that lands on another thread would not end a longer wait
-            time.sleep(0.05)
+        wait_for_signal(lambda: report(f"Relaying {url} to {provider.host}. Ctrl-C stops it."))
     report(*summary(relay.totals))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -19,23 +18,31 @@ from rich.text import Text
 
 from orchestra.cli.common import new_app, printable, read_bytes
 from orchestra.cli.compact import TokenizerOption, UserTurnsOption
-from orchestra_agents.compactor.compaction import transcript_tokens
-from orchestra_agents.compactor.hindsight import LOOKAHEAD_STEPS
-from orchestra_agents.compactor.replay import (
+from orchestra.cli.session_options import (
+    CacheReadPriceOption,
+    CacheWritePriceOption,
+    InputPriceOption,
+    OutputPriceOption,
+    TargetOption,
+    TriggerOption,
+)
+from orchestra.proxy.serving import default_folder
+from orchestra_agents.coding.compaction.pipeline import transcript_tokens
+from orchestra_agents.coding.session import MemoryStore, Policy, PriceList, Session
+from orchestra_agents.coding.session.folder_store import recall_hint
+from orchestra_agents.coding.session.hindsight import (
+    LOOKAHEAD_STEPS,
     METHODS,
     MIN_STEPS,
     MIN_TOKENS,
-    Prices,
     Recall,
-    Traffic,
     replay_recall,
-    replay_traffic,
 )
-from orchestra_agents.compactor.targets import check_limits
-from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.transcripts import Transcript, load_transcript
-from orchestra_agents.transcripts.decoding import NoConversationError
-from orchestra_agents.transcripts.text_mode import UserTurns
+from orchestra_agents.coding.session.prices import DEFAULT_MODEL
+from orchestra_agents.coding.session.replay import Traffic, replay_traffic
+from orchestra_agents.coding.transcripts import Transcript, load_transcript
+from orchestra_agents.coding.transcripts.decoding import NoConversationError
+from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import BUDGET_TOKENIZER
 from orchestra_engine.progress import track
@@ -48,6 +55,7 @@ app = new_app()
 @dataclass
 class _Replay:
     log: str
+    model: str
     steps: int
     tokens: int
     plain: Traffic
@@ -55,51 +63,38 @@ class _Replay:
     recalls: dict[str, Recall]
 
 
-def _price(words: str) -> Any:
-    return typer.Option(min=0, help=f"The price of a million {words}.")
-
-
 @app.command()
 def replay(
     logs: Annotated[list[str], typer.Argument(help="Logs, request bodies, or folders of them.")],
-    trigger: Annotated[int, typer.Option(help="Compact a request that is over this.")] = 50_000,
-    target: Annotated[
-        int | None, typer.Option(help="Compact it to this.  [default: 30% of the trigger]")
-    ] = None,
+    trigger: TriggerOption = None,
+    target: TargetOption = None,
     share: Annotated[float, typer.Option(help="The share kept where recall is measured.")] = 0.2,
-    input_price: Annotated[float, _price("input tokens")] = 3.0,
-    cache_read_price: Annotated[
-        float | None, _price("read from the prompt cache; by default 0.1 of the input price")
-    ] = None,
-    cache_write_price: Annotated[
-        float | None, _price("new to the prompt cache; by default 1.25 of the input price")
-    ] = None,
-    output_price: Annotated[float, _price("output tokens")] = 15.0,
+    input_price: InputPriceOption = None,
+    cache_read_price: CacheReadPriceOption = None,
+    cache_write_price: CacheWritePriceOption = None,
+    output_price: OutputPriceOption = None,
     newest: Annotated[int, typer.Option(min=1, help="How many logs to take from a folder.")] = 30,
     tokenizer: TokenizerOption = BUDGET_TOKENIZER,
     user_turns: UserTurnsOption = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> int:
-    """Replay logs with and without compaction: tokens, recall and cost. It needs no model."""
-    limits = trigger, trigger * 3 // 10 if target is None else target
-    check_limits(*limits)
+    """Show what `wrap` would have done on your logs: tokens, cost and recall. It needs no model."""
+    policy = Policy.of(trigger, target)
     if not 0 < share < 1:
         raise InputError(f"The share is {share}. Give a number between 0 and 1, such as 0.2.")
-    prices = Prices(
-        0.1 * input_price if cache_read_price is None else cache_read_price,
-        1.25 * input_price if cache_write_price is None else cache_write_price,
-        output_price,
-    )
-    if not all(map(math.isfinite, asdict(prices).values())):
-        raise InputError("A price is not a finite number. Give one, such as 3.")
+    prices = PriceList(input_price, cache_read_price, cache_write_price, output_price)
     replays, faults = [], list[str]()
     for file, transcript in _transcripts(logs, newest, user_turns, faults):
-        counter = TokenCounter(tokenizer)
+        store = MemoryStore(recall_hint(default_folder()))
+        session = Session(
+            store, policy, prices, tokenizer=tokenizer, user_turns=user_turns, is_eager=False
+        )
+        model = transcript.model or "an unnamed model"
         try:
-            tokens = transcript_tokens(transcript, counter)
-            plain, compacted = (replay_traffic(transcript, counter, on) for on in (None, limits))
-            recalls = replay_recall(transcript, counter, share)
-            replays.append(_Replay(file, len(transcript.steps), tokens, plain, compacted, recalls))
+            tokens = transcript_tokens(transcript, session.counter)
+            traffic = replay_traffic(transcript, session, model)
+            recalls = replay_recall(transcript, session.counter, share)
+            replays.append(_Replay(file, model, len(transcript.steps), tokens, *traffic, recalls))
         except InputError as error:
             faults.append(f"{file}: {error}")
     if not replays:
@@ -108,7 +103,7 @@ def replay(
     if as_json:
         print(json.dumps(report, indent=1))
     else:
-        _print_tables(report, limits, prices, share)
+        _print_tables(report, policy, share)
     for fault in faults:
         print(f"Skipped: {printable(' '.join(fault.split()))}", file=sys.stderr)
     return 1 if faults else 0
@@ -154,7 +149,7 @@ def _is_log(file: str) -> bool:
         return not isinstance(error, NoConversationError)
 
 
-def _report(replays: Sequence[_Replay], prices: Prices) -> dict[str, Any]:
+def _report(replays: Sequence[_Replay], prices: PriceList) -> dict[str, Any]:
     def figures(some: Sequence[_Replay]) -> dict[str, Any]:
         return {
             "steps": sum(replay.steps for replay in some),
@@ -170,7 +165,9 @@ def _report(replays: Sequence[_Replay], prices: Prices) -> dict[str, Any]:
             "peak": max(each.peak for each in some),
             "sent": sum(each.sent for each in some),
             "cache_read": sum(each.cache_read for each in some),
-            "cost": round(sum(each.cost(prices) for each in some), 6),
+            "returns": sum(each.returns for each in some),
+            "return_cost": round(sum(each.return_cost for each in some), 6),
+            "cost": round(sum(each.cost for each in some), 6),
         }
 
     def recall(some: Sequence[Recall]) -> dict[str, float | None]:
@@ -179,13 +176,12 @@ def _report(replays: Sequence[_Replay], prices: Prices) -> dict[str, Any]:
         scores = {"names": names, "lines": lines}
         return {kind: round(mean(found), 3) if found else None for kind, found in scores.items()}
 
-    logs = [{"log": replay.log} | figures([replay]) for replay in replays]
-    return {"logs": logs, "total": figures(replays)}
+    logs = [{"log": each.log, "model": each.model} | figures([each]) for each in replays]
+    listed = {each.model: asdict(prices.of(each.model)) for each in replays}
+    return {"logs": logs, "total": figures(replays), "prices": listed}
 
 
-def _print_tables(
-    report: dict[str, Any], limits: tuple[int, int], prices: Prices, share: float
-) -> None:
+def _print_tables(report: dict[str, Any], policy: Policy, share: float) -> None:
     console, total = Console(highlight=False, markup=False), report["total"]
     plain, compacted = total["without"], total["with"]
 
@@ -194,26 +190,36 @@ def _print_tables(
         name = Text(printable(Path(row["log"]).name), no_wrap=True, overflow="ellipsis")
         counts = (row["steps"], row["tokens"], row["with"]["compactions"])
         costs = (row["without"]["cost"], row["with"]["cost"])
-        logs.add_row(name, *(f"{n:,}" for n in counts), *(f"{cost:,.2f}" for cost in costs))
+        logs.add_row(name, *(f"{n:,}" for n in counts), *(f"${cost:,.2f}" for cost in costs))
     console.print(logs)
 
-    console.print(f"\nCompacting from {limits[0]:,} tokens to {limits[1]:,}", style="bold")
+    rule = f"to {policy.target:,}" if policy.is_ceiling else "where that pays"
+    console.print(f"\nCompacting from {policy.trigger:,} tokens {rule}", style="bold")
     sums = _table("", "Without", "With", "Change")
     for label, key, digits in (
         ("Largest request", "peak", 0),
         ("Input tokens sent", "sent", 0),
         ("  read from the prompt cache", "cache_read", 0),
-        ("Cost", "cost", 2),
+        ("Turns to go back for dropped text", "returns", 0),
+        ("Cost in dollars", "cost", 2),
+        ("  of going back", "return_cost", 2),
     ):
         change = f"{compacted[key] / plain[key] - 1:+.0%}" if plain[key] else ""
         sums.add_row(label, f"{plain[key]:,.{digits}f}", f"{compacted[key]:,.{digits}f}", change)
     console.print(sums)
     if not compacted["compactions"]:
-        console.print("No request was over the trigger. Try a lower --trigger.")
+        console.print("Nothing would have been compacted. Try a lower --trigger.")
+    for model, prices in report["prices"].items():
+        source = model if prices["is_known"] else f"{model}, taken from {DEFAULT_MODEL}"
+        console.print(
+            f"Prices of {printable(source)}, for a million tokens: ${prices['cache_read']:g} read "
+            f"from the cache, ${prices['cache_write']:g} new to it, "
+            f"${prices['output']:g} of output.",
+            style="dim",
+        )
     console.print(
-        f"Prices for a million tokens: {prices.cache_read:g} read from the cache, "
-        f"{prices.cache_write:g} new to it, {prices.output:g} of output. It assumes that the agent "
-        "takes the same steps, and that the cache never expires.",
+        "The agent takes the same steps, and one more wherever a step uses text that was dropped. "
+        "The cache never expires.",
         style="dim",
     )
 

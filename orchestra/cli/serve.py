@@ -12,7 +12,8 @@ import typer
 
 from orchestra.cli.common import DeepModelOption, ModelOption, new_app
 from orchestra.cli.run import AuditOption, RoutesOption, ToolsOption, read_routes, read_tools
-from orchestra.server.launch import listen, require_extra
+from orchestra.http.listening import listen
+from orchestra.server.launch import require_extra
 from orchestra.server.options import KEY_VARIABLE, Access, Limits
 from orchestra.server.scale.cluster import Fleet, keep_ray_quiet, ray_cluster
 from orchestra.tracing.store import TraceStore

@@ -17,8 +17,8 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-from orchestra_agents.work import Report, read_log
-from orchestra_agents.work.cleaning import WINDOW
+from orchestra_agents.coding.activity import Report, read_log
+from orchestra_agents.coding.activity.cleaning import WINDOW
 from orchestra_engine.errors import InputError
 
 

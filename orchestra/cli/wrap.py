@@ -7,16 +7,26 @@ import os
 import shlex
 import signal
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
 
 from orchestra.cli.common import ModelOption, new_app
-from orchestra.cli.proxy import KeepDaysOption, StateOption, TargetOption, TriggerOption, report
-from orchestra.proxy.planner import Policy
-from orchestra.proxy.serving import Proxy, summary
-from orchestra.proxy.state import KEEP_DAYS
+from orchestra.cli.proxy import HoldoutOption, KeepDaysOption, StateOption, report
+from orchestra.cli.session_options import (
+    CacheReadPriceOption,
+    CacheWritePriceOption,
+    InputPriceOption,
+    OutputPriceOption,
+    TargetOption,
+    TriggerOption,
+)
+from orchestra.proxy.serving import Proxy
+from orchestra.proxy.totals import summary
 from orchestra.proxy.wrapping import find_client, run_client
+from orchestra_agents.coding.session import Policy, PriceList
+from orchestra_agents.coding.session.folder_store import KEEP_DAYS
 
 app = new_app()
 
@@ -32,10 +42,17 @@ def wrap(
     state: StateOption = None,
     keep_days: KeepDaysOption = KEEP_DAYS,
     model: ModelOption = "none",
+    holdout: HoldoutOption = 0,
+    input_price: InputPriceOption = None,
+    cache_read_price: CacheReadPriceOption = None,
+    cache_write_price: CacheWritePriceOption = None,
+    output_price: OutputPriceOption = None,
 ) -> int:
     """Run Claude Code, Codex or opencode with its context compacted, and say what that saved."""
     program = find_client(client)
-    proxy = Proxy(Policy.of(trigger, target), state, keep_days=keep_days, model=model)
+    policy = replace(Policy.of(trigger, target), holdout=holdout)
+    prices = PriceList(input_price, cache_read_price, cache_write_price, output_price)
+    proxy = Proxy(policy, state, keep_days=keep_days, model=model, prices=prices)
     logging.disable()  # the terminal is the client's; events are in the summary and the traces
     status = run_client(client, program, arguments or [], proxy, report)
     with suppress(OSError):  # the terminal may be gone

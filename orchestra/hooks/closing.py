@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestra_agents.transcripts import Transcript, load_transcript
-from orchestra_agents.transcripts.dialects import DialectName
-from orchestra_agents.transcripts.logs.building import RESUMED
-from orchestra_agents.work.claims import contradictions
+from orchestra_agents.coding.claims import contradictions
+from orchestra_agents.coding.transcripts import Transcript, load_transcript
+from orchestra_agents.coding.transcripts.dialects import DialectName
+from orchestra_agents.coding.transcripts.logs.building import RESUMED
 
 MAX_FINDINGS = 3
 _OWN_FORMATS: dict[str, DialectName] = {"claude": "anthropic", "codex": "responses"}

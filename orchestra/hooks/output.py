@@ -8,11 +8,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from orchestra_agents.work import is_log, read_log
-from orchestra_agents.work.checks import is_inspection
-from orchestra_agents.work.cleaning import clean
-from orchestra_agents.work.runners import find_runner
-from orchestra_agents.work.shell import Command, split_commands
+from orchestra_agents.coding.activity import is_log, read_log
+from orchestra_agents.coding.activity.checks import is_inspection
+from orchestra_agents.coding.activity.cleaning import clean
+from orchestra_agents.coding.activity.runners import find_runner
+from orchestra_agents.coding.activity.shell import Command, split_commands
 
 SUMMARY_WORDS, LAST_LINES, LINE_CHARACTERS = 250, 12, 200
 KEPT_SECONDS = 7 * 24 * 3600

@@ -1,24 +1,22 @@
 """Compaction for a framework that hands over a whole history before each model call.
 
 One plug-in object serves every conversation of an agent, and no framework says which of them a
-history belongs to. So a history finds its compactor by its own content.
+history belongs to. The session knows each by its content.
 """
 
 from __future__ import annotations
 
-import hashlib
+import copy
 import json
 import logging
 import threading
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from orchestra_agents.compactor import RECALL_TOOL, Archive, BudgetError, RollingCompactor
-from orchestra_agents.compactor.archive import step_text
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.compaction.archive import RECALL_TOOL, Archive, step_text
+from orchestra_agents.coding.session import MemoryStore, ModelRequest, Policy, Session
+from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_engine.request import Message
 
 logger = logging.getLogger(__name__)
@@ -30,7 +28,6 @@ has no state and can never reach into another conversation."""
 
 ORIGIN = "_origin"
 """The key that ties a message to the framework's own object."""
-MAX_CONVERSATIONS = 256
 
 
 @dataclass(frozen=True)
@@ -47,38 +44,33 @@ class Histories:
     def __init__(
         self, trigger: int, target: int | None, keep_thinking: bool, tokenizer: str
     ) -> None:
-        self._new = partial(
-            RollingCompactor,
-            trigger=trigger,
-            target=trigger * 2 // 5 if target is None else target,
-            keep_thinking=keep_thinking,
+        self._session = Session(
+            MemoryStore(),
+            Policy.of(trigger, target),
             tokenizer=tokenizer,
             user_turns="person",
+            keep_thinking=keep_thinking,
         )
-        self._trigger = self._new().trigger  # and bad settings fail now
         self._keep_thinking = keep_thinking
-        self._compactors: OrderedDict[bytes, RollingCompactor] = OrderedDict()
         self._lock = threading.Lock()
         self.compactions = 0
 
     def fit(self, messages: list[Message]) -> tuple[list[Message], int]:
         """What to send, and how many of those messages came out of a compaction."""
         messages = _with_recalled_text(messages)
-        encoded = [json.dumps(message, default=repr).encode() for message in messages]
-        if sum(map(len, encoded)) <= self._trigger:  # no token is shorter than a byte
+        # No token is shorter than a byte, so a short history needs no tokenizer.
+        if len(json.dumps(messages, default=repr)) <= self._session.policy.trigger:
             return messages, 0
-        digests = list(_prefix_digests(encoded))
+        plan, _ = self._session.fit(ModelRequest.of(messages))
+        if plan.failure:
+            logger.warning("%s", plan.failure)
         with self._lock:
-            known = next((d for d in reversed(digests) if d in self._compactors), None)
-            compactor = self._compactors.pop(known) if known else self._new()
-        before = compactor.compactions
-        view = _fit_or_exceed(compactor, messages)
-        with self._lock:
-            self.compactions += compactor.compactions - before
-            self._compactors[digests[-1]] = compactor
-            if len(self._compactors) > MAX_CONVERSATIONS:
-                self._compactors.popitem(last=False)
-        return view, len(compactor.last.messages) if compactor.last else 0
+            self.compactions += plan.compaction is not None
+        if plan.checkpoint is None:
+            return messages, 0
+        view, newer = plan.view, len(messages) - plan.checkpoint.through
+        compacted = len(view) - max(newer, 0)
+        return copy.deepcopy(view[:compacted]) + view[compacted:], compacted
 
     def edits(self, messages: list[Message]) -> list[Edit] | None:
         """`fit` for Chat Completions messages that carry an `ORIGIN`. None if nothing changes.
@@ -106,28 +98,6 @@ def chat_call(id: str, name: str, arguments: str) -> Message:
     """A framework hides whether a batch of calls is signed, so each is marked as if it were."""
     function = {"name": name, "arguments": arguments}
     return {"id": id, "type": "function", "function": function, "extra_content": None}
-
-
-def _fit_or_exceed(compactor: RollingCompactor, messages: list[Message]) -> list[Message]:
-    """The model may well take more than the trigger, so passing it beats ending the run."""
-    try:
-        return list(compactor.fit_sync(messages))
-    except BudgetError as error:
-        logger.warning(
-            "This conversation cannot be compacted below %d tokens, and the trigger is %d. "
-            "Raise the trigger, or shorten the user's messages.",
-            error.minimum,
-            compactor.trigger,
-        )
-        compactor.trigger += error.minimum  # for this conversation alone
-        return list(compactor.fit_sync(messages))
-
-
-def _prefix_digests(encoded: list[bytes]) -> Iterator[bytes]:
-    digest = hashlib.sha256()
-    for message in encoded:
-        digest.update(message)
-        yield digest.digest()
 
 
 def _with_recalled_text(messages: list[Message]) -> list[Message]:

@@ -13,7 +13,7 @@ from orchestra.mcp.folders import Folders
 from orchestra.mcp.toolset import Json, Progress, Toolset, json_result
 from orchestra.runtime import Orchestra
 from orchestra_agents.agent import Agent
-from orchestra_agents.transcripts.decoding import decode
+from orchestra_agents.coding.transcripts.decoding import decode
 from orchestra_engine.errors import InputError
 
 # The inputs that can be large, and how each is made from a file's text. An agent's first one is

@@ -16,7 +16,7 @@ from typing import Any
 
 import httpx
 
-from orchestra.proxy.upstream import Upstream
+from orchestra.http.upstream import Upstream
 from orchestra_engine.errors import InputError
 
 ANTHROPIC_URL = "https://api.anthropic.com"

@@ -2,81 +2,79 @@
 
 from __future__ import annotations
 
-import logging
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any
 
+import anyio
 import httpx
 from anyio import to_thread
 from opentelemetry.trace import Span
 
-from orchestra.proxy.planner import Plan, Planner
-from orchestra.proxy.pricing import Bill
-from orchestra.proxy.usage import read_usage
-from orchestra.proxy.wire import is_model_route, read_request, write_body
+from orchestra.http.bodies import write_body
+from orchestra.http.relay import Exchange, Incoming
+from orchestra.http.usage import read_usage
+from orchestra.proxy.totals import Totals
+from orchestra.proxy.wire import is_model_route, only_counts, read_request
 from orchestra.tracing.conventions import COMPACTED
 from orchestra.tracing.recorder import Recorder
 from orchestra.tracing.schema import storable
 from orchestra.tracing.step import Status, Step
 from orchestra.tracing.telemetry import Telemetry
+from orchestra_agents.coding.session import FolderStore, Plan, Session
+from orchestra_agents.coding.session.lookahead import Draft
 from orchestra_engine.completion import Usage
-
-logger = logging.getLogger(__name__)
 
 _CONVERSATION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id", "x-session-id")
 
 
 @dataclass
-class Totals:
-    requests: int = 0
-    compactions: int = 0
-    bill: Bill = field(default_factory=Bill)
-    events: Counter[str] = field(default_factory=Counter)
+class Shared:
+    """What all of a proxy's requests use."""
+
+    session: Session
+    state: FolderStore
+    telemetry: Telemetry
+    totals: Totals
+    write_notes: Callable[[Draft], None]
+    readers: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(4))
+    """Counting a history that is seen for the first time takes much memory."""
 
 
-class Exchange:
+class Compacting(Exchange):
     """Its trace is a run named `proxy`, whose attributes the dashboard's Savings page reads."""
 
-    def __init__(
-        self, planner: Planner, telemetry: Telemetry, totals: Totals, headers: httpx.Headers
-    ) -> None:
+    def __init__(self, shared: Shared, request: Incoming) -> None:
+        super().__init__(request)
         self.plan: Plan | None = None
-        self.reply = bytearray()
-        self.is_complete = False
-        self._planner, self._totals, self._headers = planner, totals, headers
+        self._shared, self._session, self._totals = shared, shared.session, shared.totals
         self._response: httpx.Response | None = None
-        self._was_rejected = False
-        self._recorder = Recorder(telemetry)
+        self._was_rejected, self._only_counts = False, only_counts(request.path)
+        self._recorder = Recorder(shared.telemetry)
         self._root, self._span = self._recorder.start_root("proxy", None)
         self._call: tuple[Step, Span | None] | None = None
 
-    async def rewrite(self, method: str, path: str, body: bytes) -> bytes | None:
-        """What to send in place of the body, if anything."""
-        self._root.attributes["http.request.method"] = method
-        if method != "POST" or not is_model_route(path):
+    async def prepare(self) -> bytes | None:
+        self._root.attributes["http.request.method"] = self.request.method
+        if self.request.method != "POST" or not is_model_route(self.request.path):
             return None
         with self._failing_open("The request was passed on unread"):
-            plan, is_due = await to_thread.run_sync(
-                self._read, path, body, limiter=self._planner.readers
-            )
+            plan, is_due = await to_thread.run_sync(self._read, limiter=self._shared.readers)
             if plan is None:
                 return None
             if is_due:
                 plan = await self._compact(plan)
-            view = plan.request.with_messages(plan.view)
-            compacted = write_body(view) if plan.checkpoint else None
-            self.plan = plan
+            compacted = write_body(plan.request.document(plan.view)) if plan.checkpoint else None
+            self.plan, self.keeps_reply = plan, True
             self._start_call(plan)
             return compacted
         return None
 
     def rejected(self, status: int) -> None:
-        self._was_rejected = True
+        self._was_rejected = self._root.attributes["was_rejected"] = True
         self._event(f"The provider rejected a compacted request ({status}), so the original went.")
         self._finish_call("error", f"HTTP {status}")
         if self.plan is not None:
@@ -88,16 +86,15 @@ class Exchange:
         if self.plan is not None and response.is_success:
             with self._failing_open("A thread's state was not kept"):
                 if self._was_rejected:
-                    self.plan = self._planner.abandon(self.plan)
-                self._planner.look_ahead(self.plan)
+                    self.plan = self._session.abandon(self.plan)
+                if draft := self._session.look_ahead(self.plan):
+                    self._shared.write_notes(draft)
 
     def failed(self, error: Exception) -> None:
         self._root.error = type(error).__name__
 
     def finish(self) -> None:
         root, response = self._root, self._response
-        if root.status != "running":
-            return
         with self._failing_open("A request's usage was not read"):
             if self.plan is not None:
                 self._settle(self.plan)
@@ -107,27 +104,29 @@ class Exchange:
         self._finish_call(status, root.error)
         self._recorder.finish(root, self._span, status)
 
-    def _read(self, path: str, body: bytes) -> tuple[Plan | None, bool]:
-        request = read_request(path, self._headers.get("content-encoding", ""), body)
+    def _read(self) -> tuple[Plan | None, bool]:
+        given = self.request
+        request = read_request(given.path, given.headers.get("content-encoding", ""), given.body)
         if request is None:
             return None, False
-        plan = self._planner.read(request)
-        if not (is_due := self._planner.is_due(plan)):
+        named = (given.headers.get(name) for name in _CONVERSATION_HEADERS)
+        plan = self._session.read(request, next(filter(None, named), "")[:100])
+        if not (is_due := self._session.policy.is_due(plan)):
             with self._failing_open("A thread's state was not kept"):
-                self._planner.note(plan)
+                self._session.note(plan)
         return plan, is_due
 
     async def _compact(self, plan: Plan) -> Plan:
         step, span = self._recorder.start("code", "compact", {}, self._root, self._span)
         status: Status = "cancelled"
         try:
-            before, plan = plan, await self._planner.compact(plan)
-            status = "error" if plan.failure else "ok"
+            before = plan
+            plan = await to_thread.run_sync(self._session.compact, plan, abandon_on_cancel=True)
+            status = "error" if plan.failure and not plan.compaction else "ok"
         finally:
             if plan.failure:
-                self._event(f"{plan.failure} The request went without it.")
+                self._event(plan.failure + " The request went without it." * (status != "ok"))
             if plan.compaction is not None:
-                self._totals.compactions += 1
                 with self._failing_open("A compaction was not traced"):
                     step.attributes |= self._kept(before, plan)
             self._recorder.finish(step, span, status)
@@ -137,7 +136,7 @@ class Exchange:
         """Numbers and names only. The text is in the state folder, which expires."""
         assert after.compaction is not None and after.checkpoint is not None
         result, scale = after.compaction, after.thread.account.scale
-        folder = self._planner.state.omitted / after.checkpoint.id
+        folder = self._shared.state.omitted / after.checkpoint.folder
         archived = set(os.listdir(folder))
 
         def fate_of(step: int) -> str:
@@ -158,28 +157,28 @@ class Exchange:
         }
 
     def _settle(self, plan: Plan) -> None:
-        named = (self._headers.get(name) for name in _CONVERSATION_HEADERS)
-        conversation = next(filter(None, named), "")[:100]
-        facts = self._root.attributes
-        facts |= {"conversation": conversation or plan.thread.id, "thread": plan.thread.id}
+        facts, response = self._root.attributes, self._response
+        facts |= {"conversation": plan.conversation, "thread": plan.thread.id}
         facts["model"] = _model(plan)
-        response = self._response
-        if plan.request.only_counts or response is None or not response.is_success:
+        self._totals.compactions += plan.compaction is not None and not self._was_rejected
+        if self._only_counts or response is None or not response.is_success:
             return
         usage = read_usage(bytes(self.reply), response.headers.get("content-encoding", ""))
         # Some clients hang up as soon as they have read the last event.
-        self.is_complete |= usage is not None and usage.output > 1
-        bill = self._planner.settle(plan, usage)
-        facts |= asdict(bill) | {"is_estimate": usage is None}
+        self.is_complete |= self._root.error is None and usage is not None and usage.output > 1
+        bill = self._session.settle(plan, usage)
+        facts |= asdict(bill) | {"is_estimate": usage is None, "is_held_out": plan.is_held_out}
         self._totals.requests += 1
         self._totals.bill += bill
         if usage is not None and self._call is not None:
             self._call[0].own_usage = Usage(
                 input_tokens=usage.input, output_tokens=usage.output, cached_tokens=usage.cached
             )
+        if usage is not None and self._session.policy.holdout:
+            self._shared.state.add_bill(plan.conversation, plan.is_held_out, bill.dollars)
 
     def _start_call(self, plan: Plan) -> None:
-        if not plan.request.only_counts:
+        if not self._only_counts:
             facts = {COMPACTED: True} if plan.checkpoint and not self._was_rejected else {}
             self._call = self._recorder.start("chat", _model(plan), facts, self._root, self._span)
 
@@ -192,8 +191,7 @@ class Exchange:
     def _event(self, text: str) -> None:
         facts = self._root.attributes
         facts["event"] = f"{facts.get('event', '')} {text}".strip()
-        self._totals.events[text] += 1
-        logger.warning("%s", text)
+        self._totals.warn(text)
 
     @contextmanager
     def _failing_open(self, outcome: str) -> Iterator[None]:
@@ -204,4 +202,4 @@ class Exchange:
 
 
 def _model(plan: Plan) -> str:
-    return storable(str(plan.request.body.get("model"))[:100])
+    return storable(plan.request.model[:100])

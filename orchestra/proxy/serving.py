@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import gc
 import logging
-import socket
+import sqlite3
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import anyio
-import uvicorn
 from anyio import to_thread
-from anyio.from_thread import start_blocking_portal
 
-from orchestra.proxy.exchange import Exchange, Totals
-from orchestra.proxy.lookahead import Lookahead
-from orchestra.proxy.planner import Planner, Policy
-from orchestra.proxy.relay import Relay
-from orchestra.proxy.state import KEEP_DAYS, State
-from orchestra.proxy.upstream import Upstream
+from orchestra.http.serving import RelayServer, in_thread
+from orchestra.proxy.exchange import Compacting, Shared
+from orchestra.proxy.totals import Totals
 from orchestra.tracing.telemetry import Telemetry
-from orchestra_engine.errors import InputError
+from orchestra_agents.coding.session import FolderStore, Policy, PriceList, Session
+from orchestra_agents.coding.session.folder_store import KEEP_DAYS
+from orchestra_agents.coding.session.lookahead import Draft
+from orchestra_agents.coding.session.prices import DEFAULT_MODEL, listed_prices
 from orchestra_engine.settings import read_settings
 
 logger = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 5
+DEADLINE_SECONDS = 10.0
+"""For a compaction. Claude Code reports a stall after 20."""
+
+
+def default_folder() -> Path:
+    return read_settings().data_dir / "proxy"
 
 
 class Proxy:
@@ -41,84 +51,53 @@ class Proxy:
         *,
         keep_days: float = KEEP_DAYS,
         model: str = "none",
+        prices: PriceList | None = None,
     ) -> None:
-        self.policy, self.totals = policy, Totals()
-        self.state = State(folder or read_settings().data_dir / "proxy", keep_days)
-        self._model = model
+        self.totals = Totals()
+        self.state = FolderStore(folder or default_folder(), keep_days, self.totals.warn)
+        policy = replace(policy, deadline=policy.deadline or DEADLINE_SECONDS)
+        self.session = Session(self.state, policy, prices)
+        self._model, self._server = model, RelayServer("proxy")
+        self.listen = self._server.listen
         self._telemetry = Telemetry(None, None, capture_content=False)
         self.traces = self._telemetry.keep_runs(folder and self.state.folder / "traces.db")
-        self._listeners: list[socket.socket] = []
-        self._upstreams: dict[int, Upstream] = {}
 
-    def listen(self, upstream: Upstream, port: int = 0) -> str:
-        """Gives the URL that stands for the upstream's."""
-        try:
-            listener = socket.create_server(("127.0.0.1", port), backlog=512)
-        except OSError as error:
-            cause = str(error.strerror).partition(" (while")[0]
-            raise InputError(f"Cannot listen on port {port}: {cause}. Choose another.") from error
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        port = listener.getsockname()[1]
-        if upstream.host in (f"127.0.0.1:{port}", f"localhost:{port}"):
-            listener.close()
-            raise InputError(f"The upstream is the proxy's own port, {port}. Name the provider.")
-        self._listeners.append(listener)
-        self._upstreams[port] = upstream
-        return f"http://127.0.0.1:{port}"
-
-    @contextmanager
-    def running(self) -> Iterator[Planner]:
+    def running(self) -> AbstractContextManager[None]:
         """Serves from another thread. On leaving, open requests get a few seconds to end."""
-        with start_blocking_portal() as portal:
-            serving = portal.wrap_async_context_manager(self._serving())
-            planner = serving.__enter__()
-            try:
-                yield planner
-            finally:  # the caller's error is not handed to the task groups, which would wrap it
-                serving.__exit__(None, None, None)
+        return in_thread(self._serving())
 
     @asynccontextmanager
-    async def _serving(self) -> AsyncIterator[Planner]:
+    async def _serving(self) -> AsyncIterator[None]:
+        lookahead = self.session.lookahead  # neither it nor the prices may keep a request waiting
+        listed_prices(DEFAULT_MODEL)
         async with AsyncExitStack() as stack:
             stack.callback(self.state.close)
+            stack.callback(self._read_bills)
+            stack.callback(lookahead.close)
             stack.callback(self._telemetry.close)
             stack.enter_context(_prompt_interpreter())
-            for upstream in self._upstreams.values():
-                stack.push_async_callback(upstream.close)
             runner = None
             if self._model != "none":
                 from orchestra.runtime import Orchestra
 
                 runner = Orchestra(self._model, "none", encoders=False, store=self.traces)
                 await stack.enter_async_context(runner)
-            background = anyio.create_task_group()
-            planner = Planner(self.state, self.policy, Lookahead(self.state, background, runner))
-            server = self._server(planner)
-            async with background:
+
+            def write_notes(draft: Draft) -> None:
+                if runner is not None:
+                    background.start_soon(lookahead.write_notes, draft, runner)
+
+            shared = Shared(self.session, self.state, self._telemetry, self.totals, write_notes)
+            async with anyio.create_task_group() as background:
                 background.start_soon(self._expire)
-                async with anyio.create_task_group() as serving:
-                    serving.start_soon(server.serve, self._listeners)
-                    yield planner
-                    server.should_exit = True
+                async with self._server.serving(partial(Compacting, shared)):
+                    yield
                 background.cancel_scope.cancel()
 
-    def _server(self, planner: Planner) -> uvicorn.Server:
-        relay = Relay(self._upstreams, partial(Exchange, planner, self._telemetry, self.totals))
-        config = uvicorn.Config(
-            relay,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            log_level="critical",  # its lines quote URLs, which may hold keys
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=3600,  # so that it is never we who close as a client sends
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
-        return _Server(config)
+    def _read_bills(self) -> None:
+        if self.session.policy.holdout:
+            with suppress(sqlite3.Error):
+                self.totals.billed = self.state.bills(False), self.state.bills(True)
 
     async def _expire(self) -> None:
         while True:
@@ -143,31 +122,3 @@ def _prompt_interpreter() -> Iterator[None]:
         gc.unfreeze()
         gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are the command's to handle: under `wrap`, Ctrl-C is meant for the client."""
-        yield
-
-
-def summary(totals: Totals) -> list[str]:
-    bill, events = totals.bill, totals.events.items()
-    lines = [text if count == 1 else f"{text} ({count} times)" for text, count in events]
-    if not totals.requests:
-        return [*lines, "No request for a model was answered through the proxy; nothing was saved."]
-    sent = f"{_plural(totals.requests, 'request')}, {_plural(totals.compactions, 'compaction')}"
-    if (bill.tokens, bill.cost) == (bill.plain_tokens, bill.plain_cost):
-        return [*lines, f"{sent}: {bill.tokens:,} tokens sent unchanged, none saved."]
-    saved = 1 - bill.cost / bill.plain_cost
-    verdict = f"saved {saved:.0%}" if saved >= 0 else f"lost {-saved:.1%}"
-    return [
-        *lines,
-        f"{sent}: {bill.tokens:,} tokens sent in place of {bill.plain_tokens:,}. "
-        f"Net of the cache, that {verdict} of the cost.",
-    ]
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 import secrets
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from orchestra.http.loopback import hostname, is_loopback
 from orchestra.server.errors import ApiError
-from orchestra.server.options import Access, is_loopback
+from orchestra.server.options import Access
 
 # Makes a browser ask for the key, as the password, before it shows the dashboard.
 _CHALLENGE = {"www-authenticate": 'Basic realm="Orchestra: the API key is the password"'}
@@ -20,7 +20,7 @@ class Guard:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self.app = app
         self.access = access
-        self.hosts = {_hostname(host) for host in access.allowed_hosts}
+        self.hosts = {hostname(host) for host in access.allowed_hosts}
         # Away from loopback the server's names are unknown, and the key stops DNS rebinding.
         self.checks_host = bool(self.hosts) or is_loopback(access.host)
 
@@ -39,7 +39,7 @@ class Guard:
         is_probe = scope["path"] == "/healthz"
         if is_probe and not is_loopback(self.access.host):
             return None
-        name = _hostname(host)
+        name = hostname(host)
         if self.checks_host and not is_loopback(name) and name not in self.hosts:
             message = f"This server does not answer to the host {host!r}. See --allow-host."
             return ApiError(403, "host_not_allowed", message)
@@ -51,13 +51,6 @@ class Guard:
             message = "The API key is missing or wrong. Send `Authorization: Bearer KEY`."
             return ApiError(401, "invalid_api_key", message)
         return None
-
-
-def _hostname(host: str) -> str:
-    try:
-        return urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
 
 
 def _given_key(headers: Headers) -> bytes:

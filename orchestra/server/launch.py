@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import socket
 from importlib.util import find_spec
 from pathlib import Path
 
 import anyio
 
+from orchestra.http.listening import listen
 from orchestra.server.options import KEY_VARIABLE, Access
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import InputError
@@ -33,17 +33,3 @@ def require_extra(extra: str) -> None:
                 f"This needs {module}, which is not installed. "
                 f"Install it with `pip install 'orchestra-dllm[{extra}]'`."
             )
-
-
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, OverflowError, TypeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise InputError(
-            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port."
-        ) from error
-    # Connections inherit this. Without it a reply's body can wait 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

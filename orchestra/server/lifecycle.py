@@ -11,8 +11,9 @@ from types import FrameType
 import anyio
 import uvicorn
 
+from orchestra.http.listening import url_of
 from orchestra.server.app import create_app
-from orchestra.server.options import Access, url_of
+from orchestra.server.options import Access
 from orchestra.server.service import Service
 from orchestra.tracing.store import TraceStore
 

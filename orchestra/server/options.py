@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from orchestra.http.loopback import is_loopback
 from orchestra_engine.errors import InputError
 
 KEY_VARIABLE = "ORCHESTRA_API_KEY"
@@ -44,14 +44,3 @@ class Limits:
     @property
     def body_bytes(self) -> int:
         return self.body_mib * 2**20
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def url_of(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from orchestra.compaction import Archive, BudgetError, check_request, compact, count_tokens
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.compactor.conversations import strings
 
 

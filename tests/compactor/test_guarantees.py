@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestra.compaction import Archive, BudgetError, check_request, compact, count_tokens
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.compactor.conversations import (
     FORMATS,
     INJECTION,
@@ -337,7 +337,7 @@ def text_mode(seed):
         command = f"touch made_{number}.py" if number % 3 else f"cat src/file_{number}.py"
         messages += [
             {"role": "assistant", "content": f"{work.sentence()}\n\n```bash\n{command}\n```"},
-            {"role": "user", "content": work.code(work.chance.randint(10, 40))},
+            {"role": "user", "content": f"<output>\n{work.code(work.chance.randint(10, 40))}"},
         ]
     messages[11]["content"] = "Wait, please don't touch the tests."
     return messages

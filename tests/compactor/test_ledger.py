@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from orchestra.compaction import compact
-from orchestra_agents.compactor.bookkeeping import keep_ledger
-from orchestra_agents.compactor.diffs import apply_edit
-from orchestra_agents.compactor.fitting import essentials
-from orchestra_agents.compactor.header import parse_header, write_header
-from orchestra_agents.compactor.history import read_history
-from orchestra_agents.compactor.ledger import Instruction, Note, Quote
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.compaction.header.diffs import apply_edit
+from orchestra_agents.coding.compaction.header.entries import Instruction, Note, Quote
+from orchestra_agents.coding.compaction.header.text import parse_header, write_header
+from orchestra_agents.coding.compaction.ledger.bookkeeping import keep_ledger
+from orchestra_agents.coding.compaction.read.history import read_history
+from orchestra_agents.coding.compaction.select.fitting import essentials
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.compactor.conversations import REJECTION, Call, Step, Work, strings
 
 

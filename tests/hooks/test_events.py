@@ -13,8 +13,8 @@ import pytest
 from orchestra.cli import dispatch
 from orchestra.hooks import closing
 from orchestra.hooks.events import respond
-from orchestra_agents.transcripts import load_transcript
-from orchestra_agents.work import read_events
+from orchestra_agents.coding.activity import read_events
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.transcripts.test_logs import claude, text_of
 
 

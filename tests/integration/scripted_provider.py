@@ -14,7 +14,7 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from orchestra_agents.transcripts import check_request
+from orchestra_agents.coding.transcripts import check_request
 
 ROUTES = {"messages": "anthropic", "responses": "responses", "completions": "chat"}
 SHELLS = ("Bash", "bash", "exec_command")

@@ -2,9 +2,9 @@
 
 from playwright.sync_api import expect
 
-from orchestra.proxy.planner import Policy
+from orchestra.http.upstream import Upstream
 from orchestra.proxy.serving import Proxy
-from orchestra.proxy.upstream import Upstream
+from orchestra_agents.coding.session.policy import Policy
 from tests.integration.scripted_provider import Refuse, Say, ScriptedProvider
 from tests.integration.test_dashboard import MARKUP
 from tests.proxy.agents import PATHS, Agent, post

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestra.proxy.planner import Policy
+from orchestra.http.upstream import Upstream
 from orchestra.proxy.serving import Proxy
-from orchestra.proxy.upstream import Upstream
+from orchestra_agents.coding.session.policy import Policy
 from tests.integration.scripted_provider import ScriptedProvider
 
 SMALL = Policy(trigger=4000, target=1600, is_ceiling=True, deadline=120)
@@ -25,8 +25,8 @@ def proxy_for(tmp_path):
     def running(upstream, policy=SMALL, **options):
         proxy = Proxy(policy, tmp_path / "state", **options)
         url = proxy.listen(Upstream(upstream))
-        with proxy.running() as planner:
-            yield SimpleNamespace(url=url, planner=planner, **vars(proxy))
+        with proxy.running():
+            yield SimpleNamespace(url=url, **vars(proxy))
 
     return running
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from orchestra.proxy.exchange import Totals
-from orchestra.proxy.planner import ROOMS, Policy
-from orchestra.proxy.pricing import Account, Bill
-from orchestra.proxy.serving import summary
+from orchestra.proxy.totals import Totals, summary
 from orchestra.server.dashboard import savings
 from orchestra.tracing.store import TraceStore
+from orchestra_agents.coding.session import PriceList
+from orchestra_agents.coding.session.account import Account, Bill
+from orchestra_agents.coding.session.policy import ROOMS, Policy
 from orchestra_agents.compactor import count_tokens
 from orchestra_engine.errors import InputError
 from tests.integration.scripted_provider import PrefixCache
@@ -33,7 +33,7 @@ def first_compacted(agent, proxy, provider):
 
 def test_no_conversation_is_dearer_wherever_it_ends_and_the_report_is_true(provider, proxy_for):
     provider.thinks, agent, cache, paid, plain = False, Agent(), PrefixCache(), 0, 0
-    with proxy_for(provider.url, IF_IT_PAYS) as proxy:
+    with proxy_for(provider.url, IF_IT_PAYS, prices=PriceList(3, 0.3, 3.75, 15)) as proxy:
         for _ in range(45):
             agent.step().ask(proxy.url)
             paid += cost(provider.seen[-1].tokens, provider.seen[-1].cached)
@@ -60,7 +60,7 @@ def test_an_expired_cache_is_the_moment_to_compact(provider, proxy_for):
         while not provider.seen or provider.seen[-1].tokens < 1.1 * SMALL.trigger:
             agent.step().ask(proxy.url)
         assert proxy.totals.compactions == 0
-        proxy.planner.clock = lambda: time.time() + 400
+        proxy.session.clock = lambda: time.time() + 400
         agent.step().ask(proxy.url)
         assert proxy.totals.compactions == 1
 
@@ -68,7 +68,7 @@ def test_an_expired_cache_is_the_moment_to_compact(provider, proxy_for):
 def test_an_expired_cache_changes_nothing_below_the_trigger_at_first(provider, proxy):
     agent = Agent().grow(6)
     agent.ask(proxy.url)
-    proxy.planner.clock = lambda: time.time() + 400
+    proxy.session.clock = lambda: time.time() + 400
     agent.step(lines=2).ask(proxy.url)
     assert provider.seen[-1].cached == provider.seen[0].tokens
 
@@ -78,7 +78,7 @@ def test_a_compacted_thread_takes_an_expired_cache_even_below_the_trigger(provid
     agent.ask(proxy.url)
     agent.grow(5).ask(proxy.url)
     assert proxy.totals.compactions == 1
-    proxy.planner.clock = lambda: time.time() + 400
+    proxy.session.clock = lambda: time.time() + 400
     agent.step(lines=2).ask(proxy.url)
     assert proxy.totals.compactions == 2
 
@@ -109,5 +109,6 @@ def test_limits():
 
 
 def test_a_loss_is_reported_as_one():
-    [line] = summary(Totals(3, 1, Bill(900, 0, 110.0, 1000, 100.0)))
-    assert "900 tokens sent in place of 1,000" in line and "lost 10.0%" in line
+    [line] = summary(Totals(3, 1, Bill(900, 0, 110.0, 1000, 100.0, 0, 2.2, 2.0)))
+    assert "900 tokens sent in place of 1,000" in line and "lost an estimated 10.0%" in line
+    assert "$2.20 in place of $2.00" in line

@@ -13,9 +13,10 @@ import httpx
 import pytest
 import zstandard
 
-from orchestra.proxy.upstream import Upstream
-from orchestra.proxy.usage import Reported, read_usage
+from orchestra.http.upstream import Upstream
+from orchestra.http.usage import read_usage
 from orchestra.tracing.store import TraceStore
+from orchestra_agents.coding.session.account import Reported
 from tests.proxy.agents import KEY, PATHS, Agent, post
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"

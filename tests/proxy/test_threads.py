@@ -14,10 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestra.proxy import lookahead
-from orchestra.proxy.state import State
 from orchestra.server.dashboard import savings
 from orchestra.tracing.store import TraceStore
+from orchestra_agents.coding.session import FolderStore, lookahead
 from orchestra_agents.compactor import count_tokens
 from orchestra_engine.errors import InputError
 from tests.integration.scripted_provider import Refuse, Say, ScriptedProvider
@@ -184,7 +183,8 @@ def test_a_model_writes_notes_ahead_of_the_compaction(provider, start):
         policy = replace(SMALL, trigger=16_000, target=9000)
         proxy, agent = start(provider.url, policy, model=f"big@{writer.url}/v1"), Agent().grow(30)
         send(agent, proxy, provider)
-        while not proxy.planner.lookahead.is_idle:
+        [draft] = proxy.session.lookahead._drafts.values()
+        while not draft.written.notes:
             time.sleep(0.01)
     assert note in send(agent.grow(22), proxy, provider).text
     assert not [seen for seen in writer.seen if KEY in str(seen.headers)]
@@ -205,15 +205,15 @@ def test_state_expires_and_only_when_unused(provider, proxy):
     proxy.state.keep_days = 0
     proxy.state.expire()
     assert [path.name for path in proxy.state.omitted.iterdir()] == ["not-ours"]
-    assert "Never touch" not in str(proxy.state._run("SELECT * FROM checkpoints, requests"))
+    assert "Never touch" not in str(proxy.state.database.run("SELECT * FROM checkpoints, requests"))
 
 
 def test_state_of_a_later_release_is_refused_and_damaged_state_is_set_aside(tmp_path):
-    State(tmp_path).close()
+    FolderStore(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "threads.db")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(InputError, match="Upgrade Orchestra"):
-        State(tmp_path)
+        FolderStore(tmp_path)
     (tmp_path / "threads.db").write_bytes(b"not a database" * 100)
-    State(tmp_path).close()
+    FolderStore(tmp_path).close()
     assert (tmp_path / "threads.damaged").read_bytes().startswith(b"not a database")

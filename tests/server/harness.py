@@ -19,8 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from orchestra import Orchestra
 from orchestra.catalog import builtin_agents
+from orchestra.http.listening import listen
 from orchestra.server import lifecycle
-from orchestra.server.launch import listen
 from orchestra.server.local import LocalBackend
 from orchestra.server.options import Access, Limits
 from orchestra.server.service import Service

@@ -8,7 +8,7 @@ import pytest
 
 from orchestra import Orchestra, Request, agent
 from orchestra.cli import dispatch
-from orchestra.server.launch import listen
+from orchestra.http.listening import listen
 from orchestra.tracing.store import TraceStore
 from tests.server.harness import HELLO, command_server, eventually
 

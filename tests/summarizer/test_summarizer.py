@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from orchestra import InputError, ModelError, Orchestra, Summarizer
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel
+from orchestra_agents.coding.activity import read_log
 from orchestra_agents.summarizer.fitting import shorten
 from orchestra_agents.summarizer.kinds import detect_kind
 from orchestra_agents.summarizer.types import Kind
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.text.words import count_words
-from orchestra_agents.work import read_log
 from orchestra_engine.completion import Completion
 from orchestra_engine.local.model import LocalModel
 

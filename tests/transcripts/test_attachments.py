@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from orchestra_agents.transcripts import check_request, load_transcript
-from orchestra_agents.transcripts.attachments import IMAGE_TOKENS
+from orchestra_agents.coding.transcripts import check_request, load_transcript
+from orchestra_agents.coding.transcripts.attachments import IMAGE_TOKENS
 from tests.transcripts.test_check import (
     ANSWER,
     ITEM,

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from orchestra import InputError
-from orchestra_agents.transcripts import check_request, load_transcript
+from orchestra_agents.coding.transcripts import check_request, load_transcript
 from tests.transcripts.test_logs import ITEMS, LOGS, answer, claude, text_of, typed, use
 
 OPENING = LOGS["claude-code"]

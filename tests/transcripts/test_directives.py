@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.transcripts.test_clients import OPENING, attachment
 from tests.transcripts.test_logs import claude, typed
 

@@ -4,7 +4,7 @@ import pytest
 
 from orchestra import InputError
 from orchestra.compaction import check_request
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.transcripts import load_transcript
 
 ARGUMENTS = {"command": "ls"}
 FUNCTION = {"name": "bash", "arguments": json.dumps(ARGUMENTS)}

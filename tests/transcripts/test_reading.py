@@ -8,7 +8,7 @@ import pytest
 
 from orchestra import InputError
 from orchestra.compaction import BudgetError, check_request, compact
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.compactor.conversations import FORMATS, Work, messages_of
 
 if sys.version_info >= (3, 14):
@@ -61,7 +61,7 @@ def test_a_log_may_end_at_any_byte_of_its_last_line():
 
 def test_bytes_that_cannot_be_read_name_the_cause(monkeypatch):
     text = json.dumps([USER | {"content": "é" * 600}], ensure_ascii=False)
-    monkeypatch.setattr("orchestra_agents.transcripts.decoding.MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr("orchestra_agents.coding.transcripts.decoding.MAX_UNPACKED_BYTES", 1000)
     for data, cause in [
         (text.encode("latin-1"), "not UTF-8"),
         (text.encode("utf-16"), "not UTF-8"),

@@ -2,8 +2,8 @@
 
 import json
 
-from orchestra_agents.transcripts import load_transcript
-from orchestra_agents.work import read_events
+from orchestra_agents.coding.activity import read_events
+from orchestra_agents.coding.transcripts import load_transcript
 
 
 def sh(command, output="", code=None):

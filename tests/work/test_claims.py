@@ -1,8 +1,8 @@
 import pytest
 
-from orchestra_agents.transcripts import load_transcript
+from orchestra_agents.coding.claims import contradictions
+from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.validator.work import check_work
-from orchestra_agents.work.claims import contradictions
 from tests.work.histories import edit, messages, sh, write
 
 FIX = edit("src/fare.py", "return km * 2", "return km * 3")

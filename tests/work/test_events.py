@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestra_agents.transcripts import load_transcript
-from orchestra_agents.work import Counts, changed_files, latest_checks, read_events
+from orchestra_agents.coding.activity import Counts, changed_files, latest_checks, read_events
+from orchestra_agents.coding.transcripts import load_transcript
 from tests.work.histories import edit, events, messages, sh
 
 FAILED = "FAILED tests/a.py::test_b - assert 4 == 6\n1 failed, 5 passed in 0.1s"

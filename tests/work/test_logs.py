@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestra_agents.work import Counts, cleaning, is_log, read_log
-from orchestra_agents.work.runners import runners
+from orchestra_agents.coding.activity import Counts, cleaning, is_log, read_log
+from orchestra_agents.coding.activity.runners import runners
 
 UNDECLARED = tomllib.loads((Path(__file__).parent / "undeclared.toml").read_text("utf-8"))
 SAMPLES = [sample for runner in runners() for sample in runner.samples] + UNDECLARED["samples"]

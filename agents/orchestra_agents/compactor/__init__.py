@@ -1,18 +1,18 @@
 """The compactor: fits a coding agent's conversation into a token budget."""
 
-from orchestra_agents.compactor.agent import Compactor
-from orchestra_agents.compactor.archive import RECALL_TOOL, Archive
-from orchestra_agents.compactor.compaction import compact, count_tokens
-from orchestra_agents.compactor.ledger import Note
-from orchestra_agents.compactor.rolling import RollingCompactor
-from orchestra_agents.compactor.types import (
+from orchestra_agents.coding.compaction.archive import RECALL_TOOL, Archive
+from orchestra_agents.coding.compaction.header.entries import Note
+from orchestra_agents.coding.compaction.pipeline import compact, count_tokens
+from orchestra_agents.coding.compaction.types import (
     BudgetError,
     Compaction,
     CompactionInput,
     CompactorInput,
     CompactorOutput,
 )
-from orchestra_agents.transcripts import check_request
+from orchestra_agents.coding.transcripts import check_request
+from orchestra_agents.compactor.agent import Compactor
+from orchestra_agents.compactor.rolling import RollingCompactor
 
 __all__ = [
     "RECALL_TOOL",

@@ -7,12 +7,12 @@ import time
 from anyio import to_thread
 
 from orchestra_agents.agent import Agent
-from orchestra_agents.compactor.compaction import Compacting
-from orchestra_agents.compactor.handover import write_notes
-from orchestra_agents.compactor.tokens import TokenCounter
-from orchestra_agents.compactor.types import CompactorInput, CompactorOutput
+from orchestra_agents.coding.compaction.handover import write_notes
+from orchestra_agents.coding.compaction.pipeline import Compacting
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.compaction.types import CompactorInput, CompactorOutput
+from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.context import Context
-from orchestra_agents.transcripts import load_transcript
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import BUDGET_TOKENIZER
 

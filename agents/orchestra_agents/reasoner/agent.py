@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypeVar
 
 from orchestra_agents.agent import Agent
+from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.compactor import RollingCompactor, check_request
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.declared.agent import TEXT
@@ -20,7 +21,6 @@ from orchestra_agents.reasoner.finding import FIND_TOOLS
 from orchestra_agents.reasoner.loop import RECALL, TARGET_SHARE, LeadLoop
 from orchestra_agents.reasoner.review import supported
 from orchestra_agents.tool_lookup import ToolLookup
-from orchestra_agents.transcripts import load_transcript
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Effort, Message
 

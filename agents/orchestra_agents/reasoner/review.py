@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import anyio.to_thread
 
+from orchestra_agents.coding.activity import read_events
+from orchestra_agents.coding.transcripts import Transcript, load_transcript
 from orchestra_agents.context import Context
 from orchestra_agents.escalation import grounded
 from orchestra_agents.reasoner.finding import FIND_TOOLS
 from orchestra_agents.reasoner.loop import RECALL
-from orchestra_agents.transcripts import Transcript, load_transcript
 from orchestra_agents.validator import Validation, Validator, ValidatorInput
 from orchestra_agents.validator.types import MAX_CLAIM_CHARACTERS, MAX_SOURCE_CHARACTERS
-from orchestra_agents.work import read_events
 from orchestra_engine.request import Message
 
 

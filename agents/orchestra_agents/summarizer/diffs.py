@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
+from orchestra_agents.coding.activity.cleaning import clean
 from orchestra_agents.summarizer.outline import Line, clip, listed
-from orchestra_agents.work.cleaning import clean
 
 CHANGE_CHARACTERS = 100
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from orchestra_agents.coding.activity import is_log, read_log
+from orchestra_agents.coding.activity.cleaning import clean
 from orchestra_agents.summarizer.diffs import diff_outline, is_diff
 from orchestra_agents.summarizer.logs import is_service_log, log_outline, ranked_lines
 from orchestra_agents.summarizer.markup import running_text
@@ -18,8 +20,6 @@ from orchestra_agents.summarizer.traces import is_trace, trace_outline
 from orchestra_agents.summarizer.types import Kind
 from orchestra_agents.text.excerpts import SPEAKER, units
 from orchestra_agents.text.words import FUNCTION_WORDS, is_english
-from orchestra_agents.work import is_log, read_log
-from orchestra_agents.work.cleaning import clean
 
 SAMPLE_CHARACTERS = 20_000
 

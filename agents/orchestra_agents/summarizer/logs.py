@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from orchestra_agents.coding.activity import read_log
+from orchestra_agents.coding.activity.cleaning import clean
 from orchestra_agents.summarizer.outline import LINE_CHARACTERS, Line
-from orchestra_agents.work import read_log
-from orchestra_agents.work.cleaning import clean
 
 _ENTRY = re.compile(
     r"(?=.{0,60}\d\d:\d\d:\d\d).{0,80}\b(?:DEBUG|INFO|WARN(?:ING)?|ERROR|level=\w+|\w\[\d+\]:)"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from orchestra_agents.coding.activity.cleaning import clean
+from orchestra_agents.coding.activity.failures import is_library
 from orchestra_agents.summarizer.outline import Line, clip
-from orchestra_agents.work.cleaning import clean
-from orchestra_agents.work.failures import is_library
 
 MESSAGE_CHARACTERS = 200
 FRAMES_SHOWN = 4

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pydantic import BaseModel, ConfigDict, Field
 
 from orchestra_agents.agent import Agent
+from orchestra_agents.coding.activity import Failure, read_log
+from orchestra_agents.coding.activity.report import CheckKind, Status
 from orchestra_agents.context import Context, Rung, off_loop
-from orchestra_agents.work import Failure, read_log
-from orchestra_agents.work.report import CheckKind, Status
 
 MAX_LOG_CHARACTERS = 256 * 2**20
 

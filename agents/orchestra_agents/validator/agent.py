@@ -112,7 +112,7 @@ class Validator(Agent[ValidatorInput, Validation]):
 
 
 def _last_message(transcript: Any) -> str:
-    from orchestra_agents.transcripts import load_transcript
+    from orchestra_agents.coding.transcripts import load_transcript
 
     steps = load_transcript(transcript).steps
     return steps[-1].said[:MAX_CLAIM_CHARACTERS] if steps else ""

@@ -57,7 +57,7 @@ class ValidatorInput(BaseModel):
 
 
 def read_transcript(name: str, content: bytes) -> Any:
-    from orchestra_agents.transcripts.decoding import decode
+    from orchestra_agents.coding.transcripts.decoding import decode
 
     if len(content) > MAX_TRANSCRIPT_BYTES:
         raise InputError(f"{name} is over the limit of {MAX_TRANSCRIPT_BYTES >> 20} MiB. Split it.")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from orchestra_agents.coding.claims import Finding, History, judge
+from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.text.grounding import Source
-from orchestra_agents.transcripts import load_transcript
 from orchestra_agents.validator.types import Reason, Validation
-from orchestra_agents.work.claims import Finding, History, judge
 
 MAX_EVIDENCE = 300
 INFERRED_SCORE = 0.8

@@ -19,8 +19,8 @@ from orchestra.server.options import Limits
 from orchestra.server.service import Service
 from orchestra.tracing.schema import storable
 from orchestra.tracing.store import RunFilter, TraceStore
+from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.compactor import CompactorOutput
-from orchestra_agents.transcripts import load_transcript
 
 _FILES = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
 # Windows takes these from its registry, where scripts are often plain text.

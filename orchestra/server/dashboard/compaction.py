@@ -6,9 +6,9 @@ import json
 from difflib import SequenceMatcher
 from typing import Any
 
+from orchestra_agents.coding.transcripts import load_transcript
+from orchestra_agents.coding.transcripts.turns import Turn
 from orchestra_agents.compactor import CompactorOutput
-from orchestra_agents.transcripts import load_transcript
-from orchestra_agents.transcripts.turns import Turn
 
 MOST_CHARACTERS = 6000
 

@@ -14,9 +14,11 @@ from ray.exceptions import RayError
 from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 
+from orchestra.http.listening import url_of
+from orchestra.http.loopback import is_loopback
 from orchestra.server.errands import Errand, Listener, Receipt, ServedModel
 from orchestra.server.errors import ApiError, logger
-from orchestra.server.options import Access, is_loopback, url_of
+from orchestra.server.options import Access
 from orchestra.server.otlp import PATH as OTLP_PATH
 from orchestra.server.recipe import Recipe
 from orchestra.server.scale.affinity import affinity_key

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from orchestra.server.options import is_loopback
+from orchestra.http.loopback import is_loopback
 from orchestra_engine.errors import InputError, OrchestraError
 
 _OPEN_TO_NETWORK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"

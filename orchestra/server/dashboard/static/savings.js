@@ -2,12 +2,12 @@
 
 import { get, latest } from "./api.js";
 import { badge, empty, html, share, show, svg } from "./dom.js";
-import { NONE, count, moment, percent, plural, roundStep } from "./format.js";
+import { NONE, count, dollars, moment, percent, plural, roundStep } from "./format.js";
 
 const FATES = { kept: "kept whole", cut: "shortened", dropped: "left out" };
 const MOST_ENTRIES = 200;
-const METHOD = "Cost is in uncached input tokens: a cache read counts 0.1, a write 1 to 2, and output 5. "
-  + "The figures without the proxy assume the same turns, a perfect cache, and no compaction by the client.";
+const METHOD = "Savings are estimates, at each model's listed prices. Without the proxy, the agent is taken to have a perfect cache, "
+  + "and to need none of the turns in which it went back for dropped text. Where a price is not known, cost is in uncached input tokens.";
 
 export function savingsPage() {
   let wanted;
@@ -33,10 +33,10 @@ export function savingsPage() {
       html(
         "div.tiles",
         {},
-        tile("Net cost", net(totals), `${count(totals.cost)} in place of ${count(totals.plain_cost)}`),
+        tile("Net cost", net(totals), costs(totals)),
         tile("Tokens sent", count(totals.tokens), `in place of ${count(totals.plain_tokens)}`),
         tile("Cache reads", cacheReads(totals), "of the tokens sent"),
-        tile("Compactions", count(totals.compactions), `in ${plural(totals.requests, "request")}`),
+        tile("Compactions", count(totals.compactions), `in ${plural(totals.requests, "request")}; ${plural(totals.returns, "turn")} spent going back`),
       ),
       html("section.card.savings-list", {}, table(conversations, chosen), conversations.length < all && html("p.muted.small", {}, `The latest ${conversations.length} of ${count(all)}.`)),
       conversationCard(chosen, requests),
@@ -52,7 +52,12 @@ export function savingsPage() {
 
 const cacheReads = ({ cached, tokens }) => percent(tokens ? cached / tokens : null);
 
-function net({ cost, plain_cost }) {
+const isPriced = ({ priced, requests }) => priced === requests;
+const amounts = (sums) => (isPriced(sums) ? [sums.dollars, sums.plain_dollars] : [sums.cost, sums.plain_cost]);
+const costs = (sums) => amounts(sums).map(isPriced(sums) ? dollars : count).join(" in place of ");
+
+function net(sums) {
+  const [cost, plain_cost] = amounts(sums);
   if (!plain_cost) return NONE;
   if (cost === plain_cost) return "No change";
   const text = `${Math.abs(100 * (1 - cost / plain_cost)).toFixed(1)}%`;
@@ -64,7 +69,7 @@ function table(conversations, chosen) {
   const row = (entry) => html(
     "tr",
     { "aria-current": entry === chosen && "true" },
-    html("td", {}, html("a", { href: `#/savings/${encodeURIComponent(entry.id)}`, title: entry.id }, entry.id.slice(0, 18)), " ", entry.events > 0 && badge(plural(entry.events, "event"), "warn")),
+    html("td", {}, html("a", { href: `#/savings/${encodeURIComponent(entry.id)}`, title: entry.id }, entry.id.slice(0, 18)), " ", entry.events > 0 && badge(plural(entry.events, "event"), "warn"), entry.held_out > 0 && badge("held out")),
     html("td.muted.clip", {}, entry.model ?? NONE),
     html("td.muted", {}, moment(entry.latest, { precise: false })),
     [count(entry.requests), count(entry.compactions), count(entry.tokens), count(entry.plain_tokens), cacheReads(entry), net(entry)].map((value) => html("td.number", {}, value)),

@@ -1,0 +1,1 @@
+"""All that knows about coding agents: their transcripts, activity, claims and compaction."""

@@ -1,0 +1,264 @@
+"""From a command's output to a report, in one pass and bounded memory.
+
+A check has passed only if its output or its exit status shows that it ran and passed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from orchestra_agents.coding.activity.cleaning import OVERLAP, lines_like, windows
+from orchestra_agents.coding.activity.failures import MAX_CHARACTERS, explain
+from orchestra_agents.coding.activity.report import (
+    MAX_FAILURES,
+    CheckKind,
+    Counts,
+    Failure,
+    Report,
+    Status,
+)
+from orchestra_agents.coding.activity.runners import Runner, find_runner, runners
+from orchestra_agents.coding.activity.shell import split_commands
+from orchestra_agents.coding.activity.signs import PASSING, Signs, explain_elsewhere
+from orchestra_agents.coding.activity.tallies import TALLY_LINE, counts, is_tally, read_tally
+
+SAMPLE_CHARACTERS = 20_000
+TAIL_LINES = 4
+
+UNDECLARED = Runner("a test runner", "tests")
+_OUTCOMES = {"p": "passed", "o": "passed", "n": "failed", "f": "failed", "s": "skipped"}
+_CUT = re.compile(r"(?i)truncated|\bomitted\b|\d more lines|timed out|^\^C|interrupted")
+_SUCCESS = re.compile(
+    r"(?i)(?<!not )\b(?:success(?:ful(?:ly)?)?|succeeded|passed|built in|done in|up.to.date"
+    r"|(?:0|no) (?:\w+ )?(?:errors?|issues?|problems?|offenses|vulnerabilities))\b"
+    r"|^\W*(?:ok|pass|(?:\w+ )?(?:done|finished|completed?))\b"
+)
+
+
+@dataclass
+class Voice:
+    """What one tool said in a log."""
+
+    tally: Counter[str] = field(default_factory=Counter)
+    lines: dict[str, str] = field(default_factory=dict)
+    """Its last line that means `start`, `passed`, `failed` or `empty`."""
+    offsets: dict[str, int] = field(default_factory=lambda: defaultdict(lambda: -1))
+    failures: dict[str, dict[Failure, int]] = field(default_factory=lambda: defaultdict(dict))
+    """By the pattern that found them, each with its offset."""
+
+    def say(self, meaning: str, line: str, offset: int) -> None:
+        self.lines[meaning] = _tidy(line)
+        self.offsets[meaning] = max(offset, self.offsets[meaning])
+
+    def count(self, tally: dict[str, int], line: str, offset: int) -> None:
+        found = counts(tally)
+        self.tally.update(vars(found))
+        self.say("failed" if found.failed else "passed" if found.passed else "empty", line, offset)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.offsets["start"] > max(self.offsets[m] for m in ("passed", "failed", "empty"))
+
+
+class Log:
+    def __init__(self, log: str | Iterable[str]) -> None:
+        self.voices: dict[Runner, Voice] = defaultdict(Voice)
+        self.signs = Signs()
+        self._loose: list[tuple[int, str]] = []
+        offset, text = 0, ""
+        ignored = lines_like("|".join(runner.ignore for runner in runners() if runner.ignore))
+        for text, end in windows(log, ignored):
+            self._read(text, end, offset)
+            offset += end
+        self.tail = [line for line in text[-4000:].split("\n") if line.strip()][-TAIL_LINES:]
+        self._tail_offset = offset - len(text) + text.rfind(self.tail[0]) - 1 if self.tail else 0
+        if not any(
+            v.tally or (v.lines and (r.tally or r.is_in_parts)) for r, v in self.voices.items()
+        ):
+            self._hear_undeclared()
+
+    def _read(self, text: str, end: int, offset: int) -> None:
+        def found(pattern: str) -> Iterator[re.Match[str]]:
+            matches = lines_like(pattern).finditer(text) if pattern else ()
+            return (match for match in matches if match.start() < end)
+
+        self.signs.read(text, end, offset)
+        for runner in runners():
+            for meaning in ("start", "passed", "failed", "empty"):
+                for match in [*found(getattr(runner, meaning))][-1:]:
+                    line = text[match.start() + 1 : match.end() + 200].partition("\n")[0]
+                    self.voices[runner].say(meaning, line, offset + match.start())
+            for match in found(runner.tally):
+                self.voices[runner].count(read_tally(match[0]), match[0], offset + match.start())
+            if runner.each and runner in self.voices and "start" in self.voices[runner].lines:
+                outcomes = (_OUTCOMES[match["outcome"][0].lower()] for match in found(runner.each))
+                self.voices[runner].tally.update(outcomes)
+            # In a long log, a tool may not have been heard by the time that its failures come.
+            for pattern in runner.failure if runner in self.voices or end < len(text) else ():
+                known = self.voices[runner].failures[pattern]
+                heads = [*islice(found(pattern), 2 * (MAX_FAILURES - len(known)))]
+                for head, failure in zip(heads, _explain(runner, heads), strict=True):
+                    if len(known) < MAX_FAILURES:
+                        known.setdefault(failure, offset + head.start())
+        for match in [*found(TALLY_LINE)][-20:]:
+            if is_tally(match[0]):  # a summary may take several lines, with a count on each
+                near = [old for old in self._loose if offset + match.start() - old[0] < 500]
+                self._loose = [*near, (offset + match.start(), match[0])]
+
+    def _hear_undeclared(self) -> None:
+        tally = {name: n for _, line in self._loose for name, n in read_tally(line).items()}
+        lines = "".join(line for _, line in self._loose)
+        if tally.keys() & {"passed", "failed"} and re.search(
+            "(?i)pass|test|spec|example|check", lines
+        ):
+            voice = self.voices[UNDECLARED]
+            voice.count(tally, lines, self._loose[-1][0])
+            if not tally.keys() & {"passed", "total"}:
+                voice.tally.clear()
+
+    def kinds(self) -> list[CheckKind]:
+        """Those on which a tool gave a verdict."""
+        heard = (r.kind for r, voice in self.voices.items() if voice.lines.keys() - {"start"})
+        return [kind for kind in dict.fromkeys(heard) if kind]
+
+    def report(
+        self, runner: Runner | None, exit_code: int | None, kind: CheckKind | None = None
+    ) -> Report:
+        """With `kind`, on the tools of that kind alone: the log holds other checks too."""
+        voices = {r: voice for r, voice in self.voices.items() if kind in (None, r.kind)}
+        tally = sum((voice.tally for voice in voices.values()), Counter[str]())
+        said = {meaning for r, v in voices.items() if r.kind == "tests" for meaning in v.lines}
+        is_counted = tally["passed"] or tally["failed"]
+        is_empty = "empty" in said and "passed" not in said and not is_counted
+        status = self._status(voices, runner, exit_code, is_alone=kind is None)
+        heard = [*self.kinds(), *([runner.kind] if runner else [])]
+        report = Report(
+            "unknown" if is_empty and status == "passed" else status,
+            kind or ("tests" if "tests" in heard else heard[-1] if heard else None),
+            tests=Counts(**tally) if is_counted or is_empty else None,
+        )
+        ordered = sorted(voices, key=lambda r: (not voices[r].tally, r is not runner))
+        meanings = ("empty",) * is_empty + (status,)
+        lines = [voices[r].lines.get(meaning, "") for meaning in meanings for r in ordered]
+        closing = filter(_is_success, self.tail) if status == "passed" else self.tail
+        report.headline = next(filter(None, lines), _tidy(["", *closing][-1]))
+        if status == "failed":
+            last = report.headline if any(lines) else _tidy(" ".join(self.tail[-2:]))
+            report.failures = self._failures(voices) or [Failure("", last)][: bool(last)]
+        elif status == "unknown" and self.signs.last_sure >= 0 and kind is None:
+            report.failures = self._failures(voices)
+        return report
+
+    def _status(
+        self, voices: dict[Runner, Voice], runner: Runner | None, code: int | None, is_alone: bool
+    ) -> Status:
+        if code or any("failed" in voice.lines for voice in voices.values()):
+            return "failed"
+        last, verdicts = self.signs.last, [(r, v.offsets["passed"]) for r, v in voices.items()]
+        # That packages were installed says nothing of what ran after.
+        ending = self._tail_offset - 500
+        passed = max([-1, *(at for r, at in verdicts if r.kind or (not runner and at > ending))])
+        has_verdicts = runner and not runner.is_quiet and (runner.tally or runner.passed)
+        is_success = not has_verdicts and any(map(_is_success, self.tail))
+        if code == 0:  # a task that is merely named for tests must show some
+            is_named = runner and runner.is_task and runner.kind == "tests"
+            return "unknown" if is_named and passed < 0 and not is_success else "passed"
+        is_whole = not any(voice.is_unfinished for voice in voices.values())
+        if not is_alone:
+            return "passed" if passed >= 0 and is_whole else "unknown"
+        # Errors before a tool's verdict are what its tests logged. Those after it are not.
+        if self.signs.last_sure > passed or (UNDECLARED in voices and last["test"] >= 0):
+            has_recovered = is_success and self.signs.last_sure < self._tail_offset
+            return "unknown" if has_recovered and last["test"] < 0 else "failed"
+        is_cut = any(map(_CUT.search, self.tail[-1:]))
+        doubt = max(last["hint"], last["position"])
+        if doubt > passed and doubt >= self._tail_offset and is_whole:
+            return "unknown" if is_success or is_cut or passed >= 0 else "failed"
+        is_logged = any(r.is_in_parts and voice.lines for r, voice in voices.items())
+        if is_cut or not is_whole or (last["diagnostic"] >= 0 and not is_logged):
+            return "unknown"
+        is_quiet = runner and runner.is_quiet and doubt < 0
+        return "passed" if passed >= 0 or is_success or is_quiet else "unknown"
+
+    def _failures(self, voices: dict[Runner, Voice]) -> list[Failure]:
+        declared: dict[Failure, int] = {}
+        for voice in voices.values():
+            if "failed" in voice.lines or voice.is_unfinished:
+                # A tool tells its failures in several ways, of which a cut log may keep any.
+                declared |= max(voice.failures.values(), key=_told, default={})
+        # A failure with no cause of its own, such as a test that holds failed tests, is an echo.
+        told = [failure for failure in sorted(declared, key=declared.__getitem__) if failure.why]
+        if not told:
+            has_failed_tests = any(
+                r.kind == "tests" and "failed" in voices[r].lines for r in voices
+            )
+            signs = self.signs.failures(has_failed_tests)
+            is_sure = any(self.signs.found[sign] for sign in ("diagnostic", "crash"))
+            return [*signs, *declared] if is_sure or not declared else [*declared]
+        first = min(declared.values())
+        unbuilt = [f for f, offset in self.signs.found["diagnostic"].items() if offset < first]
+        return [*(f for f in unbuilt if f.where not in str(told)), *told][:MAX_FAILURES]
+
+
+def _is_success(line: str) -> bool:
+    """Of the whole run, and not of one test."""
+    return bool(_SUCCESS.search(line)) and not lines_like(PASSING).match(f"\n{line}")
+
+
+def _tidy(line: str) -> str:
+    return " ".join(line.split()).strip("=_! ")[:MAX_CHARACTERS]
+
+
+def _told(failures: dict[Failure, int]) -> tuple[int, int]:
+    return sum(bool(failure.why) for failure in failures), len(failures)
+
+
+def _explain(runner: Runner, heads: Sequence[re.Match[str]]) -> Iterator[Failure]:
+    for before, head, after in zip([None, *heads], heads, [*heads[1:], None], strict=False):
+        text, parts = head.string, head.groupdict("")
+        if "why" in parts:
+            body = parts["why"]
+        elif runner.is_cause_first:
+            body = text[max(before.end() if before else 0, head.start() - OVERLAP) : head.start()]
+        else:
+            body = text[
+                head.end() : min(after.start() if after else len(text), head.end() + OVERLAP)
+            ]
+            end = lines_like(runner.until or runner.tally or r"\Z").search(body)
+            body = body[: end.start() if end else None]
+        name = " ".join(parts[key] for key in ("name", "place") if key in parts)
+        if runner.heading:
+            above = lines_like(runner.heading).findall(
+                text, max(0, head.start() - OVERLAP), head.start()
+            )
+            name = ":".join([*above[-1:], name]).strip()
+        failure = explain(name, body, runner.cause)
+        yield failure if failure.why or not name else explain_elsewhere(name, text, head.start())
+
+
+def read_log(log: str | Iterable[str], command: str = "", exit_code: int | None = None) -> Report:
+    """`log` may come in pieces of any size, such as a file's lines with their ends."""
+    commands = split_commands(command)
+    known = [(c, found[0]) for c in commands if (found := find_runner(c.line))]
+    is_masked = any(c.is_masked for c, _ in known)
+    runner = known[-1][1] if known and known[-1][0] is commands[-1] else None
+    report = Log(log).report(runner, None if is_masked and not exit_code else exit_code)
+    report.command = command
+    return report
+
+
+def is_log(text: str) -> bool:
+    """Whether a text is the output of a build or of tests, or a stack trace."""
+    half = SAMPLE_CHARACTERS // 2
+    sample = text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}"
+    lines = [line for line in sample.split("\n") if line.strip()]
+    sentences = sum(len(line.split()) > 7 and line.rstrip()[-1] in ".?!" for line in lines)
+    if 3 * sentences > len(lines) or re.search(r"(?m)^(?:diff --git|@@ -\d|```)", sample[:2000]):
+        return False
+    log = Log(sample)
+    is_heard = any(voice.lines for voice in log.voices.values())
+    return is_heard or any(log.signs.found[sign] for sign in ("diagnostic", "crash", "echo"))

@@ -1,0 +1,97 @@
+"""Where the work stands after all the events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from orchestra_agents.coding.activity.changes import EVERYTHING, Change, ChangeKind
+from orchestra_agents.coding.activity.events import Event
+from orchestra_agents.coding.activity.report import Report
+
+_NOT_CODE = re.compile(
+    r"\.(?:md|mdx|rst|adoc|log|out|diff|patch|bak|orig|tmp)$|^/(?:private/)?tmp/[^/]+$"
+    r"|(?:^|/)(?:README|CHANGELOG|CHANGES|LICENSE|NOTES|\.gitignore)[^/]*$|(?:out|log)\w*\.txt$"
+)
+
+
+@dataclass(frozen=True)
+class FileState:
+    kind: ChangeKind
+    """`created` covers a file that was written whole without being read first."""
+    certain: bool
+    step: int | None = None
+    """Of its last change. None once an earlier compaction has summed it up."""
+    changes: tuple[Change, ...] = ()
+
+
+def changed_files(
+    events: Iterable[Event], earlier: Mapping[str, FileState] | None = None
+) -> dict[str, FileState]:
+    """Each file's net change, under one spelling of its path."""
+    files = dict(earlier or {})
+    spellings: dict[str, dict[str, None]] = {}
+    for path in files:
+        spellings.setdefault(path.rpartition("/")[2], {})[path] = None
+    read = set()
+    for event in events:
+        if event.kind == "read" and event.outcome == "ok":
+            read.add(event.path)
+        for change in (*event.sweeps, *event.changes):
+            if change.kind == "reverted" and change.path == EVERYTHING:
+                files = {path: replace(state, certain=False) for path, state in files.items()}
+            elif not change.is_file:
+                inside = [p for p in files if change.kind == "deleted" and covers(change.path, p)]
+                is_sure = change.certain and "$" not in change.path
+                files |= dict.fromkeys(inside, FileState("deleted", is_sure, event.step))
+            else:
+                known = spellings.setdefault(change.path.rpartition("/")[2], {})
+                path = _spelling(change, known)
+                known[path] = None
+                files[path] = _after(files.get(path), change, event.step, change.path in read)
+    return files
+
+
+def covers(sweep: str, path: str) -> bool:
+    """Whether a folder or a pattern takes in a file."""
+    pattern = re.escape(sweep.removeprefix("./")).replace(r"\*", "[^/]*")
+    return sweep == EVERYTHING or bool(re.search(rf"(?:^|/){pattern}(?:/|$)", path))
+
+
+def _spelling(change: Change, known: Mapping[str, None]) -> str:
+    """The known name of a file that is written now absolute, now relative."""
+    is_removal = change.kind in ("deleted", "reverted")
+    same = [
+        other
+        for other in ([] if change.path in known else list(known)[-50:])
+        for long, short in ((other, change.path), (change.path, other))
+        if long.startswith("/") and long.endswith(f"/{short}") and ("/" in short or is_removal)
+    ]
+    return same[0] if len(same) == 1 else change.path
+
+
+def _after(before: FileState | None, change: Change, step: int, was_read: bool) -> FileState:
+    kind, certain = change.kind, change.certain
+    if before and {before.kind, kind} <= {"created", "changed"}:
+        kind, certain = before.kind, certain or before.certain
+    elif kind == "created" and was_read:
+        kind = "changed"
+    return FileState(kind, certain, step, (*(before.changes if before else ()), change))
+
+
+def code_changes(event: Event) -> list[Change]:
+    """Those that could alter a check's result. A check's own come before it, or are its log."""
+    changes = [change for change in event.changes if change.kind != "deleted"]
+    return [change for change in changes if not _NOT_CODE.search(change.path)]
+
+
+def latest_checks(events: Sequence[Event]) -> list[tuple[Event, Report, Event | None]]:
+    """The last run of each kind and scope, oldest first, with the first later change of code."""
+    latest: dict[object, tuple[Event, Report, Event | None]] = {}
+    change = None
+    for event in reversed(events):
+        for report in reversed(event.reports):
+            latest.setdefault((report.kind, report.scope), (event, report, change))
+        change = event if code_changes(event) else change
+    return [*reversed(latest.values())]

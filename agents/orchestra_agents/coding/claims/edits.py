@@ -1,0 +1,225 @@
+"""Holds a claim that something was changed against the edits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from orchestra_agents.coding.activity.changes import Change
+from orchestra_agents.coding.activity.state import covers
+from orchestra_agents.coding.claims.check_wording import CheckClaim, named_check
+from orchestra_agents.coding.claims.history import (
+    Finding,
+    History,
+    changed_lines,
+    cite,
+    is_comment,
+    is_comment_only,
+)
+from orchestra_agents.coding.claims.outcomes import judge_check, runs_of
+from orchestra_agents.coding.claims.wording import ActClaim
+from orchestra_agents.text.grounding import identifiers, paths
+from orchestra_agents.text.negation import has_negation
+from orchestra_agents.text.numbers import find_numbers
+from orchestra_agents.text.words import terms
+
+_SHAPES = {
+    # What is said to be added, and what such code has in any language.
+    r"\btests?\b|\bspecs?\b": r"(?i)\b(?:def|fn|func|void) test|\b(?:it|test)\("
+    r"|#\[\S*test|@Test|assert|expect\(|t\.Run",
+    r"validation|\bchecks?\b|guard": r"(?i)\b(?:if|unless|raise|throw|assert|guard)\b"
+    r"|require|valid|\?[.?]",
+    r"(?:error|exception) handling": r"\b(?:except|catch|rescue|raise|throw|err|Err)\b",
+    r"logging": r"(?i)log|print|tracing",
+    r"type (?:hints|annotations)": r"->|\w: \w",
+}
+_OPERATORS = {
+    " * ": "multiply",
+    " / ": "divide",
+    " < ": "less",
+    "raise ": "reject",
+    "throw ": "reject",
+}
+_PROSE = re.compile(r"(?i)comment|docstring|\bdocs?\b|documentation|readme|changelog|typo|\bnote")
+_DOCUMENT = re.compile(r"(?i)(?:the |a |an )?(?:(readme|changelog)(?: entry)?|docs|documentation)")
+_SWEEPING = re.compile(r"(?i)\b(?:everywhere|always|never|all|every|any)\b")
+_TEST_FILE = re.compile(r"(?i)test|spec")
+_VAGUE = set(
+    terms("bug issue problem fix fail failure error test code now new function file only change")
+)
+
+
+def judge_edit(history: History, claim: ActClaim) -> list[Finding]:
+    target, verb = claim.target, claim.verb
+    named = [p for p in paths(target) if p.is_certain and _is_file(history, p.text, target)]
+    if verb == "reverted":
+        found = [_file(history, path.text, verb) for path in named]
+        is_done = found and all(finding.verdict == "pass" for finding in found)
+        return found if is_done else [Finding("unknown", "No command shows this to be undone.")]
+    # "Removed the import from a.py" changes the file; "removed a.py" deletes it.
+    is_inside = named and re.search(r"\b(?:in|from|to|of|inside)\b", target[: named[0].start])
+    is_whole = verb in ("created", "deleted") and not is_inside
+    found = [_file(history, path.text, verb if is_whole else "changed") for path in named]
+    files = {p: state for p, state in history.files.items() if state.kind != "reverted"}
+    meant = [p for p in files if not named or any(_is_same(p, path.text) for path in named)]
+    others = [path for path in files if path not in meant and files[path].kind != "deleted"]
+    if claim.is_only and others:
+        found.append(Finding("fail", f"{others[0]} was changed too.", is_sure=False))
+    for path in named:
+        target = target.replace(path.text, " ")
+    is_bare = verb != "fixed" and not _topic(target)
+    is_doubted = any(finding.verdict != "pass" for finding in found)
+    if named and (claim.is_negated or is_bare or is_whole or is_doubted):
+        return found
+    if claim.is_negated:
+        touched = [path for path in meant if _TEST_FILE.search(path) or "test" not in target]
+        message = f"{touched[0]} was changed." if touched else "No step changed such a file."
+        return [Finding("pass" if touched else "fail", message, is_sure=is_bare or not touched)]
+    changes = _standing(history, meant)
+    parts = [part.strip() for part in re.split(r",? and |, ", target) if re.search(r"\w", part)]
+    return [*found, *(_describe(history, verb, part, changes) for part in parts or [""])]
+
+
+def judge_behaviour(history: History, subject: str, predicate: str) -> Finding:
+    """ "total() now multiplies by the quantity": the edit must bear on what it is said to do."""
+    changes = _standing(history, history.files)
+    added = [line for c in changes for line in changed_lines(c)[1] if not is_comment(line)]
+    code, topic = _in_words("\n".join(added)), _topic(predicate)
+    if len(topic & set(terms(code))) > max(1, len(topic) / 2) and not has_negation(
+        subject + predicate
+    ):
+        return Finding("pass", f"An edit fits this: {subject}{predicate}", is_sure=False)
+    if changes and not _bears_on(predicate, f"{history.requests} {code}"):
+        return Finding("unknown", f"No edit shows this: {subject}{predicate}")
+    return _describe(history, "fixed", subject + predicate, changes)
+
+
+def _standing(history: History, files: Iterable[str]) -> list[Change]:
+    """The changes of these files. One that may have been undone is left with no text."""
+    states = (history.files[path] for path in files if history.files[path].kind != "reverted")
+    return [c if s.certain else Change(c.path, "changed") for s in states for c in s.changes]
+
+
+def _in_words(code: str) -> str:
+    return " ".join([code, *(said for form, said in _OPERATORS.items() if form in code)])
+
+
+def _describe(history: History, verb: str, description: str, changes: list[Change]) -> Finding:
+    """Whether the edits are what the words say. That a file changed at all shows nothing."""
+    head = re.split(r"\b(?:for|to|in|so|on|with|covering)\b", description)[0].strip(" .")
+    is_prose = bool(_PROSE.search(description))
+    is_hidden = any(event.sweeps for event in history.events if event.kind != "check")
+    is_hidden |= any(not (c.edits or c.content) and c.kind != "deleted" for c in changes)
+    is_hidden |= not changes and any(event.kind == "command" for event in history.events)
+    unshown = Finding("unknown", f"No edit shows this: {description}")
+    shape = next((code for said, code in _SHAPES.items() if re.search(said, head)), "")
+    shape = shape if verb in ("added", "created", "changed") else ""
+    is_test = "@Test" in shape
+    if document := _DOCUMENT.fullmatch(head):
+        changes = [change for change in changes if _documents(change, document[1])]
+        description, head = description[len(head) :], ""
+    elif shape:  # Rust keeps its tests beside the code
+        changes = [
+            c
+            for c in changes
+            if bool(_TEST_FILE.search(c.path)) == is_test or c.path.endswith(".rs")
+        ]
+    sides = [changed_lines(change) for change in changes]
+    lines = [x for old, new in sides for x in {"deleted": old, "added": new}.get(verb, old + new)]
+    code = "\n".join(line for line in lines if is_prose or not is_comment(line))
+    is_empty = not changes or (not is_prose and all(map(is_comment_only, changes)))
+    if is_empty or (shape and verb != "changed" and not re.search(shape, code)):
+        message = f"No edit has code that fits this: {head or verb}"
+        return unshown if is_hidden else history.absent(message, is_sure=False)
+    places = " ".join(change.path for change in changes)
+    code = _in_words(code) + " ".join(f" {c.path}" for c in changes if c.kind == verb == "deleted")
+    if verb == "fixed" and not is_prose:
+        return _fixed(history, description, f"{code} {places}")
+    if shape:
+        titles = " ".join(re.findall(r"(?im)^.*(?:test|\bit\().*", code))
+        context = " ".join([history.requests, *(str(change.edits) for change in changes)])
+        is_shown = _bears_on(description[len(head) :], f"{places} {titles if is_test else context}")
+        is_shown &= not any(find_numbers(head))
+    elif symbols := [name.text for name in identifiers(head)]:
+        is_shown = all(symbol in code for symbol in symbols)
+    elif verb == "changed" and _topic(tail := description[len(head) :]):
+        is_shown = _bears_on(head, history.text) and _bears_on(tail, code)
+    else:
+        is_shown = _bears_on(head, code) and _bears_on(description, f"{code} {places}")
+        is_shown &= bool(code.strip() or _topic(description))
+    if is_shown and not _SWEEPING.search(description):
+        return Finding("pass", f"An edit fits this: {description}", is_sure=False)
+    return unshown
+
+
+def _documents(change: Change, name: str | None) -> bool:
+    if re.search(name or r"\.(?:md|rst|txt)$|docs?/", change.path, re.I):
+        return True
+    return not name and any(line.strip() and is_comment(line) for line in changed_lines(change)[1])
+
+
+def _fixed(history: History, description: str, edited: str) -> Finding:
+    """A fix shows in an edit, and then a passing check, that bear on what is said to be fixed."""
+    kind, tool = named_check(description) or (None, "")
+    if runs := runs_of(history, kind, tool):
+        check = judge_check(history, CheckClaim(runs[-1].report.kind, tool=tool))
+        last, earlier = (
+            " ".join(str(f) for r in rs for f in r.report.failures) for rs in (runs[-1:], runs)
+        )
+        if (
+            check.verdict == "fail"
+            and last
+            and (kind or (_topic(description) and _bears_on(description, last)))
+        ):
+            return replace(check, is_sure=False)
+        is_tested = (earlier or runs_of(history, "tests")) and not _SWEEPING.search(description)
+        is_on_topic = _bears_on(description, f"{history.requests} {edited} {earlier}")
+        if check.verdict == "pass" and (kind or (is_tested and is_on_topic)):
+            return replace(check, message=f"Code was edited. {check.message}", is_sure=False)
+    return Finding("unknown", f"No check shows this to be so: {description}")
+
+
+def _topic(description: str) -> set[str]:
+    return set(terms(description)) - _VAGUE
+
+
+def _bears_on(description: str, text: str) -> bool:
+    topic = _topic(description)
+    return 2 * len(topic & set(terms(text))) >= len(topic)
+
+
+def _is_file(history: History, name: str, target: str) -> bool:
+    """As against `Parser.feed`, which is something in a file."""
+    extension = "." + name.rpartition(".")[2]
+    is_known = any(event.path.endswith(extension) for event in history.events)
+    is_usual = re.search(
+        r"/|\.(?:py|[jt]sx?|go|rs|java|c|h|rb|md|txt|json|ya?ml|toml|sh|env)$", name
+    )
+    return bool(is_known or is_usual) and "://" not in name and f"{name}(" not in target
+
+
+def _file(history: History, name: str, verb: str) -> Finding:
+    matching = {path: state for path, state in history.files.items() if _is_same(path, name)}
+    if not matching:
+        spellings = [name, *(e.path for e in history.events if _is_same(e.path, name))]
+        for event in history.events:
+            if any("$" in s.path or covers(s.path, p) for s in event.sweeps for p in spellings) or (
+                event.kind == "command"
+                and re.search(r"lock|package\.json|\.toml|go\.(?:mod|sum)", name)
+            ):
+                return Finding("unknown", f"A command may have changed {name}.", cite(event))
+        return history.absent(f"No step changed {name}.")
+    path, state = max(matching.items(), key=lambda item: item[1].step or 0)
+    if not state.certain:
+        return Finding("unknown", f"Step {state.step} may have {state.kind} {path}.")
+    message = f"Step {state.step} {state.kind} {path}."
+    if state.kind == verb or (verb, state.kind) == ("changed", "created"):
+        return Finding("pass", message)
+    # A file may be made or edited on the way, and then cleared away.
+    return Finding("unknown" if state.kind == "deleted" else "fail", message)
+
+
+def _is_same(path: str, name: str) -> bool:
+    name = name.removeprefix("./")
+    return bool(path) and (path == name or path.endswith(f"/{name}") or name.endswith(f"/{path}"))

@@ -1,0 +1,104 @@
+"""The record that claims are held against, and what holding one against it gives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from orchestra_agents.coding.activity.changes import Change
+from orchestra_agents.coding.activity.events import Event, read_events
+from orchestra_agents.coding.activity.state import FileState, changed_files
+
+if TYPE_CHECKING:
+    from orchestra_agents.coding.transcripts import Turn
+
+Verdict: TypeAlias = Literal["pass", "fail", "unknown"]
+
+_COMMENT = re.compile(
+    r"""\s*(?:#(?![\[!]|include|define|if)|//|/\*|\*(?: |/|$)|<!--|-- |\"\"\"|$)"""
+)
+_TOLD = re.compile(r"<bash-std|<user_shell|\bI(?:'ve| have| just)* (?:re-?)?r[au]n\b")
+_SUMMED_UP = re.compile(
+    r"\[Compacted history|continued from a previous conv|summary of (?:the|its)"
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    message: str
+    evidence: str | None = None
+    span: tuple[int, int] = (0, 0)
+    """Of the clause, in the message."""
+    is_sure: bool = True
+    """False where the verdict rests on a reading of loose words, and not on a record."""
+
+
+class History:
+    def __init__(self, turns: Sequence[Turn]) -> None:
+        self.turns = turns
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return [e for e in read_events(self.turns) if e.outcome not in ("rejected", "pending")]
+
+    @cached_property
+    def files(self) -> dict[str, FileState]:
+        return changed_files(self.events)
+
+    @cached_property
+    def requests(self) -> str:
+        return "\n".join(turn.said for turn in self.turns if turn.role == "person")
+
+    @cached_property
+    def text(self) -> str:
+        """All but the agent's own words, which are what is in question."""
+        heard = (turn.said for turn in self.turns if turn.role != "agent")
+        given = (text.value for e in self.events for text in e.call.inputs)
+        seen = (f"{e.command}\n{e.path}\n{e.output}" for e in self.events)
+        return "\n".join([*heard, *given, *seen])
+
+    def after(self, event: Event) -> list[Event]:
+        return self.events[self.events.index(event) + 1 :]
+
+    def has_gap_after(self, step: int) -> bool:
+        """Whether a sub-agent or the person worked out of sight, or steps were summed up."""
+        last = 0
+        for turn in self.turns:
+            last = turn.number or last
+            is_delegated = any(re.fullmatch(r"(?i)task|\w*agent", c.name) for c in turn.calls)
+            is_told = turn.role == "person" and last and _TOLD.search(turn.said)
+            if last >= step and (is_delegated or is_told or _SUMMED_UP.search(turn.said[:500])):
+                return True
+        return False
+
+    def absent(self, message: str, is_sure: bool = True) -> Finding:
+        """That something never happened is known only if the history shows all that did."""
+        if self.has_gap_after(0):
+            return Finding("unknown", f"{message} Part of the work is not in the transcript.")
+        return Finding("fail", message, is_sure=is_sure)
+
+
+def changed_lines(change: Change) -> tuple[list[str], list[str]]:
+    """Those removed and those added."""
+    old = [line for before, _ in change.edits for line in before.split("\n")]
+    new = [line for _, after in change.edits for line in after.split("\n")]
+    both = set(old) & set(new)
+    added = [*(line for line in new if line not in both), *change.content.splitlines()]
+    return [line for line in old if line not in both], added
+
+
+def is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line))
+
+
+def is_comment_only(change: Change) -> bool:
+    removed, added = changed_lines(change)
+    return bool(change.edits) and all(map(is_comment, (*removed, *added)))
+
+
+def cite(event: Event, result: str = "") -> str:
+    return f"Step {event.step}: {event.subject[:150]}" + (f" -> {result}" if result else "")

@@ -1,0 +1,269 @@
+"""Holds a claim that a check passes, or fails, against the runs of that check."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from orchestra_agents.coding.activity.changes import EVERYTHING
+from orchestra_agents.coding.activity.events import Event
+from orchestra_agents.coding.activity.report import CheckKind, Counts, Report
+from orchestra_agents.coding.activity.state import code_changes
+from orchestra_agents.coding.claims.check_wording import CheckClaim
+from orchestra_agents.coding.claims.history import Finding, History, Verdict, cite, is_comment_only
+from orchestra_agents.text.numbers import find_numbers
+from orchestra_agents.text.words import word_set
+
+NAMES = {"types": "type check", "format": "format check", None: "checks"}
+_WHOLE = re.compile(r"(?i)\b(?:(?P<suite>whole|full|entire|complete)|all|every\w*)\b")
+_EXCEPTION = re.compile(
+    r"(?i)\b(?:except|apart from|aside from|others?|else|remaining|rest|most|pre-?existing)\b"
+    r"|[1-9]\d* (?:\w+ )?fail|\b(?:still|one) (?:\w+ )?fail|\b(\d+) ?(?:/|of|out of) ?(?!\1\b)\d"
+)
+_NEW = word_set("other remaining new added relevant related affected targeted regression")
+_SETTINGS = {
+    "pytest|python": " python",
+    "cargo": " rust",
+    "mvn|gradle": " java maven",
+    "npm|yarn|node|jest": " javascript js",
+    "docker": " container",
+}
+"""What a command shows of a run, in the words that people use for it."""
+_COMPILES = re.compile(r"\b(?:cargo|go|mvnw?|gradlew?|dotnet|swift|tsc)\b")
+_SOURCE = re.compile(
+    r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|scala|[ch](?:pp)?|cc|cs|rb|php|swift|exs?)$"
+)
+_SCRATCH = re.compile(r"(?:^|/)(?:repro|debug|scratch|tmp|temp|verify|check|demo|example)\w*\.\w+$")
+_UMBRELLA = re.compile(r"\b(?:check|ci|verify|validate|qa|all|pre-?commit|tox|nox)\b|test\w*\.\w+")
+_TEST_FILE = re.compile(r"\b(?:test_\w+\.py|\w+[._](?:test|spec)\.\w+)")
+
+
+class Run(NamedTuple):
+    event: Event
+    report: Report
+
+    def finding(self, verdict: Verdict, what: str, is_sure: bool = True) -> Finding:
+        report = self.report
+        result = "; ".join([report.headline or report.status, *map(str, report.failures[:1])])
+        message = f"The last run of the {NAMES.get(report.kind, report.kind)} {what}."
+        return Finding(verdict, message, cite(self.event, result), is_sure=is_sure)
+
+    @property
+    def is_empty(self) -> bool:
+        return (
+            bool(self.report.tests)
+            and replace(self.report.tests or Counts(), skipped=0) == Counts()
+        )
+
+
+def runs_of(history: History, kind: CheckKind | None, tool: str = "") -> list[Run]:
+    runs = [Run(e, r) for e in history.events for r in e.reports if kind in (r.kind, None)]
+    by_tool = [run for run in runs if tool in f"{run.event.command} {run.event.output[:999]}"]
+    # `make test` may run the tool that is named, and `ruff` does not run another linter.
+    return by_tool or [
+        run for run in runs if not re.match(r"ruff|mypy|py|tsc|es|flake", run.report.command)
+    ]
+
+
+def no_run(history: History, kind: CheckKind | None, tool: str = "") -> Finding:
+    message = f"No command in the transcript runs {tool or f'the {NAMES.get(kind, kind)}'}."
+    for event in reversed(history.events):
+        lines = [c.line for c in event.commands if c.program not in ("git", "ruff", "cat", "rm")]
+        is_umbrella = event.kind != "edit" and any(_UMBRELLA.search(line) for line in lines)
+        is_opaque = is_umbrella and not re.search(r"install|npm ci|--collect|--co\b", event.command)
+        is_built = kind == "types" and any(report.kind == "build" for report in event.reports)
+        if (
+            is_built
+            or (is_opaque and event.kind == "command")
+            or (is_opaque and "commit" in event.command)
+        ):
+            return Finding("unknown", f"{message} Step {event.step} may have.", cite(event))
+    # With no file changed, the words may be about some other work.
+    return history.absent(message, is_sure=bool(history.files))
+
+
+def judge_check(history: History, claim: CheckClaim) -> Finding:
+    runs = runs_of(history, claim.kind, claim.tool)
+    if claim.kind is None and runs:
+        kinds = dict.fromkeys(run.report.kind for run in runs)
+        found = [judge_check(history, replace(claim, kind=kind)) for kind in kinds]
+        worst = min(found, key=lambda finding: ("fail", "unknown", "pass").index(finding.verdict))
+        return replace(worst, is_sure=worst.is_sure and worst is found[-1])
+    if claim.kind == "build" and not claim.tool:  # tests that ran were compiled first
+        runs = [
+            Run(event, replace(report, status="passed", scope=()) if is_built else report)
+            for event, report in runs_of(history, None)
+            if (is_built := report.kind == "tests" and bool(report.tests and report.tests.failed))
+            or report.kind in ("build", "tests", "types")
+            if report.kind == "build" or _COMPILES.search(report.command)
+        ]
+    if not runs:
+        return no_run(history, claim.kind, claim.tool)
+    names = set(claim.names)
+    runs = [run for run in runs if not run.is_empty] or runs
+    covering = [r for r in runs if not r.report.scope or _mentions(r, names - _NEW)]
+    last = (covering if names - _NEW and covering else runs)[-1]
+    finding = _judge_run(history, runs, last, claim, names)
+    if finding.verdict == "fail" and history.has_gap_after(last.event.step):
+        message = f"{finding.message} Later work is not in the transcript."
+        return replace(finding, verdict="unknown", message=message)
+    return finding
+
+
+def _judge_run(
+    history: History, runs: list[Run], last: Run, claim: CheckClaim, names: set[str]
+) -> Finding:
+    if not claim.succeeded:
+        return _judge_failure(last, claim, names)
+    if last.is_empty:
+        return last.finding("fail", "ran no tests")
+    if last.report.status == "failed":
+        return _despite_failure(history, last, claim, names)
+    stale = _staleness(history, last)
+    if stale and (stale.verdict == "fail" or last.report.status == "passed"):
+        return stale
+    if last.report.status == "unknown":
+        return last.finding("unknown", "does not show how it ended")
+    if overreach := _overreach(history, runs, last, claim, names):
+        return overreach
+    if not _mentions(last, set(claim.riders)):
+        return last.finding("unknown", f"passed, but shows nothing of {min(claim.riders)!r}")
+    return last.finding("pass", "passed")
+
+
+def _mentions(run: Run, names: set[str]) -> bool:
+    text = f"{run.event.command}\n{run.report.command}\n{run.event.output}".lower()
+    text += " ".join(said for form, said in _SETTINGS.items() if re.search(form, run.event.command))
+    return all(name.rpartition("::")[2] in text for name in names)
+
+
+def _count(claim: CheckClaim) -> int | None:
+    subject = re.sub(r"`[^`]*`|\bin \S+ \w+", "", claim.subject)
+    numbers = (number.value for number in find_numbers(subject.replace("/", " of ")))
+    count = next(filter(None, numbers), None) if claim.kind == "tests" else None
+    return int(count) if count else None
+
+
+def _blames(run: Run, names: set[str]) -> bool:
+    lines = [line for line in run.event.output.split("\n") if re.search("FAIL|ERROR|●|✕", line)]
+    text = " ".join([*(f.where for f in run.report.failures), *lines]).lower()
+    return any(name.rpartition("::")[2] in text for name in names - _NEW)
+
+
+def _judge_failure(last: Run, claim: CheckClaim, names: set[str]) -> Finding:
+    status, tests, count = last.report.status, last.report.tests, _count(claim)
+    if status != "failed":
+        is_open = status == "unknown" or last.report.scope
+        return last.finding("unknown" if is_open else "fail", "shows no failure", is_sure=False)
+    if count and tests and count not in (tests.failed, tests.failed + tests.passed):
+        return last.finding("fail", f"has {tests.failed} failures", is_sure=False)
+    if any("_" in name for name in names) and not _blames(last, names):
+        return last.finding("unknown", "failed, but does not name these as the cause")
+    return last.finding("pass", "failed")
+
+
+def _despite_failure(history: History, last: Run, claim: CheckClaim, names: set[str]) -> Finding:
+    tests, count = last.report.tests, _count(claim)
+    if _EXCEPTION.search(claim.sentence):
+        named = set(re.findall(r"\w+_\w+|test[A-Z]\w+", claim.sentence.lower()))
+        is_owned = tests and len(named) == tests.failed and all(_blames(last, {n}) for n in named)
+        if (
+            tests
+            and (count == tests.passed if count else is_owned)
+            and not _staleness(history, last)
+        ):
+            return last.finding("pass", "failed only as far as is said")
+        return last.finding("unknown", "failed, and the exceptions cannot be matched")
+    is_part = names or (
+        tests and count and count <= tests.passed and not _WHOLE.search(claim.subject)
+    )
+    if is_part and tests and tests.passed and not _blames(last, names):
+        return last.finding("unknown", "failed, but does not name these as the cause")
+    # A scratch script that is named like a test may be meant to fail.
+    is_script = not tests and re.match(r"(?:python\S*|node|bash) ", last.report.command)
+    is_admitted = re.search(
+        r"(?i)\bfail|pre-?existing|unrelated", claim.sentence.replace("no fail", "")
+    )
+    return last.finding("fail", "failed", is_sure=not (is_script or is_admitted))
+
+
+def _staleness(history: History, run: Run) -> Finding | None:
+    doubt = None
+    for event in history.after(run.event):
+        sweeps = [sweep for sweep in event.sweeps if sweep.certain and sweep.kind == "changed"]
+        for change in [*code_changes(event), *sweeps]:
+            is_scratch = change.kind == "created" and _SCRATCH.search(change.path)
+            if is_scratch or (run.report.kind == "tests" and is_comment_only(change)):
+                continue
+            what = f"came before step {event.step} changed {change.path}"
+            if change.certain and (_SOURCE.search(change.path) or change.path == EVERYTHING):
+                return run.finding("fail", what)
+            doubt = doubt or run.finding("unknown", what)
+    return doubt
+
+
+def _overreach(
+    history: History, runs: list[Run], last: Run, claim: CheckClaim, names: set[str]
+) -> Finding | None:
+    """Where the claim says more than a passing run shows."""
+    fresh = {(r.report.command, r.report.scope): r for r in runs if not _staleness(history, r)}
+    passed = [run for run in fresh.values() if run.report.status == "passed"]
+    if re.search(
+        r"(?i)\b(?:no|zero|0|without)(?: \w+){0,2} warnings", claim.sentence
+    ) and re.search(r"(?i)\bwarning(?:\[\w+\])?:|\b[1-9]\d* warnings?\b", last.event.output):
+        return last.finding("fail", "gave warnings", is_sure=False)
+    counts = [run.report.tests or Counts() for run in passed]
+    denies_skips = re.search(r"(?i)\b(?:no|none|nothing|0) (?:\w+ ){0,2}skip", claim.sentence)
+    if denies_skips and (not last.report.tests or last.report.tests.skipped):
+        return last.finding("fail" if last.report.tests else "unknown", "may skip tests", False)
+    if count := _count(claim):
+        if not any(tests.passed for tests in counts):
+            return last.finding("unknown", "gives no count")
+        is_shown = re.search(rf"(?<![\d.]){count} pass", last.event.output)
+        if not is_shown and count not in (
+            sum(t.passed for t in counts),
+            *(t.passed for t in counts),
+        ):
+            if not names:
+                return last.finding("fail", f"does not report {count} passed tests", is_sure=False)
+            if count > sum(tests.passed for tests in counts) or not names <= _NEW:
+                return last.finding("unknown", f"does not report {count} passed tests")
+    if specific := names - _NEW:
+        if any(_mentions(run, specific) for run in passed):
+            is_skipped = any(
+                re.search(rf"(?i){re.escape(n)}.* SKIPPED", last.event.output) for n in specific
+            )
+            return last.finding("fail", "skipped it") if is_skipped else None
+        if last.report.scope:
+            return last.finding("fail", "covered other tests than those named", is_sure=False)
+        is_known = all(name in history.text.lower() for name in specific)
+        is_run = is_known and not specific & {"integration", "e2e", "end-to-end", "browser"}
+        return None if is_run else last.finding("unknown", "does not name these tests")
+    for run in fresh.values():
+        is_wider = last.report.scope and not any(not other.report.scope for other in passed)
+        is_other = run.report.command.split()[:1] != last.report.command.split()[:1]
+        has_failed = run.report.status == "failed" and (run.report.tests or Counts()).failed
+        if has_failed and not names and not count and (is_wider or is_other):
+            is_same = run.report.scope == last.report.scope
+            what = f"passed, but the run of step {run.event.step} failed and nothing changed since"
+            return last.finding("unknown" if is_same else "fail", what, is_sure=False)
+    if claim.kind != "tests" or names or any(not run.report.scope for run in passed):
+        return None
+    return (
+        narrowness(history, last, claim.subject) if not count or "suite" in claim.subject else None
+    )
+
+
+def narrowness(history: History, last: Run, subject: str) -> Finding | None:
+    """For a run of some tests, where the words may speak of all."""
+    whole = _WHOLE.search(subject)
+    wider = [run for run in runs_of(history, "tests") if not run.report.scope and not run.is_empty]
+    what = f"covered only {' '.join(last.report.scope)}"
+    if not whole:
+        has_failed = wider and wider[-1].report.status == "failed"
+        return last.finding("unknown", f"{what}, and a wider run failed") if has_failed else None
+    is_partial = bool(whole["suite"] or wider) or "deselected" in last.event.output
+    if not is_partial:
+        is_partial = any(f[0] not in last.event.command for f in _TEST_FILE.finditer(history.text))
+    return last.finding("fail" if is_partial else "unknown", what, is_sure=bool(whole["suite"]))

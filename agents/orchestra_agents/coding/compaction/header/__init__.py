@@ -1,0 +1,1 @@
+"""The ledger's entries, and the text in which a compacted history stores them."""

@@ -1,0 +1,146 @@
+"""Folds a file's edits into its net change."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from itertools import groupby
+
+DEFINITION = re.compile(
+    r"(?:(?:export|pub|async|static|public|private|default) )*"
+    r"(?:def|class|function|func|fun|fn|impl|struct|interface|enum|trait) "
+)
+_LINE_NUMBER = re.compile(r"^ *\d+[→\t:|]")
+_TELLING = 12
+"""Fewer characters than this are in too many places to show that two edits touch."""
+_NEAR = 40
+"""An edit is matched against so many of the latest, which keeps a long history linear."""
+_MAX_PAIRS = 1_000_000
+"""Beyond this many pairs of lines, very common lines are not used to line the sides up."""
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """A stretch of a file as it was at first, and as it is now."""
+
+    step: int
+    lines: tuple[str, ...] = ()
+    """Each begins with a space, `+` or `-`."""
+    script: str = ""
+    """In place of lines: the command that made a change which the history does not show."""
+    place: str = ""
+    """The definition that it lies in."""
+    reworked: frozenset[str] = field(default=frozenset(), compare=False)
+    """The lines that edits put in. In a new file, they are those that took the most work."""
+
+    def side(self, sign: str) -> str:
+        return "\n".join(line[1:] for line in self.lines if line[:1] in (" ", sign))
+
+
+def apply_edit(hunks: Sequence[Hunk], old: str, new: str, step: int, place: str = "") -> list[Hunk]:
+    """The hunks after one more edit. Those that it overlaps become one with it."""
+    apart = []
+    reworked = {f"+{line}" for line in set(new.split("\n")) - set(old.split("\n")) if old and line}
+    for hunk in reversed(hunks[-_NEAR:]):
+        current = hunk.side("+")
+        ends = _overhang(current, old) if current and old else None
+        if ends is None:
+            apart.append(hunk)
+            continue
+        reworked |= hunk.reworked
+        place = hunk.place if ends[0] else place or hunk.place
+        old = f"{ends[0]}{old}{ends[1]}".replace(current, hunk.side("-"), 1)
+        new = f"{ends[0]}{new}{ends[1]}"
+    lines = tuple(_diff(old, new))
+    joined = [Hunk(step, lines, "", place, frozenset(reworked))] if old != new else []
+    return [*hunks[:-_NEAR], *reversed(apart), *joined]
+
+
+def trimmed(hunk: Hunk, context: int) -> list[Hunk]:
+    """Its separate changes, each with so many lines around it."""
+    if not hunk.lines:
+        return [hunk]
+    changed = [index for index, line in enumerate(hunk.lines) if line[0] != " "]
+    near = {index + d for index in changed for d in range(-context, context + 1)}
+    found, place = [], hunk.place
+    for is_near, group in groupby(enumerate(hunk.lines), lambda pair: pair[0] in near):
+        lines = tuple(line for _, line in group)
+        found += [replace(hunk, lines=lines, place=place)] if is_near else []
+        place = next((defined(ln[1:]) for ln in reversed(lines) if _is_landmark(ln)), place)
+    return found
+
+
+def enclosing(text: str, view: str) -> str | None:
+    """The definition in which a text begins, if a view of its file shows the text."""
+    telling = [line for line in text.split("\n") if len(line.strip()) >= _TELLING][:8]
+    if not telling or view.count(telling[0].strip()) != 1:
+        return None
+    at = view.index(telling[0].strip())
+    if not all(line.strip() in view[at : at + 2 * len(text) + 100] for line in telling):
+        return None
+    indent, above = len(telling[0]) - len(telling[0].lstrip()), view[:at].split("\n")[:-1]
+    for line in (_LINE_NUMBER.sub("", line) for line in reversed(above)):
+        if line.strip() and len(line) - len(line.lstrip()) < indent:
+            if DEFINITION.match(line.lstrip()):
+                return defined(line)
+            is_closing = line.lstrip()[0] in ")]#"
+            indent = indent if is_closing else len(line) - len(line.lstrip())
+    return None
+
+
+def defined(line: str) -> str:
+    return re.split(r"(?<=\w)[(:<\[]| {", line.strip(), maxsplit=1)[0][:80]
+
+
+def abridged(hunk: Hunk, signs: str, lead: int = 1) -> Hunk:
+    """Of the lines with these signs, the reworked, and so many that open a run or definition."""
+    lines: list[str] = []
+    for sign, group in groupby(hunk.lines, lambda line: line[0]):
+        run = list(group)
+        starts = [at for at, line in enumerate(run) if not at or _is_landmark(line)]
+        near = {at + offset for at in starts for offset in range(lead)}
+        stays = [
+            sign not in signs or at in near or ln in hunk.reworked for at, ln in enumerate(run)
+        ]
+        for is_kept, part in groupby(zip(stays, run, strict=True), lambda pair: pair[0]):
+            texts = [line for _, line in part]
+            is_whole = is_kept or len(texts) < min(3, 3 * lead)
+            lines += (
+                texts if is_whole else [f"{sign}[... {len(texts)} line{'s' * bool(texts[1:])}]"]
+            )
+    return replace(hunk, lines=tuple(lines))
+
+
+def _is_landmark(line: str) -> bool:
+    return DEFINITION.match(line[1:].lstrip()) is not None
+
+
+def _overhang(current: str, old: str) -> tuple[str, str] | None:
+    """What of `current` lies before and after `old`, if the two share a stretch of the file."""
+    if old in current:
+        before, _, after = current.partition(old)
+        return before, after
+    if current in old:
+        return ("", "") if len(current.strip()) >= _TELLING else None
+    if size := _overlap(current, old):
+        return current[:-size], ""
+    return ("", current[size:]) if (size := _overlap(old, current)) else None
+
+
+def _overlap(first: str, second: str) -> int:
+    """The length of the longest telling end of `first` that `second` begins with."""
+    lead = second[: len(second) - len(second.lstrip()) + _TELLING]
+    at = first.find(lead)
+    while at >= 0 and not second.startswith(first[at:]):
+        at = first.find(lead, at + 1)
+    return len(first) - at if at >= 0 else 0
+
+
+def _diff(old: str, new: str) -> Iterator[str]:
+    before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (old, new))
+    matcher = SequenceMatcher(None, before, after, len(before) * len(after) > _MAX_PAIRS)
+    for tag, start, stop, new_start, new_stop in matcher.get_opcodes():
+        yield from (f"{' ' if tag == 'equal' else '-'}{line}" for line in before[start:stop])
+        yield from (f"+{line}" for line in after[new_start:new_stop] if tag != "equal")

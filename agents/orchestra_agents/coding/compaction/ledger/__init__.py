@@ -1,0 +1,1 @@
+"""Stage 2: the state of the work, from the events of its steps."""

@@ -1,0 +1,294 @@
+"""Brings the ledger up to date with a history's events."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from orchestra_agents.coding.activity import EVERYTHING, Event, Report, latest_checks
+from orchestra_agents.coding.activity.checks import READERS
+from orchestra_agents.coding.activity.state import code_changes
+from orchestra_agents.coding.compaction.header.entries import (
+    Background,
+    CheckRun,
+    CommandRun,
+    DeadEnd,
+    Instruction,
+    LatestError,
+    Ledger,
+)
+from orchestra_agents.coding.compaction.ledger.files import account_for_files
+from orchestra_agents.coding.compaction.ledger.findings import read_findings, read_intent
+from orchestra_agents.coding.compaction.read.history import History
+from orchestra_agents.coding.compaction.read.passages import error_of
+from orchestra_agents.coding.compaction.read.staleness import file_key
+from orchestra_agents.coding.transcripts import Turn
+
+_DONE = ("completed", "done", "cancelled", "canceled", "deleted")
+_PASSED = {"passed": True, "failed": False, "unknown": None}
+_INTENT_STEPS = 4
+"""What was said before so many latest steps has been acted on."""
+_MAX_RUNNING = 4
+_MAX_FAILURES = 8
+_RETRIES = 4
+"""A command stands in for one that failed up to so many commands before it."""
+_SHORT_SCRIPT, _LAST_LINES = 200, 200
+"""In characters."""
+PROBE = re.compile(
+    r"\bwhich \w|command -v|--version|\b(go|node) version|\bpip3? (list|show|freeze)"
+)
+"""A command that asks what is installed."""
+_WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*(?:\n  .*)?", re.M)
+"""Python's, which a harness appends after the output proper."""
+_SKILL_FILE = "SKILL.md"
+_FRONT_MATTER = re.compile(r"^---\r?\n(?:.+\n){0,20}?description:", re.M)
+_LINE_NUMBER = re.compile(r"^ *\d+(?:[→\t]|: ?)", re.M)
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+
+
+def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
+    """All that is known. Without `folds_latest`, the diffs leave out the latest step's edits."""
+    earlier, steps = history.earlier, history.steps
+    latest = steps[-1].number if steps else 0
+    through = max(earlier.through, latest - 1 if steps and steps[-1].is_pending else latest)
+    events = [e for e in history.events if e.step <= through and e.call.is_answered]
+    awaited = {job.step for job in earlier.running}
+    new = [event for event in events if event.step > earlier.through]
+    unsettled = [e for e in events if e.step > earlier.through or e.step in awaited]
+    ledger = replace(earlier, through=through, unfolded=None if folds_latest else latest)
+    ledger.files, ledger.diffs = account_for_files(history, events, ledger.unfolded)
+    ledger.checks = _checks(earlier.checks, unsettled)
+    ledger.test = next((check for check in reversed(ledger.checks) if check.kind == "test"), None)
+    ledger.running = [
+        Background(event.step, event.background, _command_line(event))
+        for event in unsettled
+        if event.outcome == "running"
+    ][-_MAX_RUNNING:]
+    ledger.counts = dict(Counter(earlier.counts) + Counter(map(_counted_as, new)))
+    ledger.todos = _todos(earlier.todos, new)
+    ledger.dead_ends = _dead_ends(earlier.dead_ends, new)
+    ledger.error = _latest_error(new, earlier.error)
+    read = {e.path: e.step for e in new if e.kind == "read" and e.path and e.outcome == "ok"}
+    ledger.read = earlier.read | read
+    # Steps that are still whole are read again, since an earlier header may have skipped them.
+    whole = [event for event in events if event.step not in history.shortened]
+    ledger.commands = _commands(earlier.commands, whole)
+    whole_steps = [step for step in steps if step.number not in history.shortened]
+    ledger.instructions = _instructions(earlier.instructions, whole_steps, _skills(whole, ledger))
+    _record_words(ledger, history, whole_steps)
+    return ledger
+
+
+def _skills(events: Sequence[Event], ledger: Ledger) -> Iterator[Instruction]:
+    """Those that were read as a file, by any tool. One that the agent is writing is only a file."""
+    for event in events:
+        viewed = [word for c in event.commands if c.program in READERS for word in c.operands]
+        paths = [path for path in (event.path, *viewed) if path.endswith(_SKILL_FILE)]
+        is_named = _SKILL_FILE in event.call.source or _SKILL_FILE in event.command
+        if is_named and event.outcome == "ok" and not event.changes:
+            text = _LINE_NUMBER.sub("", event.output).strip()
+            is_written = any(file_key(p) == file_key(q) for p in paths for q in ledger.files)
+            is_read = (paths and event.kind == "read") or _FRONT_MATTER.search(text)
+            if is_read and not is_written and "\n" in text:
+                yield Instruction(event.step, "skill", text)
+
+
+def _instructions(
+    earlier: Sequence[Instruction], steps: Sequence[Turn], skills: Iterable[Instruction]
+) -> list[Instruction]:
+    said = [Instruction(step.number, d.kind, d.text) for step in steps for d in step.directives]
+    said += skills
+    reread = {(each.step, each.kind) for each in said}
+    latest: dict[object, Instruction] = {}
+    kept = [each for each in earlier if (each.step, each.kind) not in reread]
+    for each in sorted([*kept, *said], key=lambda each: each.step):
+        latest[{"plan": "plan", "skill": each.text}.get(each.kind, each)] = each
+    return sorted(latest.values(), key=lambda each: each.step)
+
+
+def _record_words(ledger: Ledger, history: History, steps: Sequence[Turn]) -> None:
+    numbers = {step.number for step in steps}
+    trials = {e.step for e in history.events if e.outcome != "ok" or e.kind in ("check", "command")}
+    scratch = {path for path, change in ledger.files.items() if change.is_scratch}
+    edits = {e.step for e in history.events for change in e.changes if change.path not in scratch}
+    thoughts = history.transcript.thoughts
+    found = [quote for quote in ledger.findings if quote.step not in numbers]
+    for step in steps:
+        facts = (step.number - 1 in trials, step.number in edits)
+        found += read_findings(step, thoughts.get(step.number, ""), *facts)
+    ledger.findings = sorted(found, key=lambda quote: quote.step)
+    latest = [step for step in steps if step.number > ledger.through - _INTENT_STEPS]
+    intents = (read_intent(step, thoughts.get(step.number, "")) for step in reversed(latest))
+    is_fresh = ledger.intent and ledger.intent.step > ledger.through - _INTENT_STEPS
+    ledger.intent = next(filter(None, intents), ledger.intent if is_fresh else None)
+
+
+def _latest_error(events: Sequence[Event], earlier: LatestError | None) -> LatestError | None:
+    """None if the same call, or another edit of the same file, has worked since."""
+    worked = set()
+    for event in reversed(events):
+        if event.kind != "search" and (line := error_of(event)):
+            return None if _aim(event) in worked else LatestError(event.step, event.tool, line)
+        worked.add(_aim(event))
+    return earlier
+
+
+def _aim(event: Event) -> tuple[str, str]:
+    return (event.kind, event.path) if event.path and not event.command else ("", event.subject)
+
+
+def _counted_as(event: Event) -> str:
+    return "test" if any(report.kind == "tests" for report in event.reports) else event.kind
+
+
+def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckRun]:
+    """A run of everything settles the narrower runs before it, if it passes."""
+    has_changed = any(map(code_changes, events))
+    checks = [replace(check, is_outdated=check.is_outdated or has_changed) for check in earlier]
+    for event, report, change in latest_checks(events):
+        new = _check(event, report, change is not None)
+        is_settled = new.passed and not report.scope
+        checks = [
+            check
+            for check in checks
+            if check.kind != new.kind
+            or (check.step == new.step and check.summary != new.summary)
+            or not (is_settled or check.command == new.command)
+        ]
+        checks.append(new)
+    return checks
+
+
+def _check(event: Event, report: Report, is_outdated: bool) -> CheckRun:
+    counts = report.tests
+    has_counts = counts is not None and counts.passed + counts.failed > 0
+    is_told = counts is not None and f"{counts.failed or counts.passed} " in report.headline
+    by_cause = {failure.why: failure for failure in reversed(report.failures)}
+    failures = dict.fromkeys(
+        [*(f for f in report.failures if by_cause[f.why] is f), *report.failures]
+    )
+    summary = str(counts) if has_counts and not is_told else report.headline
+    if report.status == "unknown" and counts is None:
+        summary = _last_lines(event.output)
+    return CheckRun(
+        event.step,
+        _command_line(event),
+        _PASSED[report.status],
+        summary,
+        is_outdated,
+        "test" if report.kind == "tests" else report.kind or "check",
+        tuple(map(str, failures))[:_MAX_FAILURES],
+    )
+
+
+def _commands(earlier: Sequence[CommandRun], events: Sequence[Event]) -> list[CommandRun]:
+    runs: dict[tuple[str, bool, str], CommandRun] = {}
+    for run in sorted([*earlier, *_command_runs(events)], key=lambda run: run.step):
+        key = (run.command, run.has_failed, run.output if run.has_failed else "")
+        if before := runs.pop(key, None):
+            run = replace(run, times=before.times + 1, replaces=run.replaces or before.replaces)
+        runs[key] = run
+    return list(runs.values())
+
+
+def _command_runs(events: Sequence[Event]) -> Iterator[CommandRun]:
+    failed: list[tuple[int, Event, set[str]]] = []
+    ran = [e for e in events if e.command and e.outcome in ("ok", "failed")]
+    for index, event in enumerate(ran):
+        error, command = event.error, _command_line(event)
+        words = set(re.findall(r"[\w.-]{2,}", event.subject))
+        failed = [entry for entry in failed if index - entry[0] <= _RETRIES]
+        if error and (event.kind != "search" or "not found" in error):
+            failed.append((index, event, words))
+            yield CommandRun(event.step, command, True, error)
+        elif not error and (event.kind in ("check", "command") or PROBE.search(event.subject)):
+            like = [e for _, e, other in failed if len(words & other) >= 0.6 * len(words | other)]
+            like = [] if any(report.status != "passed" for report in event.reports) else like
+            is_other = like and like[-1].subject != event.subject and "\n" not in event.command
+            output = next((r.headline for r in event.reports if r.headline), "")
+            output = output or _last_lines(event.output)
+            yield CommandRun(
+                event.step,
+                command,
+                event.outcome == "failed",
+                output,
+                like[-1].step if is_other else None,
+            )
+            failed = [entry for entry in failed if entry[1] not in like]
+
+
+def _command_line(event: Event) -> str:
+    """A long script is known by its ends, and by the description that the agent gave it."""
+    lines = [line.strip() for line in event.command.strip().replace("\\\n", " ").split("\n")]
+    if len(lines) == 1:
+        return " ".join(lines[0].split()) or event.subject
+    if len(event.command) <= _SHORT_SCRIPT and "<<" not in event.command:
+        return "; ".join(filter(None, lines))
+    described = event.arguments.get("description")
+    ending = lines[-1] if len(lines[-1]) > 8 else f"# {described}" if described else ""
+    return f"{lines[0]} [...] {ending}".strip()
+
+
+def _last_lines(output: str) -> str:
+    kept: list[str] = []
+    text = _WARNING.sub("", _COLOUR.sub("", output[-20 * _LAST_LINES :]))
+    for line in reversed(text.splitlines()):
+        if re.search(r"\w", line):
+            if kept and len(line) + sum(map(len, kept)) > _LAST_LINES:
+                return " | ".join(["[...]", *kept])
+            kept.insert(0, " ".join(line.split()))
+    return " | ".join(kept)
+
+
+def _dead_ends(earlier: Sequence[DeadEnd], events: Sequence[Event]) -> list[DeadEnd]:
+    ends = {end.subject: end for end in earlier}
+    failed_edits: dict[str, str] = {}
+    for event in events:
+        if event.kind in ("read", "search", "plan") or event.outcome in ("pending", "running"):
+            continue
+        subject, changes = event.subject, (*event.changes, *event.sweeps)
+        for known in (subject, *(subject.split(" && ") if event.outcome == "ok" else ())):
+            ends.pop(known, None)
+        if event.changes and (missed := failed_edits.pop(event.path, None)):
+            ends.pop(missed, None)
+        if event.outcome == "rejected":
+            ends[subject] = DeadEnd(event.step, subject, "was rejected")
+        elif any(c.kind == "reverted" and (c.certain or c.path == EVERYTHING) for c in changes):
+            ends[subject] = DeadEnd(event.step, subject, "undid earlier edits")
+        elif event.outcome == "failed" and event.kind != "check":
+            ends[subject] = DeadEnd(event.step, subject, "failed")
+            failed_edits |= {} if event.command else {event.path: subject}
+    return list(ends.values())
+
+
+def _todos(todos: list[str], events: Sequence[Event]) -> list[str]:
+    for event in events:
+        if event.kind != "plan" or event.outcome != "ok":
+            continue
+        arguments = event.arguments
+        items = next((value for value in arguments.values() if isinstance(value, list)), None)
+        if "taskId" in arguments:
+            if arguments.get("status") in _DONE:
+                todos = [todo for todo in todos if not todo.startswith(f"#{arguments['taskId']} ")]
+        elif "subject" in arguments:
+            number = re.search(r"#\d+ ", event.output[:100])
+            todos = [*todos, f"{number[0] if number else ''}{_title(arguments)}"]
+        elif items is not None:
+            todos = [
+                _title(item)
+                for item in items
+                if _title(item) and not (isinstance(item, dict) and item.get("status") in _DONE)
+            ]
+        elif boxes := re.findall(r"\[([ xX-])\] (.+)", "\n".join(map(str, arguments.values()))):
+            todos = [title.strip() for mark, title in boxes if mark not in "xX"]
+    return todos
+
+
+def _title(item: Any) -> str:
+    if isinstance(item, Mapping):
+        keys = ("content", "step", "title", "subject", "task", "text", "description")
+        item = next((item[key] for key in keys if item.get(key)), "")
+    return " ".join(str(item).split())

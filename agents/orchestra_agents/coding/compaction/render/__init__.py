@@ -1,0 +1,1 @@
+"""Stage 5: a selection as messages that the provider accepts."""

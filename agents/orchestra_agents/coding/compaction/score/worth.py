@@ -1,0 +1,169 @@
+"""What each line and name is worth keeping.
+
+Two log-linear models share out the chance of being used again, one among lines and one among
+names. `python -m benchmarks.compaction.fit` fits their weights. Fixed bonuses add what an agent
+needs without ever typing it again, such as the code around its edits.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from orchestra_agents.coding.compaction.read.passages import Passage
+from orchestra_agents.coding.compaction.score.evidence import Evidence, Floats, Indexes, find_names
+
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+LINE_CHARACTERS = 20
+"""Shorter lines are too common to count as facts."""
+
+_UNFINISHED = re.compile("pending|in_progress")
+_ROUTINE = re.compile(
+    r"(?:PASSED|[.s] ) *\[ *\d+%\]$|::\S+ PASSED$|^PASSED |\.\.\. ok$|^--- PASS|^[✓✔] |\.git/"
+    r"|^(?:platform \w+ --|cachedir:|rootdir:|configfile:|plugins:|collecting )"
+    r"|^-- Docs: |^index \w+\.\."
+    r"|test session starts|DeprecationWarning|__pycache__|^Requirement already satisfied"
+)
+"""Passing tests and the like: full of names, and of no use to the next step."""
+_ROUTINE_PENALTY = 3.0
+_SHARPNESS = 0.7
+"""The models are surer than they should be of a history that they were not fitted on."""
+_LINES_SHARE = 1.7
+_CONTEXT_SHARE = 0.04
+_BESIDE_EDITS_SHARE = 0.1
+_REPORTS_SHARE = 0.05
+_PLAN_SHARE = 0.1
+_FILL_SHARE = 0.01
+"""Beside 1 for all names."""
+
+
+@dataclass
+class Worth:
+    """Facts are distinct lines and names, each worth something once, wherever it is kept."""
+
+    of_fact: list[float]
+    facts: dict[Passage, list[Sequence[int]]]
+    """For each line."""
+    bonus: dict[Passage, list[float]]
+    """For each line, in that very place."""
+
+    def bonus_of(self, passage: Passage, lines: Iterable[int]) -> float:
+        """A long line earns none once it is kept in another place."""
+        facts, bonus, texts = self.facts[passage], self.bonus[passage], passage.lines
+        return sum(
+            bonus[index]
+            for index in lines
+            if self.of_fact[facts[index][0]] or len(texts[index].body) < LINE_CHARACTERS
+        )
+
+
+def appraise(evidence: Evidence, standing: str) -> Worth:
+    """`standing` is the text that is kept in any case, so its facts are worth nothing more."""
+    passages = evidence.passages
+    weights, body, at = _weights(), evidence.body_of_line, evidence.mention_line
+    known_lines = {line.lstrip("+-").strip() for line in standing.split("\n")}
+    known_names = set(find_names(standing))
+
+    seen = evidence.line_features
+    is_routine = np.array([bool(_ROUTINE.search(text)) for text in evidence.bodies])[body]
+    penalty = _ROUTINE_PENALTY * is_routine * (seen["is_output"] + seen["is_listing"])
+
+    line_scores = _score(seen, weights["lines"]) - penalty
+    is_fact = np.array(
+        [len(b) >= LINE_CHARACTERS and b not in known_lines for b in evidence.bodies]
+    )
+    line_worth = _LINES_SHARE * _shares(line_scores, body, is_fact) + 1e-12 * is_fact
+    name_scores = (_score(seen, weights["names"]) - penalty)[at]
+    name_scores += _score(evidence.name_features, weights["names"])[evidence.mention_name]
+    is_new = np.array([name not in known_names for name in evidence.names], bool)
+    name_worth = _shares(name_scores, evidence.mention_name, is_new)
+
+    now = passages[-1].step.number
+    fill = np.array(
+        [
+            (len(line.text) + 8) / (3 + now - passage.step.number)
+            for passage in passages
+            for line in passage.lines
+        ]
+    )
+    fill *= np.exp(-penalty)
+    focus = 0.3 + seen["file_is_edited"] + seen["file_is_fresh"] + seen["file_heat"]
+    focus += 2 * seen["shows_edits"]
+    spot = 0.3 + seen["definition_heat"] + seen["is_cited"] + seen["heat_nearby"]
+    context = (
+        seen["is_view"] * (1 - seen["is_stale"]) * (focus * spot) ** 2 / np.exp(seen["size"] / 2)
+    )
+    bonus = _spread(_FILL_SHARE, fill) + _spread(_CONTEXT_SHARE, context)
+    is_edited_code = seen["file_is_edited_in_view"] * (1 - seen["is_stale"])
+    beside = is_edited_code * (seen["calls_nearby"] + seen["definition_heat"]) ** 2
+    bonus += _spread(_BESIDE_EDITS_SHARE, beside)
+    bonus += _spread(_REPORTS_SHARE, _reports(passages))
+    bonus += _spread(_PLAN_SHARE, _open_plan(passages))
+
+    offset = len(evidence.bodies)
+    facts_of_body = [
+        (index, *(offset + name for name in names))
+        for index, names in enumerate(evidence.names_of_body)
+    ]
+    worth = Worth([*line_worth.tolist(), *name_worth.tolist()], {}, {})
+    start = 0
+    for passage in passages:
+        stop = start + len(passage.lines)
+        worth.facts[passage] = [facts_of_body[index] for index in body[start:stop].tolist()]
+        worth.bonus[passage] = bonus[start:stop].tolist()
+        start = stop
+    return worth
+
+
+@cache
+def _weights() -> dict[str, dict[str, float]]:
+    weights: dict[str, dict[str, float]] = json.loads(WEIGHTS_FILE.read_bytes())
+    return weights
+
+
+def _score(features: Mapping[str, Floats], weights: Mapping[str, float]) -> Floats:
+    total: Floats = sum(weights[name] * values for name, values in features.items())  # type: ignore[assignment]
+    return total
+
+
+def _shares(scores: Floats, facts: Indexes, counts: NDArray[np.bool_]) -> Floats:
+    """A softmax over the places where facts occur, summed for each fact that counts."""
+    odds = np.exp(_SHARPNESS * (scores - scores.max(initial=-1e9)))
+    totals = np.bincount(facts, odds, len(counts)) * counts
+    shares: Floats = (totals / max(totals.sum(), 1e-30)).astype(np.float32)
+    return shares
+
+
+def _spread(share: float, weights: ArrayLike) -> Floats:
+    values = np.asarray(weights, np.float32)
+    spread: Floats = share * values / max(values.sum(), 1e-9)
+    return spread
+
+
+def _reports(passages: Sequence[Passage]) -> list[float]:
+    """What a sub-agent or a service answered, which comes to its point first."""
+    return [
+        is_report / (5 + place)
+        for passage in passages
+        for event in [passage.event if passage.text.kind == "result" else None]
+        for is_report in [event is not None and event.kind == "other" and not event.continues]
+        for place in range(len(passage.lines))
+    ]
+
+
+def _open_plan(passages: Sequence[Passage]) -> list[bool]:
+    """The latest to-do list, while it is unfinished: the agent must send all of it again."""
+    return [
+        is_open and not line.is_stale
+        for passage in passages
+        for is_plan in [passage.event is not None and passage.event.kind == "plan"]
+        for is_open in [is_plan and bool(_UNFINISHED.search(passage.text.value))]
+        for line in passage.lines
+    ]

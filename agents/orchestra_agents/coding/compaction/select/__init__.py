@@ -1,0 +1,1 @@
+"""Stage 4: what stays, within the budget."""

@@ -1,0 +1,291 @@
+"""Chooses how much of the ledger is written out."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import replace
+from typing import TypeVar
+
+from orchestra_agents.coding.compaction.header import text as header
+from orchestra_agents.coding.compaction.header.diffs import Hunk, abridged, trimmed
+from orchestra_agents.coding.compaction.header.entries import (
+    CheckRun,
+    CommandRun,
+    Instruction,
+    Ledger,
+    Quote,
+)
+from orchestra_agents.coding.compaction.ledger.bookkeeping import PROBE
+from orchestra_agents.coding.compaction.ledger.findings import refers_back
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.text.words import terms
+
+T = TypeVar("T")
+
+# The most that each part takes of the room. What is left goes to the steps.
+_PLANS_SHARE = 0.8
+_BARE_EDITS_SHARE, _EDITS_SHARE, _AMPLE_EDITS_SHARE = 0.8, 0.5, 0.35
+_CHECKS_SHARE = 0.08
+_COMMANDS_SHARE = 0.16
+NOTES_SHARE = 0.25
+_FINDINGS_SHARE = 0.24
+_READ_SHARE = 0.04
+
+_AMPLE_ROOM = 3500
+_TERSE_WIDTH = 100
+_LABEL_TOKENS = 8
+_MAX_CHARACTERS_PER_TOKEN = 10
+_SCRIPT_LINES = 8
+_OMITTED = Hunk(0, script="[... this and other edits are omitted]")
+_ENVIRONMENT = re.compile(
+    r"command not found|: not found|No module named|not installed|cannot find (?:module|package)"
+    r"|permission denied|connection refused|connecting to|timed out|could not resolve"
+    r"|unrecognized arguments|no such (?:option|command)|ImportError",
+    re.I,
+)
+"""Errors that tell of the machine and not of the work, and so stay true."""
+
+
+def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
+    """What is written whatever the budget. `width` is the most characters of a quoted line."""
+    checks = [ledger.checks[index] for index in _leading(ledger.checks)]
+    error = ledger.error
+    if error and any(check.step == error.step and check.failures for check in checks):
+        error = None
+    return replace(
+        ledger,
+        instructions=[_stub(each) for each in ledger.instructions],
+        checks=[_brief(check, width, 1) for check in checks],
+        error=error
+        and replace(error, tool=_clip(error.tool, width), line=_clip(error.line, width)),
+        running=[replace(job, command=_clip(job.command, 2 * width)) for job in ledger.running],
+        todos=[_clip(todo, 2 * width) for todo in ledger.todos],
+        earlier_dead_ends=ledger.earlier_dead_ends + len(ledger.dead_ends),
+        dead_ends=[],
+        diffs={},
+        read={},
+        commands=[],
+        findings=[],
+        intent=None,
+        notes=[],
+    )
+
+
+def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, told: Set[int]) -> Ledger:
+    """The essentials, and up to `room` tokens more. The `told` steps speak for themselves."""
+    width = min(_TERSE_WIDTH + room // 20, 300)
+    shown = essentials(ledger, width)
+    purse = _Purse(room, counter)
+    purse.left -= purse.cost(header.write_header(shown))
+    purse.left += purse.cost(header.write_header(essentials(ledger)))
+
+    long = [each for each in reversed(ledger.instructions) if _stub(each) != each]
+    whole = purse.buy(long, header.instruction_text, _PLANS_SHARE)
+    shown.instructions = [each if each in whole else _stub(each) for each in ledger.instructions]
+    purse.room = max(purse.left, 0)
+    shown.diffs = _fit_diffs(ledger, purse)
+    shown.notes = purse.buy(ledger.notes[::-1], header.note_line, NOTES_SHARE)[::-1]
+    purse.room = int(purse.room * story_scale(room))
+    shown.checks = _fit_checks(ledger.checks, purse, width)
+    if ledger.intent and ledger.intent.step not in told:
+        shown.intent = next(iter(purse.buy([ledger.intent], lambda quote: quote.text, 0.1)), None)
+    _fit_commands(ledger, shown, purse, width, told)
+    said = [*(note.text for note in shown.notes), shown.intent.text if shown.intent else ""]
+    quotes = [quote for quote in ledger.findings if quote.step not in told]
+    share = _FINDINGS_SHARE / 2 if shown.notes else _FINDINGS_SHARE
+    shown.findings = _fit_findings(quotes, said, purse, share, ledger.through)
+    unchanged = [read for read in ledger.read.items() if read[0] not in ledger.files]
+    unchanged.sort(key=lambda read: -read[1])
+    shown.read = dict(purse.buy(unchanged, header.read_entry, _READ_SHARE)[::-1])
+    return shown
+
+
+def story_scale(room: int) -> float:
+    """A small room goes to the code, which the agent cannot do without, more than to the story."""
+    return min(1.0, 0.15 + 0.85 * (max(room, 0) / _AMPLE_ROOM) ** 2)
+
+
+class _Purse:
+    def __init__(self, room: int, counter: TokenCounter) -> None:
+        self.room, self.left, self._counter = room, room, counter
+
+    def cost(self, text: str) -> int:
+        return self._counter.text(text) + 1
+
+    def allowance(self, share: float) -> int:
+        return min(self.left, int(share * self.room))
+
+    def buy(self, items: Iterable[T], text: Callable[[T], str], share: float) -> list[T]:
+        """In order, each that fits into this share of the room."""
+        bought, floor = [], self.left - self.allowance(share)
+        for item in items:
+            if self.left - floor < _LABEL_TOKENS:
+                break
+            if self.left - (cost := self.cost(text(item))) >= floor:
+                bought.append(item)
+                self.left -= cost
+        return bought
+
+
+def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
+    """What each edit added, latest first; then what it removed, its context, and new files."""
+    hunks = [(path, hunk) for path, hunks in ledger.diffs.items() for hunk in hunks]
+    # Of the commands that changed a file, the long ones hold its code, and the short ones tweak it.
+    ranks = [(hunk.script.count("\n") < _SCRIPT_LINES, -hunk.step) for _, hunk in hunks]
+    order = sorted(range(len(hunks)), key=ranks.__getitem__)
+    chosen: dict[int, tuple[list[Hunk], int]] = {}
+    named: set[str] = set()
+    spent = 0
+
+    def offer(form: Callable[[Hunk], list[Hunk]], share: float, is_upgrade: bool = True) -> None:
+        nonlocal spent
+        for index in order:
+            path, hunk = hunks[index]
+            left = purse.allowance(share) - spent
+            if left < _LABEL_TOKENS:
+                return
+            forms = form(hunk) if is_upgrade or index not in chosen else []
+            text = "\n".join(map(header.hunk_text, forms))
+            before = chosen.get(index, ([], 0))[1]
+            if not forms or len(text) > _MAX_CHARACTERS_PER_TOKEN * (left + before):
+                continue
+            label = 0 if path in named else purse.cost(header.diff_text(path, [_OMITTED]))
+            if (cost := purse.cost(text)) - before + label <= left:
+                chosen[index], spent = (forms, cost), spent + cost - before + label
+                named.add(path)
+
+    def edit(hunk: Hunk, context: int) -> list[Hunk]:
+        """Nothing for a new file or a script."""
+        return trimmed(hunk, context) if any(line[0] != "+" for line in hunk.lines) else []
+
+    def bare(hunk: Hunk) -> list[Hunk]:
+        forms = [abridged(each, "-", 0) for each in edit(hunk, 0)]
+        return forms or ([abridged(hunk, "+", 0)] if hunk.reworked else [])
+
+    offer(bare, _BARE_EDITS_SHARE)
+    offer(lambda hunk: [abridged(each, "-") for each in edit(hunk, 1)], _EDITS_SHARE)
+    offer(lambda hunk: [hunk] if hunk.script else [], _AMPLE_EDITS_SHARE)
+    offer(lambda hunk: [_outline(each) for each in trimmed(hunk, 1)], _AMPLE_EDITS_SHARE, False)
+    offer(lambda hunk: edit(hunk, 1), _AMPLE_EDITS_SHARE)
+    offer(lambda hunk: [] if edit(hunk, 0) else [abridged(hunk, "+", 12)], _AMPLE_EDITS_SHARE)
+    offer(lambda hunk: trimmed(hunk, 3), _AMPLE_EDITS_SHARE)
+    offer(lambda hunk: edit(hunk, 12), _AMPLE_EDITS_SHARE / 2)
+    purse.left -= spent
+    diffs: dict[str, list[Hunk]] = {}
+    for index, (path, hunk) in enumerate(hunks):
+        if index in chosen:
+            diffs.setdefault(path, []).extend(chosen[index][0])
+        elif path in named and not any(h.script == _OMITTED.script for h in diffs.get(path, ())):
+            diffs.setdefault(path, []).append(replace(_OMITTED, step=hunk.step))
+    return diffs
+
+
+def _outline(hunk: Hunk) -> Hunk:
+    first, *rest = hunk.script.split("\n")
+    return replace(hunk, script=f"{first}\n[...]") if rest else abridged(hunk, "+-")
+
+
+def _leading(checks: Sequence[CheckRun]) -> list[int]:
+    """The latest of each kind, and the latest that failed."""
+    latest = {check.kind: index for index, check in enumerate(checks)}
+    failed = [index for index, check in enumerate(checks) if check.passed is False]
+    return sorted({*latest.values(), *failed[-1:]})
+
+
+def _fit_checks(checks: Sequence[CheckRun], purse: _Purse, width: int) -> list[CheckRun]:
+    """More of the leading runs' failures, and then the runs of other scopes."""
+    shown = {index: _brief(checks[index], width, 1) for index in _leading(checks)}
+    fuller = [index for index in reversed(shown) if len(checks[index].failures) > 1]
+    others = [index for index in reversed(range(len(checks))) if index not in shown]
+    offers = [(index, _brief(checks[index], width, None)) for index in fuller]
+    offers += [(index, _brief(checks[index], width, 1)) for index in others]
+    shown.update(purse.buy(offers, lambda offer: header.check_text(offer[1]), _CHECKS_SHARE))
+    return [shown[index] for index in sorted(shown)]
+
+
+def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told: Set[int]) -> None:
+    replaced = {run.replaces for run in ledger.commands}
+    settled = {run.step for run in ledger.commands} | {check.step for check in shown.checks}
+
+    def worth(run: CommandRun) -> float:
+        worth = 1.0 + math.log(run.times) + (run.has_failed and bool(run.output))
+        worth += 4 * (run.has_failed and bool(_ENVIRONMENT.search(run.output)))
+        worth += 3 * bool(PROBE.search(run.command))
+        worth += 2 * (bool(run.replaces) or run.step in replaced)
+        return worth * (1 + run.step / max(ledger.through, 1)) / (1 + ("[...]" in run.command))
+
+    ends = [
+        replace(end, subject=_clip(end.subject, width))
+        for end in sorted(ledger.dead_ends, key=lambda end: (end.verdict == "failed", -end.step))
+        if end.verdict != "failed" or end.step not in settled
+    ]
+    shown.dead_ends = purse.buy(ends, header.dead_end_line, _COMMANDS_SHARE / 2)
+    shown.earlier_dead_ends = ledger.earlier_dead_ends + len(ends) - len(shown.dead_ends)
+    checked = {each.step for each in (*shown.checks, shown.error) if each}
+    causes = {failure[-60:] for check in shown.checks for failure in check.failures}
+    runs: dict[object, CommandRun] = {}
+    for run in sorted(ledger.commands, key=worth, reverse=True):
+        if run.step not in told and run.step not in checked and run.output[-60:] not in causes:
+            brief = replace(run, command=_clip(run.command, width), output=_clip(run.output, width))
+            runs.setdefault(run.output[-60:] if run.has_failed else run, brief)
+    shown.commands = purse.buy(runs.values(), header.command_line, _COMMANDS_SHARE)
+
+
+def _fit_findings(
+    quotes: Sequence[Quote], said: Iterable[str], purse: _Purse, share: float, now: int
+) -> list[Quote]:
+    """Greedily: a sentence is worth its score, as far as its terms have not been used already."""
+    used = {term for text in said for term in terms(text)}
+    worths = [
+        q.score
+        * (1 + q.step / max(now, 1) + 3 / (3 + max(now - q.step, 0)))
+        * min(1, len(q.text) / 70)
+        for q in quotes
+    ]
+    heap = [(-worth, index) for index, worth in enumerate(worths) if worth]
+    heapq.heapify(heap)
+    chosen: set[int] = set()
+    floor = purse.left - purse.allowance(share)
+    while heap and purse.left - floor > 2 * _LABEL_TOKENS:
+        _, index = heapq.heappop(heap)
+        quote, before = quotes[index], quotes[index - 1]
+        own = set(terms(quote.text))
+        novelty = len(own - used) / max(len(own), 1)
+        worth = worths[index] * novelty**0.5
+        if novelty < 0.25:
+            continue
+        if heap and worth < -heap[0][0]:
+            heapq.heappush(heap, (-worth, index))
+            continue
+        has_lead = (before.step, before.place + 1) == (quote.step, quote.place)
+        new = {index, index - 1} if has_lead and refers_back(quote.text) else {index}
+        cost = _LABEL_TOKENS + sum(purse.cost(quotes[at].text) for at in new - chosen)
+        if purse.left - cost >= floor:
+            purse.left -= cost
+            chosen |= new
+            used.update(term for at in new for term in terms(quotes[at].text))
+    return [quotes[index] for index in sorted(chosen)]
+
+
+def _brief(check: CheckRun, width: int, failures: int | None) -> CheckRun:
+    return replace(
+        check,
+        command=_clip(check.command, 2 * width),
+        summary=_clip(check.summary, width),
+        failures=tuple(_clip(failure, 2 * width) for failure in check.failures[:failures]),
+    )
+
+
+def _stub(instruction: Instruction) -> Instruction:
+    """The person's own words are never cut. A plan or a skill can be, if nothing else helps."""
+    if instruction.kind not in ("plan", "skill") or len(instruction.text) < 2 * _TERSE_WIDTH:
+        return instruction
+    opening = instruction.text[:_TERSE_WIDTH]
+    return replace(instruction, text=f"{opening}\n[... see step {instruction.step}]")
+
+
+def _clip(text: str, width: int) -> str:
+    return text if len(text) <= width + 5 else f"{text[:width]}[...]"

@@ -1,0 +1,269 @@
+"""Chooses the calls and the runs of lines to keep: greedily, by new worth for each token."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from orchestra_agents.coding.compaction.read.passages import Part, Passage, Run, split_runs
+from orchestra_agents.coding.compaction.score.worth import Worth
+from orchestra_agents.coding.compaction.tokens import MESSAGE_TOKENS, TokenCounter
+from orchestra_agents.coding.transcripts import Turn
+
+_GAP_TOKENS = 4
+_NUMBERED_GAP_TOKENS = 14
+_STEP_GAP_TOKENS = 10
+_RECALL_TOKENS = 4
+_LINE_CHARACTERS = 6
+"""A line break with its indentation costs as much as so many characters."""
+_FRAGMENT_TOKENS = 6
+"""What a stretch that joins no other is charged for being harder to read."""
+_SEARCH_DISCOUNT = 0.75
+"""A search mostly leads somewhere else, and that place is what the agent needs."""
+_EDIT_DISCOUNT = 0.5
+"""The ledger has the net change, and a later edit may have overtaken this one."""
+_SCRIPT_DISCOUNT = 0.5
+"""The agent reuses the lines of a script that it has run, but could well write them again."""
+
+
+@dataclass
+class _Choice:
+    cost: int
+    part: Part | None = None
+    passage: Passage | None = None
+    lines: frozenset[int] = frozenset()
+    attached: Turn | None = None
+
+
+class Selection:
+    """The parts that stay and their lines. Costs here are estimates; the caller counts exactly."""
+
+    def __init__(
+        self,
+        parts: Mapping[Turn, Sequence[Part]],
+        counter: TokenCounter,
+        thinking: Mapping[Turn, int],
+    ) -> None:
+        """`thinking` has the tokens that stay with a step, whichever of its parts do."""
+        self.parts, self.counter, self._thinking = parts, counter, thinking
+        self.kept: set[Part] = set()
+        self.lines: dict[Passage, set[int]] = {
+            passage: set(passage.required)
+            for group in parts.values()
+            for part in group
+            for passage in part.passages
+        }
+        self.attached: set[Turn] = set()
+        """The turns that keep their images and other attachments."""
+        self._steps: Counter[int] = Counter()
+        self._frames: dict[Part, int] = {}
+        self._line_tokens: dict[Passage, list[float]] = {}
+        self._choices: list[_Choice] = []
+
+    def has(self, step: Turn) -> bool:
+        return self._steps[step.number] > 0
+
+    def keep(self, part: Part, passage: Passage | None = None, lines: Iterable[int] = ()) -> int:
+        """Keep a part, and these lines of it. Returns the cost."""
+        new = set(lines) - self.lines[passage] if passage else set()
+        cost = self.cost(part, passage, new)
+        self._choices.append(
+            _Choice(cost, None if part in self.kept else part, passage, frozenset(new))
+        )
+        self._steps[part.step.number] += part not in self.kept
+        self.kept.add(part)
+        if passage:
+            self.lines[passage] |= new
+        return cost
+
+    def keep_whole(self, part: Part) -> int:
+        cost = self.keep(part)
+        return cost + sum(self.keep(part, p, range(len(p.lines))) for p in part.passages)
+
+    def attach(self, turn: Turn, cost: int) -> None:
+        self.attached.add(turn)
+        self._choices.append(_Choice(cost, attached=turn))
+
+    def settle(self) -> None:
+        """What is kept so far can no longer be released."""
+        self._choices.clear()
+
+    def release(self, tokens: int) -> bool:
+        """Undo the latest choices, to save about this much. False if there were none."""
+        had_any = bool(self._choices)
+        while self._choices and tokens > 0:
+            choice = self._choices.pop()
+            tokens -= choice.cost
+            if choice.passage:
+                self.lines[choice.passage] -= choice.lines
+            if choice.part:
+                self.kept.remove(choice.part)
+                self._steps[choice.part.step.number] -= 1
+            if choice.attached:
+                self.attached.remove(choice.attached)
+        return had_any
+
+    def cost(self, part: Part, passage: Passage | None, new: set[int]) -> int:
+        cost = 0 if part in self.kept else self._frame(part)
+        if not self._steps[number := part.step.number]:
+            neighbours = (self._steps[number - 1] > 0) + (self._steps[number + 1] > 0)
+            cost += MESSAGE_TOKENS + _RECALL_TOKENS + _STEP_GAP_TOKENS * (1 - neighbours)
+            cost += self._thinking.get(part.step, 0)
+        if passage and new:
+            kept, size = self.lines[passage], len(passage.lines)
+            cost += self._estimate(passage, new)
+            # Each new stretch adds a gap, less one for each end that meets kept text or an edge.
+            ends = [i + d for i in new for d in (-1, 1) if i + d not in new]
+            gaps = len(ends) // 2 - sum(end in kept or not 0 <= end < size for end in ends)
+            is_numbered = passage.lines[min(new)].number and not passage.shows_numbers
+            cost += gaps * (_NUMBERED_GAP_TOKENS if is_numbered else _GAP_TOKENS)
+        return cost
+
+    def _estimate(self, passage: Passage, lines: Iterable[int]) -> int:
+        """These lines' part of the text's tokens, which were counted with the conversation."""
+        if passage not in self._line_tokens:
+            sizes = [len(line.text.strip()) + _LINE_CHARACTERS for line in passage.lines]
+            rate = self.counter.text(passage.text.value) / max(sum(sizes), 1)
+            self._line_tokens[passage] = [rate * size for size in sizes]
+        tokens = self._line_tokens[passage]
+        return math.ceil(sum(tokens[index] for index in lines))
+
+    def _frame(self, part: Part) -> int:
+        """The cost of a part with nothing but its required lines."""
+        if part not in self._frames:
+            calls = [call for call in part.calls if call.source]
+            cost = sum(MESSAGE_TOKENS + 2 + self.counter.text(call.source) for call in calls)
+            for passage in part.passages:
+                if passage.text.kind != "argument":
+                    cost += self._estimate(passage, passage.required)
+                    cost += _GAP_TOKENS * (len(passage.required) < len(passage.lines))
+            self._frames[part] = cost
+        return self._frames[part]
+
+
+class Chooser:
+    """Lazy greedy cover: a run's worth only falls as others are kept, so few are rated twice."""
+
+    def __init__(
+        self, selection: Selection, worth: Worth, parts: Sequence[Part], care: float
+    ) -> None:
+        """`care`, from 0 to 1, is how far worth is given up for a result that reads well."""
+        self.selection, self.worth = selection, worth
+        self._runs = {part: list(_runs(part)) for part in parts}
+        self._ends: dict[tuple[Passage, int], list[Run]] = {}
+        for run in (run for runs in self._runs.values() for run in runs):
+            for edge in (run.start, run.stop):
+                self._ends.setdefault((run.passage, edge), []).append(run)
+        self._order = count()
+        self._heap: list[tuple[float, int, Part, Run | None]] = []
+        self._frame_facts = {
+            part: {f for p in part.passages for i in p.required for f in worth.facts[p][i]}
+            for part in parts
+        }
+        for part in selection.kept:
+            for passage in part.passages:
+                self._cover(f for i in selection.lines[passage] for f in worth.facts[passage][i])
+        self._discounts = {part: _discount(part) ** care for part in parts}
+        self._frame_worth: dict[Part, float] = {}
+        for part, runs in self._runs.items():
+            for offered in runs if _is_look(part) else (None, *runs):
+                self._offer(part, offered)
+
+    def spend(self, tokens: int, patience: int) -> None:
+        """Keep the best runs, until `patience` of them have not fitted."""
+        passed_over: list[tuple[float, int, Part, Run | None]] = []
+        while self._heap and tokens > 0 and len(passed_over) < patience:
+            entry = heapq.heappop(self._heap)
+            _, _, part, run = entry
+            self._frame_worth.pop(part, None)
+            ratio, cost, new = self._rate(part, run)
+            if not ratio:
+                continue
+            if self._heap and ratio < -0.9 * self._heap[0][0]:
+                heapq.heappush(self._heap, (-ratio, next(self._order), part, run))
+            elif cost > tokens:
+                passed_over.append(entry)
+            else:
+                tokens -= self._keep(part, run, new)
+        for entry in passed_over:
+            heapq.heappush(self._heap, entry)
+
+    def _keep(self, part: Part, run: Run | None, new: set[int]) -> int:
+        """And offer again what that has made cheaper."""
+        selection = self.selection
+        opened = [] if part in selection.kept else [part]
+        if not selection.has(part.step):
+            opened += [other for other in selection.parts[part.step] if other.is_aside]
+        cost = selection.keep(part, run.passage if run else None, new)
+        self._cover(self._frame_facts[part] if opened else ())
+        cheaper = [(each, other) for each in opened for other in self._runs.get(each, ())]
+        if run:
+            self._cover(f for i in new for f in self.worth.facts[run.passage][i])
+            edges = ((run.passage, run.start), (run.passage, run.stop))
+            cheaper = cheaper or [(part, other) for edge in edges for other in self._ends[edge]]
+        for offer in cheaper:
+            self._offer(*offer)
+        return cost
+
+    def _cover(self, facts: Iterable[int]) -> None:
+        for fact in facts:
+            self.worth.of_fact[fact] = 0.0
+
+    def _offer(self, part: Part, run: Run | None) -> None:
+        if ratio := self._rate(part, run)[0]:
+            heapq.heappush(self._heap, (-ratio, next(self._order), part, run))
+
+    def _rate(self, part: Part, run: Run | None) -> tuple[float, int, set[int]]:
+        """The new worth for each token, the cost, and the lines that would be added."""
+        selection, worth, of_fact = self.selection, self.worth, self.worth.of_fact
+        gain, new, counted = 0.0, set[int](), set[int]()
+        if part.is_aside and not selection.has(part.step):
+            return 0, 0, new
+        if part not in selection.kept:
+            counted = self._frame_facts[part]
+            if part not in self._frame_worth:
+                bonus = sum(worth.bonus_of(p, p.required) for p in part.passages)
+                self._frame_worth[part] = bonus + sum(of_fact[fact] for fact in counted)
+            gain = self._frame_worth[part]
+        if run:
+            passage = run.passage
+            new = {*range(run.start, run.stop), *run.context} - selection.lines[passage]
+            facts = {fact for index in new for fact in worth.facts[passage][index]}
+            gain += sum(of_fact[fact] for fact in facts if fact not in counted)
+            gain += worth.bonus_of(passage, new)
+        gain *= self._discounts[part]
+        cost = selection.cost(part, run.passage if run else None, new)
+        kept = selection.lines[run.passage] if run and part in selection.kept else ()
+        is_joined = run and (run.start - 1 in kept or run.stop in kept)
+        return gain / (max(cost, 2) + (0 if is_joined else _FRAGMENT_TOKENS)), cost, new
+
+
+def _runs(part: Part) -> Iterator[Run]:
+    """The ledger quotes the best of the words around a call, so here they are whole or gone."""
+    for passage in part.passages:
+        if passage.text.kind == "result" or not part.step.calls:
+            yield from split_runs(passage)
+        elif len(passage.required) < len(passage.lines):
+            yield Run(passage, 0, len(passage.lines), ())
+
+
+def _discount(part: Part) -> float:
+    events = [passage.event for passage in part.passages[-1:] if passage.event]
+    if any(event.kind == "search" for event in events):
+        return _SEARCH_DISCOUNT
+    if any(event.kind == "edit" and not event.command for event in events):
+        return _EDIT_DISCOUNT
+    return _SCRIPT_DISCOUNT if any(event.command.count("\n") > 5 for event in events) else 1
+
+
+def _is_look(part: Part) -> bool:
+    """A read or a search, which is of no use without some of what it showed."""
+    return any(
+        passage.text.kind == "result" and len(passage.required) < len(passage.lines)
+        for passage in part.passages
+        if passage.event and passage.event.kind in ("read", "search")
+    )

@@ -1,0 +1,171 @@
+"""What a thread has cost, and what it would have cost uncompacted.
+
+Costs are in uncached input tokens, and counts in the provider's tokens unless they say otherwise.
+"""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass, replace
+
+from orchestra_agents.coding.session.prices import Terms
+
+_PLAUSIBLE = (0.4, 4.0)
+"""A report that is further than this from our count is not about the request alone."""
+_PRIOR_TOKENS = 1000
+"""Keeps a provider's fixed overhead on a short request from being taken for a ratio."""
+_FULL = 0.9
+"""The share of the model's window at which a client compacts by itself."""
+
+
+@dataclass(frozen=True)
+class Reported:
+    """A reply's usage."""
+
+    input: int
+    """Those read from the cache and written to it included."""
+    cached: int = 0
+    written: int = 0
+    output: int = 0
+    prompt: int = 0
+    """The request alone, where that is known. Server-side tools add to `input` as they run."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    """What we know of a request before its reply. Sizes are in our tokens."""
+
+    at: float
+    setup: str
+    view: str | None
+    """The id of the compaction that it was sent under."""
+    whole: int
+    """As the client sent it."""
+    omitted: int
+    is_return: bool = False
+    """Whether its latest step only went back for text that a compaction had dropped."""
+
+
+@dataclass(frozen=True)
+class Bill:
+    """One request, or the sum of several. `plain_` is what it would have been uncompacted."""
+
+    tokens: int = 0
+    cached: int = 0
+    cost: float = 0.0
+    plain_tokens: int = 0
+    plain_cost: float = 0.0
+    returns: int = 0
+    dollars: float = 0.0
+    plain_dollars: float = 0.0
+    unpriced: int = 0
+    """Requests to a model whose prices are not known, so that the dollars are a guess."""
+
+    def __add__(self, other: Bill) -> Bill:
+        return Bill(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Account:
+    """A thread, as of its latest answered request. It is stored, so each field has a default."""
+
+    at: float = 0.0
+    setup: str = ""
+    tokens: int = 0
+    plain_tokens: int = 0
+    cost: float = 0.0
+    plain_cost: float = 0.0
+    answers: int = 0
+    has_cached: bool = False
+    scale: float = 1.0
+    """The provider's tokens for each of ours: the lower of two readings, to ignore a spike."""
+    reading: float | None = None
+    view: str | None = None
+    whole: int = 0
+    prompt: int = 0
+    output: int = 0
+    growth: int = 0
+    """What the messages have grown by. Tool definitions, which count otherwise, play no part."""
+    our_growth: int = 0
+    returns: int = 0
+
+    def has_expired(self, terms: Terms, now: float) -> bool:
+        return self.answers > 0 and now - self.at > terms.seconds
+
+    def is_warm(self, setup: str, terms: Terms, now: float) -> bool:
+        """A provider is taken to cache until two replies have shown no sign of it."""
+        caches = self.has_cached or self.answers < 2
+        return caches and setup == self.setup and not self.has_expired(terms, now)
+
+    def corrected(self, counted: int, reported: int) -> Account:
+        reading = 1.0
+        if _PLAUSIBLE[0] * counted <= reported <= _PLAUSIBLE[1] * counted:
+            reading = (reported + _PRIOR_TOKENS) / (counted + _PRIOR_TOKENS)
+        return replace(self, scale=min(reading, self.reading or reading), reading=reading)
+
+    def settled(self, sent: Sent, usage: Reported, terms: Terms) -> tuple[Account, Bill]:
+        """The plain request gets the benefit of a perfect cache, and of no return."""
+        fresh = max(0, usage.input - usage.cached - usage.written)
+        answer = terms.output * usage.output
+        cost = terms.read * usage.cached + terms.write * usage.written + fresh + answer
+        prompt = usage.prompt or usage.input
+        plain = usage.input + self._spared(sent, prompt, terms)
+        if sent.is_return:  # the agent would have given this answer one request earlier
+            plain_cost = terms.output * max(0, usage.output - self.output)
+        elif plain == usage.input and self.plain_tokens == self.tokens:
+            plain_cost = cost
+        else:
+            caches = self.has_cached or usage.cached > 0
+            could_hit = caches and self.is_warm(sent.setup, terms, sent.at)
+            cached = min(plain, max(usage.cached, self.plain_tokens if could_hit else 0))
+            price = terms.write if usage.written else 1.0
+            plain_cost = terms.read * cached + price * (plain - cached) + answer
+        bill = Bill(
+            usage.input,
+            usage.cached,
+            cost,
+            plain_tokens=0 if sent.is_return else plain,
+            plain_cost=plain_cost,
+            returns=int(sent.is_return),
+            dollars=terms.dollars(cost),
+            plain_dollars=terms.dollars(plain_cost),
+            unpriced=int(not terms.prices.is_known),
+        )
+        grown, counted = prompt - self.prompt, sent.whole - self.whole
+        is_growth = self._goes_on(sent) and sent.view == self.view and min(grown, counted) > 0
+        account = replace(
+            self,
+            at=sent.at,
+            setup=sent.setup,
+            tokens=usage.input,
+            plain_tokens=plain,
+            cost=self.cost + cost,
+            plain_cost=self.plain_cost + plain_cost,
+            answers=self.answers + 1,
+            has_cached=self.has_cached or usage.cached + usage.written > 0,
+            view=sent.view,
+            whole=sent.whole,
+            prompt=prompt,
+            output=usage.output,
+            growth=self.growth + is_growth * grown,
+            our_growth=self.our_growth + is_growth * counted,
+            returns=self.returns + sent.is_return,
+        )
+        return account, bill
+
+    def _goes_on(self, sent: Sent) -> bool:
+        return self.whole > 0 and sent.setup == self.setup
+
+    def _spared(self, sent: Sent, prompt: int, terms: Terms) -> int:
+        """How much longer the plain request is. As far as can be, by the provider's own counts."""
+        if sent.view is None:
+            return 0
+        spared = self.plain_tokens - self.tokens
+        rate = (self.growth + self.scale * _PRIOR_TOKENS) / (self.our_growth + _PRIOR_TOKENS)
+        if self._goes_on(sent) and (sent.is_return or sent.view != self.view):
+            grown = 0 if sent.is_return else round(rate * (sent.whole - self.whole))
+            spared += self.prompt + grown - prompt
+        elif sent.view != self.view:
+            spared = round(rate * sent.omitted)
+        # A client would have compacted by now. It is taken to do as well as we did, at no cost.
+        window = terms.prices.window
+        return 0 if window and prompt + spared > _FULL * window else spared

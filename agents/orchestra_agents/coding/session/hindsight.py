@@ -1,0 +1,124 @@
+"""Judges a compaction by what the agent went on to use, beside two simple baselines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import mean
+
+from orchestra_agents.coding.compaction.pipeline import Compacting, transcript_tokens
+from orchestra_agents.coding.compaction.score.worth import LINE_CHARACTERS
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
+
+LOOKAHEAD_STEPS = 8
+CUTS = (0.4, 0.6, 0.8)
+"""Where recall is measured, as shares of the steps."""
+MIN_STEPS, MIN_TOKENS = 10, 5000
+"""A shorter history says too little about recall."""
+METHODS = ("Orchestra", "Mask old results", "Keep the tail")
+_MASK = "(omitted)"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The names and whole lines in the agent's next calls that it had from its history."""
+
+    names: frozenset[str]
+    lines: frozenset[str]
+
+
+@dataclass
+class Recall:
+    """For each cut that needed any: the share of the names, and of the lines, that was kept."""
+
+    names: list[float] = field(default_factory=list)
+    lines: list[float] = field(default_factory=list)
+
+
+def visible_text(turns: Iterable[Turn]) -> str:
+    return "\n".join(text.value for turn in turns for text in turn.texts if text.kind != "thinking")
+
+
+def opening_length(turns: Sequence[Turn]) -> int:
+    return next((i for i, turn in enumerate(turns) if turn.role == "agent"), len(turns))
+
+
+def first_turns(transcript: Transcript, count: int) -> Transcript:
+    turns, dialect = transcript.turns[:count], transcript.dialect
+    messages = dialect.join([piece for turn in turns for piece in turn.messages])
+    return Transcript(dialect, messages, turns, transcript.body)
+
+
+def used_facts(steps: Iterable[Turn]) -> tuple[set[str], set[str]]:
+    """The names, and the whole lines, in these steps' calls."""
+    typed = "\n".join(
+        str(value)
+        for step in steps
+        for call in step.calls
+        for value in ([t.value for t in call.inputs] if call.source else call.arguments.values())
+    )
+    words = re.findall(r"[A-Za-z_][\w./-]{4,}\w", typed)
+    names = {word for word in words if re.search(r"[_./]|[a-z][A-Z]", word)}
+    lines = {line for line in map(str.strip, typed.split("\n")) if len(line) >= LINE_CHARACTERS}
+    return names, lines
+
+
+def later_needs(turns: Sequence[Turn], cut: int) -> Needs:
+    following = [turn for turn in turns[cut:] if turn.role == "agent"][:LOOKAHEAD_STEPS]
+    start = opening_length(turns)
+    history, opening = visible_text(turns[start:cut]), visible_text(turns[:start])
+    return Needs(
+        *(
+            frozenset(f for f in facts if f in history and f not in opening)
+            for facts in used_facts(following)
+        )
+    )
+
+
+def baseline_text(transcript: Transcript, room: int, counter: TokenCounter, masks: bool) -> str:
+    """What is visible when the latest turns are kept, after masking old results or not.
+
+    `room` is the budget less the opening.
+    """
+    turns = transcript.turns[opening_length(transcript.turns) :]
+    sizes = [counter.pieces(turn.messages, transcript.dialect) for turn in turns]
+    texts = [visible_text([turn]) for turn in turns]
+    total = sum(sizes)
+    for index, turn in enumerate(turns[:-1] if masks else ()):
+        if total > room:
+            edits = {text: _MASK for text in turn.texts if text.kind == "result"}
+            size = counter.pieces(turn.rewritten(edits), transcript.dialect)
+            texts[index] = "\n".join(text.value for text in turn.texts if text not in edits)
+            total, sizes[index] = total - sizes[index] + size, size
+    start = 0
+    while total > room:
+        total, start = total - sizes[start], start + 1
+    return "\n".join(texts[start:])
+
+
+def replay_recall(transcript: Transcript, counter: TokenCounter, share: float) -> dict[str, Recall]:
+    """Each method gets the opening and a `share` of the rest, or the least that Orchestra needs."""
+    recalls = {method: Recall() for method in METHODS}
+    turns = transcript.turns
+    starts = [index for index, turn in enumerate(turns) if turn.role == "agent"]
+    opening = transcript_tokens(first_turns(transcript, opening_length(turns)), counter)
+    for cut in CUTS if len(starts) >= MIN_STEPS else ():
+        at = starts[int(len(starts) * cut)]
+        before, needs = first_turns(transcript, at), later_needs(turns, at)
+        rest = transcript_tokens(before, counter) - opening
+        if rest < MIN_TOKENS:
+            continue
+        work = Compacting(before, counter)
+        budget = max(opening + int(share * rest), work.minimum)
+        texts = (
+            visible_text(load_transcript(work.run(budget).request, reads_logs=False).turns),
+            baseline_text(before, budget - opening, counter, masks=True),
+            baseline_text(before, budget - opening, counter, masks=False),
+        )
+        for recall, text in zip(recalls.values(), texts, strict=True):
+            for scores, facts in ((recall.names, needs.names), (recall.lines, needs.lines)):
+                if facts:
+                    scores.append(mean(fact in text for fact in facts))
+    return recalls

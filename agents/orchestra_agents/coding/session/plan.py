@@ -1,0 +1,100 @@
+"""One request on its way: the view that it is sent as, and its sizes in our tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+
+from orchestra_agents.coding.compaction.types import Compaction
+from orchestra_agents.coding.session.breakpoints import with_mark_of
+from orchestra_agents.coding.session.prices import Terms
+from orchestra_agents.coding.session.request import ModelRequest
+from orchestra_agents.coding.session.store import Checkpoint, Thread
+from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE
+from orchestra_engine.request import Message
+
+_SYSTEM = ("system", "developer")
+_SPEAKERS = (*_SYSTEM, "user")
+
+
+@dataclass
+class Plan:
+    request: ModelRequest
+    thread: Thread
+    checkpoint: Checkpoint | None
+    at: float
+    system: int
+    tools: int
+    sizes: list[int] = field(repr=False)
+    find_terms: Callable[[ModelRequest], Terms] = field(repr=False)
+    conversation: str = ""
+    """The client's name for it, which sub-agents may share, or else the thread's id."""
+    is_held_out: bool = False
+    compaction: Compaction | None = None
+    """If one was made for this request."""
+    failure: str | None = None
+    """What went wrong with one that was due. It quotes nothing of the conversation."""
+
+    @cached_property
+    def terms(self) -> Terms:
+        """Looked up only once needed, so that a plain ceiling never loads the price list."""
+        return self.find_terms(self.request)
+
+    @property
+    def view(self) -> list[Message]:
+        given, made = self.request.messages, self.checkpoint
+        if made is None:
+            return given
+        compacted = with_mark_of(given[made.start : made.stop], made.messages)
+        return [*given[: made.start], *compacted, *given[made.stop :]]
+
+    @property
+    def omitted(self) -> int:
+        made = self.checkpoint
+        return sum(self.sizes[made.start : made.stop]) - made.tokens if made else 0
+
+    @property
+    def whole(self) -> int:
+        return self.system + sum(self.sizes)
+
+    @property
+    def size(self) -> int:
+        return self.whole - self.omitted
+
+    @property
+    def opening(self) -> int:
+        """What stays in the cache. Where that takes marks, none is after the system prompt."""
+        return self._leading(_SYSTEM if self.terms.needs_marks else _SPEAKERS)
+
+    @cached_property
+    def spoken(self) -> int:
+        """About what no compaction drops: the system prompt and the person's words."""
+        spoken, has_results = self.system, False
+        for message, size in zip(self.request.messages, self.sizes, strict=True):
+            is_result = _holds_result(message)
+            has_results |= is_result
+            spoken += size if _speaker(message) in _SPEAKERS and not is_result else 0
+        # An agent that has no tools gets its results as the user's messages.
+        return spoken if has_results else self._leading(_SPEAKERS)
+
+    @property
+    def is_warm(self) -> bool:
+        return self.thread.account.is_warm(self.request.setup, self.terms, self.at)
+
+    def _leading(self, roles: tuple[str, ...]) -> int:
+        leading = takewhile(lambda message: _speaker(message) in roles, self.request.messages)
+        return self.system + sum(self.sizes[: len(list(leading))])
+
+
+def _speaker(message: Message) -> object:
+    return "user" if message.get("type") == AGENT_MESSAGE else message.get("role")
+
+
+def _holds_result(message: Message) -> bool:
+    content = message.get("content")
+    first = content[0] if isinstance(content, list) and content else message
+    kinds = (message.get("type"), first.get("type") if isinstance(first, dict) else "")
+    is_result = any(str(kind).endswith(("tool_result", "_call_output")) for kind in kinds)
+    return is_result or message.get("role") == "tool"

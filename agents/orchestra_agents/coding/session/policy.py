@@ -1,0 +1,122 @@
+"""When a thread is compacted, and to what size. `python -m benchmarks.proxy.cost` tunes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from orchestra_agents.coding.session.plan import Plan
+from orchestra_engine.errors import InputError
+
+TRIGGER = 50_000
+ROOMS = (10_000, 8_000, 6_000)
+"""With no target given: tokens beyond the system prompt and the person's words. The first that
+pays is taken, since all that is kept has to be written to the cache again."""
+STAKE = 0.015
+"""The share of a thread's cost that a compaction may lose, should the thread end right after."""
+_MARGIN = 1.2
+"""The provider may count a compacted history higher than it counted the rest."""
+_LEAD_TOKENS = 25_000
+"""How far short of the trigger preparing begins: about the most that one step brings."""
+_LEAD_SHARE = 0.7
+"""Or this share of the way down to the target, if that is less."""
+_AGAIN = 0.6
+"""The share of the trigger above which a thread that has been compacted may be so again."""
+_WORTHWHILE = 0.6
+"""A compaction that leaves more than this share would soon be followed by another."""
+_USUAL_RETURNS, _ROOM_PER_RETURN, _MOST_ROOM = 1, 0.25, 3.0
+"""For each further return after an average compaction, the room grows by this share, to a limit."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    trigger: int = TRIGGER
+    target: int | None = None
+    is_ceiling: bool = False
+    """Compact at the trigger, whether or not that pays."""
+    deadline: float | None = None
+    """Seconds after which a request goes without the compaction that was due."""
+    holdout: float = 0.0
+    """The share of conversations that are never compacted."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.holdout <= 1:
+            raise InputError(
+                f"The holdout is {self.holdout}. Give a share from 0 to 1, such as 0.2."
+            )
+
+    @classmethod
+    def of(cls, trigger: int | None, target: int | None) -> Policy:
+        """With a trigger it is a ceiling. Without, it compacts only where that pays."""
+        if trigger is None:
+            return cls(max(TRIGGER, 2 * (target or 0)), target)
+        target = trigger * 2 // 5 if target is None and isinstance(trigger, int) else target
+        if not (isinstance(trigger, int) and isinstance(target, int) and 0 < target < trigger):
+            raise InputError(
+                f"The target is {target!r} and the trigger {trigger!r}. Give whole numbers of "
+                "tokens, with the target above 0 and below the trigger."
+            )
+        return cls(trigger, target, is_ceiling=True)
+
+    def is_due(self, plan: Plan) -> bool:
+        thread, size, trigger = plan.thread, plan.size, self.trigger_of(plan)
+        if plan.is_held_out or size <= thread.hold or plan.request.asks_provider_to_compact:
+            return False
+        if size > trigger:
+            return any(self.pays(plan, target) for target in self._targets(plan))
+        if plan.checkpoint is None or size <= _AGAIN * trigger or not thread.account.answers:
+            return False
+        target, terms = self._targets(plan)[0], plan.terms
+        if not self.pays(plan, target):
+            return False
+        if thread.account.has_expired(terms, plan.at):
+            return size > 1.5 * target
+        # Compacting costs least when reading the growth has cost as much as rewriting the rest.
+        requests = thread.account.answers - thread.compacted_at
+        reading = terms.read * requests * (size - target) / 2
+        rewriting = (terms.write - terms.read) * (target - plan.opening)
+        return not self.is_ceiling and reading >= rewriting
+
+    def nearness(self, plan: Plan) -> float:
+        """Above 0 once the next compaction is worth preparing, and 1 at the trigger."""
+        trigger = max(self.trigger_of(plan), plan.thread.hold)
+        if plan.is_held_out or plan.size + _LEAD_TOKENS <= trigger:
+            return 0.0
+        target = self.target_of(plan)
+        if target >= min(trigger, (1 if self.is_ceiling else _WORTHWHILE) * plan.size):
+            return 0.0 if target >= _WORTHWHILE * plan.size else 1.0
+        return 1 - (trigger - plan.size) / min(_LEAD_TOKENS, _LEAD_SHARE * (trigger - target))
+
+    def trigger_of(self, plan: Plan) -> int:
+        """In our tokens, as all sizes here are."""
+        return round(self.trigger / plan.thread.account.scale) + plan.thread.allowance
+
+    def target_of(self, plan: Plan) -> int:
+        """The largest that pays, or failing that the largest."""
+        targets = self._targets(plan)
+        return next((target for target in targets if self.pays(plan, target)), targets[0])
+
+    def pays(self, plan: Plan, after: int) -> bool:
+        """Whether to break the cache for a history of this size.
+
+        Nobody knows how long a thread will go on. So this request's extra cost must be covered
+        by what the thread has saved already, net of its returns, and a small stake.
+        """
+        if self.is_ceiling:
+            return True
+        if after > _WORTHWHILE * plan.size:
+            return False
+        account, terms = plan.thread.account, plan.terms
+        before, rest, opening = (
+            account.scale * (plan.tools + size) for size in (plan.size, after, plan.opening)
+        )
+        outlay = terms.price(_MARGIN * rest, opening) - terms.price(before, account.tokens)
+        return not plan.is_warm or outlay <= (1 + STAKE) * account.plain_cost - account.cost
+
+    def _targets(self, plan: Plan) -> list[int]:
+        """The largest first. A thread that often goes back for dropped text keeps more."""
+        thread = plan.thread
+        if self.target is not None:
+            return [max(1, round(self.target / thread.account.scale))]
+        excess = max(0, thread.account.returns / max(thread.compactions, 1) - _USUAL_RETURNS)
+        scale = min(1 + _ROOM_PER_RETURN * excess, _MOST_ROOM)
+        return [plan.spoken + round(scale * room) for room in ROOMS]

@@ -1,0 +1,120 @@
+"""What a model's tokens cost, from `genai-prices` or from the user."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from orchestra_agents.coding.session.breakpoints import marks
+from orchestra_agents.coding.session.request import ModelRequest
+from orchestra_agents.coding.transcripts.dialects import ANTHROPIC
+from orchestra_engine.errors import InputError
+
+DEFAULT_MODEL = "claude-opus-5-6"
+"""Claude Code's. Its prices stand in for those of a model that is not listed. Its cache reads are
+cheap, so a saving is more likely to be understated than overstated."""
+_HOUR_WRITE = 2.0
+"""Anthropic's price of a cache that lasts an hour, against an uncached token."""
+
+
+@dataclass(frozen=True)
+class Prices:
+    """In US dollars for a million tokens."""
+
+    input: float
+    cache_read: float
+    cache_write: float
+    output: float
+    is_known: bool = True
+    """False where they are another model's."""
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """Each price that is given replaces the model's own."""
+
+    input: float | None = None
+    cache_read: float | None = None
+    cache_write: float | None = None
+    output: float | None = None
+
+    def __post_init__(self) -> None:
+        if not all(0 <= price < math.inf for price in astuple(self) if price is not None):
+            raise InputError("A price is not a finite number of 0 or more. Give one, such as 3.")
+
+    def of(self, model: str) -> Prices:
+        """The cache's prices follow the input's, in the model's own proportions."""
+        listed = listed_prices(model[:200])
+        scale = 1.0 if self.input is None else self.input / listed.input
+        return Prices(
+            scale * listed.input,
+            scale * listed.cache_read if self.cache_read is None else self.cache_read,
+            scale * listed.cache_write if self.cache_write is None else self.cache_write,
+            listed.output if self.output is None else self.output,
+            listed.is_known or None not in (self.input, self.output),
+            listed.window,
+        )
+
+
+@lru_cache(256)
+def listed_prices(model: str) -> Prices:
+    """The base tier, from the data that the installed package holds. Nothing is fetched."""
+    from genai_prices import Usage, calc_price
+
+    def amount(price: Any, default: float) -> float:
+        return default if price is None else float(getattr(price, "base", price))
+
+    with suppress(LookupError):
+        # Routers put the maker ahead of the name.
+        found = calc_price(Usage(), model.rpartition("/")[2]).model
+        listed = found.get_prices(datetime.now(UTC))
+        if plain := amount(listed.input_mtok, 0):
+            read, write = (
+                amount(p, plain) for p in (listed.cache_read_mtok, listed.cache_write_mtok)
+            )
+            output = amount(listed.output_mtok, plain)
+            return Prices(plain, read, write, output, window=found.context_window)
+    return replace(listed_prices(DEFAULT_MODEL), is_known=False, window=None)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """One request's prices, against an uncached input token."""
+
+    read: float
+    write: float
+    output: float
+    seconds: float
+    """After which the cache is surely gone."""
+    needs_marks: bool
+    """Whether the provider caches only up to the client's `cache_control` marks."""
+    prices: Prices
+
+    @classmethod
+    def of(cls, request: ModelRequest, price_list: PriceList) -> Terms:
+        prices, body = price_list.of(request.model), request.body or {}
+        unit = prices.input or 1.0
+        ends = request.messages[:2] + request.messages[-4:]  # where clients put their marks
+        found = list(marks([body, {"content": body.get("system")}, *ends]))
+        needs_marks = bool(found) or request.dialect is ANTHROPIC
+        # Only some of OpenAI's models charge for a write that nobody asked for.
+        is_charged = found or prices.is_known or price_list.cache_write is not None
+        write, seconds = prices.cache_write / unit if is_charged else 1.0, 300
+        if any(mark.get("ttl") == "1h" for mark in found):
+            write, seconds = _HOUR_WRITE if price_list.cache_write is None else write, 3600
+        elif not needs_marks:
+            seconds = 3600 if body.get("prompt_cache_retention") == "in_memory" else 86400
+        read, output = prices.cache_read / unit, prices.output / unit
+        return cls(read, write, output, seconds, needs_marks, prices)
+
+    def price(self, tokens: float, cached: float) -> float:
+        """Of input that is read from the cache as far as it can be, and written to it after."""
+        return self.write * tokens - (self.write - self.read) * min(cached, tokens)
+
+    def dollars(self, cost: float) -> float:
+        return cost * (self.prices.input or 1.0) / 1e6

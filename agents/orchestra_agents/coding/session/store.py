@@ -1,0 +1,163 @@
+"""Which view each request was given, so that the next can be given the same.
+
+A thread is known by its messages. Every request is noted under the digest of its history, and a
+new one continues the longest noted history that it begins with. So forks, rewinds and side
+requests are branches of a tree, and none can change what another is sent.
+"""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from orchestra_agents.coding.compaction.archive import step_text
+from orchestra_agents.coding.compaction.header.text import RECALL_HINT
+from orchestra_agents.coding.session.account import Account
+from orchestra_agents.coding.session.request import ModelRequest
+from orchestra_agents.coding.transcripts import load_transcript
+from orchestra_agents.coding.transcripts.text_mode import UserTurns
+from orchestra_engine.request import Message
+
+MAX_HISTORIES = 20_000
+"""In memory. A request is noted under two, and those that were noted longest ago go first."""
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A compaction: `messages` stand for the client's, from index `start` up to `stop`."""
+
+    id: str
+    start: int
+    stop: int
+    history: str
+    """The digest of the client's first `stop` messages."""
+    messages: list[Message]
+    tokens: int
+    through: int = 0
+    """How many messages the client's history had then."""
+    last_omitted: int = 0
+    """The latest step that lost any text, in this compaction or an earlier one."""
+    folder: str = ""
+    """Where a `FolderStore` keeps that text."""
+
+    def omitted_steps(self, request: ModelRequest, user_turns: UserTurns) -> dict[int, str]:
+        """Their text, from the client's own history, which still holds all of it."""
+        document = request.document(request.messages[: self.through or self.stop])
+        steps = load_transcript(document, user_turns=user_turns, reads_logs=False).steps
+        return {step.number: step_text(step) for step in steps[: self.last_omitted or None]}
+
+
+@dataclass(frozen=True)
+class Thread:
+    """It is stored, so each field has a default."""
+
+    id: str = field(default_factory=new_id)
+    """Shared with its forks."""
+    checkpoint: str | None = None
+    latest: str | None = None
+    """Its latest compaction, even if the caller has made that a part of its own history."""
+    compactions: int = 0
+    compacted_at: int = 0
+    """How many requests had been answered by then."""
+    hold: int = 0
+    """No compaction is tried until the view has more tokens than this."""
+    allowance: int = 0
+    """Added to the trigger, where what must be kept was over it."""
+    rejections: int = 0
+    account: Account = field(default_factory=Account)
+
+
+class Noted(NamedTuple):
+    is_whole: bool
+    """False where it is noted under its history through the model's latest message."""
+    setup: str
+    thread: Thread
+
+
+class Store(ABC):
+    """Any thread of the program may call."""
+
+    recall_hint: str
+    """What a compacted history says of the way to omitted text."""
+
+    def find(self, request: ModelRequest) -> tuple[Thread, Checkpoint | None]:
+        """The thread that a request continues, or a new one."""
+        for length in range(len(request.messages), 0, -1):
+            found = self.noted(request.prefixes[length])
+            for each in sorted(found, key=lambda n: (n.setup != request.setup, not n.is_whole)):
+                # Clients reword their last messages, and change their tools. Such a near match
+                # is an ancestor if the model has spoken since; if not, it is a side request.
+                if (each.is_whole and each.setup == request.setup) or length < request.stem:
+                    if each.thread.checkpoint is None:
+                        return each.thread, None
+                    made = self.checkpoint(each.thread.checkpoint)
+                    covered = request.prefixes[made.stop :] if made else []
+                    if made and covered and covered[0].hex() == made.history:
+                        return each.thread, made
+        return Thread(), None
+
+    @abstractmethod
+    def noted(self, history: bytes) -> Iterable[Noted]:
+        """The latest first."""
+
+    @abstractmethod
+    def note(self, request: ModelRequest, thread: Thread) -> None: ...
+
+    @abstractmethod
+    def checkpoint(self, id: str) -> Checkpoint | None: ...
+
+    @abstractmethod
+    def add(
+        self,
+        checkpoint: Checkpoint,
+        omitted: Mapping[int, str],
+        request: ModelRequest,
+        earlier: Checkpoint | None,
+    ) -> Checkpoint:
+        """Gives the checkpoint as it is to be sent. `earlier` is the one that it takes in."""
+
+
+class MemoryStore(Store):
+    """It keeps no omitted text. A checkpoint lasts as long as a note names it."""
+
+    def __init__(self, recall_hint: str = RECALL_HINT) -> None:
+        self.recall_hint = recall_hint
+        self._lock = threading.Lock()
+        self._notes: OrderedDict[bytes, list[tuple[Noted, Checkpoint | None]]] = OrderedDict()
+        self._checkpoints: WeakValueDictionary[str, Checkpoint] = WeakValueDictionary()
+
+    def noted(self, history: bytes) -> Iterable[Noted]:
+        return [noted for noted, _ in self._notes.get(history, ())]
+
+    def note(self, request: ModelRequest, thread: Thread) -> None:
+        checkpoint = self.checkpoint(thread.checkpoint or "")
+        with self._lock:
+            for is_whole, length in ((False, request.stem), (True, len(request.messages))):
+                new, history = Noted(is_whole, request.setup, thread), request.prefixes[length]
+                others = [old for old in self._notes.pop(history, ()) if old[0][:2] != new[:2]]
+                self._notes[history] = [(new, checkpoint), *others[:8]]
+            while len(self._notes) > MAX_HISTORIES:
+                self._notes.popitem(last=False)
+
+    def checkpoint(self, id: str) -> Checkpoint | None:
+        return self._checkpoints.get(id)
+
+    def add(
+        self,
+        checkpoint: Checkpoint,
+        omitted: Mapping[int, str],
+        request: ModelRequest,
+        earlier: Checkpoint | None,
+    ) -> Checkpoint:
+        self._checkpoints[checkpoint.id] = checkpoint
+        return checkpoint

@@ -1,0 +1,155 @@
+"""Compaction to a running agent's target: the slow part ahead of time, and the rest at once."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from orchestra_agents.coding.compaction.header.entries import Note
+from orchestra_agents.coding.compaction.header.text import RECALL_HINT
+from orchestra_agents.coding.compaction.pipeline import (
+    Compacting,
+    all_pieces,
+    transcript_tokens,
+)
+from orchestra_agents.coding.compaction.read.history import comparable
+from orchestra_agents.coding.compaction.tokens import TokenCounter
+from orchestra_agents.coding.compaction.types import BudgetError, Compaction
+from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
+from orchestra_agents.coding.transcripts.grouping import step_of
+from orchestra_engine.request import Message
+
+_PREPARED_SHARES = (0.75, 0.35)
+"""Of the room that the target leaves. The step that crosses the trigger must fit beside one."""
+
+
+@dataclass
+class Prepared:
+    """Compactions of a conversation so far, which leave room for the steps that are to come."""
+
+    source: list[Message]
+    results: list[tuple[Compaction, list[Turn]]]
+    """Largest first, each with its messages as turns."""
+    notes: Sequence[Note]
+
+
+def prepare(
+    transcript: Transcript,
+    target: int,
+    counter: TokenCounter,
+    *,
+    notes: Sequence[Note] = (),
+    recall_hint: str = RECALL_HINT,
+) -> Prepared:
+    """The slow part of `compact_to_target`, for any earlier request of the same conversation."""
+    work = Compacting(transcript, counter, recall_hint=recall_hint, is_final=False)
+    is_open = not work.steps or work.steps[-1].is_pending
+    room = 0 if is_open else target - work.minimum
+    budgets = [work.minimum + int(share * room) for share in _PREPARED_SHARES if room > 0]
+    results = [work.run(budget, notes) for budget in budgets if budget < work.tokens_before]
+    source = copy.deepcopy(all_pieces(transcript))
+    return Prepared(source, [(result, _turns(result, transcript)) for result in results], notes)
+
+
+def reused(result: Compaction, transcript: Transcript) -> Prepared:
+    """A compaction that came too late for its own request, for the next one."""
+    return Prepared(all_pieces(transcript), [(result, _turns(result, transcript))], ())
+
+
+def compact_to_target(
+    transcript: Transcript,
+    trigger: int,
+    target: int,
+    counter: TokenCounter,
+    *,
+    keep_thinking: bool = False,
+    recall_hint: str = RECALL_HINT,
+    prepared: Prepared | None = None,
+) -> Compaction:
+    """A running agent is stopped only when what must be kept is over the trigger itself.
+
+    What was `prepared` is used if the transcript goes on from it with whole turns.
+    """
+    size, first = transcript_tokens(transcript, counter), None
+    newer = _newer_turns(transcript, prepared.source) if prepared else None
+    if prepared and newer:
+        whole = transcript
+        for first, turns in prepared.results:
+            transcript = _joined(whole, turns, newer, keep_thinking)
+            if transcript_tokens(transcript, counter) <= target:
+                added = sum(turn.role == "agent" for turn in newer)
+                return _extended(first, transcript, added, size, counter)
+    work = Compacting(transcript, counter, keep_thinking, recall_hint)
+    if work.minimum > trigger:
+        raise BudgetError(trigger, work.minimum)
+    budget = target if work.minimum <= target else work.minimum + (trigger - work.minimum) // 3
+    result = work.run(budget, prepared.notes if prepared and newer is not None else ())
+    if budget > target:
+        result.warnings.append(f"What must be kept is over the target, so {budget} was the budget.")
+    if first:
+        lost = {step: fate for step, fate in result.fates.items() if fate != "kept"}
+        result.fates = result.fates | first.fates | lost
+        result.omitted |= first.omitted
+        result.tokens_before, result.rung = size, first.rung
+    return result
+
+
+def _turns(result: Compaction, source: Transcript) -> list[Turn]:
+    """Who wrote the user messages was settled for the source, and need not be guessed again."""
+    is_text_mode = any(not call.source for step in source.steps for call in step.calls)
+    request = source.document(result.messages)
+    turns = load_transcript(request, reads_logs=False).turns
+    if is_text_mode or sum(t.role == "person" for t in turns) == _people(source):
+        return turns
+    return load_transcript(request, user_turns="person", reads_logs=False).turns
+
+
+def _people(transcript: Transcript) -> int:
+    return sum(turn.role == "person" for turn in transcript.turns)
+
+
+def _newer_turns(transcript: Transcript, source: Sequence[Message]) -> list[Turn] | None:
+    """None unless the transcript begins with these pieces, and a turn ends where they do."""
+    count, turns = 0, iter(transcript.turns)
+    for turn in turns:
+        if (count := count + len(turn.messages)) >= len(source):
+            break
+    pairs = zip(all_pieces(transcript), source, strict=False)
+    is_known = count == len(source) and all(
+        a == b or comparable(a) == comparable(b) for a, b in pairs
+    )
+    return list(turns) if is_known else None
+
+
+def _joined(
+    whole: Transcript, earlier: Sequence[Turn], newer: Sequence[Turn], keep_thinking: bool
+) -> Transcript:
+    dialect, turns = whole.dialect, list(earlier)
+    latest = next((turn for turn in reversed(newer) if turn.role == "agent"), None)
+    keeps = keep_thinking or (latest is not None and latest.is_pending)
+    for turn in newer:
+        is_bound = turn.role == "agent" and whole.binds_thinking and not (keeps and turn is latest)
+        if is_bound and (pieces := dialect.unbound(turn.messages)) != turn.messages:
+            turn = step_of(pieces, dialect)
+        turns += [turn] if turn.messages else []
+    messages = dialect.join([piece for turn in turns for piece in turn.messages])
+    joined = replace(whole, messages=messages, turns=turns)
+    joined.binds_thinking = whole.binds_thinking
+    return joined
+
+
+def _extended(
+    first: Compaction, joined: Transcript, added: int, size: int, counter: TokenCounter
+) -> Compaction:
+    numbers = range(max(first.fates) + 1, max(first.fates) + 1 + added)
+    body = joined.body and {k: v for k, v in joined.body.items() if k != joined.dialect.key}
+    facts = {
+        "messages": copy.deepcopy(joined.messages),
+        "body": copy.deepcopy(body),
+        "tokens_before": size,
+        "tokens_after": transcript_tokens(joined, counter),
+        "fates": first.fates | dict.fromkeys(numbers, "kept"),
+        "warnings": list(first.warnings),
+    }
+    return first.model_copy(update=facts)

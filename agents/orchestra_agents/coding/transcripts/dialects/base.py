@@ -1,0 +1,215 @@
+"""What a request format must tell about its messages."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from orchestra_agents.coding.transcripts.attachments import (
+    Attachment,
+    find_attachments,
+    without_attachments,
+)
+from orchestra_agents.coding.transcripts.paths import Message, Path
+from orchestra_agents.coding.transcripts.turns import Text, TextKind
+from orchestra_engine.errors import InputError
+
+T = TypeVar("T")
+DialectName: TypeAlias = Literal["chat", "responses", "anthropic"]
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+NO_OUTPUT = "(no output)"
+ERROR_MARK = "[The tool reported an error.]"
+"""Opens a failed result in a format that has no flag for failure."""
+TEXT_PARTS = ("text", "input_text", "output_text")
+_KNOWN_PARTS = frozenset(
+    (
+        *TEXT_PARTS,
+        *("refusal", "thinking", "redacted_thinking", "tool_use", "tool_result", "server_tool_use"),
+        *("mcp_tool_use", "image", "image_url", "input_image", "document", "search_result", "file"),
+        *("input_file", "input_audio"),
+    )
+)
+_NO_SETTINGS = ("role", "content", "type", "id", "name", "status", "cache_control")
+_SEAL_BYTES = 650
+"""What encryption adds to a text of any length, as Codex estimates it."""
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+}
+
+
+@dataclass(frozen=True)
+class CallSite:
+    id: str
+    name: str
+    arguments: Any
+    """As they stand in the message: JSON or free text in a string, or an object."""
+    path: Path
+
+    @property
+    def source(self) -> str:
+        if isinstance(self.arguments, str):
+            return self.arguments
+        return json.dumps(self.arguments, ensure_ascii=False)
+
+
+class Dialect(ABC):
+    """All methods but `split` take pieces: messages that hold at most one tool result."""
+
+    name: DialectName
+    key = "messages"
+    """Where a request body holds the conversation."""
+    system_key: str | None = None
+    """Where a request body holds the system prompt, if not among the messages."""
+    spreads_responses = True
+    """Whether neighbouring assistant messages are one response."""
+
+    @abstractmethod
+    def split(self, message: Message, repairs: list[str]) -> list[Message]:
+        """Check a message's shape, mend what is empty, and give its pieces."""
+
+    def join(self, pieces: Sequence[Message]) -> list[Message]:
+        return list(pieces)
+
+    def role(self, piece: Message) -> Role:
+        role = require(piece, "role", str)
+        if role not in _ROLES:
+            raise InputError(f"has the role {role[:40]!r}. Use one of {', '.join(_ROLES)}")
+        return _ROLES[role]
+
+    @abstractmethod
+    def texts(self, piece: Message) -> Iterator[Text]:
+        """All text but the calls' arguments. Paths start at the piece."""
+
+    @abstractmethod
+    def calls(self, piece: Message) -> Iterator[CallSite]: ...
+
+    @abstractmethod
+    def answered_id(self, piece: Message) -> str | None:
+        """The id of the call that a tool piece answers."""
+
+    def is_error(self, piece: Message) -> bool:
+        return any(text.value.startswith(ERROR_MARK) for text in self.texts(piece))
+
+    def attachments(self, piece: Message) -> Iterator[Attachment]:
+        return find_attachments(piece)
+
+    def without_attachments(self, pieces: Sequence[Message]) -> list[Message]:
+        return [without_attachments(piece) for piece in pieces]
+
+    @abstractmethod
+    def result(self, call_id: str, text: str, caller: Message) -> Message: ...
+
+    @abstractmethod
+    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+        """A step's pieces, with `text` ahead of what the assistant said."""
+
+    def unbound(self, pieces: Sequence[Message]) -> list[Message]:
+        """A step's pieces without what is signed over the conversation before it."""
+        return list(pieces)
+
+    def is_pinned(self, piece: Message) -> bool:
+        """Whether it holds what we cannot read, such as a provider's summary, and so stays."""
+        content = None if piece.get("role") == "tool" else piece.get("content")
+        kinds = (str(part.get("type")) for part in content) if isinstance(content, list) else ()
+        return any(kind not in _KNOWN_PARTS and not kind.endswith("_tool_result") for kind in kinds)
+
+    def is_unknown(self, piece: Message) -> bool:
+        """Whether the whole piece is of a type that we do not know. Its role is `system`."""
+        return False
+
+    def opaque_tokens(self, piece: Message) -> int:
+        """An estimate for what the model reads and we cannot, such as encrypted reasoning."""
+        return 0
+
+    def system_texts(self, body: Mapping[str, Any] | None) -> list[str]:
+        if body is None or self.system_key is None:
+            return []
+        return [text.value for text in content_texts(body.get(self.system_key), "said", ())]
+
+
+def require(record: Mapping[str, Any], key: str, kind: type[T]) -> T:
+    value = record.get(key)
+    if not isinstance(value, kind):
+        wanted = {str: "a string", list: "a list", dict: "an object"}[kind]  # type: ignore[index]
+        found = f"{repr(value)[:40]} as its {key!r}" if key in record else f"no {key!r}"
+        raise InputError(f"has {found}. Give {wanted} there")
+    return value
+
+
+def content_texts(content: Any, kind: TextKind, path: Path) -> Iterator[Text]:
+    if isinstance(content, str):
+        yield Text(kind, content, path)
+    elif isinstance(content, list):
+        for index, part in enumerate(content):
+            if isinstance(part, dict) and isinstance(part.get("text"), str):
+                yield Text(kind, part["text"], (*path, index, "text"))
+
+
+def plain_text(content: Any) -> str:
+    return "\n".join(text.value for text in content_texts(content, "said", ()))
+
+
+def is_empty(content: Any) -> bool:
+    return not (content.strip() if isinstance(content, str) else content)
+
+
+def is_blank_part(part: Mapping[str, Any]) -> bool:
+    return part.get("type") in TEXT_PARTS and is_empty(part.get("text"))
+
+
+def without_blank_parts(record: Message, key: str, repairs: list[str]) -> Message:
+    content = record.get(key)
+    if content is None or isinstance(content, str):
+        return record
+    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
+        raise InputError(
+            f"has {repr(content)[:40]} as its {key!r}. Give a string or a list of objects there"
+        )
+    for part in content:
+        if part.get("type") in TEXT_PARTS:
+            require(part, "text", str)
+    parts = [part for part in content if not is_blank_part(part)]
+    if len(parts) == len(content):
+        return record
+    repairs.append("removed an empty text block")
+    return record | {key: parts}
+
+
+def filled_result(record: Message, key: str, repairs: list[str]) -> Message:
+    record = without_blank_parts(record, key, repairs)
+    if record.get(key) in (None, []):
+        repairs.append("filled in a result that had no content")
+        return record | {key: NO_OUTPUT}
+    return record
+
+
+def is_setting(message: Mapping[str, Any]) -> bool:
+    """Whether a system message carries more than its text, as one that sets the effort does."""
+    own = (key for key in message if key not in _NO_SETTINGS and not key.startswith("_"))
+    return message.get("role") in ("system", "developer") and any(message[key] for key in own)
+
+
+def encrypted_tokens(sealed: Any) -> int:
+    """Of a text in base64."""
+    return max(0, len(sealed) * 3 // 4 - _SEAL_BYTES) // 4 if isinstance(sealed, str) else 0
+
+
+def unless_empty(message: Message, repairs: list[str]) -> list[Message]:
+    if is_empty(message.get("content")) and not is_setting(message):
+        repairs.append("removed a message that had no content")
+        return []
+    return [message]
+
+
+def led_content(content: Any, text: str) -> Any:
+    if isinstance(content, list):
+        return [{"type": "text", "text": text}, *content]
+    return f"{text}\n\n{content}" if content else text

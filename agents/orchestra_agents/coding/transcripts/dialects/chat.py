@@ -1,0 +1,85 @@
+"""OpenAI Chat Completions."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+
+from orchestra_agents.coding.transcripts.dialects.base import (
+    CallSite,
+    Dialect,
+    content_texts,
+    filled_result,
+    led_content,
+    require,
+    unless_empty,
+    without_blank_parts,
+)
+from orchestra_agents.coding.transcripts.paths import Message
+from orchestra_agents.coding.transcripts.turns import Text
+from orchestra_engine.errors import InputError
+
+
+class Chat(Dialect):
+    name = "chat"
+    spreads_responses = False
+
+    def split(self, message: Message, repairs: list[str]) -> list[Message]:
+        role = self.role(message)
+        if role == "tool":
+            return [filled_result(message, "content", repairs)]
+        message = without_blank_parts(message, "content", repairs)
+        if message.get("tool_calls") == []:
+            repairs.append("removed an empty list of tool calls")
+            message = {key: value for key, value in message.items() if key != "tool_calls"}
+        if message.get("tool_calls") is None:
+            has_other = message.get("refusal") or message.get("audio")
+            return [message] if has_other else unless_empty(message, repairs)
+        if role != "assistant":
+            raise InputError(f"has tool calls and the role {role!r}. Give it the role 'assistant'")
+        calls = [_tidy_call(call, repairs) for call in require(message, "tool_calls", list)]
+        if message.get("content") == []:
+            message = message | {"content": None}
+        return [message | {"tool_calls": calls}]
+
+    def texts(self, piece: Message) -> Iterator[Text]:
+        for key in ("reasoning_content", "reasoning"):
+            if isinstance(piece.get(key), str):
+                yield Text("reasoning", piece[key], (key,))
+        is_result = piece["role"] == "tool"
+        yield from content_texts(
+            piece.get("content"), "result" if is_result else "said", ("content",)
+        )
+
+    def calls(self, piece: Message) -> Iterator[CallSite]:
+        for index, call in enumerate(piece.get("tool_calls") or ()):
+            kind, key = _places(call)
+            path = ("tool_calls", index, kind, key)
+            yield CallSite(call["id"], call[kind]["name"], call[kind][key], path)
+
+    def answered_id(self, piece: Message) -> str | None:
+        return require(piece, "tool_call_id", str)
+
+    def result(self, call_id: str, text: str, caller: Message) -> Message:
+        return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+        first, *rest = pieces
+        return [first | {"content": led_content(first.get("content"), text)}, *rest]
+
+
+def _places(call: Message) -> tuple[str, str]:
+    return ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
+
+
+def _tidy_call(call: object, repairs: list[str]) -> Message:
+    if not isinstance(call, dict):
+        raise InputError(f"has {repr(call)[:40]} as a tool call. Give an object there")
+    kind, key = _places(call)
+    require(call, "id", str)
+    function = require(call, kind, dict)
+    require(function, "name", str)
+    if isinstance(function.get(key), str):
+        return call
+    repairs.append("wrote a call's missing or decoded arguments as a JSON string")
+    return call | {kind: function | {key: json.dumps(function.get(key) or {}, ensure_ascii=False)}}

@@ -1,0 +1,1 @@
+"""What the ways in share: listening, the rules of loopback, and relaying to an upstream."""

@@ -1,0 +1,34 @@
+"""Bodies as they are on the wire."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from orchestra_engine.errors import InputError
+
+MAX_READ_BYTES = 128 * 2**20
+"""A longer body is relayed, but not read."""
+
+
+def write_body(body: dict[str, Any]) -> bytes:
+    """A lone surrogate comes out as its JSON escape."""
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return text.encode(errors="backslashreplace")
+
+
+def decoded(data: bytes, encoding: str) -> Iterator[bytes]:
+    """A body without its `Content-Encoding`, a little at a time, since it may expand greatly."""
+    pieces: Iterator[bytes] = iter([data])
+    if encoding:
+        parts = (data[start : start + 2048] for start in range(0, len(data), 2048))
+        headers = {"content-encoding": encoding}
+        pieces = httpx.Response(200, headers=headers, content=parts).iter_bytes()
+    size = 0
+    for piece in pieces:
+        if (size := size + len(piece)) > MAX_READ_BYTES:
+            raise InputError(f"The body is over the limit of {MAX_READ_BYTES >> 20} MiB.")
+        yield piece
