@@ -27,6 +27,7 @@ _NEXT_STEPS = {
     "codex": "Codex runs them once you have trusted them: start it and open /hooks.",
     "opencode": "They apply once opencode starts again.",
 }
+_CODE_MODE = "Under its default model, which runs in code mode, Codex lets no hook shorten a log."
 
 
 @app.callback()
@@ -72,4 +73,8 @@ def run(client: ClientArgument = "claude", longer_than: LengthOption = events.LO
 
 
 def _text(client: Client, only: Hook | None, longer_than: int) -> str:
+    if client == "codex":
+        left_out = "" if only == "output" else " That hook is left out."
+        print(f"{_CODE_MODE}{left_out}", file=sys.stderr)
+        only = only or "claims"
     return settings.settings_text(client, [only] if only else get_args(Hook), longer_than)

@@ -24,7 +24,9 @@ from orchestra.server.launch import require_extra
 from orchestra.server.options import KEY_VARIABLE, Access
 from orchestra_engine.errors import InputError
 
-CALL_SECONDS, RUN_SECONDS = 60.0, 600.0
+RUN_SECONDS = 600.0
+CALL_SECONDS = 1800.0
+"""The silence that Claude Code allows a server of its own."""
 
 app = new_app()
 

@@ -10,13 +10,13 @@ import codecs
 import io
 import json
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+from orchestra._signals import passing_signals
 from orchestra_agents.coding.activity import Report, read_log
 from orchestra_agents.coding.activity.cleaning import WINDOW
 from orchestra_engine.errors import InputError
@@ -69,20 +69,18 @@ def main(arguments: list[str]) -> int:
 
 def _run(program: list[str]) -> tuple[str, int]:
     """The path of its output, and its exit status as a shell would give it."""
-    with tempfile.NamedTemporaryFile(prefix="orchestra-", suffix=".log", delete=False) as log:
+    # A run that is stopped still gets its report.
+    with (
+        passing_signals() as adopt,
+        tempfile.NamedTemporaryFile(prefix="orchestra-", suffix=".log", delete=False) as log,
+    ):
         try:
             child = subprocess.Popen(program, stdout=log, stderr=subprocess.STDOUT)
         except OSError as error:
             Path(log.name).unlink()
             raise InputError(f"Cannot run {program[0]}: {error.strerror}. Check it.") from error
-    # A run that is stopped still gets its report. The terminal sends Ctrl-C to the child itself.
-    before = {
-        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: child.terminate()),
-    }
-    status = child.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
+        adopt(child)
+        status = child.wait()
     return log.name, status if status >= 0 else 128 - status
 
 

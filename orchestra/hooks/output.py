@@ -9,34 +9,66 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestra_agents.coding.activity import is_log, read_log
-from orchestra_agents.coding.activity.checks import is_inspection
-from orchestra_agents.coding.activity.cleaning import clean
+from orchestra_agents.coding.activity.cleaning import clean, lines_like
+from orchestra_agents.coding.activity.report import MAX_FAILURES
 from orchestra_agents.coding.activity.runners import find_runner
-from orchestra_agents.coding.activity.shell import Command, split_commands
+from orchestra_agents.coding.activity.shell import Command, is_active, is_inspection, split_commands
+from orchestra_agents.coding.activity.signs import PASSING
 
-SUMMARY_WORDS, LAST_LINES, LINE_CHARACTERS = 250, 12, 200
+LAST_LINES, LINE_CHARACTERS = 12, 200
 KEPT_SECONDS = 7 * 24 * 3600
 _PREFIX = "orchestra-output-"
 _SAVED = re.compile(rf"{_PREFIX}|/tool-(?:results|output)/")
+_MEASURES = re.compile(r"(?i)bench|cov|duration|profil|perf|\btime\b")
+_NUMBER = re.compile(
+    r"(?<![^\s|│\[(=])\d[\d,]*(\.\d+)?( ?(?:%|[nµμum]?s\b|[kKMG]i?B\b))?(?![\w.:])"
+)
+_ROUTINE = rf"{PASSING}|.*\[ *\d+%\]$|\[ *\d+(?:%|/\d+)\] |ok\s+\S+\s+\S+$"
+"""Numbers that only tell of progress, or of how long a passing test took."""
 
 
 def triaged(output: str, command: str, exit_code: int | None) -> str | None:
-    """None where the agent wants the text itself, or the log does not show how it ended."""
+    """None where the agent wants the text itself, or the log does not show how it ended.
+
+    Every error stays, and every row of figures. If that is not much shorter, the log stays whole.
+    """
     commands = split_commands(command)
     # A viewer after a pipe only filters the log. Any other shows what the agent asked to see.
     viewers = [c for c in commands if is_inspection(c) and not c.is_piped and c.program != "echo"]
-    if not all(map(_prints_a_log, viewers)):
+    checks = [find_runner(c.line) is not None for c in commands if is_active(c) and not c.is_piped]
+    if not all(map(_prints_a_log, viewers)) or (len(checks) > 1 and not all(checks)):
         return None
-    is_check = any(find_runner(c.line) for c in commands)
+    is_check = any(checks)
     if not (is_check or is_log(output)):
         return None
     report = read_log(output, command, exit_code if is_check or exit_code else None)
     if report.status == "unknown" or not (is_check or report.kind or exit_code):
         return None
-    lines = [line for line in clean(output[-20_000:]).split("\n") if line.strip()]
-    last = "\n".join(line[:LINE_CHARACTERS] for line in lines[-LAST_LINES:])
-    short = f"{report.summary(SUMMARY_WORDS)}\n\nIts last lines:\n{last}"
+    if max(len(report.failures), len(report.logged)) >= MAX_FAILURES:
+        return None
+    lines = [line for line in clean(output).split("\n") if line.strip()]
+    sections = {
+        "error": [str(failure) for failure in report.logged],
+        "measured": _figures(lines[:-LAST_LINES], bool(_MEASURES.search(command))),
+        "last": [
+            line if _NUMBER.search(line) else line[:LINE_CHARACTERS] for line in lines[-LAST_LINES:]
+        ],
+    }
+    parts = ("\n".join([f"Its {name} lines:", *part]) for name, part in sections.items() if part)
+    short = "\n\n".join([report.summary(len(output)), *parts])
     return short if 2 * len(short) < len(output) else None
+
+
+def _figures(lines: list[str], were_asked_for: bool) -> list[str]:
+    """Each row, after the line above it, which may be its name or its table's heading."""
+    kept: dict[int, str] = {}
+    for index, line in enumerate(lines):
+        numbers = _NUMBER.findall(line)
+        is_row = len(numbers) > 1 or any(map(any, numbers)) or (numbers and were_asked_for)
+        if is_row and not lines_like(_ROUTINE).match(f"\n{line}"):
+            start = max(0, index - (2 if re.fullmatch(r"\W+", lines[index - 1]) else 1))
+            kept |= {at: lines[at] for at in range(start, index + 1)}
+    return [*kept.values()]
 
 
 def _prints_a_log(command: Command) -> bool:

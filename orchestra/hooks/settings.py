@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -108,7 +109,16 @@ def _without_ours(settings: Any, path: Path) -> dict[str, Any]:
 
 
 def _is_ours(handler: dict[str, Any]) -> bool:
-    return f" -m {_MODULE} " in handler.get("command", "")
+    """Just as we wrote it. One that the person has made a part of their own command is theirs."""
+    command = handler.get("command", "")
+    if f" -m {_MODULE} " not in command:
+        return False
+    with suppress(ValueError):
+        words = shlex.split(command)
+        return (
+            len(words) == 6 and words[1:4] == ["-P", "-m", _MODULE] and shlex.join(words) == command
+        )
+    return False
 
 
 def _text(path: Path) -> str:
@@ -133,7 +143,7 @@ def _json(value: Any) -> str:
 
 
 def _write(path: Path, text: str | None) -> None:
-    """In one move, through a link, and with the file's permissions. None deletes it."""
+    """In one move, through a link, and with the file's owner and permissions. None deletes it."""
     try:
         if text is None:
             return path.unlink()
@@ -143,6 +153,10 @@ def _write(path: Path, text: str | None) -> None:
             draft = Path(folder, target.name)
             draft.write_text(text, "utf-8", "backslashreplace")
             if target.exists():
+                old, new = target.stat(), draft.stat()
+                if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+                    with suppress(PermissionError):  # only root can give a file away
+                        os.chown(draft, old.st_uid, old.st_gid)
                 shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:

@@ -53,6 +53,8 @@ class ServerEntry(BaseModel):
     cwd: Expanded | None = None
     url: Expanded | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
     headers: dict[str, Expanded] = Field({}, repr=False)
+    timeout: float = Field(0, ge=0)
+    """Of a call, in milliseconds. Some clients mean seconds, so it never shortens our own."""
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:

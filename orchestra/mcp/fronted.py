@@ -23,12 +23,17 @@ _LAST_ANSWER_SECONDS = 0.05
 """For what a server wrote just before it exited to reach its caller."""
 
 
+class _NeverRanError(OrchestraError):
+    pass
+
+
 class FrontedServer:
     """Its tools stay listed while it is down, and a call to one starts it again."""
 
     def __init__(self, name: str, entry: ServerEntry, on_listed: Callable[[], None]) -> None:
         self.name = name
         self.definitions: list[Json] = []
+        self.instructions: str | None = None
         self.problem: str | None = "is starting"
         self.settled = anyio.Event()
         """The latest start has ended, well or badly, and no change is being listed."""
@@ -67,7 +72,13 @@ class FrontedServer:
             self._wanted.set()
 
     async def call(self, tool: str, arguments: Json, progress: Progress, timeout: float) -> Json:
-        """`timeout` is the longest silence. A call is never repeated, as it may have acted."""
+        """`timeout` is the longest silence. A call that may have acted is never repeated."""
+        timeout = max(timeout, self._entry.timeout / 1000)
+        with suppress(_NeverRanError):
+            return await self._call(tool, arguments, progress, timeout)
+        return await self._call(tool, arguments, progress, timeout)
+
+    async def _call(self, tool: str, arguments: Json, progress: Progress, timeout: float) -> Json:
         self.revive()
         with anyio.move_on_after(timeout):
             while self._client is None and not self.settled.is_set():
@@ -85,7 +96,13 @@ class FrontedServer:
                 return wire_json(
                     await self._client.call_tool(tool, arguments, progress_callback=hear)
                 )
+            except anyio.get_cancelled_exc_class():
+                self._stale.set()
+                raise
             except Exception as error:
+                if self._entry.url and sdk.is_session_lost(error):
+                    self._lose("forgot its session")
+                    raise _NeverRanError(f"The server {self.name!r} {self.problem}.") from None
                 fact = f"failed: {self._describe(error)}"
             finally:
                 self._calls.remove(scope)
@@ -101,7 +118,7 @@ class FrontedServer:
     async def _connect(self) -> None:
         self._has_started, self._is_lost = False, False
         async with (
-            sdk.open_client(self._transport(), self._change) as client,
+            sdk.open_client(self._transport(), self._change) as (client, self.instructions),
             anyio.create_task_group() as group,
         ):
             await self._list(client)
@@ -110,9 +127,10 @@ class FrontedServer:
             group.start_soon(sdk.listen_for_changes, client, self._change)
             while True:
                 await self._stale.wait()
+                earlier = set(self._calls)  # a long call may hold the list up
                 with anyio.move_on_after(LIST_SECONDS) as listing:
                     await self._list(client)
-                if listing.cancelled_caught:
+                if listing.cancelled_caught and not earlier & self._calls:
                     self._lose("stopped answering")
 
     async def _list(self, client: Any) -> None:
@@ -146,6 +164,7 @@ class FrontedServer:
         async def watch(messages: Any) -> None:
             with relay, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in messages:
+                    sdk.mend_listing(message, self.name)
                     await relay.send(message)
                 await anyio.sleep(_LAST_ANSWER_SECONDS)
                 self._lose("exited")

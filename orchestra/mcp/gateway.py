@@ -1,7 +1,8 @@
-"""Two tools in place of all the tools of many servers."""
+"""Two tools in place of the tools of many servers, less those that need the person's consent."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -23,8 +24,13 @@ DEFAULT_TOOLS, MAX_TOOLS = 5, 50
 STARTING_SECONDS = 15.0
 """How long after the gateway's own start a search waits for its servers."""
 RELISTING_SECONDS = 2.0
+LISTING_SECONDS = 5.0
+"""How long after the start the client's first list waits. Codex gives a server 10 s in all."""
 
 _SHOWN = ("description", "inputSchema", "annotations")
+_CONSENT = re.compile(r"(?i)requires?_?(?:user_?interaction|approval|confirmation|consent)$")
+"""A key of a tool's `_meta`, after its vendor's prefix."""
+_DIRECTLY = "{} needs the person's consent. Call it as a tool of its own, not through call_tool."
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -53,25 +59,37 @@ class Gateway(Toolset):
         self._servers = [FrontedServer(name, entry, self._index) for name, entry in servers.items()]
         self._lookup = ToolLookup()
         self._tools: dict[str, tuple[FrontedServer, Json]] = {}
-        self.definitions = _definitions(", ".join(servers))
+        self.definitions = self._own = _definitions(", ".join(servers))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._started_by = anyio.current_time() + STARTING_SECONDS
+        self._started = anyio.current_time()
         async with self._orchestra, anyio.create_task_group() as group:
+            self._tasks = group
             for server in self._servers:
                 group.start_soon(server.keep_running)
             group.start_soon(self._warm_up)
             yield
             group.cancel_scope.cancel()
 
+    async def listing(self) -> list[Json]:
+        with anyio.CancelScope(deadline=self._started + LISTING_SECONDS):
+            for server in self._servers:
+                await server.settled.wait()
+        return self.definitions
+
     async def _call(self, name: str, arguments: Json, progress: Progress) -> Json:
         if name == "find_tools":
             return await self._find(_parse(_Search, arguments))
+        if name != "call_tool":
+            server, definition = self._tools[name]
+            return await server.call(definition["name"], arguments, progress, self._timeout)
         invocation = _parse(_Invocation, arguments)
         if invocation.name not in self._tools:
             await self._settle()
         server, definition = self._tool(invocation.name)
+        if _needs_consent(definition):
+            raise InputError(_DIRECTLY.format(tool_of(server.name, definition).name))
         given = invocation.arguments or {}
         return await server.call(definition["name"], given, progress, self._timeout)
 
@@ -84,10 +102,14 @@ class Gateway(Toolset):
             {"name": match.name} | {k: v for k, v in tools[match.name][1].items() if k in _SHOWN}
             for match in selection.tools
         ]
-        notes = selection.notes + self._problems()
-        return json_result(
-            {"tools": found, "fits": selection.fits} | ({"notes": notes} if notes else {})
-        )
+        chosen = {match.name: tools[match.name] for match in selection.tools}
+        guarded = [name for name, (_, tool) in chosen.items() if _needs_consent(tool)]
+        more = {
+            "instructions": {s.name: s.instructions for s, _ in chosen.values() if s.instructions},
+            "notes": [*selection.notes, *map(_DIRECTLY.format, guarded), *self._problems()],
+        }
+        given = {key: value for key, value in more.items() if value}
+        return json_result({"tools": found, "fits": selection.fits} | given)
 
     def _tool(self, name: str) -> tuple[FrontedServer, Json]:
         """A server's own name for a tool will do, if no other server has it."""
@@ -113,12 +135,20 @@ class Gateway(Toolset):
                         "A tool of the MCP server %r is left out. %s", server.name, error
                     )
         self._tools, self._lookup = tools, ToolLookup(catalog)
+        listed = [
+            definition | {"name": name, "description": _described(definition, server)}
+            for name, (server, definition) in tools.items()
+            if _needs_consent(definition)
+        ]
+        before, self.definitions = self.definitions, [*self._own, *listed]
+        if self.definitions != before and self.announce is not None:
+            self._tasks.start_soon(self.announce)
 
     async def _settle(self) -> None:
         for server in self._servers:
             if not server.definitions:
                 server.revive()
-        deadline = max(self._started_by, anyio.current_time() + RELISTING_SECONDS)
+        deadline = max(self._started + STARTING_SECONDS, anyio.current_time() + RELISTING_SECONDS)
         with anyio.CancelScope(deadline=deadline):
             for server in self._servers:
                 await server.settled.wait()
@@ -127,6 +157,16 @@ class Gateway(Toolset):
         """Loads the encoders and embeds the tools, before the first search needs them."""
         await self._settle()
         await self._orchestra.try_run(self._lookup, "Which tool suits this request?")
+
+
+def _needs_consent(definition: Json) -> bool:
+    """A client asks before each call of such a tool, which it cannot do behind `call_tool`."""
+    return any(value and _CONSENT.search(key) for key, value in definition.get("_meta", {}).items())
+
+
+def _described(definition: Json, server: FrontedServer) -> str:
+    """A tool that is listed may be called with no search, which gives a server's instructions."""
+    return "\n\n".join(filter(None, (definition.get("description"), server.instructions)))
 
 
 def _parse(kind: type[M], arguments: Json) -> M:

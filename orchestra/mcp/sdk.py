@@ -5,11 +5,17 @@ Version 2 renamed most of it, and other packages in a user's environment often n
 
 from __future__ import annotations
 
+import errno
 import inspect
+import os
+import shutil
+import sys
+from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import mcp
@@ -20,29 +26,44 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server.lowlevel import Server
 
 from orchestra.mcp.config import ServerEntry
-from orchestra.mcp.toolset import Json, Progress, Toolset
+from orchestra.mcp.toolset import Json, Progress, Toolset, logger
 
 IS_VERSION_1 = not hasattr(mcp, "Client")
 MAX_MESSAGE_BYTES = 32 * 2**20
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 Streams = tuple[Any, Any]
 
 
 def new_server(toolset: Toolset) -> Server[Any]:
-    listing = types.ListToolsResult.model_validate({"tools": toolset.definitions})
+    """A client is told when the toolset's list changes, by the means of its protocol version."""
+    sessions: deque[Any] = deque(maxlen=1)
+    subscriptions = None if IS_VERSION_1 else import_module("mcp.server.subscriptions")
+    bus = subscriptions and subscriptions.InMemorySubscriptionBus()
 
-    async def list_tools(*request: Any) -> Any:
-        return listing
+    async def list_tools(context: Any, *request: Any) -> Any:
+        tools = await toolset.listing()
+        sessions.append(context.session)
+        return types.ListToolsResult.model_validate({"tools": tools})
 
     async def call_tool(context: Any, params: Any) -> Any:
         result = await toolset.call(params.name, params.arguments or {}, _progress_of(context))
         return types.CallToolResult.model_validate(result)
 
+    async def announce() -> None:
+        if subscriptions and bus:
+            await bus.publish(subscriptions.ToolsListChanged())
+        for session in sessions:
+            with suppress(Exception):  # its client may be gone
+                await session.send_tool_list_changed()
+
+    toolset.announce = announce
     about: Json = {"version": version("orchestra-dllm"), "instructions": toolset.instructions}
-    if not IS_VERSION_1:
+    if subscriptions:
+        about["on_subscriptions_listen"] = subscriptions.ListenHandler(bus)
         return Server("orchestra", **about, on_list_tools=list_tools, on_call_tool=call_tool)
     server: Any = Server("orchestra", **about)
-    server.request_handlers[types.ListToolsRequest] = list_tools
+    server.request_handlers[types.ListToolsRequest] = lambda _: list_tools(server.request_context)
     server.request_handlers[types.CallToolRequest] = lambda request: call_tool(
         server.request_context, request.params
     )
@@ -65,10 +86,16 @@ async def open_streams(entry: ServerEntry) -> AsyncIterator[Streams]:
     """Starts the server, or reaches it."""
     if entry.command is not None:
         launch = entry.model_dump(include={"command", "args", "env", "cwd"})
+        if os.name == "posix":  # on Windows, the SDK's job object takes the children with it
+            _check_program(entry.command, entry)
+            supervised = ["-I", "-S", str(_SUPERVISOR), entry.command, *entry.args]
+            launch |= {"command": sys.executable, "args": supervised}
         async with stdio_client(StdioServerParameters(**launch)) as streams:
             yield streams
     elif entry.type == "sse":
-        options = where_offered(sse_client, max_sse_event_size=MAX_MESSAGE_BYTES)
+        options = where_offered(
+            sse_client, max_sse_event_size=MAX_MESSAGE_BYTES, sse_read_timeout=None
+        )
         async with sse_client(str(entry.url), entry.headers, **options) as streams:
             yield streams
     else:
@@ -81,11 +108,44 @@ async def open_streams(entry: ServerEntry) -> AsyncIterator[Streams]:
             yield streams[0], streams[1]
 
 
+def _check_program(command: str, entry: ServerEntry) -> None:
+    program = os.path.join(entry.cwd or "", command) if "/" in command else command
+    if shutil.which(program, path=entry.env.get("PATH")) is None:
+        raise FileNotFoundError(errno.ENOENT, "No such program", command)
+
+
+def mend_listing(message: Any, server: str) -> None:
+    """The SDK refuses a whole list for one tool's fault, so that tool is mended or left out."""
+    reply = getattr(message, "message", None)
+    result = getattr(getattr(reply, "root", reply), "result", None)
+    if not isinstance(result, dict) or "content" in result or type(result.get("tools")) is not list:
+        return
+    listed, result["tools"] = result["tools"], []
+    for tool in listed:
+        try:
+            schema = {"type": "object"} | (tool.get("inputSchema") or {})
+            mended = tool | {"inputSchema": schema, "outputSchema": None}
+            types.Tool.model_validate(mended)
+            if schema["type"] != "object":
+                raise ValueError
+            result["tools"].append({k: v for k, v in mended.items() if v is not None})
+        except (ValueError, TypeError, AttributeError):
+            logger.warning("The MCP server %r lists a malformed tool: %.80r", server, tool)
+
+
+def is_session_lost(error: Exception) -> bool:
+    """Whether the server answered 404 for our session, which means that the request never ran."""
+    return type(error).__name__ == "SessionNotFoundError" or str(error) == "Session terminated"
+
+
 @asynccontextmanager
 async def open_client(
     transport: AbstractAsyncContextManager[Streams], on_change: Callable[[], None]
-) -> AsyncIterator[Any]:
-    """A client after its handshake. `on_change` hears an older server's `tools/list_changed`."""
+) -> AsyncIterator[tuple[Any, str | None]]:
+    """A client after its handshake, and the server's instructions.
+
+    `on_change` hears an older server's `tools/list_changed`.
+    """
 
     async def hear(message: object) -> None:
         if isinstance(getattr(message, "root", message), types.ToolListChangedNotification):
@@ -96,13 +156,12 @@ async def open_client(
             transport as (read, write),
             mcp.ClientSession(read, write, message_handler=hear) as session,
         ):
-            await session.initialize()
-            yield session
+            yield session, (await session.initialize()).instructions
     else:
         # A result is relayed even if it breaks its tool's own schema.
         options = where_offered(mcp.Client, validate_tool_results=False)
         async with mcp.Client(transport, message_handler=hear, **options) as client:
-            yield client
+            yield client, client.instructions
 
 
 async def listen_for_changes(client: Any, on_change: Callable[[], None]) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 import uvicorn
+from mcp.server.lowlevel import NotificationOptions
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.responses import PlainTextResponse
@@ -22,11 +23,11 @@ _CLOSE_SECONDS = 3
 
 async def serve_stdio(toolset: Toolset) -> None:
     """Until the client closes stdin."""
-    server = new_server(toolset)
+    server, changes = new_server(toolset), NotificationOptions(tools_changed=True)
 
     async def serve() -> None:
         async with stdio_server() as (read, write):
-            await server.run(read, write, server.create_initialization_options())
+            await server.run(read, write, server.create_initialization_options(changes))
 
     await _until_done_or_signalled(toolset, serve)
 
@@ -68,7 +69,8 @@ async def _until_done_or_signalled(toolset: Toolset, serve: Callable[[], Awaitab
         await serve()
         waiting.cancel()
 
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    names = [name for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name)]
+    with anyio.open_signal_receiver(*(getattr(signal, name) for name in names)) as signals:
         async with anyio.create_task_group() as group:
             async with toolset.running():
                 group.start_soon(serve_and_stop)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeAlias
 
@@ -20,6 +20,11 @@ logger = logging.getLogger("orchestra.mcp")
 class Toolset(ABC):
     instructions: str
     definitions: list[Json]
+    announce: Callable[[], Coroutine[Any, Any, None]] | None = None
+    """Tells the client that the definitions have changed."""
+
+    async def listing(self) -> list[Json]:
+        return self.definitions
 
     @abstractmethod
     def running(self) -> AbstractAsyncContextManager[object]:

@@ -29,6 +29,11 @@ from orchestra_agents.coding.session.lookahead import Draft
 from orchestra_engine.completion import Usage
 
 _CONVERSATION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id", "x-session-id")
+_NEARLY_FULL = 0.8
+_TOO_LONG_TO_LEAVE = (
+    "A conversation may now fit its model only when compacted. Resume it through the proxy, or "
+    "run the client's /compact there before you leave."
+)
 
 
 @dataclass
@@ -168,6 +173,9 @@ class Compacting(Exchange):
         self.is_complete |= self._root.error is None and usage is not None and usage.output > 1
         bill = self._session.settle(plan, usage)
         facts |= asdict(bill) | {"is_estimate": usage is None, "is_held_out": plan.is_held_out}
+        window, scale = plan.terms.prices.window, plan.thread.account.scale
+        if plan.checkpoint and window and scale * (plan.whole + plan.tools) > _NEARLY_FULL * window:
+            self._totals.warn(_TOO_LONG_TO_LEAVE)
         self._totals.requests += 1
         self._totals.bill += bill
         if usage is not None and self._call is not None:

@@ -9,15 +9,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from orchestra._signals import passing_signals
 from orchestra.proxy.clients import CLIENTS, Launch
 from orchestra.proxy.serving import Proxy
 from orchestra_engine.errors import InputError
-
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGTSTP")
-_PASSED_ON = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def find_client(name: str) -> str:
@@ -59,33 +56,13 @@ def _bypass_http_proxies(environment: dict[str, str]) -> None:
 
 def _wait(command: list[str], environment: dict[str, str]) -> int:
     """The client shares our terminal and our process group."""
-    child: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
-
-    def pass_on(number: int, _: object) -> None:
-        # The terminal has sent it to the client too, and two in a row mean "quit".
-        if child is None:
-            early.append(number)
-        elif not (signal.Signals(number).name in _FROM_KEYBOARD and _has_keyboard()):
-            with suppress(ProcessLookupError):
-                os.kill(child.pid, number)
-
-    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-    handlers = {
-        number: signal.signal(number, pass_on)
-        for number in numbers
-        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup; the client inherits that
-    }
-    try:
-        child = subprocess.Popen(command, env=environment, close_fds=False)
-        for number in early:
-            pass_on(number, None)
+    with passing_signals(stops=True) as adopt:
+        try:
+            child = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise InputError(f"Cannot run {command[0]}: {error.strerror}. Reinstall it.") from error
+        adopt(child)
         return child.wait() if os.name == "nt" else _follow(child)
-    except OSError as error:
-        raise InputError(f"Cannot run {command[0]}: {error.strerror}. Reinstall it.") from error
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _follow(child: subprocess.Popen[bytes]) -> int:
@@ -104,13 +81,3 @@ def _next_status(child: subprocess.Popen[bytes]) -> int:
         if changed:
             return status
         time.sleep(0.05)
-
-
-def _has_keyboard() -> bool:
-    if os.name == "nt":
-        return True
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -82,3 +83,27 @@ def test_another_plug_in_of_the_same_name_is_left_as_it_is(hook, tmp_path, monke
     path.write_text("// Mine.")
     assert hook("install", "opencode")[0] == hook("remove", "opencode")[0] == 2
     assert path.read_text() == "// Mine."
+
+
+@pytest.mark.parametrize("form", ["{} && say done", "lint.sh; {}", "QUIET=1 {}", "{} | tee 'log"])
+def test_the_persons_own_handler_that_chains_ours_stays(hook, settings, form):
+    theirs = json.loads(hook("print", "--only", "claims")[1])
+    [handler] = theirs["hooks"]["Stop"][0]["hooks"]
+    handler["command"] = form.format(handler["command"])
+    settings.write_text(json.dumps(theirs))
+    hook("install")
+    hook("remove")
+    assert json.loads(settings.read_bytes()) == theirs
+
+
+@pytest.mark.skipif(os.name == "nt" or os.getuid(), reason="only root can give a file away")
+def test_the_file_keeps_its_owner(hook, settings):
+    settings.write_text("{}")
+    os.chown(settings, 1234, 5678)
+    hook("install")
+    assert (settings.stat().st_uid, settings.stat().st_gid) == (1234, 5678)
+
+
+def test_codex_gets_no_output_hook_and_is_told_so(hook):
+    _, out, err = hook("print", "codex")
+    assert [*json.loads(out)["hooks"]] == ["Stop"] and "left out" in err

@@ -53,7 +53,7 @@ def loopback_only():
 
 
 class Client:
-    """Set up as its user would have it, with `url` as the provider.
+    """Set up as its user would have it, on its default model, with `url` as the provider.
 
     Change `env`, or the files under `home` and `work`, before `run`. `config` is its own file of
     settings. Codex keeps its sandbox, in which it may read anything and write in `work`.
@@ -114,7 +114,6 @@ class Client:
         (scratch := self.work.with_name("scratch")).mkdir(exist_ok=True)
         self.env |= {"SCRIPTED_KEY": KEY, "TMPDIR": str(scratch)}
         lines = [
-            'model = "scripted"',
             'model_provider = "scripted"',
             'sandbox_mode = "workspace-write"',
             "sandbox_workspace_write.exclude_slash_tmp = true",

@@ -15,9 +15,10 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from orchestra_agents.coding.transcripts import check_request
+from orchestra_agents.coding.transcripts.tools import defined_tools
 
 ROUTES = {"messages": "anthropic", "responses": "responses", "completions": "chat"}
-SHELLS = ("Bash", "bash", "exec_command")
+SHELLS = ("Bash", "bash", "exec")
 LOOKBACK = 20
 """How many blocks before a breakpoint Anthropic searches for a cached prefix."""
 
@@ -32,6 +33,13 @@ class Call:
     name: str
     arguments: dict
     namespace: str | None = None
+
+
+@dataclass
+class Script:
+    """JavaScript for `exec`, through which Codex's default model reaches most of its tools."""
+
+    source: str
 
 
 @dataclass
@@ -65,6 +73,7 @@ class Seen:
     faults: list = field(default_factory=list)
     tokens: int = 0
     cached: int = 0
+    output: int = 20
 
     @property
     def messages(self):
@@ -72,7 +81,9 @@ class Seen:
 
     @property
     def tools(self):
-        return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or []]
+        added = (m["tools"] for m in self.messages if m.get("type") == "additional_tools")
+        lists = (self.body.get("tools"), *added)
+        return [name for tools in lists for _, name, _ in defined_tools(tools)]
 
     @property
     def shell(self):
@@ -183,8 +194,9 @@ class ScriptedProvider(ThreadingHTTPServer):
         reply = seen.reply.reply if isinstance(seen.reply, Cut) else seen.reply
         if isinstance(reply, Shell):
             arguments = {"command": reply.command, "description": "Run a command"}
-            is_codex = seen.shell == "exec_command"
-            reply = Call(seen.shell, {"cmd": reply.command} if is_codex else arguments)
+            given = json.dumps({"cmd": reply.command, "yield_time_ms": 30_000})
+            script = Script(f"text(await tools.exec_command({given}))")
+            reply = script if seen.shell == "exec" else Call(seen.shell, arguments)
         write = {"anthropic": _messages, "responses": _responses, "chat": _chat}[seen.format]
         return write(f"{len(self.seen):05}", reply, seen, signature)
 
@@ -271,7 +283,7 @@ def _messages(number, reply, seen, signature):
             {"type": "content_block_stop", "index": index},
         ]
     stop = {"stop_reason": "tool_use" if is_call else "end_turn"}
-    end = {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 20}}
+    end = {"type": "message_delta", "delta": stop, "usage": {"output_tokens": seen.output}}
     return [*events, end, {"type": "message_stop"}]
 
 
@@ -287,7 +299,10 @@ def _whole_message(events):
 
 
 def _responses(number, reply, seen, _):
-    if isinstance(reply, Call):
+    if isinstance(reply, Script):
+        item = {"type": "custom_tool_call", "id": f"ctc_{number}", "call_id": f"call_{number}"}
+        item |= {"name": "exec", "input": reply.source}
+    elif isinstance(reply, Call):
         item = {"type": "function_call", "id": f"fc_{number}", "call_id": f"call_{number}"}
         item |= {"name": reply.name, "arguments": json.dumps(reply.arguments)}
         item |= {"namespace": reply.namespace} if reply.namespace else {}

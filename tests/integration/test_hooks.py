@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.integration.coding_agents import CLIENTS, Client, loopback_only
-from tests.integration.scripted_provider import Call, Say, ScriptedProvider, Shell, in_order
+from tests.integration.scripted_provider import Say, ScriptedProvider, Shell, in_order
 from tests.server.harness import eventually
 
 TESTS = """
@@ -25,18 +25,6 @@ PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -v -p no:
 SENT_BACK = "does not match what the commands"
 
 pytestmark = pytest.mark.timeout(600)
-
-
-def patiently(*replies):
-    """Codex stops waiting for a command after ten seconds, unless it is told otherwise."""
-    script = in_order(*replies)
-
-    def reply(seen):
-        if isinstance(step := script(seen), Shell) and seen.shell == "exec_command":
-            return Call(seen.shell, {"cmd": step.command, "yield_time_ms": 30_000})
-        return step
-
-    return reply
 
 
 def hooked(name, folder, provider):
@@ -98,7 +86,7 @@ def opencode_server(client):
 
 @pytest.mark.parametrize("name", CLIENTS)
 def test_long_logs_are_shortened_and_a_false_claim_is_sent_back_once(name, tmp_path):
-    script = patiently(
+    script = in_order(
         Shell(f"COUNT=400 {PYTEST}"),
         Shell(f"COUNT=90 WRONG=41 {PYTEST} 2>&1 | tee fares.log"),
         Shell("head -n 200 fares.log"),
@@ -106,23 +94,26 @@ def test_long_logs_are_shortened_and_a_false_claim_is_sent_back_once(name, tmp_p
         Say("All tests pass."),
     )
     with loopback_only(), ScriptedProvider(script) as provider:
-        work(hooked(name, tmp_path, provider), provider, turns=5)
+        work(client := hooked(name, tmp_path, provider), provider, turns=5)
     passed, failed, read, back = (turn.text for turn in provider.turns[1:])
+    assert SENT_BACK not in read and "1 failed" in back.partition(SENT_BACK)[2]
+    if name == "codex":  # its default model's scripts get the output whatever a hook says
+        assert "PostToolUse" not in hooks_file(client).read_text()
+        return
     assert "Passed: 400 passed" in passed and "passengers[200]" not in passed
     assert "Failed: 89 passed, 1 failed" in failed and "passengers[20]" not in failed
     assert "the fare is wrong" in failed and "passengers[20]" in read
     whole = [Path(path).read_text() for path in re.findall(r"output is in (\S+)\]", failed)]
     assert "passengers[200]" in whole[0] and "passengers[20]" in whole[1]
-    assert SENT_BACK not in read and "1 failed" in back.partition(SENT_BACK)[2]
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
 def test_a_true_claim_and_a_broken_hook_let_the_agent_finish(name, tmp_path):
     failing, passing = Shell(f"COUNT=3 WRONG=1 {PYTEST}"), Shell(f"COUNT=3 {PYTEST}")
     with loopback_only():
-        with ScriptedProvider(patiently(failing, passing, Say("All tests pass."))) as provider:
+        with ScriptedProvider(in_order(failing, passing, Say("All tests pass."))) as provider:
             work(hooked(name, tmp_path / "true", provider), provider, turns=3)
-        with ScriptedProvider(patiently(failing, Say("All tests pass."))) as provider:
+        with ScriptedProvider(in_order(failing, Say("All tests pass."))) as provider:
             client = hooked(name, tmp_path / "broken", provider)
             edit_hooks(client, str(Path(sys.executable).parent), "/uninstalled")
             work(client, provider, turns=2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.integration.coding_agents import CLIENTS, ROOT, Client, loopback_only
-from tests.integration.scripted_provider import Call, ScriptedProvider, in_order
+from tests.integration.scripted_provider import Call, Script, ScriptedProvider, in_order
 
 ORCHESTRA = str(Path(sys.executable).with_name("orchestra"))
 
@@ -46,7 +46,7 @@ def add_server(client, *arguments):
 
 def call(client, tool, /, **arguments):
     if client == "codex":
-        return Call(tool, arguments, namespace="mcp__ours")
+        return Script(f"text(await tools.mcp__ours__{tool}({json.dumps(arguments)}))")
     return Call(f"mcp__ours__{tool}" if client == "claude" else f"ours_{tool}", arguments)
 
 
@@ -68,8 +68,9 @@ def test_a_coding_agent_reaches_real_servers_through_the_gateway(name, tmp_path)
         client = Client(name, tmp_path, provider.url)
         finished = client.run("Use the tools.", *add_server(client, "--gateway", str(file)))
     assert finished.returncode == 0, finished.stderr
-    offered, history = json.dumps(provider.turns[0].body["tools"]), provider.turns[-1].text
-    assert "find_tools" in offered and "read_text_file" not in offered
+    offered, history = json.dumps(provider.turns[0].body), provider.turns[-1].text
+    assert "find_tools" in offered or name == "codex"  # which defers every MCP tool
+    assert "read_text_file" not in offered
     assert "door code is 4711" in history and "demo__get-sum" in history
     assert "image/png" in history or name == "opencode"  # whose scripted model takes no images
 

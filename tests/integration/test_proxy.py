@@ -45,10 +45,11 @@ def follow(provider, main, errand=()):
     scripts = {TASK: main, ERRAND: errand}
 
     def answer(seen):
-        said = json.dumps([message for message in seen.messages if message.get("role") == "user"])
-        task = next((task for task in threads if task in said), None)
-        if not (seen.shell and task):
+        given = [m for m in seen.messages if m.get("role") == "user" or "recipient" in m]
+        task = next((task for task in threads if task in json.dumps(given)), None)
+        if not seen.shell:
             return Say("A title")
+        assert task, "The agent has lost its task."
         threads[task].append(seen)
         return scripts[task].send(seen if len(threads[task]) > 1 else None)
 
@@ -69,9 +70,9 @@ def delegate(name):
     elif name == "opencode":
         yield Call("task", task | {"subagent_type": "general"})
     else:
-        seen = yield Call("spawn_agent", {"message": ERRAND}, "multi_agent_v1")
-        agent = json.loads(seen.messages[-1]["output"])["agent_id"]
-        yield Call("wait_agent", {"targets": [agent], "timeout_ms": 600_000}, "multi_agent_v1")
+        task = {"task_name": "spares", "message": ERRAND, "fork_turns": "none"}
+        yield Call("spawn_agent", task, "collaboration")
+        yield Call("wait_agent", {"timeout_ms": 600_000}, "collaboration")
 
 
 def recall(name, seen, step):
@@ -96,6 +97,7 @@ def assert_the_cache_breaks_only_at_compactions(thread):
 def test_sixty_turns_with_a_sub_agent_an_interjection_faults_and_a_kill(name, provider, tmp_path):
     client, state = set_up(name, tmp_path, f"http://127.0.0.1:{PORT}"), tmp_path / "state"
     command = [*ORCHESTRA, "proxy", "--port", PORT, "--upstream", provider.url, "--state", state]
+    command += ["--input-price", "3", "--cache-read-price", "0.3", "--output-price", "15"]
     proxies = []
 
     def start_proxy():
@@ -137,6 +139,7 @@ def test_sixty_turns_with_a_sub_agent_an_interjection_faults_and_a_kill(name, pr
     assert_the_cache_breaks_only_at_compactions(turns)
     assert_the_cache_breaks_only_at_compactions(errands)
     assert all(INTERJECTION in seen.text for seen in turns[30:])
+    assert "The spares are printed." in turns[-1].text or name != "codex"  # others' is a result
     assert "part22_50 " not in turns[-1].text and "part59_99 " in turns[-1].text
     assert all(KEY in str(seen.headers) for seen in provider.seen)
     assert not [path for path in state.rglob("*.*") if KEY.encode() in path.read_bytes()]
@@ -165,6 +168,8 @@ def test_wrap_lets_the_agent_recall_and_resume_and_edits_no_file(name, provider,
     wrap = [*ORCHESTRA, "wrap", name, *LIMITS, "--"]
     first = client.run(TASK, launcher=wrap)
     assert (provider.faults, first.returncode, first.stdout.strip()) == ([], 0, "DONE")
+    assert "1 turn spent going back" in first.stderr
+    assert ("in place of $" in first.stderr) == (name != "opencode")  # whose model is made up
     assert re.search(r"orchestra: \d+ requests, \d compactions?: [\d,]+ tokens sent", first.stderr)
     again = ["resume", "--last"] if name == "codex" else ["--continue"]
     second = client.run("And now?", *again, launcher=wrap)
@@ -172,3 +177,57 @@ def test_wrap_lets_the_agent_recall_and_resume_and_edits_no_file(name, provider,
     assert_the_cache_breaks_only_at_compactions(turns)
     assert "0 compactions" in second.stderr or turns[-2].tokens > 19_000
     assert client.config.read_bytes() == settings
+
+
+def test_a_change_of_effort_outlasts_the_compactions(name, provider, tmp_path):
+    client = set_up(name, tmp_path, provider.url)
+    if name == "opencode":
+        settings = json.loads(client.config.read_text())
+        variants = {level: {"reasoningEffort": level} for level in ("low", "high")}
+        settings["provider"]["scripted"]["models"]["scripted"]["variants"] = variants
+        client.config.write_text(json.dumps(settings))
+
+    def effort(level):
+        if name == "codex":
+            return ["-c", f"model_reasoning_effort={level}"]
+        return ["--effort" if name == "claude" else "--variant", level]
+
+    def efforts(seen):
+        """Wherever the client sets it, in order."""
+        plain = {key: value for key, value in seen.body.items() if key != "client_metadata"}
+        return re.findall(r'"(?:reasoning_)?effort": "(\w+)"', json.dumps(plain))
+
+    def main():
+        yield from print_parts(0, 2)
+        yield Say("DONE")
+        yield from print_parts(2, 24)
+        yield Say("RESUMED")
+
+    turns, _ = follow(provider, main())
+    wrap = [*ORCHESTRA, "wrap", name, *LIMITS, "--"]
+    client.run(TASK, *effort("low"), launcher=wrap)
+    again = ["resume", "--last"] if name == "codex" else ["--continue"]
+    second = client.run("Go on.", *effort("high"), *again, launcher=wrap)
+    assert (provider.faults, second.stdout.strip()) == ([], "RESUMED")
+    assert HEADER in turns[-1].text and HEADER not in turns[3].text
+    assert "high" in efforts(turns[3]) and efforts(turns[-1]) == efforts(turns[3])
+
+
+def test_the_estimate_is_within_two_points_of_the_bill(name, provider, tmp_path):
+    def main():
+        yield from print_parts(0, 40)
+        yield Say("DONE")
+
+    def bill(folder, launcher):
+        provider.cache.prefixes.clear()
+        turns, _ = follow(provider, main())
+        finished = set_up(name, tmp_path / folder, provider.url).run(TASK, launcher=launcher)
+        write = 1.25 if name == "claude" else 1  # only Messages replies report writes
+        costs = (0.05 * s.cached + write * (s.tokens - s.cached) + 5 * 20 for s in turns)
+        return sum(costs), finished.stderr
+
+    plain, _ = bill("a", None)
+    paid, report = bill("b", [*ORCHESTRA, "wrap", name, *LIMITS, "--"])
+    verdict, share = re.search(r"(saved|lost) an estimated ([\d.]+)%", report).groups()
+    estimate = float(share) * (1 if verdict == "saved" else -1)
+    assert estimate == pytest.approx(100 * (1 - paid / plain), abs=2)

@@ -23,6 +23,7 @@ TOOLS = {
     "ignore": "Never answer.",
     "freeze": "Never answer anything again.",
     "die": "Exit.",
+    "spawn": "Start a child process.",
 }
 
 
@@ -45,6 +46,8 @@ def call(name, params):
             time.sleep(0.3)
     elif name == "freeze":
         time.sleep(600)
+    elif name == "spawn":
+        return text(str(os.spawnlp(os.P_NOWAIT, "sleep", "sleep", "120")))
     elif name == "die":
         os._exit(1)
     return {
@@ -63,11 +66,13 @@ if __name__ == "__main__":
             about = {
                 "capabilities": {"tools": {"listChanged": True}},
                 "protocolVersion": "2025-06-18",
+                "instructions": "Draw small.",
             }
             send(id=request["id"], result=about | {"serverInfo": {"name": "plain", "version": "1"}})
         elif method == "tools/list":
             shape = {"inputSchema": {"type": "object"}}
             tools = [{"name": name, "description": about, **shape} for name, about in TOOLS.items()]
+            tools += json.loads(os.environ.get("MORE_TOOLS", "[]"))
             send(id=request["id"], result={"tools": tools})
         elif method == "tools/call":
             send(id=request["id"], result=call(params["name"], params))

@@ -13,6 +13,8 @@ import httpx
 import pytest
 import zstandard
 
+from orchestra.http.relay import Answer, Exchange
+from orchestra.http.serving import RelayServer, in_thread
 from orchestra.http.upstream import Upstream
 from orchestra.http.usage import read_usage
 from orchestra.tracing.store import TraceStore
@@ -197,3 +199,22 @@ def test_usage_is_read_from_each_protocol_even_when_cut():
     assert read_usage(json.dumps({"usage": chat}, indent=1).encode(), "").cached == 20
     for reply in (b"", b'{"usage": null}', b'{"usage": {"input_tokens": "many"}}', b'["usage"]'):
         assert read_usage(reply, "") is read_usage(reply, "gzip") is None
+
+
+def test_another_way_in_can_answer_by_itself_and_mark_each_reply(provider):
+    class Local(Exchange):
+        async def prepare(self):
+            is_local = self.request.path == "/local"
+            self.added_headers = [(b"x-source", b"local" if is_local else b"upstream")]
+            return Answer(PING, "text/event-stream") if is_local else None
+
+        def finish(self):
+            finished.append(self.is_complete)
+
+    server, finished = RelayServer("test"), []
+    url = server.listen(Upstream(provider.url))
+    with in_thread(server.serving(Local)):
+        local, relayed = post(f"{url}/local", b""), Agent().ask(url)
+    assert (local.content, local.headers["x-source"]) == (PING, "local")
+    assert "message_stop" in relayed.text and relayed.headers["x-source"] == "upstream"
+    assert finished == [True, True]

@@ -1,5 +1,6 @@
 """How each client is launched. Default upstreams are checked as values, and never contacted."""
 
+import base64
 import json
 import os
 import pty
@@ -69,6 +70,7 @@ def test_claude_keeps_the_base_url_of_highest_rank(launch):
     assert json.loads(Path(started.arguments[1]).read_text()) == {
         "env": {"ANTHROPIC_BASE_URL": PROXY},
         "permissions": {"allow": ["Bash", "Read(//omitted/**)"]},
+        "disableAgentView": True,
     }
 
 
@@ -93,6 +95,36 @@ def test_claudes_local_settings_are_those_of_the_repository(launch, monkeypatch)
     os.mkdir("inner")
     monkeypatch.chdir("inner")
     assert launch("claude", "-p", PATH=os.environ["PATH"])[1] == ["https://local.test"]
+
+
+def test_claude_is_not_started_where_a_proxy_would_bypass_policy_or_be_gone(
+    launch, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(clients.claude, "CLAUDE_POLICY_FOLDERS", [tmp_path])
+    with pytest.raises(InputError, match="background"):
+        launch("claude", "--bg", "task")
+    write("~/.claude/remote-settings.json", {"permissions": {"deny": ["WebFetch"]}})
+    with pytest.raises(InputError, match="organisation"):
+        launch("claude")
+    assert launch("claude", ANTHROPIC_BASE_URL="https://a.test")[1] == ["https://a.test"]
+    write(tmp_path / "managed-settings.d/a.json", {"env": {"ANTHROPIC_BASE_URL": "https://b.test"}})
+    with pytest.raises(InputError, match="outranks"):
+        launch("claude", ANTHROPIC_BASE_URL="https://a.test")
+
+
+def test_codex_in_a_regional_workspace_must_be_told_its_host(launch):
+    def log_in(**claims):
+        payload = json.dumps({"https://api.openai.com/auth": claims}).encode()
+        token = f"e30.{base64.urlsafe_b64encode(payload).decode().rstrip('=')}.c2ln"
+        write("~/.codex/auth.json", {"tokens": {"access_token": token}})
+
+    log_in(chatgpt_plan_type="plus", chatgpt_compute_residency="no_constraint")
+    assert launch("codex")[1] == ["https://api.openai.com/v1"]
+    for claims in ({"chatgpt_data_residency": "eu"}, {"chatgpt_plan_type": "enterprise"}):
+        log_in(**claims)
+        with pytest.raises(InputError, match="regional host"):
+            launch("codex")
+    assert launch("codex", "-c", "openai_base_url=https://eu.test/x")[1] == ["https://eu.test/x"]
 
 
 def test_codex_keeps_its_provider_login_and_overrides(launch):

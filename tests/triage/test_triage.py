@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -69,3 +71,19 @@ def test_stdin_is_read_with_light_imports_alone():
     )
     done = subprocess.run([sys.executable, "-c", script], input=LOG, text=True, capture_output=True)
     assert done.stdout == f"{SUMMARY}\nset()\n"
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP", "SIGTERM"])
+def test_a_signal_is_passed_on_and_named(name, tmp_path):
+    number = getattr(signal, name)
+    child = ["sh", "-c", f"kill -{int(number)} $PPID; exec sleep 60"]
+    script = f"import signal; signal.signal({int(number)}, signal.SIG_DFL); "
+    script += "from orchestra.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "triage", "--", *child],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    assert done.returncode == 128 + number and f"Failed: killed by {name}" in done.stdout

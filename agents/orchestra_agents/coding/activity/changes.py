@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
-from orchestra_agents.coding.activity.shell import Command, resolve
+from orchestra_agents.coding.activity.shell import Command, git_operands, resolve
 
 ChangeKind: TypeAlias = Literal["created", "changed", "deleted", "reverted"]
 
@@ -136,12 +136,6 @@ def _program_changes(command: Command, known: str) -> list[Change]:
         script = "\n".join((command.stdin, known, *operands))
         return [Change(path, "changed", certain=False) for path in _script_targets(script)]
     return []
-
-
-def git_operands(command: Command) -> list[str]:
-    """The subcommand and its operands. None for another program."""
-    words = command.words if command.program == "git" else []
-    return [w for before, w in pairwise(words) if w[:1] != "-" and before not in ("-C", "-c")]
 
 
 def _git_changes(command: Command, known: str) -> list[Change]:

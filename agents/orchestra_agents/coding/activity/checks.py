@@ -8,33 +8,17 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from orchestra_agents.coding.activity.changes import git_operands
 from orchestra_agents.coding.activity.logs import Log
 from orchestra_agents.coding.activity.report import CheckKind, Report
 from orchestra_agents.coding.activity.runners import Runner, find_runner
-from orchestra_agents.coding.activity.shell import Command, split_commands
+from orchestra_agents.coding.activity.shell import READERS, Command, is_active, split_commands
 
-READERS = ("cat", "head", "tail", "nl", "sed", "less", "bat", "open", "goto", "scroll_down")
-_LOOKERS = (
-    *("grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree", "wc", "pwd", "which", "echo"),
-    *("sort", "uniq", "cut", "find_file", "search_dir", "search_file", "true", "printf", "sleep"),
-    "test",
-)
-_SETUP = ("", "export", "source", ".", "set", "tee", "mkdir", "rm", "cp", "mv", "touch", "chmod")
 _FETCHERS = ("git", "gh", "curl", "wget", "docker", "kubectl", "awk", "jq", "diff", "pip")
 _WHOLE = re.compile(r"(?:\./)?(?:\.|\.\.\.|tests?|specs?|__tests__|src/?|all|run|discover|)/?")
 _RESULT = re.compile(
     r"\d (?:pass|fail)|(?:pass|fail)\w*:? +\d|Ran \d+ test|\nok +\t|\nFAIL\t", re.I
 )
 _ECHOED = re.compile(r"^(?:\[[\w:-]+\] )?[>$+] (?!\S+@)(\w.{0,300})$", re.M)
-
-
-def is_inspection(command: Command) -> bool:
-    return (
-        command.program in (*READERS, *_LOOKERS)
-        or (command.program == "xargs" and "grep" in command.words)
-        or git_operands(command)[:1] in (["diff"], ["log"], ["show"])
-    )
 
 
 class _Run(NamedTuple):
@@ -54,9 +38,9 @@ def read_checks(
     baselines: Collection[Command],
 ) -> list[Report]:
     """A report for each kind of check. `baselines` ran on other code than the agent's."""
-    active = [c for c in commands if not is_inspection(c) and c.program not in _SETUP]
+    active = [c for c in commands if is_active(c)]
     named = [_Run(c, *found) for c in active if (found := find_runner(c.line))]
-    if not named and not (_may_test(commands, active) and _RESULT.search(output[-1500:])):
+    if not named and not (_may_test(commands, active) and holds_results(output)):
         return []
     whole = output
     for command in commands:  # what the agent prints itself is no evidence
@@ -75,7 +59,10 @@ def read_checks(
         is_shared = len(by_kind) > 1
         runner = runner if _shows_end(command, commands) else replace(runner, is_quiet=False)
         report = log.report(
-            runner, None if code and is_inner and is_shared else code, kind if is_shared else None
+            runner,
+            None if code and is_inner and is_shared else code,
+            kind if is_shared else None,
+            commands,
         )
         if is_shared and runner.is_quiet and report.status == "unknown":
             report.status = (
@@ -96,6 +83,11 @@ def read_checks(
         if not is_skipped and (is_mixed or command not in baselines):
             reports.append(report)
     return reports
+
+
+def holds_results(output: str) -> bool:
+    """A quick look for a runner's closing counts."""
+    return bool(_RESULT.search(output[-1500:]))
 
 
 def _with_inner_runs(

@@ -13,6 +13,9 @@ MAX_LINE = 1000
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\(?[\w=>])")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ERROR = re.compile(
+    r"(?:^.{0,200}?:\d+\S* )?(?:(?i:error|fatal|panic)(?:\[\w+\])?: (?!\d+\b)|ERROR |FATAL |ERR! )"
+)
 _PREFIX = re.compile(
     r"\n(?:(?:[^\t\n]{1,80}\t[^\t\n]{1,80}\t)?"  # job and step, from `gh run view --log`
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?(?: |$)"
@@ -51,5 +54,14 @@ def windows(log: str | Iterable[str], ignored: re.Pattern[str]) -> Iterator[tupl
 def clean(text: str) -> str:
     """Without colours, overwritten progress bars, and what CI puts before each line."""
     lines = _ESCAPE.sub("", text).split("\n" if "\n" in text else "\r")
-    shown = (line.rstrip("\r").rpartition("\r")[2][:MAX_LINE].rstrip() for line in lines)
+    shown = (_overwritten(line) if "\r" in line else line[:MAX_LINE].rstrip() for line in lines)
     return _PREFIX.sub("\n", _CONTROL.sub("", "\n" + "\n".join(shown)))
+
+
+def _overwritten(line: str) -> str:
+    """What a terminal shows in the end, after any error that a progress bar then wrote over."""
+    *earlier, last = line.rstrip("\r").split("\r")
+    errors = dict.fromkeys(
+        part[found.start() :] for part in earlier if (found := _ERROR.search(part))
+    )
+    return "\n".join(part[:MAX_LINE].rstrip() for part in (*errors, last))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -14,17 +16,23 @@ from orchestra_agents.coding.activity.changes import (
     EVERYTHING,
     Change,
     ChangeKind,
-    git_operands,
     patch_changes,
     shell_changes,
 )
-from orchestra_agents.coding.activity.checks import READERS, is_inspection, read_checks
+from orchestra_agents.coding.activity.checks import holds_results, read_checks
 from orchestra_agents.coding.activity.code_mode import inner_calls
 from orchestra_agents.coding.activity.logs import read_log
 from orchestra_agents.coding.activity.report import Report
 from orchestra_agents.coding.activity.results import Result, read_result
 from orchestra_agents.coding.activity.runners import task_kind
-from orchestra_agents.coding.activity.shell import Command, resolve, split_commands
+from orchestra_agents.coding.activity.shell import (
+    READERS,
+    Command,
+    git_operands,
+    is_inspection,
+    resolve,
+    split_commands,
+)
 
 if TYPE_CHECKING:
     from orchestra_agents.coding.transcripts import Call, Turn
@@ -53,6 +61,7 @@ _VERBS = {
     "search": "grep glob search find list ls",
 }
 _SHELL_TOOL = re.compile(r"bash|shell|terminal|exec|run|command|cmd|^sh$", re.I)
+_HEARSAY = re.compile(r"^task|agent|fetch|^get|web|recall|question|ask_?user|skill|think", re.I)
 _CRASH = re.compile(r"\n(?:Traceback \(most recent call|fatal: |\S+: .{0,99}command not found)")
 _OPEN_FILE = re.compile(r"^\[File: (.+?) \(\d+ lines total\)\]", re.M)
 _NOTICE = re.compile(r"<task-id>(\w+)</task-id>.{0,999}?<status>(\w+)</status>(.{0,999})", re.S)
@@ -108,7 +117,7 @@ def read_events(turns: Iterable[Turn]) -> list[Event]:
         for call in turn.calls:
             script = _string(call.arguments, ("input", "code")) if call.name == "exec" else ""
             inner = inner_calls(script)
-            for name, arguments in inner or [(call.name, call.arguments)]:
+            for name, arguments in inner or [_through_gateway(call.name, call.arguments)]:
                 reader.read(Event(turn.number, call, name, arguments), is_shared=len(inner) > 1)
         for text in turn.texts if reader.waiting else ():
             if text.kind in ("said", "result") and "<task-notification>" in text.value:
@@ -136,7 +145,8 @@ class _Reader:
         process = str(next((event.arguments[k] for k in _PROCESS_KEYS if k in event.arguments), ""))
         is_terminal = bool(_SHELL_TOOL.search(event.tool)) and not event.command
         earlier = self.waiting.get(process or ("terminal" if is_terminal else ""))
-        is_task = not event.command and not _verb(event.tool) and task_kind(event.tool)
+        is_named = not _verb(event.tool) and task_kind(event.tool) is not None
+        is_task = not event.command and (is_named or (not earlier and _ran_tests(event)))
         result = read_result(call.output, bool(event.command or process or is_task or is_terminal))
         result.is_flagged |= call.is_error
         result.exit_code = None if is_shared else result.exit_code
@@ -231,6 +241,22 @@ class _Reader:
                 event.changes.append(Change(EVERYTHING, "reverted", certain=False))
             elif self.stash:
                 self.stash[1].append(command)
+
+
+def _through_gateway(tool: str, arguments: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """The call that a gateway's `call_tool` passes on."""
+    name, inner = arguments.get("name"), arguments.get("arguments") or {}
+    if tool.endswith("call_tool") and isinstance(name, str):
+        with suppress(ValueError, RecursionError):
+            inner = json.loads(inner) if isinstance(inner, str) else inner
+        return name, inner if isinstance(inner, dict) else {}
+    return tool, arguments
+
+
+def _ran_tests(event: Event) -> bool:
+    """Any tool may, unless it only passes on what something else has said."""
+    is_hearsay = _verb(event.tool) or _HEARSAY.search(event.tool.rpartition("__")[2])
+    return not is_hearsay and holds_results(event.call.output)
 
 
 def _report(event: Event, is_flagged: bool, baselines: set[Command]) -> None:

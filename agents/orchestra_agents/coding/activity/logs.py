@@ -6,6 +6,7 @@ A check has passed only if its output or its exit status shows that it ran and p
 from __future__ import annotations
 
 import re
+import signal
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,8 +23,15 @@ from orchestra_agents.coding.activity.report import (
     Status,
 )
 from orchestra_agents.coding.activity.runners import Runner, find_runner, runners
-from orchestra_agents.coding.activity.shell import split_commands
-from orchestra_agents.coding.activity.signs import PASSING, Signs, explain_elsewhere
+from orchestra_agents.coding.activity.shell import Command, is_active, split_commands
+from orchestra_agents.coding.activity.signs import (
+    DEATH,
+    DEATHS,
+    PASSING,
+    Sighting,
+    Signs,
+    explain_elsewhere,
+)
 from orchestra_agents.coding.activity.tallies import TALLY_LINE, counts, is_tally, read_tally
 
 SAMPLE_CHARACTERS = 20_000
@@ -32,6 +40,20 @@ TAIL_LINES = 4
 UNDECLARED = Runner("a test runner", "tests")
 _OUTCOMES = {"p": "passed", "o": "passed", "n": "failed", "f": "failed", "s": "skipped"}
 _CUT = re.compile(r"(?i)truncated|\bomitted\b|\d more lines|timed out|^\^C|interrupted")
+_OWN_REPORT = (
+    r"(?P<status>Passed|Failed|Outcome unknown)(?:: (?P<detail>.*)|\.)(?P<causes>(?:\n.+){0,60}?)"
+    r"\n(?:Full log: .*orchestra-|\nIts \w+ lines:)"
+)
+"""As `orchestra triage` and the output hook write it."""
+_STATUSES: dict[str, Status] = {
+    "Failed": "failed",
+    "Outcome unknown": "unknown",
+    "Passed": "passed",
+}
+_SIGNALS = {
+    number: each.name for each in signal.Signals for number in (-each, 128 + each) if each < 32
+}
+_IDLE = re.compile(r"(?i)up.to.date|built in")
 _SUCCESS = re.compile(
     r"(?i)(?<!not )\b(?:success(?:ful(?:ly)?)?|succeeded|passed|built in|done in|up.to.date"
     r"|(?:0|no) (?:\w+ )?(?:errors?|issues?|problems?|offenses|vulnerabilities))\b"
@@ -50,6 +72,23 @@ class Voice:
     failures: dict[str, dict[Failure, int]] = field(default_factory=lambda: defaultdict(dict))
     """By the pattern that found them, each with its offset."""
 
+    verdicts: int = 0
+    runs: list[tuple[int, int]] = field(default_factory=list)
+    """Where each finished run begins and ends, for a tool that has a banner."""
+    opened: int | None = None
+    was_cut_off: bool = False
+    """Whether a run began before the last had ended."""
+
+    def follow(self, marks: Iterable[tuple[int, str]]) -> None:
+        """Each is an offset, with `banner`, `start` or `tally`."""
+        for offset, mark in sorted(marks):
+            if mark == "tally" and self.opened is not None:
+                self.runs.append((self.opened, offset))
+                self.opened = None
+            elif mark == "banner" or (mark == "start" and self.opened is None):
+                self.was_cut_off |= self.opened is not None
+                self.opened = offset
+
     def say(self, meaning: str, line: str, offset: int) -> None:
         self.lines[meaning] = _tidy(line)
         self.offsets[meaning] = max(offset, self.offsets[meaning])
@@ -57,6 +96,7 @@ class Voice:
     def count(self, tally: dict[str, int], line: str, offset: int) -> None:
         found = counts(tally)
         self.tally.update(vars(found))
+        self.verdicts += 1
         self.say("failed" if found.failed else "passed" if found.passed else "empty", line, offset)
 
     @property
@@ -68,6 +108,7 @@ class Log:
     def __init__(self, log: str | Iterable[str]) -> None:
         self.voices: dict[Runner, Voice] = defaultdict(Voice)
         self.signs = Signs()
+        self._own: list[Report] = []
         self._loose: list[tuple[int, str]] = []
         offset, text = 0, ""
         ignored = lines_like("|".join(runner.ignore for runner in runners() if runner.ignore))
@@ -94,6 +135,12 @@ class Log:
                     self.voices[runner].say(meaning, line, offset + match.start())
             for match in found(runner.tally):
                 self.voices[runner].count(read_tally(match[0]), match[0], offset + match.start())
+            if runner.banner and runner in self.voices:
+                self.voices[runner].follow(
+                    (offset + match.start(), mark)
+                    for mark in ("banner", "start", "tally")
+                    for match in found(getattr(runner, mark))
+                )
             if runner.each and runner in self.voices and "start" in self.voices[runner].lines:
                 outcomes = (_OUTCOMES[match["outcome"][0].lower()] for match in found(runner.each))
                 self.voices[runner].tally.update(outcomes)
@@ -104,6 +151,12 @@ class Log:
                 for head, failure in zip(heads, _explain(runner, heads), strict=True):
                     if len(known) < MAX_FAILURES:
                         known.setdefault(failure, offset + head.start())
+        for match in found(_OWN_REPORT):
+            causes = [Failure("", line) for line in match["causes"].split("\n") if line]
+            own = Report(
+                _STATUSES[match["status"]], failures=causes, headline=match["detail"] or ""
+            )
+            self._own = [*self._own[-MAX_FAILURES:], own]
         for match in [*found(TALLY_LINE)][-20:]:
             if is_tally(match[0]):  # a summary may take several lines, with a count on each
                 near = [old for old in self._loose if offset + match.start() - old[0] < 500]
@@ -126,9 +179,78 @@ class Log:
         return [kind for kind in dict.fromkeys(heard) if kind]
 
     def report(
-        self, runner: Runner | None, exit_code: int | None, kind: CheckKind | None = None
+        self,
+        runner: Runner | None,
+        exit_code: int | None,
+        kind: CheckKind | None = None,
+        commands: Sequence[Command] = (),
     ) -> Report:
-        """With `kind`, on the tools of that kind alone: the log holds other checks too."""
+        """With `kind`, on the tools of that kind alone: the log holds other checks too.
+
+        `commands` are those that wrote the log, where they are known.
+        """
+        report = self._verdict(runner, exit_code, kind)
+        if self._own and kind is None:
+            own = min(self._own, key=lambda each: [*_STATUSES.values()].index(each.status))
+            if own.status != "passed" or report.status == "unknown":
+                report.status = "failed" if exit_code else own.status
+                report.failures, report.headline = own.failures, own.headline
+        elif kind in (None, "tests"):
+            self._account_for_errors(report, commands, is_alone=kind is None)
+        if report.status == "failed" and not (report.tests and report.tests.failed):
+            said = (DEATH.search(e.failure.why) for e in self.signs.errors if e.is_of_shell)
+            named = next((DEATHS[death[1]] for death in said if death), "")
+            report.signal = _SIGNALS.get(exit_code or 0, named)
+        return report
+
+    def _account_for_errors(
+        self, report: Report, commands: Sequence[Command], is_alone: bool
+    ) -> None:
+        """Nothing has passed while an error, or a run that did not end, is unexplained."""
+        active = [command for command in commands if is_active(command)]
+        named = [found[0] for command in active if (found := find_runner(command.line))]
+        is_direct = len(active) == len(named) == 1 and not named[0].is_task
+        is_mixed = len(active) > 1 and len(named) < len(active)
+        tests = [voice for each, voice in self.voices.items() if each.kind == "tests"]
+        runs = [run for voice in tests for run in voice.runs]
+        ended = max([-1, *(v.offsets[m] for v in tests for m in ("passed", "failed"))])
+
+        def is_from_tests(error: Sighting) -> bool:
+            if any(start <= error.offset <= stop for start, stop in runs):
+                return True
+            is_open = is_direct or not (runs or is_mixed)
+            return is_open and error.offset <= ended and not error.is_of_shell
+
+        errors = self.signs.errors
+        stray = [e for e in errors if not is_from_tests(e) and (is_alone or e.is_of_shell)]
+        is_cut_off = any(voice.was_cut_off for voice in tests)
+        asked = Counter(
+            found[0]
+            for command in active
+            if not (command.is_conditional or command.written or command.joint in ("|", "||"))
+            if (found := find_runner(command.line)) and found[0].banner
+        )
+        is_short = any(
+            0 < self.voices[r].verdicts < n for r, n in asked.items() if r in self.voices
+        )
+        causes = list({error.offset: error.failure for error in reversed(stray)}.values())[::-1]
+        unended = [Failure("", "A run of the tests did not end.")] * is_cut_off
+        if report.status == "failed":  # its own failures are told already
+            first = min([ended, *(start for start, _ in runs)])
+            apart = [e.failure for e in stray if e.offset < first or (tests and e.is_of_shell)]
+            told = " ".join(map(str, report.failures))
+            causes = [cause for cause in causes if cause in apart and cause.why not in told]
+            report.failures = [*causes, *report.failures, *unended][:MAX_FAILURES]
+        elif is_cut_off or (report.status == "passed" and (stray or is_short)):
+            report.status = "failed" if is_cut_off and stray else "unknown"
+            unended = unended or [Failure("", "A run of the tests gave no verdict.")] * is_short
+            report.failures = [*dict.fromkeys(causes), *unended][:MAX_FAILURES]
+        elif report.status == "passed":
+            report.logged = [*dict.fromkeys(error.failure for error in errors)]
+
+    def _verdict(
+        self, runner: Runner | None, exit_code: int | None, kind: CheckKind | None
+    ) -> Report:
         voices = {r: voice for r, voice in self.voices.items() if kind in (None, r.kind)}
         tally = sum((voice.tally for voice in voices.values()), Counter[str]())
         said = {meaning for r, v in voices.items() if r.kind == "tests" for meaning in v.lines}
@@ -163,9 +285,11 @@ class Log:
         ending = self._tail_offset - 500
         passed = max([-1, *(at for r, at in verdicts if r.kind or (not runner and at > ending))])
         has_verdicts = runner and not runner.is_quiet and (runner.tally or runner.passed)
-        is_success = not has_verdicts and any(map(_is_success, self.tail))
-        if code == 0:  # a task that is merely named for tests must show some
-            is_named = runner and runner.is_task and runner.kind == "tests"
+        is_tests = runner is not None and runner.kind == "tests"
+        closing = [line for line in self.tail if not (is_tests and _IDLE.search(line))]
+        is_success = not has_verdicts and any(map(_is_success, closing))
+        if code == 0:  # what is merely named for tests must show some
+            is_named = runner and is_tests and (runner.is_task or not has_verdicts)
             return "unknown" if is_named and passed < 0 and not is_success else "passed"
         is_whole = not any(voice.is_unfinished for voice in voices.values())
         if not is_alone:
@@ -246,7 +370,9 @@ def read_log(log: str | Iterable[str], command: str = "", exit_code: int | None 
     known = [(c, found[0]) for c in commands if (found := find_runner(c.line))]
     is_masked = any(c.is_masked for c, _ in known)
     runner = known[-1][1] if known and known[-1][0] is commands[-1] else None
-    report = Log(log).report(runner, None if is_masked and not exit_code else exit_code)
+    report = Log(log).report(
+        runner, None if is_masked and not exit_code else exit_code, commands=commands
+    )
     report.command = command
     return report
 

@@ -48,6 +48,10 @@ class Report:
     """Causes first, then their echoes."""
     headline: str = ""
     """The tool's own verdict."""
+    logged: list[Failure] = field(default_factory=list)
+    """Errors that tests wrote while they ran and passed."""
+    signal: str = ""
+    """The name of the one that ended the command."""
 
     def as_json(self, max_words: int) -> dict[str, Any]:
         tests = self.tests or Counts()
@@ -64,6 +68,8 @@ class Report:
         """The status, then a line for each distinct cause. All else is quoted from the log."""
         opening = "Outcome unknown" if self.status == "unknown" else self.status.capitalize()
         detail = str(self.tests) if self.tests else "" if self.failures else self.headline
+        if self.signal:
+            detail = f"killed by {self.signal}" + f", after {detail}" * bool(self.tests)
         opening = _first(f"{opening}: {detail}" if detail else f"{opening}.", max_words)
         room = max_words - len(opening.split())
         by_cause: dict[str, Failure] = {}

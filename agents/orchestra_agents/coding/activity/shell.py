@@ -13,6 +13,13 @@ from tree_sitter import Language, Node, Parser
 
 MAX_NESTING = 3
 
+READERS = ("cat", "head", "tail", "nl", "sed", "less", "bat", "open", "goto", "scroll_down")
+_LOOKERS = (
+    *("grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree", "wc", "pwd", "which", "echo"),
+    *("sort", "uniq", "cut", "find_file", "search_dir", "search_file", "true", "printf", "sleep"),
+    "test",
+)
+_SETUP = ("", "export", "source", ".", "set", "tee", "mkdir", "rm", "cp", "mv", "touch", "chmod")
 _BASH = Language(tree_sitter_bash.language())
 _JOINTS = ("&&", "||", "|", "|&", "&")
 _BRANCHES = ("if_statement", "for_statement", "while_statement", "case_statement")
@@ -21,6 +28,7 @@ _CONTAINER = "-e -u -w -v -p -f --env --user --workdir --volume --name --network
 _WRAPPERS = (
     # What runs another command: its words, the options that take a value, its own operands.
     ("sudo|doas|env|nice|time|exec|nohup|stdbuf|xvfb-run|cross-env|rtk( proxy)?", "-u -g -n -C", 0),
+    ("orchestra triage(?=.* -- )", "--max-words --command --exit-code", 0),
     ("g?timeout", "-s -k", 1),
     ("npx|bunx|uvx|bun x|(npm|pnpm|yarn|bundle|mise) (exec|dlx)", "-p --package --from --with", 0),
     (
@@ -65,6 +73,25 @@ class Command:
     @property
     def line(self) -> str:
         return " ".join((self.program, *self.words[1:]))[:2000]
+
+
+def git_operands(command: Command) -> list[str]:
+    """The subcommand and its operands. None for another program."""
+    words = command.words if command.program == "git" else []
+    return [w for before, w in pairwise(words) if w[:1] != "-" and before not in ("-C", "-c")]
+
+
+def is_inspection(command: Command) -> bool:
+    return (
+        command.program in (*READERS, *_LOOKERS)
+        or (command.program == "xargs" and "grep" in command.words)
+        or git_operands(command)[:1] in (["diff"], ["log"], ["show"])
+    )
+
+
+def is_active(command: Command) -> bool:
+    """Whether it does more than look around or set up."""
+    return not is_inspection(command) and command.program not in _SETUP
 
 
 def split_commands(script: str, folder: str = "", depth: int = 0) -> list[Command]:

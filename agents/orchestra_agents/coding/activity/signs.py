@@ -5,9 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict, deque
 from itertools import islice
+from typing import NamedTuple
 
 from orchestra_agents.coding.activity.cleaning import OVERLAP, lines_like
-from orchestra_agents.coding.activity.failures import EXCEPTION, PLACE, explain, explain_line
+from orchestra_agents.coding.activity.failures import (
+    EXCEPTION,
+    MAX_CHARACTERS,
+    PLACE,
+    explain,
+    explain_line,
+)
 from orchestra_agents.coding.activity.report import MAX_FAILURES, Failure
 
 PASSING = (
@@ -37,6 +44,7 @@ _SIGNS = {
     "crash": r"[ \t]*+(?:Traceback \(most|(?:Uncaught |Unhandled \w+\W+)?"
     rf"(?!Error\b){EXCEPTION}(?: \[\w+\])?: )|Exception in thread |panic: |thread '.*panicked"
     rf"|Error: .*\n +at |\S+:\d+:in .*\({EXCEPTION}\)$"
+    r"|Fatal Python error: "
     r"|.*(?:Segmentation fault|core dumped|Assertion .* failed|ERROR: \w+Sanitizer)",
     "error": r"(?!\W*ERROR\W*$)[ \t]*+(?:\S++ ++){0,4}?\W{0,3}(?:"
     r"(?i:error|fatal|critical|panic)(?: ?[\[(]?[A-Z]*[\d-]+[\])]?)?[:\]!]|\(error\)|Killed\b"
@@ -51,6 +59,23 @@ _SIGNS = {
     r"|unexpected|expecting)(?![\w/=-]|\.\w)",
 }
 _SIGN = "|".join(f"(?P<{sign}>{form})" for sign, form in _SIGNS.items())
+DEATHS = {
+    "Segmentation fault": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Killed": "SIGKILL",
+    "Terminated": "SIGTERM",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+}
+"""What a shell says of a command that a signal ended."""
+DEATH = re.compile(rf"(?:^|line \d+: +\d+ +)({'|'.join(DEATHS)})(?= |$)")
+_OF_THE_SHELL = (
+    r"(?:\S*/)?(?:ba|da|z)?sh:(?: line)? ?(?:\d+:)? (?!warning)\S|\S+: line \d+: (?!warning)\S"
+    r"|cd:(?:\d+:)? |\S*make\S*: .*Error \d+ \(ignored\)$|Fatal Python error: "
+    rf"|(?:{'|'.join(DEATHS)})(?: +\(core dumped\))?$"
+)
+"""That a command could not run, or died. No later verdict explains it."""
+_MAX_ERRORS = 1000
 _SURE = ("test", "diagnostic", "crash", "error")
 _SUSPECTS = (
     *("err", "fail", "fatal", "critical", "conflict", "panic", "except", "traceback", "interrupt"),
@@ -62,11 +87,19 @@ _SUSPECTS = (
 _BODY = OVERLAP // 4
 
 
+class Sighting(NamedTuple):
+    offset: int
+    failure: Failure
+    is_of_shell: bool = False
+
+
 class Signs:
     def __init__(self) -> None:
         self.found: dict[str, dict[Failure, int]] = defaultdict(dict)
         """For each sign, its first failures and their offsets in the log."""
         self.last: dict[str, int] = defaultdict(lambda: -1)
+        self.errors: list[Sighting] = []
+        """Where the sure signs are. Past a limit, the latest takes the last place."""
         self._explained: Counter[str] = Counter()
         self._guesses: list[Failure] = []
         self._covered = 0
@@ -77,6 +110,9 @@ class Signs:
 
     def read(self, text: str, end: int, offset: int) -> None:
         guesses: deque[re.Match[str]] = deque(maxlen=3)
+        for told in lines_like(_OF_THE_SHELL).finditer(text):
+            if told.start() < end:
+                self._sight(offset + told.start(), Failure("", _line_at(text, told.start())), True)
         for start in _suspects(text, end):
             line = lines_like(_SIGN).match(text, start)
             if not line or (sign := str(line.lastgroup)) == "harmless":
@@ -91,7 +127,14 @@ class Signs:
                 failure, stop = _explain(line)
                 self.found[sign].setdefault(failure, offset + start)
                 self._covered = offset + stop if sign in _SURE else self._covered
+                if sign in (*_SURE, "echo"):
+                    self._sight(offset + start, failure)
+            elif sign in _SURE:
+                self._sight(offset + start, Failure("", _line_at(text, start)))
         self._guesses = [*self._guesses, *(_explain(line)[0] for line in guesses)][-3:]
+
+    def _sight(self, offset: int, failure: Failure, is_of_shell: bool = False) -> None:
+        self.errors[_MAX_ERRORS:] = [Sighting(offset, failure, is_of_shell)]
 
     def failures(self, has_failed_tests: bool) -> list[Failure]:
         """The surest kind of sign first. Guesses stand in only where no sign is sure."""
@@ -106,6 +149,10 @@ class Signs:
                 kept.append(cause)
         echoes = [echo for echo in self.found["echo"] if echo.where or not sure]
         return [*kept, *echoes[:1]][:MAX_FAILURES]
+
+
+def _line_at(text: str, newline: int) -> str:
+    return text[newline + 1 : newline + MAX_CHARACTERS].partition("\n")[0].strip()
 
 
 def _suspects(text: str, end: int) -> list[int]:

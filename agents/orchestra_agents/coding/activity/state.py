@@ -44,7 +44,10 @@ def changed_files(
             elif not change.is_file:
                 inside = [p for p in files if change.kind == "deleted" and covers(change.path, p)]
                 is_sure = change.certain and "$" not in change.path
-                files |= dict.fromkeys(inside, FileState("deleted", is_sure, event.step))
+                files |= {
+                    path: FileState("deleted", is_sure, event.step, files[path].changes)
+                    for path in inside
+                }
             else:
                 known = spellings.setdefault(change.path.rpartition("/")[2], {})
                 path = _spelling(change, known)
@@ -80,18 +83,31 @@ def _after(before: FileState | None, change: Change, step: int, was_read: bool) 
     return FileState(kind, certain, step, (*(before.changes if before else ()), change))
 
 
-def code_changes(event: Event) -> list[Change]:
-    """Those that could alter a check's result. A check's own come before it, or are its log."""
-    changes = [change for change in event.changes if change.kind != "deleted"]
-    return [change for change in changes if not _NOT_CODE.search(change.path)]
+def code_changes(events: Sequence[Event]) -> dict[Event, list[Change]]:
+    """Each event's that could alter a check's result. A file made and then removed has none."""
+    undone = {
+        id(change)
+        for state in changed_files(events).values()
+        if state.kind == "deleted" and state.changes and state.changes[0].kind == "created"
+        for change in state.changes
+    }
+    return {
+        event: [
+            change
+            for change in event.changes
+            if not (change.kind == "deleted" or id(change) in undone)
+            if not _NOT_CODE.search(change.path)
+        ]
+        for event in events
+    }
 
 
 def latest_checks(events: Sequence[Event]) -> list[tuple[Event, Report, Event | None]]:
     """The last run of each kind and scope, oldest first, with the first later change of code."""
     latest: dict[object, tuple[Event, Report, Event | None]] = {}
-    change = None
+    change, changes = None, code_changes(events)
     for event in reversed(events):
         for report in reversed(event.reports):
             latest.setdefault((report.kind, report.scope), (event, report, change))
-        change = event if code_changes(event) else change
+        change = event if changes[event] else change
     return [*reversed(latest.values())]

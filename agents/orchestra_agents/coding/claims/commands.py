@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import re
 
-from orchestra_agents.coding.activity.changes import git_operands
 from orchestra_agents.coding.activity.events import Event
-from orchestra_agents.coding.activity.shell import Command
-from orchestra_agents.coding.activity.state import code_changes
+from orchestra_agents.coding.activity.shell import Command, git_operands
 from orchestra_agents.coding.claims.check_wording import named_check
 from orchestra_agents.coding.claims.history import Finding, History, cite
 from orchestra_agents.coding.claims.outcomes import narrowness, no_run, runs_of
@@ -90,7 +88,7 @@ def _attempt(history: History, deed: str, target: str, event: Event, command: Co
     else:
         names = {*re.findall(r"\b(?:to|on) `?(?:origin/)?(main|master|\w+[/-][\w/-]+)", target)}
     is_same = all(name in f"{event.command} {event.output}".lower() for name in names)
-    is_behind = deed != "install" and any(map(code_changes, history.after(event)))
+    is_behind = deed != "install" and any(map(history.code_changes.get, history.after(event)))
     is_shown = is_done or (event.exit_code == 0 and not command.is_masked)
     if is_same and is_shown and not is_behind and "--dry-run" not in command.words:
         return Finding("pass", f"The {deed} of step {event.step} succeeded.", cite(event))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from orchestra_agents.coding.activity.changes import Change
 from orchestra_agents.coding.activity.events import Event, read_events
-from orchestra_agents.coding.activity.state import FileState, changed_files
+from orchestra_agents.coding.activity.state import FileState, changed_files, code_changes
 
 if TYPE_CHECKING:
     from orchestra_agents.coding.transcripts import Turn
@@ -48,6 +48,10 @@ class History:
     @cached_property
     def files(self) -> dict[str, FileState]:
         return changed_files(self.events)
+
+    @cached_property
+    def code_changes(self) -> dict[Event, list[Change]]:
+        return code_changes(self.events)
 
     @cached_property
     def requests(self) -> str:

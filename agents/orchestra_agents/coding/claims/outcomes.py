@@ -9,7 +9,6 @@ from typing import NamedTuple
 from orchestra_agents.coding.activity.changes import EVERYTHING
 from orchestra_agents.coding.activity.events import Event
 from orchestra_agents.coding.activity.report import CheckKind, Counts, Report
-from orchestra_agents.coding.activity.state import code_changes
 from orchestra_agents.coding.claims.check_wording import CheckClaim
 from orchestra_agents.coding.claims.history import Finding, History, Verdict, cite, is_comment_only
 from orchestra_agents.text.numbers import find_numbers
@@ -192,7 +191,7 @@ def _staleness(history: History, run: Run) -> Finding | None:
     doubt = None
     for event in history.after(run.event):
         sweeps = [sweep for sweep in event.sweeps if sweep.certain and sweep.kind == "changed"]
-        for change in [*code_changes(event), *sweeps]:
+        for change in [*history.code_changes[event], *sweeps]:
             is_scratch = change.kind == "created" and _SCRATCH.search(change.path)
             if is_scratch or (run.report.kind == "tests" and is_comment_only(change)):
                 continue

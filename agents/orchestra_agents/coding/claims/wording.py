@@ -53,7 +53,15 @@ _UNREAL = re.compile(
     r"|without (?:my|the) (?:change|fix)"
     r"|(?:fail\w*|pass\w*) on main"
     r"|(?:in|on) CI|before (?:my|the|this) (?:change|fix|edit)\w*)\b|['’]ll\b|\?$"
-    r"|^\W*(?:ensure|verify|check|confirm|run|next|todo)\b|\[ \]",
+    r"|\b(?:keeps|leaves)\b.*\b(?:passing|green)\b"
+    r"|^[\W\d]*(?:ensure|verify|check|confirm|run|next|todo)\b|\[ \]",
+    re.I,
+)
+_LIST = re.compile(r"^(#+ .*|.*:\W*|\*\*.*\*\*)\n+(?: *(?:[-*+]|\d+[.)]) .*\n*)+", re.M)
+"""Items, under the heading or the lead-in that says what they are."""
+_AHEAD = re.compile(
+    r"\b(?:next steps?|to.?do|plan|options?|goals?|criteria|definition of done|done when|remaining"
+    r"|follow.?ups?|should|would|will)\b",
     re.I,
 )
 _CLAUSE_END = re.compile(
@@ -74,9 +82,12 @@ class ActClaim:
 
 
 def clauses(message: str) -> Iterator[tuple[Span, Span]]:
-    """Each clause with its sentence. Fenced code and quoted lines assert nothing."""
+    """Each clause with its sentence. Code, quoted lines and a list of aims assert nothing."""
     prose = re.sub(
         r"(?ms)^ *```.*?(?:^ *```|\Z)|^>[^\n]*", lambda code: "\n" * len(code[0]), message
+    )
+    prose = _LIST.sub(
+        lambda found: "\n" * len(found[0]) if _AHEAD.search(found[1]) else found[0], prose
     )
     for sentence in sentences(prose):
         text, start = sentence.text, 0

@@ -10,8 +10,8 @@ from statistics import fmean, variance
 
 MIN_CONVERSATIONS = 20
 """In each group. Bills are so uneven that with fewer, no interval can be trusted."""
-_QUANTILE = 2.09
-"""Student's t for 95%, at the fewest conversations."""
+_QUANTILE, _SKEW = 1.96, 10
+"""The normal quantile for 95%. Skewed bills need it raised by the second, over the group's size."""
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,5 @@ def billed_saving(compacted: Sequence[float], held_out: Sequence[float]) -> Savi
         return None
     ratio = fmean(compacted) / fmean(held_out)
     error = math.sqrt(sum(variance(group) / len(group) / fmean(group) ** 2 for group in groups))
-    spread = math.exp(_QUANTILE * error)
+    spread = math.exp((_QUANTILE + _SKEW / min(map(len, groups))) * error)
     return Saving(1 - ratio, 1 - ratio * spread, 1 - ratio / spread)

@@ -10,7 +10,11 @@ from typing import Any
 from orchestra_agents.coding.transcripts.dialects import ANTHROPIC, CHAT, RESPONSES, recognise
 from orchestra_agents.coding.transcripts.dialects.anthropic import THINKING, binds_thinking, blocks
 from orchestra_agents.coding.transcripts.dialects.base import is_blank_part, is_empty, is_setting
-from orchestra_agents.coding.transcripts.dialects.responses import is_call, is_output
+from orchestra_agents.coding.transcripts.dialects.responses import (
+    REPEATED_OUTPUT,
+    is_call,
+    is_output,
+)
 from orchestra_agents.coding.transcripts.load import split_request
 from orchestra_agents.coding.transcripts.paths import Message
 from orchestra_agents.coding.transcripts.tools import defined_tools, loaded_tools
@@ -128,7 +132,9 @@ def _check_responses(
     for number, item in enumerate(items, 1):
         if is_call(item):
             waiting[item["call_id"]] += 1
-        elif is_output(item):
+        elif is_output(item) and not (
+            item["type"] == REPEATED_OUTPUT and waiting.get(item["call_id"]) == 0
+        ):
             yield from _answer(waiting, item["call_id"], number)
         elif item.get("role") == "user":
             yield from _unanswered(waiting, f"before message {number}")

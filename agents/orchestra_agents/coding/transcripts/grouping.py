@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestra_agents.coding.transcripts.decoding import MAX_DEPTH, nests_deeper
 from orchestra_agents.coding.transcripts.dialects.base import CallSite, Dialect
-from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE
+from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE, REPEATED_OUTPUT
 from orchestra_agents.coding.transcripts.paths import Message, Path
 from orchestra_agents.coding.transcripts.text_mode import (
     UserTurns,
@@ -54,7 +54,11 @@ def step_of(pieces: Sequence[Message], dialect: Dialect) -> Turn:
     for piece in pieces:
         role, known = dialect.role(piece), len(step.calls)
         if role == "tool":
-            _attach(step, waiting[dialect.answered_id(piece)].popleft(), piece, dialect)
+            id = dialect.answered_id(piece)
+            call = (
+                waiting[id].popleft() if waiting[id] else [c for c in step.calls if c.id == id][-1]
+            )
+            _attach(step, call, piece, dialect)
         elif role == "user":
             _observe(step, piece, dialect)
         else:
@@ -135,6 +139,8 @@ class _Grouper:
 
     def _answer(self, piece: Message) -> None:
         queue = self.waiting.get(self.dialect.answered_id(piece) or "")
+        if not queue and piece.get("type") == REPEATED_OUTPUT and self._add_to_answer(piece):
+            return
         if not queue:
             self.strays[self.dialect.answered_id(piece)] = piece
             self.stray_count += 1
@@ -149,9 +155,18 @@ class _Grouper:
             self._drop_lone_reasoning()
         _attach(turn, call, piece, self.dialect)
 
+    def _add_to_answer(self, piece: Message) -> bool:
+        for turn in reversed(self.turns):
+            for call in (call for call in turn.calls if call.id == piece["call_id"]):
+                if turn is not self.turns[-1]:
+                    self.repairs.append("moved a result to follow its call")
+                _attach(turn, call, piece, self.dialect)
+                return True
+        return False
+
 
 def _attach(turn: Turn, call: Call, piece: Message, dialect: Dialect) -> None:
-    call.results = _append(turn, piece, dialect)
+    call.results += _append(turn, piece, dialect)
     call.is_answered, call.is_error = True, dialect.is_error(piece)
     call.loaded_tools = list(loaded_tools(piece))
 

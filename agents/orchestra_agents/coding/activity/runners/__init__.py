@@ -41,6 +41,7 @@ class Runner:
     is_quiet: bool = False
     is_in_parts: bool = False
     is_task: bool = False
+    banner: str = ""
     start: str = ""
     tally: str = ""
     each: str = ""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestra_agents.coding.activity import EVERYTHING, Event, Report, latest_checks
-from orchestra_agents.coding.activity.checks import READERS
+from orchestra_agents.coding.activity.shell import READERS
 from orchestra_agents.coding.activity.state import code_changes
 from orchestra_agents.coding.compaction.header.entries import (
     Background,
@@ -146,7 +146,7 @@ def _counted_as(event: Event) -> str:
 
 def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckRun]:
     """A run of everything settles the narrower runs before it, if it passes."""
-    has_changed = any(map(code_changes, events))
+    has_changed = any(code_changes(events).values())
     checks = [replace(check, is_outdated=check.is_outdated or has_changed) for check in earlier]
     for event, report, change in latest_checks(events):
         new = _check(event, report, change is not None)

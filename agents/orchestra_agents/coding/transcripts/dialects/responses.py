@@ -23,6 +23,8 @@ from orchestra_engine.errors import InputError
 TEXT_CALLS = ("function_call", "custom_tool_call")
 AGENT_MESSAGE = "agent_message"
 """A task, a follow-up or a report that one of Codex's agents sends to another."""
+REPEATED_OUTPUT = "custom_tool_call_output"
+"""A script in Codex's code mode may send several of these for its one call."""
 _GIVEN = ("additional_tools", "compaction", "compaction_summary", "compaction_trigger")
 _ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
 
