@@ -1,24 +1,34 @@
-"""`make demo`: one request denoising, then a compaction with its ledger, and their latency."""
+"""`make demo`: records denoising in one batch, a compaction with its ledger, and their latency."""
 
+import json
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
 from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
-from orchestra import Orchestra, OrchestraError, Request
-from orchestra.cli.canvas import STYLES, speed_line, watch
+from orchestra import Orchestra, OrchestraError, Skill
+from orchestra.cli.canvas import NOISE, STYLES
 from orchestra.cli.common import printable
 from orchestra.compaction import Compaction, CompactionInput, Compactor, check_request
-from orchestra_agents.compactor.header import write_header
+from orchestra_agents.coding.compaction.header.text import write_header
+from orchestra_engine.completion import Cell
 
+SKILL = Path(__file__).parent / "skills" / "operations"
 SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"
 BUDGET = 3500
-PROMPT = """Add a docstring to this function.
-
-def spread_discount(discount, line_amounts):
-    subtotal = sum(line_amounts)
-    return [round_cents(discount * amount / subtotal) for amount in line_amounts]"""
+REQUESTS = [
+    "Ship the new fraud-api v3.2.0 to prod please",
+    "scale tracking-worker from 4 to twelve pods in eu-west",
+    "Page security and networking right now",
+    "is ledger-web 1.9.4 on staging yet?",
+    "What will the weather be in Lisbon tomorrow?",
+]
+SLOT_SECONDS = 0.15
 
 console = Console(highlight=False)
 
@@ -28,20 +38,52 @@ def heading(text: str) -> None:
 
 
 def show(text: str, style: str = "") -> None:
-    console.print(printable(text), style=style, markup=False)
+    console.print(printable(text), style=style, markup=False, soft_wrap=True)
 
 
-async def denoise_one_request(orchestra: Orchestra) -> None:
-    heading("1. One request, denoising")
-    show(PROMPT, "dim")
-    legend = ", ".join(f"[{style}]{state}[/]" for state, style in STYLES.items())
-    console.print(f"\nThe canvas ({legend if console.is_terminal else 'drafts in brackets'}):")
-    messages = [{"role": "user", "content": PROMPT}]
-    request = Request(messages=messages, max_tokens=128, stop=["\n```\n"], show_canvas=True)
-    async with orchestra.context("demo") as ctx:
-        completion = await watch(ctx.stream(request), pause=0.06)
-    show(completion.text)
-    show(f"\n{speed_line(completion)}", "green")
+def drawn(canvases: Sequence[Sequence[Cell]]) -> Text:
+    lines = Text()
+    for request, cells in zip(REQUESTS, canvases, strict=True):
+        lines.append(f"{request}\n ", STYLES["pinned"])
+        for cell in cells:
+            lines.append(f"  {str(cell.slot).rpartition('.')[2]}: ", "dim")
+            lines.append(NOISE if cell.state == "noise" else cell.text, STYLES[cell.state])
+        lines.append("\n")
+    return lines
+
+
+async def replay(histories: list[list[Sequence[Cell]]]) -> None:
+    """A terminal shows each pass one slot at a time. A pipe gets the canvases after each pass."""
+    shown = [list(history[0]) for history in histories]
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        for number in range(1, max(map(len, histories))):
+            for cells, history in zip(shown, histories, strict=True):
+                for at, cell in enumerate(history[min(number, len(history) - 1)]):
+                    if cells[at : at + 1] != [cell]:
+                        cells[at : at + 1] = [cell]
+                        live.update(drawn(shown), refresh=True)
+                        await anyio.sleep(SLOT_SECONDS * console.is_terminal)
+            if not console.is_terminal:
+                console.print(f"After pass {number}:", drawn(shown), sep="\n")
+    if console.is_terminal:
+        console.print(drawn(shown))
+
+
+async def denoise_records(orchestra: Orchestra) -> None:
+    heading("1. Records, denoising in one batch")
+    show("A skill has one slot for each field. Its first run downloads an encoder (0.3 GB).", "dim")
+    skill, histories = Skill(SKILL), [[] for _ in REQUESTS]
+    async with orchestra.context("records") as ctx:
+        await skill.attempt(ctx, "load the encoder")
+        began = time.perf_counter()
+        pairs = zip(REQUESTS, histories, strict=True)
+        attempts = await ctx.gather(*(skill.attempt(ctx, t, watch=h.append) for t, h in pairs))
+        seconds = time.perf_counter() - began
+    await replay(histories)
+    for attempt in attempts:
+        verdict = f"unsure. {attempt.doubt}" if attempt.doubt else "sure"
+        show(f"{json.dumps(attempt.record['command'])}  {verdict}")
+    show(f"\n{len(REQUESTS)} records took {1000 * seconds:.0f} ms in all.", "green")
 
 
 def show_compaction(compaction: Compaction) -> None:
@@ -54,10 +96,8 @@ def show_compaction(compaction: Compaction) -> None:
 
 
 async def main() -> None:
-    async with Orchestra(store=True) as orchestra:
-        show("Loading the model. The first run downloads it (0.7 GB).", "dim")
-        await orchestra.load()
-        await denoise_one_request(orchestra)
+    async with Orchestra("none", store=True) as orchestra:
+        await denoise_records(orchestra)
         heading("2. Compacting a coding agent's transcript")
         show("The sample is a scripted agent that ran real commands on a small repository.", "dim")
         task = CompactionInput(messages=SAMPLE.read_text("utf-8"), budget=BUDGET)
@@ -67,6 +107,7 @@ async def main() -> None:
     console.print(result.steps)
     heading("Next")
     for command, purpose in (
+        ('generate "Name three rivers." --canvas', "free text, on the causal model (0.7 GB)"),
         (f"compact examples/sample/{SAMPLE.name} --budget {BUDGET}", "the whole result"),
         ("wrap claude", "Claude Code, compacted as it goes"),
         ("replay ~/.claude/projects", "your own logs, with no model"),

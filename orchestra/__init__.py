@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from orchestra.runtime import Limits as Limits
     from orchestra.runtime import Orchestra as Orchestra
     from orchestra.runtime import Result as Result
+    from orchestra.takeover import Takeover as Takeover
     from orchestra.teaching import teach as teach
     from orchestra.tracing.step import Step as Step
     from orchestra_agents.agent import Agent as Agent

@@ -8,7 +8,7 @@ from orchestra_engine.local.causal.costs import WIDTHS, PassCosts
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.request import Request
 
-FREE_WIDTH = PassCosts((1.0,) * len(WIDTHS), 0.0)
+FREE_WIDTH = PassCosts((1.0,) * len(WIDTHS), 0.0, is_measured=False)
 """Costs under which a draft is as wide as it can be."""
 
 

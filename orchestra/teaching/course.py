@@ -23,7 +23,7 @@ from orchestra.teaching.examples import Example, checked, example_of, parse_exam
 from orchestra.teaching.planning import Plan, plan_slots
 from orchestra.teaching.report import Report, Trial, advise
 from orchestra.teaching.threshold import Graded, choose_threshold, fewest_answers
-from orchestra.teaching.training import SlotTraining, WriterTraining, stoppable
+from orchestra.teaching.training import SlotTraining, WriterTraining, stoppable, work_folder
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context
 from orchestra_agents.skills import Skill
@@ -34,10 +34,10 @@ from orchestra_agents.skills.shorthand import agree, essence
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import DEFAULT_BACKBONE
 
-CONFIDENCE = 0.95
+ERROR_RATE, CONFIDENCE = 0.05, 0.95
 ASIDE_ONE_IN = 3
-AMPLE_ASIDE = 700
-"""Past this many rows set aside, one in six is enough, and the others are better spent on training."""
+AMPLE_ERRORS = 35
+"""Once the rows set aside may hold this many errors, half the share is enough."""
 TIMED_ROWS = 16
 """Asked one at a time. The deep model is asked only these."""
 
@@ -48,7 +48,7 @@ async def teach(
     examples: str | os.PathLike[str] | Iterable[Any],
     output: str | os.PathLike[str],
     *,
-    error_rate: float = 0.05,
+    error_rate: float = ERROR_RATE,
     confidence: float = CONFIDENCE,
     backbone: str = DEFAULT_BACKBONE,
 ) -> Report:
@@ -82,21 +82,19 @@ class Course:
         confidence: float,
         backbone: str,
     ) -> None:
-        if not 0.001 <= error_rate <= 0.5:
-            raise InputError(f"The error rate is {error_rate}. Give a share from 0.001 to 0.5.")
+        require_rate(error_rate)
         if not 0.5 <= confidence <= 0.999:
             raise InputError(f"The confidence is {confidence}. Give a share from 0.5 to 0.999.")
-        is_folder = Path(backbone).expanduser().is_dir()
-        self._backbone = os.path.abspath(os.path.expanduser(backbone)) if is_folder else backbone
+        self._backbone = located(backbone)
         self._orchestra, self._chore = orchestra, chore
         self._output, self._error_rate, self._risk = output.expanduser(), error_rate, 1 - confidence
 
     async def run(self, given: Iterable[Example]) -> Report:
         examples = checked(map(self._chore.typed, given), self._chore.shorthand)
         self._require_enough(examples)
-        _claim(self._output)
+        claim_folder(self._output)
         options = self._orchestra.local_options
-        training = await to_thread.run_sync(SlotTraining, self._backbone, options)
+        training = await to_thread.run_sync(SlotTraining, self._backbone, options, work_folder())
         await to_thread.run_sync(training.require_short, examples)
         examples = await labelled(self._orchestra, self._chore, examples)
         self._require_enough(examples)
@@ -131,14 +129,10 @@ class Course:
             writer = await to_thread.run_sync(WriterTraining, *arguments)
         files = await stoppable(partial(training.run, plan, examples))
         files |= await stoppable(writer.run) if writer else {}
-        manifest = Manifest(
-            threshold=0,
-            error_rate=self._error_rate,
-            schema_=self._chore.schema,
-            denoised=Denoised(backbone=self._backbone, slots=plan.slots, record=plan.record),
-            written=writer and writer.written,
-            habits=Habits.of([(e.text, e.record) for e in examples], [*plan.written]),
+        manifest = new_manifest(
+            self._chore.schema, plan, examples, self._backbone, self._error_rate
         )
+        manifest.written = writer and writer.written
         return StoredSkill(manifest, files)
 
     async def _examine(
@@ -192,8 +186,37 @@ def set_aside(examples: Sequence[Example]) -> tuple[list[Example], list[Example]
     ordered = sorted(
         examples, key=lambda e: hashlib.sha256(e.text.encode(errors="replace")).digest()
     )
-    count = min(len(ordered) // ASIDE_ONE_IN, max(AMPLE_ASIDE, len(ordered) // (2 * ASIDE_ONE_IN)))
+    count = aside_count(len(ordered), ERROR_RATE)  # so that another rate needs no new training
     return ordered[:count], ordered[count:]
+
+
+def aside_count(rows: int, error_rate: float) -> int:
+    ample = max(round(AMPLE_ERRORS / error_rate), rows // (2 * ASIDE_ONE_IN))
+    return min(rows // ASIDE_ONE_IN, ample)
+
+
+def new_manifest(
+    schema: dict[str, Any], plan: Plan, examples: Sequence[Example], backbone: str, rate: float
+) -> Manifest:
+    """It vouches for everything, until a threshold has been chosen."""
+    return Manifest(
+        threshold=0,
+        error_rate=rate,
+        schema_=schema,
+        denoised=Denoised(backbone=backbone, slots=plan.slots, record=plan.record),
+        habits=Habits.of([(e.text, e.record) for e in examples], [*plan.written]),
+    )
+
+
+def require_rate(error_rate: float) -> None:
+    if not 0.001 <= error_rate <= 0.5:
+        raise InputError(f"The error rate is {error_rate}. Give a share from 0.001 to 0.5.")
+
+
+def located(backbone: str) -> str:
+    """A skill names its backbone, and may be used from any folder."""
+    folder = Path(backbone).expanduser()
+    return os.path.abspath(folder) if folder.is_dir() else backbone
 
 
 def _as_row(example: Any) -> Any:
@@ -206,7 +229,7 @@ def _as_row(example: Any) -> Any:
     return {**example, "expected": to_jsonable_python(example["expected"], by_alias=True)}
 
 
-def _claim(output: Path) -> None:
+def claim_folder(output: Path) -> None:
     """Before the long work, so that a bad folder costs nothing."""
     try:
         output.mkdir(parents=True, exist_ok=True)

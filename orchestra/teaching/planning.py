@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, TypeAlias
@@ -34,6 +34,7 @@ MISSED_OF_VALUES, MISSED_OF_ROWS = 0.15, 0.02
 """A field is written by the causal model if a slot would miss more than both of these shares."""
 LABEL_COUNT = 4
 """A value that is not in the text becomes an option if this many examples have it."""
+LABEL_WORDS = 4
 MAX_SLOTS, MAX_OPTIONS, MAX_DEPTH = 512, 2048, 8
 TRIED_ROWS = 500
 """A reader is chosen on at most this many values."""
@@ -73,9 +74,12 @@ class Plan:
         return kinds | {name: "constant" for name in self.record.members if name not in owners}
 
 
-def plan_slots(fields: dict[str, FormField], pairs: Sequence[tuple[str, Any]]) -> Plan:
+def plan_slots(
+    fields: dict[str, FormField], pairs: Sequence[tuple[str, Any]], *, public: str | None = None
+) -> Plan:
+    """With a `public` text, one example's words become an option only if that text has them too."""
     seen = [(Passage(text), record) for text, record in pairs]
-    planner, members, written = _Planner(len(pairs)), {}, {}
+    planner, members, written = _Planner(len(pairs), public), {}, {}
     for name, field in fields.items():
         kept = len(planner.slots)
         try:
@@ -89,9 +93,9 @@ def plan_slots(fields: dict[str, FormField], pairs: Sequence[tuple[str, Any]]) -
 
 
 class _Planner:
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, public: str | None) -> None:
         self.slots: list[Slot] = []
-        self._rows = rows
+        self._rows, self._public = rows, None if public is None else Passage(public)
 
     def part(self, field: FormField, path: str, seen: Seen, under: Slot) -> Part:
         """New slots take their condition from `under`."""
@@ -151,10 +155,10 @@ class _Planner:
             part = Single(values=[*absent, *(field.options or (False, True))])
         else:
             reader = _best_reader(field, given)
-            unread = [value for passage, value in given if not reader.places(passage, value)]
-            labels, is_pointed = _labels(unread), 2 * len(unread) <= len(given)
+            unread = [each for each in given if not reader.places(*each)]
+            is_pointed = 2 * len(unread) <= len(given)
             part = Single(
-                values=[*absent, *(labels if is_pointed else _labels([v for _, v in given]))],
+                values=[*absent, *self._labels(unread if is_pointed else given, is_pointed)],
                 reader=reader if is_pointed else None,
                 rules=_rules(field, given),
                 placeholder=None if absent else _placeholder(field, given),
@@ -170,7 +174,7 @@ class _Planner:
         if any(isinstance(item, dict | list | None) for _, item in items):
             raise _NoSlot("it is a list of objects, lists or nulls")
         sizes = {"fewest": field.schema.get("minItems", 0), "most": field.schema.get("maxItems")}
-        labels = field.item.options or _labels([item for _, item in items])
+        labels = field.item.options or self._labels(items, is_pointed=False)
         reader, rules = _best_reader(field.item, items), _rules(field.item, items)
         placeholder = _placeholder(field.item, items) if sizes["fewest"] else None
         pointed = [
@@ -186,6 +190,25 @@ class _Planner:
         options, points = tuple(map(_label, part.values)), bool(part.reader)
         part.slot = self._add(replace(under, name=path, options=options, points=points, many=True))
         return part
+
+    def _labels(self, given: Seen, is_pointed: bool) -> list[Any]:
+        """The values that are common enough to be options, the commonest first."""
+        by_value: dict[Hashable, list[tuple[Passage, Any]]] = {}
+        for passage, value in given:
+            by_value.setdefault(essence(value), []).append((passage, value))
+        groups = sorted(by_value.values(), key=len, reverse=True)
+        return [
+            g[0][1] for g in groups if len(g) >= LABEL_COUNT and self._is_shareable(g, is_pointed)
+        ]
+
+    def _is_shareable(self, uses: Seen, is_pointed: bool) -> bool:
+        """Among copied values, one that is not in its text is that text's words respelled."""
+        value = uses[0][1]
+        if self._public is None or not isinstance(value, str) or self._public.places(value):
+            return True
+        is_phrase = len(value.split()) > LABEL_WORDS
+        copies = sum(bool(passage.places(value)) for passage, _ in uses)
+        return not (is_pointed or is_phrase) and 2 * copies < len(uses)
 
     def _add(self, slot: Slot) -> int:
         self.slots.append(slot)
@@ -250,11 +273,6 @@ def _branch_name(field: FormField, index: int) -> str:
 
 def _label(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _labels(values: Sequence[Any]) -> list[Any]:
-    counts, spelled = Counter(map(essence, values)), {essence(value): value for value in values}
-    return [spelled[key] for key, count in counts.most_common() if count >= LABEL_COUNT]
 
 
 def _best_reader(field: FormField, given: Seen) -> Reader:

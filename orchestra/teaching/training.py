@@ -1,4 +1,4 @@
-"""Trains a skill's weights: its slots on the record denoiser, and an adapter for what is written."""
+"""Trains a skill's slots on the record denoiser, and an adapter for any fields that are written."""
 
 from __future__ import annotations
 
@@ -29,10 +29,13 @@ WRITING_EPOCHS = 5
 
 
 class SlotTraining:
-    def __init__(self, backbone: str, options: Options) -> None:
+    def __init__(self, backbone: str, options: Options, work: Path) -> None:
         with _needing_torch():
             from orchestra_engine.adapters.slot_training import SlotTrainer
-        self._trainer = SlotTrainer(backbone, options)
+        self._trainer, self._work = SlotTrainer(backbone, options), work
+
+    def fits(self, example: Example) -> bool:
+        return self._trainer.count_tokens(example.text) <= self._trainer.max_tokens
 
     def require_short(self, examples: Sequence[Example]) -> None:
         for example in examples:
@@ -48,7 +51,7 @@ class SlotTraining:
             return {}
         lessons = [plan.lesson(example.text, example.record) for example in examples]
         epochs = Variations(plan.slots, lessons).epoch
-        path = self._trainer.train(plan.slots, epochs, _work_folder(), stop)
+        path = self._trainer.train(plan.slots, epochs, self._work, stop)
         return {} if stop.is_set() else {SLOT_WEIGHTS: path.read_bytes()}
 
 
@@ -76,7 +79,7 @@ class WriterTraining:
     def run(self, stop: threading.Event) -> dict[str, bytes]:
         draw, lessons = random.Random(0), self._lessons
         epochs = [draw.sample(lessons, len(lessons)) for _ in range(WRITING_EPOCHS)]
-        folder = self._trainer.train(epochs, _work_folder(), stop)
+        folder = self._trainer.train(epochs, work_folder(), stop)
         return {} if stop.is_set() else {n: (folder / n).read_bytes() for n in ADAPTER_FILES}
 
 
@@ -96,7 +99,7 @@ async def stoppable(work: Callable[[threading.Event], T]) -> T:
             pass
 
 
-def _work_folder() -> Path:
+def work_folder() -> Path:
     return read_settings().cache_dir / "teaching"
 
 

@@ -1,4 +1,4 @@
-"""The demo and its example, as a user runs them, on the smallest real model."""
+"""The demo and its example, as a user runs them, on real weights."""
 
 import json
 import os
@@ -11,16 +11,18 @@ from pathlib import Path
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def run(script, model="none"):
-    environment = os.environ | {"ORCHESTRA_MODEL": model, "COLUMNS": "100"}
+def run(script):
+    environment = os.environ | {"ORCHESTRA_MODEL": "none", "COLUMNS": "100"}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def test_the_demo(small_model):
-    shown = run(EXAMPLES / "demo.py", small_model)
-    parts = ("tokens a pass", "scripted", "tokens before", "valid request", "tally/", "compactor")
+def test_the_demo():
+    shown = run(EXAMPLES / "demo.py")
+    scale = '{"action": "scale", "service": "tracking-worker", "replicas": 12, "region": "eu-west"}'
+    parts = ("After pass 1", "After pass 2", f"{scale}  sure", "unsure", "5 records took")
+    parts += ("scripted", "tokens before", "valid request", "tally/", "compactor")
     assert re.search(".*".join(parts), shown, re.S), shown
 
 

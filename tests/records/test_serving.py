@@ -92,7 +92,7 @@ async def test_limits_apply_and_a_long_text_is_never_cut(tiny):
             async with orchestra.context("limited", limits=Limits(tokens=10)) as ctx:
                 await ctx.complete(ask(form))
         async with orchestra.context("long") as ctx:
-            with pytest.raises(ContextWindowError, match="has 603 tokens.*at most 507 tokens"):
+            with pytest.raises(ContextWindowError, match=r"has 603 tokens.*at most 507 tokens"):
                 await ctx.complete(ask(form, "a " * 300))
             with pytest.raises(ContextWindowError, match="9,000,000 characters"):
                 await ctx.complete(ask(form, "a" * 9_000_000))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, get_args
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Protocol, get_args
 
+from pydantic import ValidationError
 from typing_extensions import TypeVar
 
 from orchestra_agents.agent import Agent
@@ -25,11 +28,31 @@ TEXT: Any = str
 """The default type. As `Any`, it leaves a type checker to use the type variable's default."""
 
 
+class Learner(Protocol):
+    """`orchestra.Takeover` is one."""
+
+    async def answer(
+        self,
+        ctx: Context,
+        text: str,
+        *,
+        tier: Tier,
+        instructions: str,
+        schema: dict[str, Any] | None,
+        settings: Any,
+        ask: Callable[[], Awaitable[Any]],
+        accept: Callable[[Any], bool],
+    ) -> None:
+        """Gives an answer of its own to `accept`. Without one that is accepted, it calls `ask`."""
+
+
 class ModelAgent(Agent[In, Out]):
     """Asks a model to follow `instructions`, lets it call `tools`, and returns an `output`.
 
     `examples` are pairs of an input and its output, shown as earlier turns. An invalid reply is
     sent back with its faults `retries` times, and then raises `OutputError`.
+
+    With a `takeover`, the model's answers are recorded, and a skill learns to give them.
     """
 
     def __init__(
@@ -49,6 +72,7 @@ class ModelAgent(Agent[In, Out]):
         temperature: float | None = None,
         effort: Effort | None = None,
         parallel_tools: bool = True,
+        takeover: Learner | None = None,
     ) -> None:
         if tier not in get_args(Tier):
             raise InputError(f"tier is {tier!r}. Give fast or deep.")
@@ -64,7 +88,12 @@ class ModelAgent(Agent[In, Out]):
             effort=effort,
             parallel_tools=parallel_tools,
         )
-        self.name = name
+        if takeover and self._settings.toolbox.tools:
+            raise InputError(
+                f"{name} has tools, and a skill would not run them. Leave out takeover."
+            )
+        self.name, self._takeover = name, takeover
+        self._schema = None if output is str else self._settings.form.adapter.json_schema()
         self.description = instructions if description is None else description
         self.input_adapter = adapter_of(input, "input")
         self.output_adapter = self._settings.form.adapter
@@ -78,4 +107,31 @@ class ModelAgent(Agent[In, Out]):
 
     async def run(self, ctx: Context, input: In, /) -> Out:
         messages = [*self._example_turns, {"role": "user", "content": as_text(input)}]
-        return await ToolLoop(ctx, self._settings, self._tier, messages).answer()
+        loop = ToolLoop(ctx, self._settings, self._tier, messages)
+        if self._takeover is None:
+            return await loop.answer()
+        settings, adapter, outputs = self._settings, self.output_adapter, []
+
+        async def ask() -> Any:
+            outputs.append(await loop.answer())
+            return adapter.dump_python(outputs[-1], mode="json", by_alias=True)
+
+        def accept(value: Any) -> bool:
+            with suppress(ValidationError):  # a validator may refuse what the schema allows
+                outputs.append(adapter.validate_json(json.dumps(value)))
+            return bool(outputs)
+
+        await self._takeover.answer(
+            ctx,
+            as_text(input),
+            tier=self._tier,
+            instructions=settings.instructions,
+            schema=self._schema,
+            settings=[self._example_turns, settings.temperature, settings.effort],
+            ask=ask,
+            accept=accept,
+        )
+        if isinstance(outputs[0], str) and self._schema is None and not loop.turns:
+            await ctx.emit(outputs[0])
+        output: Out = outputs[0]
+        return output

@@ -1,4 +1,4 @@
-"""How the causal model writes a skill's value: only the fields that are present, in the text's order.
+"""How the causal model writes a skill's value: the fields present, in the text's order.
 
 Stored adapters were trained on this form, so it cannot change within a format version.
 """

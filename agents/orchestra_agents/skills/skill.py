@@ -70,9 +70,10 @@ class Skill:
     def require_schema(self, schema: FormSchema) -> None:
         """Its wording may have changed since the teaching, but not the values that it allows."""
         if difference := schema_difference(self.manifest.schema_, schema):
+            fields = ", ".join(self.shorthand.fields)
             raise InputError(
-                f"The skill {self.name} was taught the fields {', '.join(self.shorthand.fields):.200}"
-                f", and this schema differs in {difference}. Use its own schema, or teach another."
+                f"The skill {self.name} was taught the fields {fields:.200}, and this schema "
+                f"differs in {difference}. Use its own schema, or teach another skill."
             )
 
     def draws_audit(self, ctx: Context) -> bool:

@@ -24,7 +24,6 @@ from orchestra_engine.local.records.tokens import Tokens
 
 IMPOSSIBLE = -1e6
 TAGGING_WEIGHT = 1.0
-SMOOTHING = 0.0
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,6 @@ class SlotLoss:
         right_spans = starts.gather(2, spans[..., 0]) + ends.gather(2, spans[..., 1])
         right = torch.cat([logits.masked_fill(~is_right, IMPOSSIBLE), right_spans], 2).logsumexp(2)
         loss = ((every - right) * (is_open & ~self._many)).sum()
-        if SMOOTHING:
-            real = columns > 0
-            mean = ((every[..., None] - logits) * real).sum(2) / real.sum(1).clamp(1)
-            loss = loss + SMOOTHING * (mean * (is_open & ~self._many & ~self._points)).sum()
 
         mistaken = torch.nn.functional.softplus(torch.where(is_right, -logits, logits))
         loss = loss + (mistaken.sum(2) * (is_open & self._many)).sum()

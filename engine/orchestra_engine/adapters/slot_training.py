@@ -1,4 +1,4 @@
-"""Trains a skill by masked diffusion: some of a record's slots are shown, and the rest predicted."""
+"""Trains a skill by masked diffusion: some slots are shown, and the rest predicted."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import random
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import median
 
 from orchestra_engine.adapters.descent import descend, torch_threads
 from orchestra_engine.adapters.slot_loss import NoisedCanvas
@@ -21,17 +22,20 @@ from orchestra_engine.local.records.weights import write_weights
 from orchestra_engine.slots import Slot, SlotLesson
 
 MAX_TOKENS = 4096
-ADAPTER_RATE = 6e-4
+ADAPTER_RATE = 1.5e-3
 SLOT_RATE = 1.2e-3
 BATCH = 8
+MOST_STEPS = 1200
+"""Past this many, batches are larger."""
 BATCH_POSITIONS = 800
 SORTED_BATCHES = 8
 """This many batches are drawn together and sorted by length, so that little is padding."""
-REVEALING_SHARE = 0.3
+REVEALING_SHARE = 0.15
 """Of the canvases. The others show no slot, as a request's first pass does."""
-WANTED_CANVASES = 3200
-FEWEST_EPOCHS, MOST_EPOCHS = 3, 16
-POSITION_BUDGET = 400_000
+CANVASES_FOR_A_ROOT = 160
+"""Training sees this many canvases times the square root of the examples: 400 get 8 epochs."""
+MOST_EPOCHS = 16
+POSITION_BUDGET = 320_000
 """Long or many examples get fewer epochs, down to one."""
 
 
@@ -71,7 +75,10 @@ class SlotTrainer:
             arguments = self._backbone, self._tokenizer, layout, self._device, self._kernels
             student = SlotStudent(*arguments)
             groups = (
-                ([student.adapter], ADAPTER_RATE),
+                (
+                    [student.adapter],
+                    ADAPTER_RATE * min(median(map(len, batches)) / BATCH, 1) ** 0.5,
+                ),
                 (student.slot_parameters, SLOT_RATE),
             )
 
@@ -98,21 +105,22 @@ class SlotTrainer:
         canvases: list[NoisedCanvas] = []
         for epoch in range(MOST_EPOCHS):
             more = []
-            for lesson in lessons_of(epoch):
+            for lesson in (lessons := lessons_of(epoch)):
                 tokens = self._tokenizer(lesson.text)
                 answers = _in_tokens(layout, tokens, lesson)
                 more += [_noised(layout, tokens, answers, stage, draw) for stage in range(stages)]
             more = [canvas for canvas in more if canvas.wanted]
             canvases += draw.sample(more, len(more))
-            is_enough = epoch + 1 >= FEWEST_EPOCHS and len(canvases) >= WANTED_CANVASES
+            is_enough = len(canvases) >= CANVASES_FOR_A_ROOT * len(lessons) ** 0.5
             if is_enough or sum(map(positions, canvases + more)) > POSITION_BUDGET:
                 break
-        batches, together = [], SORTED_BATCHES * BATCH
+        most = BATCH * (1 + len(canvases) // (BATCH * MOST_STEPS))
+        batches, together = [], SORTED_BATCHES * most
         for first in range(0, len(canvases), together):
             drawn: list[list[NoisedCanvas]] = []
             for canvas in sorted(canvases[first : first + together], key=positions):
-                size = len(drawn[-1]) + 1 if drawn else BATCH + 1
-                if size > BATCH or size * positions(canvas) > BATCH_POSITIONS:
+                size = len(drawn[-1]) + 1 if drawn else most + 1
+                if size > most or size * positions(canvas) > BATCH_POSITIONS:
                     drawn.append([])
                 drawn[-1].append(canvas)
             batches += draw.sample(drawn, len(drawn))

@@ -21,6 +21,8 @@ class PassCosts:
     """For each of `WIDTHS`, with no context."""
     attention: float
     """More seconds for each row and each position that it sees."""
+    is_measured: bool = True
+    """Costs that are made up force a width, and the clock does not overrule them."""
 
     def of(self, rows: float) -> float:
         high = min(max(bisect.bisect_left(WIDTHS, rows), 1), len(WIDTHS) - 1)

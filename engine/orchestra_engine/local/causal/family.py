@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import heapq
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from orchestra_engine.local.canvas import Canvas, Task
 from orchestra_engine.local.causal.canvas import CausalCanvas, ReadCanvas
@@ -15,12 +17,24 @@ from orchestra_engine.local.causal.denoising import Denoising, denoise
 from orchestra_engine.local.causal.draft import Draft, Guess, Rival
 from orchestra_engine.local.causal.lexicon import Lexicon
 from orchestra_engine.local.causal.odds import Odds
+from orchestra_engine.local.causal.payoff import Payoff
 
 LOWEST_CHANCE = 0.05
 RIVAL_ROWS = 1.2
 """A rival attends alone, and is read twice if it holds."""
 STEP_GAINS = (0.5, 0.15, 0.1, 0.1)
 """Tokens that each denoising step adds to what copying would, if the draft before it holds."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One that is being timed. It ends when the next begins."""
+
+    began: float
+    canvases: list[int]
+    plain_seconds: float
+    """What plain passes would take, by the table, for the tokens that it is expected to gain."""
+    drafted: bool
 
 
 class CausalFamily:
@@ -33,6 +47,8 @@ class CausalFamily:
         self.denoiser, self.costs = denoiser, costs
         self.max_draft, self.max_forks = max_draft, max_forks
         self._odds = Odds()
+        self._payoffs: defaultdict[int, Payoff] = defaultdict(Payoff)
+        self._timed: _Step | None = None
         self._step_seconds = 0.0  # of denoising, for each canvas; a running mean
         drafting = "trained denoiser" if denoiser else "seeded canvases"
         self.description = drafting if max_draft else "one token a pass"
@@ -45,17 +61,24 @@ class CausalFamily:
 
     def draft(self, canvases: Sequence[Canvas], other_rows: int) -> None:
         answering = [c for c in canvases if isinstance(c, CausalCanvas) and c.answering]
+        timed, self._timed, began = self._timed, None, time.perf_counter()
         if not answering or not self.max_draft:
             return
-        count, costs = len(answering), self.costs
+        count, costs, identities = len(answering), self.costs, [*map(id, answering)]
+        payoff = self._payoffs[(count * count).bit_length()]
+        if timed and timed.canvases == identities:
+            payoff.record((began - timed.began) / timed.plain_seconds, drafted=timed.drafted)
         rows = other_rows + sum(len(canvas.tokens) - canvas.cached for canvas in canvases)
         attention = [costs.attention * len(canvas.tokens) for canvas in answering]
         alone = costs.of(count) + sum(attention)  # a pass that gains one token for each of them
         row_seconds = (costs.of(rows + count) - costs.of(rows)) / count + min(attention)
         floor = max(row_seconds * count / alone, LOWEST_CHANCE)
-        if floor < 1:
+        drafted, tokens = floor < 1 and payoff.should_draft(), float(count)
+        if drafted:
             drafts = self._fill(answering, floor, count / alone)
-            self._share_width(answering, drafts, attention, rows, alone)
+            tokens = self._share_width(answering, drafts, attention, rows, alone)
+        if costs.is_measured and len(canvases) == count and not other_rows:
+            self._timed = _Step(began, identities, alone * tokens / count, drafted)
 
     def _fill(self, canvases: Sequence[CausalCanvas], floor: float, rate: float) -> list[Draft]:
         drafts = []
@@ -128,8 +151,8 @@ class CausalFamily:
         attention: Sequence[float],
         rows: float,
         alone: float,
-    ) -> None:
-        """Keeps the likeliest guesses, as many as give the most tokens a second."""
+    ) -> float:
+        """Keeps as many guesses as give the most tokens a second. Returns the tokens expected."""
         offers: list[tuple[float, int, Guess, Rival | None]] = []
         rivals = []
         for index, draft in enumerate(drafts):
@@ -161,6 +184,7 @@ class CausalFamily:
                 canvases[index].rivals.append(rival)
             else:
                 canvases[index].guesses.append(guess)
+        return len(canvases) + sum(guess.chance for _, _, guess, _ in offers[:kept])
 
 
 @contextmanager

@@ -67,7 +67,7 @@ class Backbone:
         return self._read("final_norm", self.hidden)
 
     def gains(self, index: int) -> Floats:
-        """[2, hidden]: before attention, and before the MLP. The first layer has only the latter."""
+        """[2, hidden]: before attention, and before the MLP. Layer 0 has only the latter."""
         mlp = self._read(f"layers.{index}.mlp_norm", self.hidden)
         first = self._read(f"layers.{index}.attn_norm", self.hidden) if index else np.ones_like(mlp)
         return np.stack([first, mlp])

@@ -1,0 +1,140 @@
+"""What the three APIs have in common."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+from orchestra.takeover.answers import text_of, tool_schema, value_of
+from orchestra.takeover.calls import Call, Prompt, Reply
+
+Json: TypeAlias = dict[str, Any]
+
+ID_MARK = "orchestra"
+
+
+class NotUnderstood(ValueError):
+    """Such a request or reply is passed on, and nothing is learnt from it."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    instructions: str
+    message: str
+    schema: Json | None
+    tools: list[tuple[str, Any]]
+    """Each one's name and parameters."""
+
+
+@dataclass
+class Said:
+    text: str = ""
+    calls: list[tuple[str, str]] = field(default_factory=list)
+    """Each tool's name, and its arguments as JSON."""
+    is_whole: bool = True
+    """False if it refused, or ran out of tokens."""
+
+
+class Api(ABC):
+    """Its readers may raise any error on a body that is not of the shape they expect."""
+
+    turns: ClassVar[frozenset[str]]
+    """The fields that `read_request` takes the instructions and the message from."""
+    settings: ClassVar[frozenset[str]]
+    """Those that may change the answer."""
+    incidental: ClassVar[frozenset[str]]
+    """Those that may differ between the calls of one chore."""
+    neutral: ClassVar[Mapping[str, Any]] = {}
+    """Those that are understood only with this value."""
+
+    @abstractmethod
+    def read_request(self, body: Json) -> Asked: ...
+
+    @abstractmethod
+    def read_whole(self, reply: Json) -> Said: ...
+
+    @abstractmethod
+    def read_events(self, events: list[Json]) -> Said: ...
+
+    @abstractmethod
+    def write_whole(self, body: Json, said: Said) -> Json: ...
+
+    @abstractmethod
+    def write_events(self, body: Json, whole: Json) -> Iterable[Json]: ...
+
+    def call_of(self, body: Json, where: list[str | None]) -> Call:
+        """`where` is the path, and the headers that choose a version of the API."""
+        given = {
+            name: value
+            for name, value in body.items()
+            if value is not None and self.neutral.get(name) != value
+        }
+        if not given.keys() <= {"model", *self.turns, *self.settings, *self.incidental}:
+            raise NotUnderstood
+        asked, settings = (
+            self.read_request(given),
+            {n: given[n] for n in sorted(self.settings & {*given})},
+        )
+        if (asked.tools and asked.schema) or not isinstance(given["model"], str):
+            raise NotUnderstood
+        schema = tool_schema(asked.tools) if asked.tools else asked.schema
+        prompt = Prompt(
+            given["model"], asked.instructions, schema, bool(asked.tools), [where, settings]
+        )
+        return Call(prompt, asked.message)
+
+    def reply_of(self, prompt: Prompt, content: bytes) -> Reply:
+        if content.lstrip().startswith(b"{"):
+            said = self.read_whole(json.loads(content))
+        else:
+            lines = re.findall(rb"^data: ?(\{.*)", content, re.MULTILINE)
+            said = self.read_events([*map(json.loads, lines)])
+        try:
+            if not prompt.has_tools:
+                return Reply(value_of(prompt, said.text), said.is_whole and not said.calls)
+            calls = [{"name": n, "arguments": json.loads(a or "{}")} for n, a in said.calls]
+            return Reply({"call": calls[0] if len(calls) == 1 else None}, said.is_whole)
+        except ValueError:
+            return Reply(None, is_usable=False)
+
+    def whole_of(self, body: Json, prompt: Prompt, value: Any) -> Json:
+        if not prompt.has_tools:
+            return self.write_whole(body, Said(text_of(prompt, value)))
+        arguments = json.dumps(value["call"]["arguments"], ensure_ascii=False)
+        return self.write_whole(body, Said(calls=[(value["call"]["name"], arguments)]))
+
+    def stream_of(self, body: Json, whole: Json) -> str:
+        events = self.write_events(body, whole)
+        return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+
+
+def plain_text(content: Any) -> str:
+    """Of a string, or of parts that are all text."""
+    if isinstance(content, str):
+        return content
+    for part in content:
+        if part["type"] not in ("text", "input_text") or part.keys() - {
+            "type",
+            "text",
+            "cache_control",
+        }:
+            raise NotUnderstood
+    return "\n".join(part["text"] for part in content)
+
+
+def one_turn(messages: list[Json]) -> Iterator[str]:
+    """The texts of any instructions, and then of the one user message."""
+    for at, message in enumerate(messages, 1):
+        roles = ("user",) if at == len(messages) else ("system", "developer")
+        if message["role"] not in roles or message.keys() - {"role", "content", "type"}:
+            raise NotUnderstood
+        yield plain_text(message["content"])
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}{ID_MARK}{secrets.token_hex(12)}"

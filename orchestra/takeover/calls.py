@@ -1,0 +1,79 @@
+"""A call that a skill might answer, and what came of it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+MAX_TEXT_CHARACTERS = 16_000
+MAX_PROMPT_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """All of a call that does not vary. A change to any of it starts another chore."""
+
+    model: str
+    instructions: str
+    schema: dict[str, Any] | None
+    """Of the answer; None where it is plain text, or JSON of no stated shape."""
+    has_tools: bool = False
+    """The answer is then `{"call": ...}`, where null is any reply but one tool call."""
+    settings: Any = None
+
+    @cached_property
+    def json(self) -> str:
+        return json.dumps(
+            [self.model, self.instructions, self.schema, self.has_tools, self.settings]
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.json.encode()).hexdigest()
+
+    @classmethod
+    def from_json(cls, text: str) -> Prompt:
+        return cls(*json.loads(text))
+
+
+@dataclass(frozen=True)
+class Call:
+    prompt: Prompt
+    message: str
+    """The part that varies, with any template that it stands in."""
+
+    @property
+    def is_within_limits(self) -> bool:
+        is_short = len(self.message) <= MAX_TEXT_CHARACTERS
+        return is_short and len(self.prompt.json) <= MAX_PROMPT_CHARACTERS
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The provider's."""
+
+    value: Any
+    is_usable: bool = True
+    """False for a refusal, or a reply that was cut short. No local answer agrees with one."""
+    seconds: float = 0.0
+    dollars: float | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the live skill made of a call, if there is one."""
+
+    chore: str | None = None
+    generation: int = 0
+    value: Any = None
+    is_sure: bool = False
+    is_sampled: bool = True
+    """It goes to the provider by a draw that ignores its text, so such calls are a fair sample."""
+    seconds: float = 0.0
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_sure and not self.is_sampled

@@ -1,0 +1,51 @@
+"""What `orchestra chores` shows of a chore."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel
+
+from orchestra.takeover.store import Chore, ChoreStore, Stage
+
+
+class ChoreSummary(BaseModel):
+    id: str
+    stage: Stage
+    paused: bool
+    model: str
+    instructions: str
+    calls: int
+    recorded: int
+    answered: int
+    share_answered: float
+    audited: int
+    disagreement: float | None
+    """Among the audits of answers that it was sure of."""
+    error_rate: float | None
+    dollars_saved: float | None
+    """At the mean list price of its forwarded calls. None where the model's price is not known."""
+    seconds_saved: float
+    note: str | None
+
+
+def summarize(store: ChoreStore, chore: Chore) -> ChoreSummary:
+    total, template = store.totals(chore.id), chore.template
+    answered, calls = total["answered"], total["answered"] + total["forwarded"]
+    usual_seconds = total["forwarded_seconds"] / max(total["forwarded"], 1)
+    frame = f"{template.prefix}\N{HORIZONTAL ELLIPSIS}{template.suffix}" if len(template) else ""
+    return ChoreSummary(
+        id=chore.id,
+        stage=chore.stage,
+        paused=chore.is_paused,
+        model=chore.prompt.model,
+        instructions=f"{chore.prompt.instructions}\n{frame}".strip(),
+        calls=calls,
+        recorded=len(store.row_ids(chore.id)),
+        answered=answered,
+        share_answered=answered / max(calls, 1),
+        audited=total["audited"],
+        disagreement=total["differed"] / total["audited"] if total["audited"] else None,
+        error_rate=chore.error_rate if chore.generation else None,
+        dollars_saved=answered * total["dollars"] / total["priced"] if total["priced"] else None,
+        seconds_saved=answered * usual_seconds - total["local_seconds"],
+        note=chore.note,
+    )

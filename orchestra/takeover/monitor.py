@@ -1,0 +1,56 @@
+"""Watches a live skill for a rise in disagreement and for drifting inputs, by Page's CUSUM.
+
+Each sum gathers the log-likelihood ratio of "it has changed" to "it is as promised", and never
+falls below zero. So a long good record does not delay the alarm.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+ALARM = 6.5
+"""At exactly the promised rate, a false alarm takes some thousands of audits."""
+DRIFT_ALARM = 14.0
+LEAST_SAMPLED, WEAKNESS_SAMPLED = 0.02, 0.1
+"""A skill that answers less is sampled more, which also gathers the rows for a better one."""
+SUSPICIOUS, SUSPICIOUS_SAMPLED = 1.0, 0.25
+"""After a disagreement, audits are frequent until it has been outweighed."""
+
+
+@dataclass
+class Monitor:
+    error_rate: float
+    share_sure: float
+    """As it was in the shadow."""
+    slight: float = 0.0
+    sharp: float = 0.0
+    """The sums for twice the promised rate, and for five times."""
+    drift: float = 0.0
+    """The sum for being sure half as often."""
+
+    @property
+    def sampled_share(self) -> float:
+        usual = LEAST_SAMPLED + WEAKNESS_SAMPLED * (1 - self.share_sure)
+        return SUSPICIOUS_SAMPLED if self.sharp > SUSPICIOUS else usual
+
+    @property
+    def disagrees(self) -> bool:
+        return max(self.slight, self.sharp) > ALARM
+
+    @property
+    def has_drifted(self) -> bool:
+        return self.drift > DRIFT_ALARM
+
+    def note_audit(self, differed: bool) -> None:
+        rate, most = self.error_rate, (1 + self.error_rate) / 2
+        self.slight = _added(self.slight, differed, rate, min(2 * rate, most))
+        self.sharp = _added(self.sharp, differed, rate, min(5 * rate, most))
+
+    def note_attempt(self, is_sure: bool) -> None:
+        self.drift = _added(self.drift, is_sure, 0.85 * self.share_sure, 0.45 * self.share_sure)
+
+
+def _added(total: float, happened: bool, promised: float, changed: float) -> float:
+    ratio = changed / promised if happened else (1 - changed) / (1 - promised)
+    return max(total + math.log(ratio), 0.0)

@@ -1,0 +1,47 @@
+"""When a chore is taught, which rows shadow the new skill, and what risk that test may take.
+
+A skill is trained on older rows and tested on sampled rows that came later, which no earlier test
+has seen. The tests of one chore share one risk, which is spent as its sample grows (as in Lan and
+DeMets' group sequential trials). So the chance that any of its skills ever breaks the error rate is
+within that risk, however often it is taught.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from orchestra.teaching.course import CONFIDENCE, aside_count
+from orchestra.teaching.threshold import fewest_answers
+
+GROWTH = 1.5
+"""Teaching again pays once there are this many times the rows to train on."""
+ENOUGH_SHARE = 0.95
+"""A skill that is sure so often is left as it is."""
+HALF_SPENT_ERRORS = 75
+"""Half of the risk is spent by the time that the sample is this many times 1 / the error rate."""
+
+
+def risk_of(sampled: int, tested_at: int, error_rate: float) -> float:
+    """For a test after `sampled` rows in all, when the last was made after `tested_at`."""
+
+    def left(rows: int) -> float:
+        return 1 / math.sqrt(1 + 3 * rows * error_rate / HALF_SPENT_ERRORS)
+
+    return (1 - CONFIDENCE) * (left(tested_at) - left(sampled))
+
+
+def shadow_start(
+    rows: Sequence[int], untested: Sequence[int], trained: int, error_rate: float, risk: float
+) -> int | None:
+    """The first row that shadows a new skill, or None if it is too soon to teach one.
+
+    `rows` are the ids of all that are recorded and `untested` of those that may shadow, ascending.
+    The latest skill had `trained` rows.
+    """
+    count = min(aside_count(len(rows), error_rate), len(untested))
+    if risk <= 0 or count < fewest_answers(error_rate, risk):
+        return None
+    older = sum(row < untested[-count] for row in rows)
+    is_ample = count >= 0.9 * aside_count(older + count, error_rate)
+    return untested[-count] if is_ample and older >= GROWTH * trained else None

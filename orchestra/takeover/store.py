@@ -1,0 +1,272 @@
+"""The chores, their recorded calls and their daily totals, in one SQLite file."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from orchestra.takeover.calls import Prompt
+from orchestra.takeover.templates import Template
+from orchestra_engine.errors import InputError
+from orchestra_engine.settings import read_settings
+
+Stage: TypeAlias = Literal["recording", "teaching", "shadow", "live"]
+
+VERSION = 1
+FILE = "chores.db"
+KEEP_DAYS = 30.0
+MAX_CHORES, MAX_ROWS, MAX_BYTES = 200, 12_000, 256 * 2**20
+"""Rows are for each chore, and bytes for all."""
+DAY = 86_400
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS chores (
+    id TEXT PRIMARY KEY, prompt_json TEXT, template_json TEXT, seen_at REAL,
+    is_paused INT DEFAULT 0, is_shadowed INT DEFAULT 0, is_relayed INT DEFAULT 0, note TEXT,
+    generation INT DEFAULT 0, error_rate REAL, share_sure REAL DEFAULT 0, monitor_json TEXT,
+    work TEXT, shadow_start INT, trained INT DEFAULT 0,
+    sampled INT DEFAULT 0, tested_at INT DEFAULT 0, tested_row INT DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS calls (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, chore TEXT REFERENCES chores ON DELETE CASCADE,
+    text TEXT, answer TEXT, local_answer TEXT, is_sampled INT, at REAL, UNIQUE (chore, text)
+);
+CREATE INDEX IF NOT EXISTS calls_in_order ON calls (chore, id, is_sampled);
+CREATE INDEX IF NOT EXISTS calls_by_age ON calls (at);
+CREATE TABLE IF NOT EXISTS days (
+    chore TEXT REFERENCES chores ON DELETE CASCADE, day INT,
+    forwarded INT DEFAULT 0, forwarded_seconds REAL DEFAULT 0,
+    priced INT DEFAULT 0, dollars REAL DEFAULT 0,
+    answered INT DEFAULT 0, local_seconds REAL DEFAULT 0,
+    audited INT DEFAULT 0, differed INT DEFAULT 0, PRIMARY KEY (chore, day)
+);
+"""
+
+
+@dataclass(frozen=True)
+class Chore:
+    id: str
+    prompt_json: str
+    template_json: str
+    seen_at: float
+    is_paused: bool
+    is_shadowed: bool
+    """The process that serves it was told never to answer."""
+    is_relayed: bool
+    """Its answers are free text, so it is neither recorded nor taught."""
+    note: str | None
+    generation: int
+    """Names the folder of its live skill. 0 where it has none."""
+    error_rate: float
+    share_sure: float
+    monitor_json: str | None
+    work: Literal["teaching", "shadow"] | None
+    shadow_start: int | None
+    """While a skill is being made, the first row that it is not trained on."""
+    trained: int
+    sampled: int
+    tested_at: int
+    tested_row: int
+    """`sampled`, and the newest row, at its latest test."""
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        return Prompt.from_json(self.prompt_json)
+
+    @cached_property
+    def template(self) -> Template:
+        return Template(*json.loads(self.template_json))
+
+    @property
+    def stage(self) -> Stage:
+        if self.generation:
+            return "shadow" if self.is_shadowed else "live"
+        return self.work or "recording"
+
+
+@dataclass(frozen=True)
+class Recorded:
+    id: int
+    text: str
+    value: Any
+    is_usable: bool
+    is_sampled: bool
+
+
+def state_folder(state: str | os.PathLike[str] | None) -> Path:
+    return Path(state or read_settings().data_dir / "takeover").expanduser().absolute()
+
+
+class ChoreStore:
+    """Only its owner can read it. Texts are kept as JSON, which can hold any string."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        os.close(os.open(folder / FILE, os.O_CREAT | os.O_RDWR, 0o600))
+        self._db = sqlite3.connect(folder / FILE, 10, isolation_level=None, check_same_thread=False)
+        try:
+            if (version := self._one("PRAGMA user_version")) > VERSION:
+                raise InputError(
+                    f"{folder / FILE} has version {version}, and this release reads {VERSION}. "
+                    "Upgrade Orchestra, or choose another --state."
+                )
+            self._db.executescript(
+                "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                f"PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; {_TABLES}"
+                f"PRAGMA user_version = {VERSION}"
+            )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    @property
+    def outside_changes(self) -> int:
+        """A number that moves when another connection writes."""
+        return int(self._one("PRAGMA data_version"))
+
+    def chores(self) -> list[Chore]:
+        return [Chore(*row) for row in self._db.execute("SELECT * FROM chores ORDER BY rowid")]
+
+    def chore(self, id: str) -> Chore | None:
+        row = self._db.execute("SELECT * FROM chores WHERE id = ?", [id]).fetchone()
+        return row and Chore(*row)
+
+    def add_chore(self, id: str, prompt: Prompt, template: Template) -> None:
+        self._db.execute(
+            "INSERT OR IGNORE INTO chores (id, prompt_json, template_json, seen_at) "
+            "VALUES (?, ?, ?, ?)",
+            [id, prompt.json, json.dumps([template.prefix, template.suffix]), time.time()],
+        )
+        ranked = self._db.execute(
+            "SELECT id FROM chores ORDER BY id = ? DESC, generation > 0 OR is_paused DESC, "
+            "sampled DESC, seen_at DESC",
+            [id],
+        )
+        for (least,) in ranked.fetchall()[MAX_CHORES:]:
+            self.forget(least)
+
+    def update(self, id: str, **values: object) -> None:
+        columns = ", ".join(f"{name} = ?" for name in values)
+        self._db.execute(f"UPDATE chores SET {columns} WHERE id = ?", [*values.values(), id])
+
+    def forget(self, id: str) -> None:
+        self._db.execute("DELETE FROM chores WHERE id = ?", [id])
+        shutil.rmtree(self.folder / "skills" / id, ignore_errors=True)
+
+    def skill_folder(self, id: str, generation: int) -> Path:
+        return skill_folder(self.folder, id, generation)
+
+    def record(
+        self, id: str, text: str, answer: str | None, local: str | None, is_sampled: bool
+    ) -> None:
+        """A text counts once, so a skill is never tested on one that it was trained on."""
+        key = [id, json.dumps(text.strip())]
+        if not self._db.execute(
+            "UPDATE calls SET answer = ?, local_answer = ?, at = ? WHERE chore = ? AND text = ?",
+            [answer, local, time.time(), *key],
+        ).rowcount:
+            row = [*key, answer, local, is_sampled, time.time()]
+            self._db.execute("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+            self._db.execute(
+                "UPDATE chores SET sampled = sampled + ? WHERE id = ?", [is_sampled, id]
+            )
+
+    def recorded(self, id: str, most: int = MAX_ROWS * 2) -> list[Recorded]:
+        """The oldest first."""
+        query = "SELECT id, text, answer, is_sampled FROM calls WHERE chore = ? ORDER BY id LIMIT ?"
+        return [
+            Recorded(row, json.loads(text), json.loads(answer or "null"), bool(answer), is_sampled)
+            for row, text, answer, is_sampled in self._db.execute(query, [id, most])
+        ]
+
+    def row_ids(self, id: str) -> list[tuple[int, bool]]:
+        """Each with whether it was sampled."""
+        query = "SELECT id, is_sampled FROM calls WHERE chore = ? ORDER BY id"
+        return self._db.execute(query, [id]).fetchall()
+
+    def drop_rows(self, id: str, texts: list[str] | None = None) -> None:
+        """Those of these texts, or all."""
+        if texts is None:
+            self._db.execute("DELETE FROM calls WHERE chore = ?", [id])
+        keys = [(id, json.dumps(text.strip())) for text in texts or ()]
+        self._db.executemany("DELETE FROM calls WHERE chore = ? AND text = ?", keys)
+
+    def count(self, id: str, **amounts: float) -> None:
+        """Adds to today's totals."""
+        sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in amounts)
+        self._db.execute(
+            f"INSERT INTO days (chore, day, {', '.join(amounts)}) "
+            f"VALUES (?, ?{', ?' * len(amounts)}) ON CONFLICT DO UPDATE SET {sums}",
+            [id, int(time.time() // DAY), *amounts.values()],
+        )
+
+    def totals(self, id: str) -> dict[str, float]:
+        cursor = self._db.execute("SELECT * FROM days WHERE chore = ?", [id])
+        rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
+        return {name: sum(row[at] for row in rows) for at, name in enumerate(names) if at > 1}
+
+    def tidy(self, keep_days: float) -> None:
+        """Deletes what has expired, and the oldest rows past the limits."""
+        oldest = time.time() - keep_days * DAY
+        self._db.execute("DELETE FROM calls WHERE at < ?", [oldest])
+        for id, seen_at in self._db.execute("SELECT id, seen_at FROM chores").fetchall():
+            if seen_at < oldest:
+                self.forget(id)
+            self._keep_newest(id, MAX_ROWS)
+        while self._one("PRAGMA page_count") * self._one("PRAGMA page_size") > MAX_BYTES:
+            largest = self._db.execute(
+                "SELECT chore, count(*) FROM calls GROUP BY chore "
+                "ORDER BY sum(length(text) + ifnull(length(answer), 0)) DESC"
+            ).fetchone()
+            if largest is None:
+                break
+            self._keep_newest(largest[0], largest[1] * 4 // 5)
+
+    def flush(self) -> None:
+        """So that what was deleted is gone from the write-ahead log too."""
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _keep_newest(self, id: str, count: int) -> None:
+        self._db.execute(
+            "DELETE FROM calls WHERE chore = ?1 AND id <= "
+            "(SELECT id FROM calls WHERE chore = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+            [id, count],
+        )
+
+    def _one(self, query: str) -> Any:
+        return self._db.execute(query).fetchone()[0]
+
+
+def skill_folder(state: Path, id: str, generation: int) -> Path:
+    return state / "skills" / id / str(generation)
+
+
+def require_usable(folder: Path) -> None:
+    """Refuses a folder that can never serve. A full disk or a damaged file may yet be mended."""
+    try:
+        ChoreStore(folder).close()
+    except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        raise InputError(
+            f"Cannot use {folder}: {error.strerror}. Choose another --state."
+        ) from error
+    except (OSError, sqlite3.Error):
+        return

@@ -1,0 +1,20 @@
+import pytest
+
+from orchestra_engine.local.causal.payoff import Payoff
+
+
+def drafted_share(payoff, with_drafts, without, steps=400):
+    choices = []
+    for _ in range(steps):
+        choices.append(drafted := payoff.should_draft())
+        payoff.record(with_drafts if drafted else without, drafted=drafted)
+    return sum(choices) / steps
+
+
+@pytest.mark.parametrize("plain", [0.8, 1.0, 1.5])
+def test_the_quicker_way_is_taken_whatever_the_table_says_and_a_change_is_followed(plain):
+    payoff = Payoff()
+    assert drafted_share(payoff, 1.15 * plain, plain) < 0.1
+    assert drafted_share(payoff, 0.6 * plain, plain) > 0.9
+    assert drafted_share(payoff, 0.92 * plain, plain) > 0.9
+    assert drafted_share(payoff, 1.1 * plain, plain) < 0.1
