@@ -61,7 +61,9 @@ def test_a_bad_row_is_named(content, message):
 def test_an_empty_row_of_a_table_is_labelled_if_it_can_be():
     shorthand = Shorthand({"properties": {"zip": TEXT}})
     assert read("text,zip\na,", shorthand) == [("a", None)]
-    assert read("text,zip\na,", shorthand, can_label=False) == [("a", {"zip": None})]
+    with pytest.raises(InputError, match=r"Line 2 has no answer.*write null"):
+        read("text,zip\na,", shorthand, can_label=False)
+    assert read("text,zip\na,null", shorthand, can_label=False) == [("a", {"zip": None})]
 
 
 def test_a_label_needs_no_object():

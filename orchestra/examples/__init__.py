@@ -1,0 +1,1 @@
+"""Reads rows of inputs and their answers, for teaching and for evaluation."""

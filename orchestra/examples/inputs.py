@@ -1,0 +1,78 @@
+"""A row of a file as an agent's input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from orchestra_agents.agent import Agent
+from orchestra_agents.forms.fields import FormField
+from orchestra_agents.validator import Validator
+from orchestra_engine.errors import InputError
+
+
+class InputForm:
+    """`shared` holds fields for the rows that lack them."""
+
+    def __init__(self, agent: Agent[Any, Any], shared: Mapping[str, Any]) -> None:
+        self._agent, self.shared = agent, dict(shared)
+        whole = form_of_type(agent.input_adapter)
+        branches = [FormField.of("", each, whole.root) for each in whole.schema.get("anyOf", ())]
+        form = next((each for each in branches if each.members), whole)
+        self._is_object = form.kind == "record"
+        self._takes_anything = not form.schema
+        self._is_open = not form.members or bool(form.schema.get("additionalProperties"))
+        is_known = self._is_object or self._takes_anything
+        self.fields = form.members if is_known else {"text": form}
+        self.text_field = self._text_field() if self._is_object else "text"
+
+    def parse(self, data: Any) -> Any:
+        """An input that is no object is a row's `text`."""
+        if isinstance(data, str) and self.text_field:
+            data = {self.text_field: data}
+        if not isinstance(data, dict):
+            return self._agent.parse(data)
+        data = self.shared | data
+        if self._is_object or (self._takes_anything and data.keys() != {"text"}):
+            # Only in a file does a string name a file: a server must not open its callers' paths.
+            if isinstance(self._agent, Validator) and isinstance(data.get("transcript"), str):
+                data["transcript"] = Path(data["transcript"]).expanduser()
+            return self._agent.parse(data)
+        if "text" not in data:
+            raise InputError(f'It has no "text", which is the input of {self._agent.name}. Add it.')
+        return self._agent.parse(data["text"])
+
+    def split(self, given: Mapping[str, Any]) -> tuple[Any, list[str]]:
+        """What `parse` needs of an example, and the names of its other keys."""
+        data = {key: value for key, value in given.items() if key != "id" or key in self.fields}
+        if self._is_object and "text" in data and "text" not in self.fields:
+            if not isinstance(data["text"], str):  # the whole input, as `Escalate` records it
+                return data.pop("text"), [*data]
+            if self.text_field and self.text_field not in data:
+                data[self.text_field] = data.pop("text")
+        if self._takes_anything or (self._is_object and self._is_open):
+            return data, []
+        others = [key for key in data if key not in self.fields]
+        return {key: data[key] for key in data if key in self.fields}, others
+
+    def _text_field(self) -> str | None:
+        """The field that a bare text fills: the only one that an input cannot do without."""
+        if isinstance(self._agent, Validator):
+            if "schema" in self.shared:
+                return "value"
+            return "claim" if self.shared.keys() & {"source", "transcript"} else None
+        needed = [field for field in self.fields.values() if field.is_required]
+        needed = [field for field in needed if field.name not in self.shared] or needed
+        return needed[0].name if len(needed) == 1 and needed[0].kind == "text" else None
+
+
+def form_of_type(adapter: TypeAdapter[Any]) -> FormField:
+    """A type without a JSON Schema is taken as no type."""
+    try:
+        schema = adapter.json_schema()
+    except PydanticUserError:
+        schema = {}
+    return FormField.of("", schema, schema)

@@ -1,0 +1,47 @@
+"""What a reader looks for in a file of examples, and what it finds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from orchestra_agents.forms.fields import FormField
+
+MAX_EXAMPLES = 100_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: Mapping[str, FormField]
+    """The input's fields, as far as they are known. Any input may also be given as `text`."""
+    answer: FormField
+    needs_every_field: bool = True
+    """Whether a table with a column for one of the answer's fields must have one for each."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.inputs, "text", "expected", "id"]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """An input, and the answer to it."""
+
+    place: str
+    """As an error names it."""
+    given: dict[str, Any]
+    """All of the row but its answer."""
+    expected: Any = None
+    has_answer: bool = False
+    """Null can be an answer."""
+    is_from_table: bool = False
+    """There, a value of no declared type is a text, though it may stand for a number."""
+
+    def unanswered(self, remedy: str) -> str:
+        if not self.is_from_table:
+            return f'{self.place} has no answer in "expected". {remedy}.'
+        return (
+            f'{self.place} has no answer, in "expected" or in a field\'s column. {remedy}. Where '
+            "the answer is that nothing is there, write null in a cell."
+        )

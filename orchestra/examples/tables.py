@@ -1,0 +1,118 @@
+"""Examples from CSV. A table has only text, so the schema says what a cell stands for."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from orchestra.examples.grid import Grid, read_grid
+from orchestra.examples.layout import Labelled, Layout
+from orchestra.examples.names import refuse_slips
+from orchestra.examples.notation import Notation, dates_in, marks_shown, readings
+from orchestra.examples.values import conformed, is_laid_out, is_whole
+from orchestra_agents.forms.fields import FormField
+from orchestra_engine.errors import InputError
+
+logger = logging.getLogger("orchestra")
+
+
+def table_rows(content: str, layout: Layout) -> Iterator[Labelled]:
+    """The input's columns, and then `expected` or a column for each field of the answer."""
+    members = layout.answer.members
+    grid = read_grid(content, [*layout.names, *members], partial(_check_header, layout))
+    own = _answer_columns(layout, grid.header)
+    fields = {**layout.inputs, "expected": layout.answer, **{name: members[name] for name in own}}
+    notations = _notations(grid, {name: fields[name] for name in grid.header if name in fields})
+    for line, cells in grid.rows.items():
+        place, row = f"Line {line}", {}
+        for name, cell in zip(grid.header, cells, strict=True):
+            is_answer = name == "expected" or name in own
+            if name not in fields or (fields[name].kind == "text" and not is_answer):
+                if name == "text" or cell.strip() or (name in fields and fields[name].is_required):
+                    row[name] = cell
+            elif cell.strip():
+                try:
+                    row[name] = _value(fields[name], cell.strip(), notations[name])
+                except InputError as error:
+                    raise InputError(f"{place}, column {name!r:.60}: {error}") from error
+        filled = {name: row.pop(name) for name in own if name in row}
+        if "expected" in row:
+            expected = row.pop("expected")
+            yield Labelled(place, row, expected, has_answer=True, is_from_table=True)
+        elif filled:
+            record = {
+                name: filled.get(name)
+                for name in own
+                if filled.get(name) is not None or members[name].is_nullable
+            }
+            yield Labelled(place, row, record, has_answer=True, is_from_table=True)
+        else:
+            yield Labelled(place, row, is_from_table=True)
+
+
+def _answer_columns(layout: Layout, header: list[str]) -> list[str]:
+    inputs = {"text", *layout.inputs}
+    return [name for name in layout.answer.members if name in header and name not in inputs]
+
+
+def _check_header(layout: Layout, header: list[str]) -> None:
+    if layout.inputs and not {"text", *layout.inputs} & {*header}:
+        raise InputError(
+            f"The examples' columns are {header!r:.100}. Give a column "
+            f'"{next(iter(layout.inputs))}", or JSON Lines.'
+        )
+    if "expected" in header:
+        return
+    own = _answer_columns(layout, header)
+    lacking = layout.answer.members.keys() - {*own}
+    if own and lacking and layout.needs_every_field:
+        raise InputError(f"The examples have no column {min(lacking)!r}. Add it, even if empty.")
+    try:
+        refuse_slips(header, [*layout.names, *own], [*lacking] if own else ["expected", *lacking])
+    except InputError as error:
+        raise InputError(f"The header: {error}") from error
+
+
+def _value(field: FormField, cell: str, notation: Notation) -> Any:
+    if cell in ("null", "NULL") and field.may_be_absent and cell not in field.options:
+        return None
+    value = conformed(field, cell, notation)
+    # A schema's check passes any text as a date, and so would pass Excel's count of days.
+    if field.schema.get("format") == "date" and not is_laid_out(str(value), field.layout):
+        raise InputError(f"{cell!r:.60} is no date. Write it as YYYY-MM-DD.")
+    return value
+
+
+def _notations(grid: Grid, fields: Mapping[str, FormField]) -> dict[str, Notation]:
+    """A column's own numbers show its decimal mark, or else those of the other columns do."""
+    shown = {
+        name: marks_shown(grid.column(name), is_whole=is_whole(field))
+        for name, field in fields.items()
+        if field.kind == "number"
+    }
+    notations = dict.fromkeys(fields, Notation())
+    for name, field in fields.items():
+        if field.kind == "date":
+            notations[name] = Notation(dates=dates_in(grid.column(name)))
+        elif field.kind == "number":
+            marks = shown[name] or set().union(*shown.values()) or _likely_marks(grid, name, field)
+            notations[name] = Notation(next(iter(marks)) if len(marks) == 1 else None)
+    return notations
+
+
+def _likely_marks(grid: Grid, name: str, field: FormField) -> set[str]:
+    """For a table in which every number with a point or a comma can be read in two ways."""
+    column = {cell: {*readings(cell).values()} for cell in grid.column(name)}
+    doubtful = [cell for cell, values in column.items() if len(values) > 1]
+    if is_whole(field):  # beside a plain 12, the zeros of 1.000 are no decimals
+        has_plain = any(len(values) == 1 for values in column.values())
+        return {"." if "," in cell else "," for cell in doubtful if has_plain}
+    if doubtful and grid.delimiter == ",":
+        logger.warning(
+            "Commas separate the cells, so %r in the column %r is read as %s.",
+            *(doubtful[0], name, readings(doubtful[0])["."]),
+        )
+        return {"."}
+    return set()
