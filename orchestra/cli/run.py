@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -18,6 +20,8 @@ import typer
 from orchestra.catalog import AGENT_NAMES, builtin_agent
 from orchestra.cli.common import DeepModelOption, ModelOption, new_app, read_bytes, read_text
 from orchestra.cli.rows import Row, decode, read_rows
+from orchestra.examples.inputs import InputForm
+from orchestra.importing import import_target
 from orchestra.runtime import Orchestra
 from orchestra_agents.agent import Agent
 from orchestra_agents.extractor import Extractor
@@ -30,24 +34,22 @@ from orchestra_engine.errors import InputError, ModelLoadError, OrchestraError
 
 T = TypeVar("T")
 
-_TEXT_FIELDS = {
-    "summarizer": "text",
-    "triage": "text",
-    "extractor": "text",
-    "tool-lookup": "query",
-    "router": "task",
-}
 _OPTION_USERS = {
     "--tools": ["tool-lookup"],
     "--routes": ["router"],
     "--schema": ["extractor", "validator"],
     "--source": ["validator"],
     "--transcript": ["validator"],
-    "--fail-on": ["validator", "triage"],
     "--skill": ["extractor"],
 }
-_FAILING = {None: (), "fail": ("fail", "failed"), "unknown": ("fail", "failed", "unknown")}
+_FAILING = {"fail": ("fail", "failed"), "unknown": ("fail", "failed", "unknown")}
 
+AgentArgument = Annotated[
+    str,
+    typer.Argument(
+        help=f"One of {', '.join(AGENT_NAMES)}; a skill's folder; or MODULE:NAME of your own."
+    ),
+]
 ToolsOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="For tool-lookup: a JSON list of tools.")
 ]
@@ -63,41 +65,49 @@ AuditOption = Annotated[
         min=0, max=1, help="The share of a skill's sure answers to put to the deep model."
     ),
 ]
+SchemaOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="For extractor and validator: a JSON Schema.")
+]
+SkillOption = Annotated[
+    str | None, typer.Option(metavar="DIR", help="For extractor: what `orchestra teach` wrote.")
+]
+SourceOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="For validator: the text that claims rest on.")
+]
+TranscriptOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help="For validator: an agent's log; where no claim is given, its last message is one.",
+    ),
+]
+SettingsOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="FIELD=VALUE", help="For inputs without it: max_words=30."),
+]
+BatchOption = Annotated[
+    int, typer.Option(min=1, max=256, help="Inputs that run at once and share the batches.")
+]
+TimeoutOption = Annotated[float | None, typer.Option(min=0, help="Seconds for each input.")]
 
 app = new_app()
 
 
 @app.command()
 def run(
-    agent: Annotated[str, typer.Argument(help=f"One of {', '.join(AGENT_NAMES)}.")],
+    agent: AgentArgument,
     file: Annotated[
         str | None,
         typer.Argument(help="A JSON input a line, a JSON array, or plain text; - for stdin."),
     ] = None,
     tools: ToolsOption = None,
     routes: RoutesOption = None,
-    schema: Annotated[
-        str | None, typer.Option(metavar="FILE", help="For extractor and validator: a JSON Schema.")
-    ] = None,
-    skill: Annotated[
-        str | None, typer.Option(metavar="DIR", help="For extractor: what `orchestra teach` wrote.")
-    ] = None,
+    schema: SchemaOption = None,
+    skill: SkillOption = None,
     audit: AuditOption = 0,
-    source: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="For validator: the text that claims rest on."),
-    ] = None,
-    transcript: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="For validator: an agent's log; without FILE, its last message is the claim.",
-        ),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="FIELD=VALUE", help="For inputs without it: max_words=30."),
-    ] = None,
+    source: SourceOption = None,
+    transcript: TranscriptOption = None,
+    settings: SettingsOption = None,
     text: Annotated[
         bool, typer.Option("--text", help="FILE is one text, even if it looks like inputs.")
     ] = False,
@@ -107,42 +117,39 @@ def run(
     ] = None,
     model: ModelOption = "default",
     deep_model: DeepModelOption = "default",
-    batch: Annotated[
-        int, typer.Option(min=1, max=256, help="Inputs that run at once and share the batches.")
-    ] = 1,
-    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds for each input.")] = None,
+    batch: BatchOption = 1,
+    timeout: TimeoutOption = None,
 ) -> int:
     """Run a sub-agent on each input in FILE. Prints {"output", "error", "latency_ms"} for each."""
-    given = (tools, routes, schema, source, transcript, fail_on, skill)
-    if [file, *given].count("-") > 1:
-        raise InputError("Only one file can be read from stdin. Give the others as paths.")
     if file is None and transcript is None:
         raise InputError("FILE is missing. Give a path, or - for stdin.")
-    chosen = builtin_agent(agent, tools=read_tools(tools), routes=read_routes(routes))
-    for (option, users), value in zip(_OPTION_USERS.items(), given, strict=True):
-        if value is not None and agent not in users:
-            raise InputError(f"{option} is for {' and '.join(users)}, not {agent}. Leave it out.")
-    if skill is not None:
-        chosen = Extractor(skill=Skill(skill, audit=audit))
-    shared = _shared_fields(schema, source, transcript) | dict(map(_setting, settings or []))
-    text_field = _TEXT_FIELDS.get(agent)
-    if agent == "validator" and shared.keys() & {"schema", "source", "transcript"}:
-        text_field = "value" if "schema" in shared else "claim"
-    if text and text_field is None:
-        raise InputError(f"A text alone is no input for {agent}. Leave out --text, and give JSON.")
+    options = AgentOptions(
+        tools, routes, schema, skill, audit, source, transcript, settings, model, deep_model
+    )
+    results = sys.stdout
 
     async def main() -> int:
+        job = options.job(agent, file)
+        if fail_on and agent not in ("validator", "triage"):
+            raise InputError(f"--fail-on is for validator and triage, not {agent}. Leave it out.")
+        inputs = InputForm(job.agent, job.shared)
+        if text and inputs.text_field is None:
+            raise InputError(
+                f"A text alone is no input for {agent}. Leave out --text, and give JSON."
+            )
         count = errors = refused = 0
-        rows = read_rows(file, text_field, text) if file else iter([Row(f"{transcript}", {})])
-        async with Orchestra(model=model, deep_model=deep_model, store=True) as orchestra:
-            runner = _Runner(orchestra, chosen, text_field, shared, timeout)
+        rows = (
+            read_rows(file, inputs.text_field, text) if file else iter([Row(f"{transcript}", {})])
+        )
+        async with job.open_orchestra() as orchestra:
+            runner = _Runner(orchestra, job.agent, inputs, timeout)
             while group := list(islice(rows, batch)):
                 for result in await runner.run_all(group):
-                    print(json.dumps(result), flush=True)
+                    print(json.dumps(result), file=results, flush=True)
                     count += 1
                     errors += result["error"] is not None
-                    output = result["output"] or {}
-                    refused += output.get("verdict", output.get("status")) in _FAILING[fail_on]
+                    if fail_on and (output := result["output"]):
+                        refused += output.get("verdict", output.get("status")) in _FAILING[fail_on]
         if errors:
             print(f"orchestra: {errors:,} of {count:,} lines failed.", file=sys.stderr)
         if refused:
@@ -151,15 +158,86 @@ def run(
             raise InputError(f"{file} is empty, so nothing was checked. Give at least one input.")
         return 1 if errors or refused else 0
 
-    return anyio.run(main)
+    with redirect_stdout(sys.stderr):  # what a user's agent prints is no result
+        return anyio.run(main)
+
+
+@dataclass(frozen=True)
+class Job:
+    agent: Agent[Any, Any]
+    shared: dict[str, Any]
+    """Fields for the inputs that lack them."""
+    open_orchestra: Callable[[], Orchestra]
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    """What `run` and `eval` both take."""
+
+    tools: str | None
+    routes: str | None
+    schema: str | None
+    skill: str | None
+    audit: float
+    source: str | None
+    transcript: str | None
+    settings: list[str] | None
+    model: str
+    deep_model: str
+
+    def job(self, name: str, file: str | None) -> Job:
+        given = {option: getattr(self, option.lstrip("-")) for option in _OPTION_USERS}
+        if [file, *given.values()].count("-") > 1:
+            raise InputError("Only one file can be read from stdin. Give the others as paths.")
+        found = self._find(name)
+        for option, users in _OPTION_USERS.items():
+            if given[option] is not None and name not in users:
+                raise InputError(
+                    f"{option} is for {' and '.join(users)}, not {name}. Leave it out."
+                )
+        shared = _shared_fields(self.schema, self.source, self.transcript)
+        shared |= dict(map(_setting, self.settings or []))
+        if isinstance(found, Skill):
+            found = Extractor(skill=found)
+        if isinstance(found, Agent):
+            return Job(found, shared, partial(Orchestra, self.model, self.deep_model, store=True))
+        if not isinstance(found, Orchestra):
+            raise InputError(
+                f"{name} holds a value of type {type(found).__name__}. Name an agent, or decorate "
+                "the function with @agent."
+            )
+        if len(found.agents) != 1:
+            raise InputError(
+                f"{name} is an Orchestra with {len(found.agents)} agents. Name the agent itself."
+            )
+        if (self.model, self.deep_model) != ("default", "default"):
+            raise InputError(
+                f"{name} is an Orchestra, which names its own models. Leave out --model and "
+                "--deep-model, or name the agent itself."
+            )
+        [agent] = found.agents.values()
+        return Job(agent, shared, lambda: found)
+
+    def _find(self, name: str) -> object:
+        if name == "extractor" and self.skill is not None:
+            return Skill(self.skill, audit=self.audit)
+        if name not in AGENT_NAMES and os.path.isdir(name):
+            return Skill(name, audit=self.audit)
+        if ":" in name:
+            return import_target(name, Path.cwd())
+        if name not in AGENT_NAMES:
+            raise InputError(
+                f"There is no agent {name!r:.60}. Choose from {', '.join(AGENT_NAMES)}, or give "
+                "a skill's folder or MODULE:NAME of your own."
+            )
+        return builtin_agent(name, tools=read_tools(self.tools), routes=read_routes(self.routes))
 
 
 @dataclass(frozen=True)
 class _Runner:
     orchestra: Orchestra
     agent: Agent[Any, Any]
-    text_field: str | None
-    shared: dict[str, Any]
+    inputs: InputForm
     timeout: float | None
 
     async def run_all(self, rows: list[Row]) -> list[dict[str, Any]]:
@@ -170,9 +248,12 @@ class _Runner:
             output = message = None
             start = time.perf_counter()
             if isinstance(row.data, dict) and "id" in row.data:
-                result["id"] = row.data.pop("id")
+                is_input = "id" in self.inputs.fields
+                result["id"] = row.data["id"] if is_input else row.data.pop("id")
             try:
-                input = self._input(row.data)
+                if isinstance(row.data, InputError):
+                    raise row.data
+                input = self.inputs.parse(row.data)
                 finished = await self.orchestra.run(self.agent, input, timeout=self.timeout)
                 output = self.agent.dump(finished.output)
             except ModelLoadError as error:  # no later row could do better
@@ -189,18 +270,6 @@ class _Runner:
         if fatal:
             raise fatal[0]
         return results
-
-    def _input(self, data: Any) -> Any:
-        if isinstance(data, InputError):
-            raise data
-        if isinstance(data, str) and self.text_field:
-            data = {self.text_field: data}
-        if isinstance(data, dict):
-            data = self.shared | data
-            # Only here does a string name a file: a server must not open its callers' paths.
-            if isinstance(data.get("transcript"), str):
-                data["transcript"] = Path(data["transcript"]).expanduser()
-        return self.agent.parse(data)
 
 
 def read_tools(file: str | None) -> list[Tool]:
