@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from orchestra._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from orchestra.evaluation import Evaluation as Evaluation
+    from orchestra.evaluation import evaluate as evaluate
     from orchestra.runtime import Limits as Limits
     from orchestra.runtime import Orchestra as Orchestra
     from orchestra.runtime import Result as Result

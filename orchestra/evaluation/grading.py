@@ -1,0 +1,100 @@
+"""Compares an answer with the expected one, field by field."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from orchestra.evaluation.answers import SURE, AnswerForm, Reading
+from orchestra.evaluation.result import FieldResult
+from orchestra.examples.values import conformed, decoded, fault_of
+from orchestra_agents.forms.fields import FormField
+from orchestra_agents.skills.shorthand import WHOLE, agree
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a row expects."""
+
+    form: AnswerForm
+    value: Any
+    is_from_table: bool
+
+    @classmethod
+    def of(cls, form: AnswerForm, expected: Any, is_from_table: bool) -> Wanted:
+        schema = form.details if form.details and isinstance(expected, dict) else form.answer
+        expected = conformed(schema, expected)
+        names = [name for name in schema.members if name != SURE or form.is_extracted]
+        if len(names) == 1 and not isinstance(expected, dict | None):
+            expected = conformed(schema, {names[0]: expected})
+        return cls(form, expected, is_from_table)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.value] if isinstance(self.value, dict) else []
+
+    def grade(self, reading: Reading | None, named: Collection[str]) -> dict[str, FieldResult]:
+        """`named` holds the fields that any row names. Without a reading, all are wrong."""
+        is_sure = reading.is_sure if reading else None
+        answer = reading and (reading.details if self._is_of_details else reading.answer)
+        if not (names := self._scored(named)):
+            is_right = reading is not None and self._matches(self._schema, self.value, answer)
+            return {
+                WHOLE: FieldResult(expected=self.value, got=answer, right=is_right, sure=is_sure)
+            }
+        is_record, results = isinstance(answer, dict), {}
+        for name in names:
+            expected = self.value.get(name)
+            got = answer.get(name) if isinstance(answer, dict) else answer
+            results[name] = FieldResult(
+                expected=expected,
+                got=got,
+                right=is_record and self._matches(self._schema.member(name), expected, got),
+                sure=name not in reading.unsure if reading and reading.unsure else is_sure,
+            )
+        return results
+
+    def fault(self, name: str) -> str | None:
+        """Why no answer could have a field as it is expected."""
+        schema = self._schema
+        if not (isinstance(self.value, dict) and schema.members):
+            return fault_of(schema, self.value)
+        if name in schema.members:
+            return fault_of(schema.members[name], self.value.get(name))
+        is_closed = not schema.schema.get("additionalProperties")
+        return f"there is no field {name!r:.60}" if is_closed and not self._is_of_details else None
+
+    @property
+    def _is_of_details(self) -> bool:
+        return self.form.details is not None and isinstance(self.value, dict)
+
+    @property
+    def _schema(self) -> FormField:
+        return self.form.details if self.form.details and self._is_of_details else self.form.answer
+
+    def _scored(self, named: Collection[str]) -> list[str]:
+        """A field that the row leaves out is expected to be null, if it can be."""
+        if not isinstance(self.value, dict) or self._is_of_details:
+            return self.names
+        members = self._schema.members
+        if self.form.is_extracted:
+            absent = [name for name, field in members.items() if field.may_be_absent]
+        else:
+            absent = [n for n in named if not members or (n in members and members[n].is_nullable)]
+        names = dict.fromkeys([*self.value, *absent])
+        return [*dict.fromkeys([*(name for name in members if name in names), *names])]
+
+    def _matches(self, field: FormField, expected: Any, got: Any) -> bool:
+        # A cell has no type, and a Decimal is a number in the schema and a text in the output.
+        if field.kind == "any" and (self.is_from_table or "anyOf" in field.schema):
+            return agree(expected, got) or agree(_untyped(expected), _untyped(got))
+        return agree(expected, got)
+
+
+def _untyped(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return decoded(value.lower() if value.lower() in ("true", "false") else value)
+    return value
