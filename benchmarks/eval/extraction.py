@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from benchmarks.eval.frame import Bench, Row, interval
-from orchestra_agents.extractor import Extractor, ExtractorInput
-from orchestra_agents.forms.anchors import identity
-
-
-def same(value: Any, wanted: Any) -> bool:
-    return identity(value) == identity(wanted)
+from benchmarks.eval.frame import Bench, Row, interval, seconds_of
+from orchestra import Extractor
 
 
 async def evaluate(bench: Bench) -> list[Row]:
     task, rows = "extraction", bench.sample(bench.read("chores/extraction.jsonl")[1::2])
-    inputs = [ExtractorInput(text=row["text"], schema=row["schema"]) for row in rows]
-    outputs, seconds = await bench.run(Extractor(), inputs, task)
-    fields = [
-        (same(output.value.get(name), wanted), name not in output.unsure, row["id"])
-        for row, output in zip(rows, outputs, strict=True)
-        for name, wanted in row["expected"].items()
-    ]
+    result = await bench.score(Extractor(), rows)
+    fields = [(f.right, f.sure, row.id) for row in result.results for f in row.fields.values()]
     right, sure, records = zip(*fields, strict=True)
     table = [
         Row(
@@ -29,7 +17,7 @@ async def evaluate(bench: Bench) -> list[Row]:
             metric="fields right",
             score=interval(right, groups=records),
             target="0.70",
-            seconds=seconds,
+            seconds=seconds_of(result),
         ),
         Row(task=task, metric="marked sure", score=interval(sure, groups=records), target="0.30"),
     ]

@@ -17,8 +17,11 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from orchestra import OrchestraError, evaluate
+
 if TYPE_CHECKING:
-    from orchestra import Agent, Orchestra
+    from orchestra import Agent, Evaluation, Orchestra
+    from orchestra.evaluation.result import Share
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -33,6 +36,10 @@ class Score:
     low: float
     high: float
     count: int
+
+    @classmethod
+    def of(cls, share: Share) -> Score:
+        return cls(share.value, share.low, share.high, share.total)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +90,19 @@ class Bench:
             outputs.append((await self.orchestra.run(agent, input)).output)
             seconds.append(time.perf_counter() - start)
         return outputs, seconds
+
+    async def score(self, agent: Agent[Any, Any], rows: Sequence[Any]) -> Evaluation:
+        """What `orchestra eval` gives for rows with "expected", after a warm-up on the last."""
+        await evaluate(self.orchestra, agent, rows[-1:])
+        result = await evaluate(self.orchestra, agent, rows)
+        for row in result.results:
+            if row.error is not None:  # a published score must not hide a broken setup
+                raise OrchestraError(f"{agent.name} failed on {row.place}: {row.error}")
+        return result
+
+
+def seconds_of(result: Evaluation) -> list[float]:
+    return [row.latency_ms / 1000 for row in result.results]
 
 
 def interval(

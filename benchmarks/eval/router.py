@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.eval.frame import Bench, Row, by_rung, interval
+from benchmarks.eval.frame import Bench, Row, Score, by_rung, interval, seconds_of
 from benchmarks.eval.tool_lookup import held_out, rung_of
 from orchestra import Router
 
@@ -43,21 +43,27 @@ async def evaluate(bench: Bench) -> list[Row]:
         queries = held_out(
             bench, [r for file in files for r in bench.read(f"router/test-{file}.jsonl")]
         )
-        outputs, seconds = await bench.run(router, [row["query"] for row in queries], task)
+        examples = [
+            {"task": row["query"], "expected": None if row["intent"] == "oos" else row["intent"]}
+            for row in queries
+        ]
+        result = await bench.score(router, examples)
         if bench.latency_only:  # again, now that the second embedder has loaded
-            _, seconds = await bench.run(router, [row["query"] for row in queries], task)
-        pairs = list(zip(outputs, [row["intent"] for row in queries], strict=True))
-        right = [(output.route or "oos") == intent for output, intent in pairs]
-        answers += [(output.confidence, output.candidates[0] == intent) for output, intent in pairs]
+            result = await bench.score(router, examples)
+        outputs, right = zip(*((row.output, row.right) for row in result.results), strict=True)
+        answers += [
+            (output.confidence, output.candidates[0] == row["intent"])
+            for output, row in zip(outputs, queries, strict=True)
+        ]
         rows.append(
             Row(
                 task=task,
                 metric=metric,
-                score=interval(right),
+                score=Score.of(result.right),
                 target=target,
                 baselines={"MiniLM centroids": centroids},
                 rungs=by_rung([rung_of(output) for output in outputs], right),
-                seconds=seconds,
+                seconds=seconds_of(result),
             )
         )
     error = interval(answers, calibration_error)
