@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from orchestra.examples.layout import MAX_EXAMPLES
+from orchestra.examples.layout import limited
 from orchestra.examples.names import matching
 from orchestra.examples.notation import readings
 from orchestra_engine.errors import InputError
@@ -58,7 +58,7 @@ def read_grid(
             )
     check_header(header)
     rows = {}
-    for line, cells in islice(lines, MAX_EXAMPLES + 2):
+    for line, cells in limited(lines):
         if any(map(str.strip, cells[len(header) :])):
             raise InputError(
                 f"Line {line} has {len(cells)} cells and the header has {len(header)}. Put a value "

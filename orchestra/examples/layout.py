@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from orchestra_agents.forms.fields import FormField
+from orchestra_engine.errors import InputError
+
+T = TypeVar("T")
 
 MAX_EXAMPLES = 100_000
+
+
+def limited(rows: Iterable[T]) -> list[T]:
+    if len(kept := [*islice(rows, MAX_EXAMPLES + 1)]) > MAX_EXAMPLES:
+        raise InputError(f"There are over {MAX_EXAMPLES:,} examples. Give a sample of them.")
+    return kept
 
 
 @dataclass(frozen=True)

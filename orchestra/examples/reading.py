@@ -6,14 +6,13 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
 from orchestra.examples.chats import chat_row
-from orchestra.examples.layout import MAX_EXAMPLES, Labelled, Layout
+from orchestra.examples.layout import Labelled, Layout, limited
 from orchestra.examples.names import refuse_slips, renamed
 from orchestra.examples.tables import table_rows
 from orchestra.examples.values import conformed, decoded
@@ -28,10 +27,8 @@ Examples: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 def read_examples(examples: Examples, layout: Layout) -> list[Labelled]:
     if isinstance(examples, str | os.PathLike):
         return parse_rows(_content(Path(examples).expanduser()), layout)
-    return _limited(
-        labelled(f"Example {number}", _as_row(example), layout)
-        for number, example in enumerate(examples, 1)
-    )
+    rows = enumerate(limited(examples), 1)
+    return [labelled(f"Example {number}", _as_row(row), layout) for number, row in rows]
 
 
 def parse_rows(content: str, layout: Layout) -> list[Labelled]:
@@ -40,8 +37,8 @@ def parse_rows(content: str, layout: Layout) -> list[Labelled]:
         raise InputError("The examples are not UTF-8 text. Save the file as UTF-8.")
     opening = content.lstrip()[:1]
     if opening not in ("{", "[", ""):
-        return _limited(table_rows(content, layout))
-    return _limited(labelled(place, row, layout) for place, row in _json_rows(content, opening))
+        return [*table_rows(content, layout)]
+    return [labelled(place, row, layout) for place, row in limited(_json_rows(content, opening))]
 
 
 def labelled(place: str, row: Any, layout: Layout) -> Labelled:
@@ -124,9 +121,3 @@ def _content(path: Path) -> str:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path} ({error}). Give a UTF-8 file.") from error
     raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it.")
-
-
-def _limited(rows: Iterable[Labelled]) -> list[Labelled]:
-    if len(kept := [*islice(rows, MAX_EXAMPLES + 1)]) > MAX_EXAMPLES:
-        raise InputError(f"There are over {MAX_EXAMPLES:,} examples. Give a sample of them.")
-    return kept

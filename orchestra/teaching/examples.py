@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestra.examples.layout import MAX_EXAMPLES, Labelled, Layout
+from orchestra.examples.layout import Labelled, Layout, limited
 from orchestra.examples.reading import Examples, labelled, parse_rows, read_examples
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.forms.outputs import as_text
@@ -51,9 +51,7 @@ def checked(examples: Iterable[Example], shorthand: Shorthand) -> list[Example]:
     """Each text once, with its latest answer. A copy in both parts would flatter the skill."""
     by_text: dict[str, Example] = {}
     faults = []
-    for number, example in enumerate(examples):
-        if number == MAX_EXAMPLES:
-            raise InputError(f"There are over {MAX_EXAMPLES:,} examples. Give a sample of them.")
+    for example in limited(examples):
         if not example.text.strip():
             faults.append(f"{example.place} has no text.")
         elif example.record is not None and (fault := shorthand.fault(example.record)):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestra import InputError
-from orchestra.examples import reading
+from orchestra.examples import layout, reading
 from orchestra.teaching.examples import checked, load_examples, parse_examples
 from orchestra_agents.skills.shorthand import Shorthand
 
@@ -252,7 +252,7 @@ def test_any_file_is_read_or_refused_in_words(content):
 
 
 def test_the_limits_of_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_EXAMPLES", 2)
+    monkeypatch.setattr(layout, "MAX_EXAMPLES", 2)
     monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)
     (tmp_path / "rows.csv").write_text("text\na\nb\nc\n")
     with pytest.raises(InputError, match="over 2 examples"):
