@@ -141,6 +141,11 @@ class Escalate(Agent[In, Answer[Out]]):
         if self._skill:
             self._skill.require_schema(agent.output_adapter.json_schema())
 
+    @property
+    def agent(self) -> Agent[In, Out]:
+        """The one whose answers are checked."""
+        return self._agent
+
     async def run(self, ctx: Context, input: In, /) -> Answer[Out]:
         answer = await self._answer(ctx, input)
         ctx.annotate(rung=answer.rung, verified=answer.verified)

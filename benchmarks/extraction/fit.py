@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.eval.extraction import same
 from orchestra import Context, Orchestra, agent
 from orchestra_agents.extractor.agent import MIN_CONFIDENCE
 from orchestra_agents.extractor.evidence import Option
@@ -24,6 +23,7 @@ from orchestra_agents.extractor.findings import Readings, weighed_findings
 from orchestra_agents.extractor.weighing import WEIGHTS_FILE, setup_name, weigh
 from orchestra_agents.forms.anchors import Anchors
 from orchestra_agents.forms.fields import FormField, form_of
+from orchestra_agents.skills.shorthand import agree
 
 FOLDS = 6
 PENALTY = 0.3
@@ -60,7 +60,7 @@ def _fit_once(samples: list[Sample], forms: list[dict[str, list[Option]]]) -> di
     for sample, form in zip(samples, forms, strict=True):
         for name, each in form.items():
             wanted = sample.row["expected"][name]
-            hits = [same(option.anchored.value, wanted) for option in each if option.anchored]
+            hits = [agree(option.anchored.value, wanted) for option in each if option.anchored]
             options += each
             right += [*hits, not any(hits)]
             sizes.append(len(each))
@@ -89,7 +89,7 @@ def held_out(samples: list[Sample]) -> list[tuple[bool, float]]:
         for sample in (sample for sample, at in zip(samples, folds, strict=True) if at == fold):
             found = weighed_findings(sample.anchors, sample.fields, sample.readings, weights)
             expected = sample.row["expected"]
-            results += [(same(f.value, expected[name]), f.confidence) for name, f in found.items()]
+            results += [(agree(f.value, expected[name]), f.confidence) for name, f in found.items()]
     return results
 
 

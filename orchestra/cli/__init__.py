@@ -23,6 +23,7 @@ COMMANDS = {
     "mcp": "Offer the sub-agents over MCP, or front other servers with two tools.",
     "triage": "Reduce a build or test log to its status and failures.",
     "run": "Run a sub-agent on each line of a file.",
+    "eval": "Score an agent or a skill on rows whose answers you know.",
     "teach": "Teach a skill your chore, at an error rate that you choose.",
     "takeover": "Relay an app's paid calls, and answer those that it has learnt.",
     "chores": "List what `takeover` has found, and pause, forget or export it.",

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from orchestra.catalog import builtin_agents
+from orchestra.importing import import_target
 from orchestra.runtime import Orchestra
 from orchestra.server.local import LocalBackend
 from orchestra_agents.agent import Agent
@@ -39,7 +37,7 @@ class Recipe:
         return LocalBackend(orchestra, agents | orchestra.agents, skills)
 
     def _orchestra(self) -> Orchestra:
-        found = [] if self.target is None else self._import(self.target)
+        found = [] if self.target is None else import_target(self.target, self.folder)
         if isinstance(found, Orchestra):
             if (self.model, self.deep_model) != ("default", "default"):
                 raise InputError(
@@ -55,26 +53,3 @@ class Recipe:
                     "Name an Orchestra, an agent, or a list of agents."
                 )
         return Orchestra(self.model, self.deep_model, agents=agents)
-
-    def _import(self, target: str) -> Any:
-        module_name, _, name = target.partition(":")
-        module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-        if not name or not all(module_name.split(".")):
-            raise InputError(
-                f"{target!r} is not MODULE:NAME. Give a module below this folder, as in "
-                "my_module:app. To choose a model, use --model."
-            )
-        if str(self.folder) not in sys.path:
-            sys.path.insert(0, str(self.folder))
-        try:
-            module = import_module(module_name)
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = "" if frame.filename.startswith("<") else f" at {frame.filename}:{frame.lineno}"
-            raise InputError(
-                f"Cannot import {module_name}: {type(error).__name__}: {error}{place}. "
-                "Mend it, or run from the folder that holds it."
-            ) from error
-        if not hasattr(module, name):
-            raise InputError(f"The module {module_name} has no {name!r}. Check the name.")
-        return getattr(module, name)

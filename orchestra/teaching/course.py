@@ -14,12 +14,11 @@ from statistics import fmean, median
 from typing import Any
 
 from anyio import to_thread
-from pydantic_core import to_jsonable_python
 
 from orchestra.runtime import Orchestra
 from orchestra.teaching.asking import AT_ONCE, Question, ask_each, labelled
 from orchestra.teaching.chore import Chore
-from orchestra.teaching.examples import Example, checked, example_of, parse_examples
+from orchestra.teaching.examples import Example, checked, load_examples
 from orchestra.teaching.planning import Plan, plan_slots
 from orchestra.teaching.report import Report, Trial, advise
 from orchestra.teaching.threshold import Graded, choose_threshold, fewest_answers
@@ -58,17 +57,7 @@ async def teach(
     holds (input, output) pairs or rows of "text" and "expected". Called again, it resumes.
     """
     task = Chore(chore)
-    if isinstance(examples, str | os.PathLike):
-        try:
-            content = Path(examples).read_text("utf-8")
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {examples} ({error}). Give a UTF-8 file.") from error
-        rows = parse_examples(content, task.shorthand, can_label=bool(orchestra.model("deep")))
-    else:
-        rows = (
-            example_of(f"Example {number}", _as_row(each), task.shorthand)
-            for number, each in enumerate(examples, 1)
-        )
+    rows = load_examples(examples, task.shorthand, can_label=bool(orchestra.model("deep")))
     return await Course(orchestra, task, Path(output), error_rate, confidence, backbone).run(rows)
 
 
@@ -217,16 +206,6 @@ def located(backbone: str) -> str:
     """A skill names its backbone, and may be used from any folder."""
     folder = Path(backbone).expanduser()
     return os.path.abspath(folder) if folder.is_dir() else backbone
-
-
-def _as_row(example: Any) -> Any:
-    if isinstance(example, tuple | list) and len(example) == 2:
-        example = dict(zip(("text", "expected"), example, strict=True))
-    if not isinstance(example, Mapping):
-        return {"text": example}
-    if "expected" not in example:
-        return example
-    return {**example, "expected": to_jsonable_python(example["expected"], by_alias=True)}
 
 
 def claim_folder(output: Path) -> None:

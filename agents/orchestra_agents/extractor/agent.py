@@ -103,6 +103,11 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         self._min_confidence = min_confidence
         self._ask_capable = ask_capable
 
+    @property
+    def schema(self) -> FormSchema | None:
+        """For the inputs that bring none."""
+        return self._default.schema_
+
     async def run(self, ctx: Context, input: ExtractorInput | str, /) -> ExtractorOutput:
         input = self.parse(input)
         target = self._default if input.schema_ is None else input
