@@ -15,7 +15,7 @@ _TYPES |= {list: "array", dict: "object"}
 
 def tool_schema(tools: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """For `{"call": {"name", "arguments"}}`, from each tool's name and parameters."""
-    calls, definitions = [], {}
+    calls, definitions = [], dict[str, Any]()
     for number, (name, parameters) in enumerate(tools):
         text = json.dumps(parameters or {"type": "object"})
         for key in ("$defs", "definitions"):  # two tools may give one name to different types

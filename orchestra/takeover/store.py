@@ -219,7 +219,7 @@ class ChoreStore:
             [id, int(time.time() // DAY), *amounts.values()],
         )
 
-    def totals(self, id: str) -> dict[str, float]:
+    def totals(self, id: str) -> dict[str, Any]:
         cursor = self._db.execute("SELECT * FROM days WHERE chore = ?", [id])
         rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
         return {name: sum(row[at] for row in rows) for at, name in enumerate(names) if at > 1}

@@ -121,7 +121,7 @@ class Course:
         manifest = new_manifest(
             self._chore.schema, plan, examples, self._backbone, self._error_rate
         )
-        manifest.written = writer and writer.written
+        manifest.written = writer.written if writer else None
         return StoredSkill(manifest, files)
 
     async def _examine(

@@ -1,4 +1,4 @@
-"""A provider on loopback that answers three APIs from a function, written apart from our own code."""
+"""A provider on loopback that answers three APIs from a function. It shares no code with ours."""
 
 import gzip
 import json
@@ -36,7 +36,9 @@ class _Handler(BaseHTTPRequestHandler):
         provider.bodies.append(raw)
         key = self.headers.get("x-api-key") or self.headers.get("authorization", "").split(" ")[-1]
         if key not in provider.keys:
-            return self._send(401, "application/json", json.dumps({"error": {"message": "Bad key"}}))
+            return self._send(
+                401, "application/json", json.dumps({"error": {"message": "Bad key"}})
+            )
         body = json.loads(raw)
         turns = body.get("messages") or body["input"]
         message = turns if isinstance(turns, str) else turns[-1].get("content", "")
@@ -70,7 +72,10 @@ def _chat(answer):
         function = {"name": answer[0], "arguments": json.dumps(answer[1])}
         call, ending = {"id": "call_1", "type": "function", "function": function}, "tool_calls"
         message, (first, rest) = {"tool_calls": [call]}, _halves(function["arguments"])
-        parts = call | {"function": function | {"arguments": first}}, {"function": {"arguments": rest}}
+        parts = (
+            call | {"function": function | {"arguments": first}},
+            {"function": {"arguments": rest}},
+        )
         deltas = [{"tool_calls": [{"index": 0, **part}]} for part in parts]
     frame = {"id": "chatcmpl-1", "created": 1, "model": "m", "object": "chat.completion"}
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": ending}
@@ -91,7 +96,10 @@ def _responses(answer):
         item["arguments"] = json.dumps(answer[1])
     whole = {"id": "resp_1", "object": "response", "status": "completed", "model": "m"}
     whole |= {"output": [item], "usage": {"input_tokens": 400, "output_tokens": 20}}
-    begun = {"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}
+    begun = {
+        "type": "response.created",
+        "response": whole | {"status": "in_progress", "output": []},
+    }
     return whole, [begun, {"type": "response.completed", "response": whole}]
 
 
@@ -104,7 +112,13 @@ def _messages(answer):
         block = {"type": "tool_use", "id": "toolu_1", "name": answer[0], "input": answer[1]}
         begun, ending, halves = block | {"input": {}}, "tool_use", _halves(json.dumps(answer[1]))
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
-    whole = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": [block]}
+    whole = {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": [block],
+    }
     whole |= {"stop_reason": ending, "usage": {"input_tokens": 400, "output_tokens": 20}}
     return whole, [
         {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}},

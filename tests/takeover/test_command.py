@@ -40,7 +40,9 @@ class App:
     def __init__(self, url, key="good"):
         hooks = {"response": [self._note]}
         self.openai = openai.OpenAI(
-            base_url=f"{url}/v1", api_key=key, http_client=openai.DefaultHttpxClient(event_hooks=hooks)
+            base_url=f"{url}/v1",
+            api_key=key,
+            http_client=openai.DefaultHttpxClient(event_hooks=hooks),
         )
         self.claude = anthropic.Anthropic(
             base_url=url, api_key=key, http_client=anthropic.DefaultHttpxClient(event_hooks=hooks)
@@ -134,7 +136,9 @@ def learnt(tmp_path_factory, backbone):
         with closing(App(server.url)) as app:
             for way in WAYS:
                 for number, message in enumerate(messages_for(way, 100, 0)):
-                    assert spaceless(getattr(app, way)(message, number % 2)) == spaceless(answer(message))
+                    assert spaceless(getattr(app, way)(message, number % 2)) == spaceless(
+                        answer(message)
+                    )
         until(lambda: [c["stage"] for c in listed(server.state)] == ["live"] * len(WAYS), 500)
     return folder / "state"
 
@@ -157,7 +161,9 @@ def test_each_client_gets_local_answers_whole_and_streamed(start, provider):
             for stream in (False, True):
                 message, found = ask_until_local(app, way, 5 + stream, stream)
                 assert spaceless(found) == spaceless(answer(message))
-                assert not any(json.dumps(message).encode() in body for body in provider.bodies[-1:])
+                assert not any(
+                    json.dumps(message).encode() in body for body in provider.bodies[-1:]
+                )
     for chore in listed(server.state):
         assert chore["answered"] == 2 and chore["dollars_saved"] > 0 and chore["error_rate"] == 0.2
         assert chore["instructions"].endswith(':\n"""…"""\nBe brief.')
@@ -188,12 +194,20 @@ def test_what_is_not_understood_goes_upstream_byte_for_byte(start, provider):
         message, _ = ask_until_local(app, "chat_label")
         system, user = {"role": "system", "content": SYSTEM}, {"role": "user", "content": message}
         image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
-        changes = [{"n": 2}, {"logprobs": True}, {"store": True}, {"new_option": 1}, {"model": "o3"}]
+        changes = [
+            {"n": 2},
+            {"logprobs": True},
+            {"store": True},
+            {"new_option": 1},
+            {"model": "o3"},
+        ]
         changes += [{"temperature": 1.5}, {"messages": [system | {"content": "Rate it."}, user]}]
         changes += [{"messages": [system, user, {"role": "assistant", "content": "?"}, user]}]
         changes += [{"messages": [system, image]}]
         for change in changes * 2:
-            body = json.dumps({"model": MODEL, "messages": [system, user]} | change, indent=3).encode()
+            body = json.dumps(
+                {"model": MODEL, "messages": [system, user]} | change, indent=3
+            ).encode()
             headers = {"authorization": "Bearer good"}
             reply = httpx.post(f"{server.url}/v1/chat/completions", content=body, headers=headers)
             assert (reply.headers["x-orchestra-source"], provider.bodies[-1]) == ("upstream", body)
@@ -204,7 +218,9 @@ def test_a_local_response_can_be_continued_by_its_id(start, provider):
         message, _ = ask_until_local(app, "responses_tool")
         [call] = app.response.output
         result = {"type": "function_call_output", "call_id": call.call_id, "output": "done"}
-        app.openai.responses.create(model=MODEL, previous_response_id=app.response.id, input=[result])
+        app.openai.responses.create(
+            model=MODEL, previous_response_id=app.response.id, input=[result]
+        )
     sent = json.loads(provider.bodies[-1])
     assert "previous_response_id" not in sent and not any("id" in item for item in sent["input"])
     assert [sent["input"][0]["content"], sent["input"][1]["name"], sent["input"][2]] == [

@@ -92,12 +92,16 @@ def test_a_chore_of_free_text_is_only_relayed_and_its_rows_are_deleted(tmp_path,
         store.update(found["id"], work="teaching", shadow_start=150)
         Teacher(store, store.chore(found["id"]), 0.2, backbone).run(threading.Event())
     [found] = feed(tmp_path, [Call(PROMPT, "one more")])
-    assert (found["stage"], found["recorded"]) == ("recording", 0) and "only relayed" in found["note"]
+    assert (found["stage"], found["recorded"]) == ("recording", 0) and "only relayed" in found[
+        "note"
+    ]
 
 
 def test_one_callers_words_never_become_an_option():
     pairs = [(f"mail from user{n}", {"who": f"user{n}", "mood": "calm"}) for n in range(60)]
-    pairs += [(f"mail {n} from acme", {"who": "Acme Secret Ltd", "mood": "cross"}) for n in range(5)]
+    pairs += [
+        (f"mail {n} from acme", {"who": "Acme Secret Ltd", "mood": "cross"}) for n in range(5)
+    ]
     pairs[0][1]["their own key"] = 1
     fields = Shorthand(inferred_schema([record for _, record in pairs])).fields
     assert "Acme" in repr(plan_slots(fields, pairs).slots)
@@ -121,7 +125,9 @@ def test_the_bound_survives_teaching_again_and_again():
         trained = tested = 0
         for rows in range(100, 2500, 100):
             risk = risk_of(rows, tested, 0.1)
-            if (start := shadow_start(range(rows), range(tested, rows), trained, 0.1, risk)) is None:
+            if (
+                start := shadow_start(range(rows), range(tested, rows), trained, 0.1, risk)
+            ) is None:
                 continue
             size, trained, tested, looks = rows - start, start, rows, looks + 1
             graded = map(Graded, draw.random(size).tolist(), (draw.random(size) > 0.101).tolist())
@@ -164,5 +170,8 @@ async def test_a_model_agent_is_taken_over_by_the_same_loop(tmp_path, backbone):
             results = [await orchestra.run(agent, text) for text in [*truth][100:]]
     local = sum(result.steps.attributes["source"] == "local" for result in results)
     assert local > 30 and len(model.requests) == len(truth) - local
-    assert np.mean([r.output == w for r, w in zip(results, [*truth.values()][100:], strict=True)]) > 0.9
+    assert (
+        np.mean([r.output == w for r, w in zip(results, [*truth.values()][100:], strict=True)])
+        > 0.9
+    )
     assert listed(tmp_path)[0]["answered"] == local

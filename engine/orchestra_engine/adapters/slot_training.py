@@ -83,7 +83,7 @@ class SlotTrainer:
             )
 
             def backward(step: int) -> None:
-                student.loss(batches[step]).backward()  # type: ignore[no-untyped-call]
+                student.loss(batches[step]).backward()
 
             descend(groups, backward, len(batches), progress, stop, warmup_share=0.1)
         if not stop.is_set():

@@ -92,7 +92,8 @@ def input_items(given: Any) -> list[Json]:
 
 
 def _events(whole: Json) -> Iterator[tuple[str, Json]]:
-    [item], begun = whole["output"], whole | {"status": "in_progress", "output": [], "usage": None}
+    [item] = whole["output"]
+    begun: Json = whole | {"status": "in_progress", "output": [], "usage": None}
     place = {"output_index": 0, "item_id": item["id"]}
     empty: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
     yield "created", {"response": begun}

@@ -90,7 +90,7 @@ def _likely_spans(
 
 def _best(log_probabilities: Doubles) -> list[int]:
     order: list[int] = (-log_probabilities).argsort()[: 2 * MOST_GUESSES].tolist()
-    return order[: max(np.count_nonzero(log_probabilities > FAINT), 1)]
+    return order[: max(int(np.count_nonzero(log_probabilities > FAINT)), 1)]
 
 
 def _merged(spans: Iterator[tuple[Span, float]], tokens: Tokens) -> list[tuple[Span, float]]:

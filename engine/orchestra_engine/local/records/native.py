@@ -96,16 +96,16 @@ class NativeEncoder:
         self._kernels.encode(encoder, np.array(sequences, np.int32), stream, adapters)
 
     def _normed(self, rows: Floats, gain: Floats) -> Floats:
-        rows = rows - rows.mean(axis=1, keepdims=True)
-        variance = np.einsum("ij,ij->i", rows, rows) / rows.shape[1]
-        rows *= (variance[:, None] + self._backbone.eps) ** -0.5
-        rows *= gain
-        return rows
+        normed: Floats = rows - rows.mean(axis=1, keepdims=True)
+        variance = np.einsum("ij,ij->i", normed, normed) / rows.shape[1]
+        normed *= (variance[:, None] + self._backbone.eps) ** -0.5
+        normed *= gain
+        return normed
 
     def _layer_gains(self, index: int) -> Floats:
         """A row of `gains` in csrc/encoder.h."""
         gains = self._backbone.gains(index) / self.balance[index]
-        return np.append(gains, np.float32([index > 0, self._backbone.is_local[index]]))
+        return np.append(gains, np.array([index > 0, self._backbone.is_local[index]], np.float32))
 
     def _fill(self) -> None:
         """Random tokens go through each layer once it is packed, to balance the next."""

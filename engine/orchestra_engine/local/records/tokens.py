@@ -55,9 +55,10 @@ class Tokenizer:
         split = pre_tokenizers.Split(Regex(_NEXT_MARK), "isolated")
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, tokenizer.pre_tokenizer])
         markers = [tokenizer.token_to_id(name) for name in ("[CLS]", "[SEP]", "[MASK]")]
-        if None in markers:
+        found = [marker for marker in markers if marker is not None]
+        if len(found) < len(markers):
             raise ModelLoadError(f"{backbone} has no [CLS], [SEP] or [MASK]. Choose another.")
-        self._first, self._last, self.mask = markers
+        self._first, self._last, self.mask = found
 
     def ids(self, text: str) -> list[int]:
         return self(text).ids[1:-1]
