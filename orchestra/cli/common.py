@@ -52,3 +52,8 @@ def read_text(file: str) -> str:
 def printable(text: str) -> str:
     """Text that cannot steer a terminal."""
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def report(*lines: str) -> None:
+    for line in lines:
+        print(f"orchestra: {printable(line)}", file=sys.stderr, flush=True)

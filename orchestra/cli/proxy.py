@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from orchestra.cli.common import ModelOption, new_app, printable
+from orchestra.cli.common import ModelOption, new_app, report
 from orchestra.cli.session_options import (
     CacheReadPriceOption,
     CacheWritePriceOption,
@@ -66,8 +65,3 @@ def proxy(
     with relay.running():
         wait_for_signal(lambda: report(f"Relaying {url} to {provider.host}. Ctrl-C stops it."))
     report(*summary(relay.totals))
-
-
-def report(*lines: str) -> None:
-    for line in lines:
-        print(f"orchestra: {printable(line)}", file=sys.stderr, flush=True)

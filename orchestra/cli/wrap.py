@@ -12,8 +12,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from orchestra.cli.common import ModelOption, new_app
-from orchestra.cli.proxy import HoldoutOption, KeepDaysOption, StateOption, report
+from orchestra.cli.common import ModelOption, new_app, report
+from orchestra.cli.proxy import HoldoutOption, KeepDaysOption, StateOption
 from orchestra.cli.session_options import (
     CacheReadPriceOption,
     CacheWritePriceOption,

@@ -39,6 +39,7 @@ class Incoming:
     headers: httpx.Headers
     body: bytes
     """Still in its `Content-Encoding`."""
+    query: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ class Relay:
                 return await _answer(send, self._error(413, limit))
             if not event.get("more_body"):
                 break
-        exchange = self.begin(Incoming(scope["method"], scope["path"], headers, bytes(body)))
+        query = scope["query_string"]
+        exchange = self.begin(Incoming(scope["method"], scope["path"], headers, bytes(body), query))
         del body
         answer = None
         with ExitStack() as ending:

@@ -14,6 +14,8 @@ from orchestra_agents.coding.compaction.read.history import read_history
 from orchestra_agents.coding.compaction.select.fitting import essentials
 from orchestra_agents.coding.transcripts import load_transcript
 from tests.compactor.conversations import REJECTION, Call, Step, Work, strings
+from tests.work.histories import edit as changed
+from tests.work.histories import messages, sh
 
 
 def request_of(*calls):
@@ -276,3 +278,51 @@ def test_a_gap_in_unnumbered_code_gives_its_line_numbers():
     gap = next(index for index, line in enumerate(lines) if line.startswith("[... lines"))
     first = int(lines[gap].split()[2].partition("-")[0])
     assert first == (int(lines[gap - 1].split()[0].removeprefix("value_")) + 1 if gap else 1)
+
+
+def lessons(*calls):
+    """The header after two compactions, with much unrelated work after these calls."""
+    filler = [sh(f"cat notes_{n}.txt", f"note {n} of many\n" * 120) for n in range(8)]
+    request = compact(messages([*calls, *filler]), 2500).messages
+    return compact(request + messages(filler)[1:], 2500).messages[1]["content"]
+
+
+def test_what_is_known_of_the_machine_outlasts_compactions():
+    header = lessons(
+        sh("which python3 && python3 --version", "/opt/py/bin/python3\nPython 3.9.2", 0),
+        sh("pip install -e .", "error: externally-managed-environment", 1),
+        sh("pytest", "platform linux -- Python 3.9.2, pytest-6.2.5, py-1.1\n1 passed in 0.1s", 0),
+    )
+    facts = [line for line in header.split("\n") if line.startswith("Environment")]
+    wanted = ("/opt/py/bin/python3 | Python 3.9.2", "externally-managed", "pytest-6.2.5")
+    assert all(text in fact for text, fact in zip(wanted, facts, strict=True))
+
+
+@pytest.mark.parametrize(
+    "undo", [sh("git checkout fare.py"), changed("fare.py", "round(fare, 2)", "fare")]
+)
+def test_an_abandoned_attempt_keeps_its_code_and_what_it_showed(undo):
+    failure = "FAILED test_fare.py::test_half - assert 0.12 == 0.13\n1 failed in 0.1s"
+    tried = changed("fare.py", "fare", "round(fare, 2)"), sh("pytest", failure, 1)
+    header = lessons(*tried, undo, sh("pytest", "1 passed in 0.1s", 0))
+    assert (
+        "Tried and undone (steps 1-3, in fare.py): `round(fare, 2)` "
+        'gave: "test_fare.py::test_half: assert 0.12 == 0.13"'
+    ) in header
+
+
+def test_each_failing_test_keeps_its_cause():
+    causes = ["KeyError: 'NL'", "KeyError: 'NL'", *(f"assert {n} == 0" for n in range(1, 9))]
+    lines = [f"FAILED test_fare.py::test_{n} - {cause}" for n, cause in enumerate(causes)]
+    header = lessons(sh("pytest", "\n".join([*lines, "10 failed in 0.1s"]), 1))
+    assert "test_0: KeyError: 'NL' | Also: test_1" in header
+    assert all(f"test_{n}: {causes[n]}" in header for n in range(2, 10))
+
+
+@pytest.mark.parametrize(("budget", "least"), [(1000, 60), (500, 20)])
+def test_the_agents_own_code_comes_first_and_a_part_beats_none(budget, least):
+    body = [f"    step_number_{n} = prepare({n})" for n in range(60)]
+    filler = [sh(f"cat notes_{n}.txt", f"note {n} of many\n" * 120) for n in range(8)]
+    history = messages([changed("fare.py", "    pass", "\n".join(body)), *filler])
+    header = compact(history, budget + 200).messages[1]["content"]
+    assert all(line in header for line in body[:least])

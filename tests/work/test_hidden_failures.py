@@ -1,5 +1,6 @@
 """`passed` needs a run of something, and no unexplained error."""
 
+import json
 import random
 
 import pytest
@@ -160,3 +161,13 @@ def test_a_file_made_and_then_removed_is_no_change(removal):
 def test_an_aim_is_no_claim(said):
     assert not objections(said)
     assert objections(f"{said}\n\nSummary:\n- All tests pass")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_run_in_codexs_code_mode_is_read(count):
+    script = 'text(await tools.exec_command({cmd: "pytest | tail"}));' * count
+    printed = json.dumps(
+        {"chunk_id": "a1", "exit_code": 0, "output": "1 failed, 7 passed in 0.3s\n"}
+    )
+    output = "Script completed\nWall time 0.6 seconds\nOutput:\n" + f"\n{printed}" * count
+    assert objections("All tests pass.", ("exec", {"input": script}, output))

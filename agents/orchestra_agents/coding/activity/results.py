@@ -93,14 +93,22 @@ def read_result(text: str, is_command: bool) -> Result:
     result.output = text[:end]
     if moved := _BACKGROUND.match(text[:EDGE]):
         result.output, result.background, result.output_file = "", moved[1], moved[2] or ""
-    elif text.startswith("{"):
-        _read_json(result)
+    elif text.lstrip().startswith("{") and not _read_json(result):
+        _read_json_lines(result)
     if result.exit_code == -1:  # OpenHands: no exit yet
         result.exit_code, result.background = None, "terminal"
     return result
 
 
-def _read_json(result: Result) -> None:
+def _read_json_lines(result: Result) -> None:
+    """A script in Codex's code mode prints one object for each command that it runs."""
+    parts = [Result(line) for line in result.output.split("\n")]
+    if sum(_read_json(part) for part in parts if part.output.startswith('{"chunk_id"')):
+        result.output = "\n".join(part.output for part in parts)
+
+
+def _read_json(result: Result) -> bool:
+    """Whether the output was an object around the command's own."""
     with suppress(ValueError, RecursionError):
         fields = json.loads(result.output)
         if isinstance(metadata := fields.get("metadata"), dict):
@@ -113,3 +121,5 @@ def _read_json(result: Result) -> None:
             result.exit_code = next((c for c in codes if type(c) is int), result.exit_code)
             if result.exit_code is None:
                 result.background = str(fields.get("sessionid") or "")
+            return True
+    return False

@@ -11,7 +11,7 @@ TRIGGER = 50_000
 ROOMS = (10_000, 8_000, 6_000)
 """With no target given: tokens beyond the system prompt and the person's words. The first that
 pays is taken, since all that is kept has to be written to the cache again."""
-STAKE = 0.015
+STAKE = 0.02
 """The share of a thread's cost that a compaction may lose, should the thread end right after."""
 _MARGIN = 1.2
 """The provider may count a compacted history higher than it counted the rest."""

@@ -13,6 +13,7 @@ DEFINITION = re.compile(
     r"(?:def|class|function|func|fun|fn|impl|struct|interface|enum|trait) "
 )
 _LINE_NUMBER = re.compile(r"^ *\d+[→\t:|]")
+_ELIDED = " [...]"
 _TELLING = 12
 """Fewer characters than this are in too many places to show that two edits touch."""
 _NEAR = 40
@@ -70,6 +71,23 @@ def trimmed(hunk: Hunk, context: int) -> list[Hunk]:
         found += [replace(hunk, lines=lines, place=place)] if is_near else []
         place = next((defined(ln[1:]) for ln in reversed(lines) if _is_landmark(ln)), place)
     return found
+
+
+def added_only(hunk: Hunk) -> Hunk:
+    """The lines that it puts in, in the fewest tokens, with a marker for all else."""
+    lines: list[str] = []
+    shown = (line for line in hunk.lines if line[1:].strip())
+    for is_added, group in groupby(shown, lambda line: line[0] == "+"):
+        lines += group if is_added else [_ELIDED]
+    inner = lines[lines[:1] == [_ELIDED] : len(lines) - (lines[-1:] == [_ELIDED])]
+    # With added lines alone, it would be read back as a new file.
+    return replace(hunk, lines=(*inner, _ELIDED) if _ELIDED not in inner else tuple(inner))
+
+
+def beginning(hunk: Hunk, count: int) -> Hunk:
+    return replace(
+        hunk, lines=(*hunk.lines[:count], f" [... {len(hunk.lines) - count} more lines]")
+    )
 
 
 def enclosing(text: str, view: str) -> str | None:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from orchestra_agents.coding.activity import ChangeKind
 from orchestra_agents.coding.compaction.header.diffs import Hunk
 
+SHARED_BY = " | Also: "
+"""Joins a failure to the names of the other tests that fail so."""
+
 
 @dataclass(frozen=True)
 class Instruction:
@@ -54,6 +57,28 @@ class DeadEnd:
     subject: str
     verdict: str
     """`failed`, `was rejected` or `undid earlier edits`."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Edits that the agent made and then took back."""
+
+    first: int
+    last: int
+    path: str
+    code: str
+    """The start of what they added."""
+    showed: str
+    """What the last command that ran on them gave."""
+
+
+@dataclass(frozen=True)
+class Fact:
+    """What a command showed of the machine: an interpreter, a version, or why set-up failed."""
+
+    step: int
+    command: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -121,6 +146,8 @@ class Ledger:
     read: dict[str, int] = field(default_factory=dict)
     """The latest step that read each file."""
     commands: list[CommandRun] = field(default_factory=list)
+    environment: list[Fact] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
     findings: list[Quote] = field(default_factory=list)
     intent: Quote | None = None
     """What the agent last said that it would do."""

@@ -2,7 +2,7 @@
 
 A later compaction reads it back, so it is a stored format: `parse_header` must go on reading
 what every release has written. It is a list of lines, some with a fenced block below them, and
-it ends at the first blank line outside a block. Version 2 only adds kinds of lines to version 1.
+it ends at the first blank line outside a block. Later releases only add kinds of lines.
 """
 
 from __future__ import annotations
@@ -20,10 +20,12 @@ from typing import cast
 from orchestra_agents.coding.activity import ChangeKind
 from orchestra_agents.coding.compaction.header.diffs import Hunk
 from orchestra_agents.coding.compaction.header.entries import (
+    Attempt,
     Background,
     CheckRun,
     CommandRun,
     DeadEnd,
+    Fact,
     FileChange,
     Instruction,
     LatestError,
@@ -72,6 +74,8 @@ _COMMAND = re.compile(
     rf'Step {_N} ran `(.*?)`(, which failed)?(?:, which worked in place of step {_N})?(?:: "(.*)")?'
 )
 _DEAD_END = re.compile(rf"Dead end \(step {_N}\): `(.*)` (failed|was rejected|undid earlier edits)")
+_FACT = re.compile(rf'Environment \(step {_N}, `(.*?)`\): "(.*)"')
+_ATTEMPT = re.compile(rf'Tried and undone \(steps {_N}-{_N}, in (.*?)\): `(.*?)`(?: gave: "(.*)")?')
 _EARLIER = re.compile(rf"Other dead ends: {_N}")
 _FINDING = re.compile(rf'Step {_N} said: "(.*)"')
 _INTENT = re.compile(rf'Last said \(step {_N}\): "(.*)"')
@@ -82,6 +86,7 @@ def write_header(ledger: Ledger, recall_hint: str = RECALL_HINT) -> str:
     latest = {check.kind: check for check in ledger.checks}
     story = [(run.step, 1, command_line(run)) for run in ledger.commands]
     story += [(end.step, 1, dead_end_line(end)) for end in ledger.dead_ends]
+    story += [(attempt.last, 1, attempt_line(attempt)) for attempt in ledger.attempts]
     for step, quotes in groupby(ledger.findings, lambda quote: quote.step):
         story.append((step, 0, f'Step {step} said: "{_joined(list(quotes))}"'))
     lines = [
@@ -97,6 +102,7 @@ def write_header(ledger: Ledger, recall_hint: str = RECALL_HINT) -> str:
         lines.append(f'Latest error ({source}): "{_one_line(error.line)}"')
     for job in ledger.running:
         lines.append(f"Still running (step {job.step}, id {job.id}): `{_one_line(job.command)}`")
+    lines += map(fact_line, ledger.environment)
     lines += map(note_line, ledger.notes)
     lines += (line for _, _, line in sorted(story, key=lambda entry: entry[:2]))
     if ledger.earlier_dead_ends:
@@ -139,6 +145,16 @@ def command_line(run: CommandRun) -> str:
     verdict = ", which failed" if run.has_failed else ""
     verdict += f", which worked in place of step {run.replaces}" if run.replaces else ""
     return f"Step {run.step} ran `{_one_line(run.command)}`{verdict}{_output(run.output)}"
+
+
+def fact_line(fact: Fact) -> str:
+    return f'Environment (step {fact.step}, `{_one_line(fact.command)}`): "{_one_line(fact.text)}"'
+
+
+def attempt_line(attempt: Attempt) -> str:
+    place = f"steps {attempt.first}-{attempt.last}, in {_one_line(attempt.path)}"
+    gave = f" gave{_output(attempt.showed)}" if attempt.showed else ""
+    return f"Tried and undone ({place}): `{_one_line(attempt.code)}`{gave}"
 
 
 def read_entry(read: tuple[str, int]) -> str:
@@ -206,6 +222,11 @@ def _read_story(ledger: Ledger, line: str) -> None:
         ledger.commands.append(CommandRun(int(found[1]), *facts))
     elif found := _DEAD_END.fullmatch(line):
         ledger.dead_ends.append(DeadEnd(int(found[1]), found[2], found[3]))
+    elif found := _FACT.fullmatch(line):
+        ledger.environment.append(Fact(int(found[1]), found[2], found[3]))
+    elif found := _ATTEMPT.fullmatch(line):
+        told = (found[3], found[4], found[5] or "")
+        ledger.attempts.append(Attempt(int(found[1]), int(found[2]), *told))
     elif found := _EARLIER.fullmatch(line):
         ledger.earlier_dead_ends = int(found[1])
     elif found := _FINDING.fullmatch(line):

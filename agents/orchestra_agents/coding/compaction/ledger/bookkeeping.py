@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestra_agents.coding.activity import EVERYTHING, Event, Report, latest_checks
+from orchestra_agents.coding.activity import EVERYTHING, Event, Failure, Report, latest_checks
 from orchestra_agents.coding.activity.shell import READERS
 from orchestra_agents.coding.activity.state import code_changes
 from orchestra_agents.coding.compaction.header.entries import (
+    SHARED_BY,
     Background,
     CheckRun,
-    CommandRun,
     DeadEnd,
     Instruction,
     LatestError,
     Ledger,
 )
+from orchestra_agents.coding.compaction.ledger.attempts import record_attempts
+from orchestra_agents.coding.compaction.ledger.commands import (
+    command_line,
+    last_lines,
+    record_commands,
+)
+from orchestra_agents.coding.compaction.ledger.environment import record_environment
 from orchestra_agents.coding.compaction.ledger.files import account_for_files
 from orchestra_agents.coding.compaction.ledger.findings import read_findings, read_intent
 from orchestra_agents.coding.compaction.read.history import History
@@ -32,21 +39,10 @@ _PASSED = {"passed": True, "failed": False, "unknown": None}
 _INTENT_STEPS = 4
 """What was said before so many latest steps has been acted on."""
 _MAX_RUNNING = 4
-_MAX_FAILURES = 8
-_RETRIES = 4
-"""A command stands in for one that failed up to so many commands before it."""
-_SHORT_SCRIPT, _LAST_LINES = 200, 200
-"""In characters."""
-PROBE = re.compile(
-    r"\bwhich \w|command -v|--version|\b(go|node) version|\bpip3? (list|show|freeze)"
-)
-"""A command that asks what is installed."""
-_WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*(?:\n  .*)?", re.M)
-"""Python's, which a harness appends after the output proper."""
+_MAX_FAILURES, _MAX_SHARING = 12, 5
 _SKILL_FILE = "SKILL.md"
 _FRONT_MATTER = re.compile(r"^---\r?\n(?:.+\n){0,20}?description:", re.M)
 _LINE_NUMBER = re.compile(r"^ *\d+(?:[→\t]|: ?)", re.M)
-_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
 def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
@@ -63,7 +59,7 @@ def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
     ledger.checks = _checks(earlier.checks, unsettled)
     ledger.test = next((check for check in reversed(ledger.checks) if check.kind == "test"), None)
     ledger.running = [
-        Background(event.step, event.background, _command_line(event))
+        Background(event.step, event.background, command_line(event))
         for event in unsettled
         if event.outcome == "running"
     ][-_MAX_RUNNING:]
@@ -75,7 +71,10 @@ def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
     ledger.read = earlier.read | read
     # Steps that are still whole are read again, since an earlier header may have skipped them.
     whole = [event for event in events if event.step not in history.shortened]
-    ledger.commands = _commands(earlier.commands, whole)
+    ledger.commands = record_commands(earlier.commands, whole)
+    ledger.environment = record_environment(earlier.environment, whole)
+    scratch = {path for path, change in ledger.files.items() if change.is_scratch}
+    ledger.attempts = record_attempts(earlier.attempts, events, scratch)
     whole_steps = [step for step in steps if step.number not in history.shortened]
     ledger.instructions = _instructions(earlier.instructions, whole_steps, _skills(whole, ledger))
     _record_words(ledger, history, whole_steps)
@@ -148,8 +147,9 @@ def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckR
     """A run of everything settles the narrower runs before it, if it passes."""
     has_changed = any(code_changes(events).values())
     checks = [replace(check, is_outdated=check.is_outdated or has_changed) for check in earlier]
+    causes = {_test_of(f): f.why for e in events for r in e.reports for f in r.failures if f.why}
     for event, report, change in latest_checks(events):
-        new = _check(event, report, change is not None)
+        new = _check(event, report, change is not None, causes)
         is_settled = new.passed and not report.scope
         checks = [
             check
@@ -162,85 +162,41 @@ def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckR
     return checks
 
 
-def _check(event: Event, report: Report, is_outdated: bool) -> CheckRun:
+def _failures(failures: Sequence[Failure], causes: Mapping[str, str]) -> tuple[str, ...]:
+    """One for each cause, with the other tests that share it. `causes` are those of any run."""
+    by_cause: dict[str, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        by_cause[failure.why or causes.get(_test_of(failure), "")].append(failure)
+    lines = []
+    for why, (first, *rest) in by_cause.items():
+        others = ", ".join(dict.fromkeys(map(_test_of, rest[:_MAX_SHARING])))
+        others += f" and {len(rest) - _MAX_SHARING} more" if rest[_MAX_SHARING:] else ""
+        told = replace(first, why=why if first.why or not why else f"(in another run) {why}")
+        lines.append(f"{told}{SHARED_BY}{others}" if others else str(told))
+    return tuple(lines[:_MAX_FAILURES])
+
+
+def _test_of(failure: Failure) -> str:
+    """A runner names a test now with its file and class, now without."""
+    return re.split(r"::|(?<=[a-z\d])\.(?=test)", failure.where.partition(" ")[0])[-1]
+
+
+def _check(event: Event, report: Report, is_outdated: bool, causes: Mapping[str, str]) -> CheckRun:
     counts = report.tests
     has_counts = counts is not None and counts.passed + counts.failed > 0
     is_told = counts is not None and f"{counts.failed or counts.passed} " in report.headline
-    by_cause = {failure.why: failure for failure in reversed(report.failures)}
-    failures = dict.fromkeys(
-        [*(f for f in report.failures if by_cause[f.why] is f), *report.failures]
-    )
     summary = str(counts) if has_counts and not is_told else report.headline
     if report.status == "unknown" and counts is None:
-        summary = _last_lines(event.output)
+        summary = last_lines(event.output)
     return CheckRun(
         event.step,
-        _command_line(event),
+        command_line(event),
         _PASSED[report.status],
         summary,
         is_outdated,
         "test" if report.kind == "tests" else report.kind or "check",
-        tuple(map(str, failures))[:_MAX_FAILURES],
+        _failures(report.failures, causes),
     )
-
-
-def _commands(earlier: Sequence[CommandRun], events: Sequence[Event]) -> list[CommandRun]:
-    runs: dict[tuple[str, bool, str], CommandRun] = {}
-    for run in sorted([*earlier, *_command_runs(events)], key=lambda run: run.step):
-        key = (run.command, run.has_failed, run.output if run.has_failed else "")
-        if before := runs.pop(key, None):
-            run = replace(run, times=before.times + 1, replaces=run.replaces or before.replaces)
-        runs[key] = run
-    return list(runs.values())
-
-
-def _command_runs(events: Sequence[Event]) -> Iterator[CommandRun]:
-    failed: list[tuple[int, Event, set[str]]] = []
-    ran = [e for e in events if e.command and e.outcome in ("ok", "failed")]
-    for index, event in enumerate(ran):
-        error, command = event.error, _command_line(event)
-        words = set(re.findall(r"[\w.-]{2,}", event.subject))
-        failed = [entry for entry in failed if index - entry[0] <= _RETRIES]
-        if error and (event.kind != "search" or "not found" in error):
-            failed.append((index, event, words))
-            yield CommandRun(event.step, command, True, error)
-        elif not error and (event.kind in ("check", "command") or PROBE.search(event.subject)):
-            like = [e for _, e, other in failed if len(words & other) >= 0.6 * len(words | other)]
-            like = [] if any(report.status != "passed" for report in event.reports) else like
-            is_other = like and like[-1].subject != event.subject and "\n" not in event.command
-            output = next((r.headline for r in event.reports if r.headline), "")
-            output = output or _last_lines(event.output)
-            yield CommandRun(
-                event.step,
-                command,
-                event.outcome == "failed",
-                output,
-                like[-1].step if is_other else None,
-            )
-            failed = [entry for entry in failed if entry[1] not in like]
-
-
-def _command_line(event: Event) -> str:
-    """A long script is known by its ends, and by the description that the agent gave it."""
-    lines = [line.strip() for line in event.command.strip().replace("\\\n", " ").split("\n")]
-    if len(lines) == 1:
-        return " ".join(lines[0].split()) or event.subject
-    if len(event.command) <= _SHORT_SCRIPT and "<<" not in event.command:
-        return "; ".join(filter(None, lines))
-    described = event.arguments.get("description")
-    ending = lines[-1] if len(lines[-1]) > 8 else f"# {described}" if described else ""
-    return f"{lines[0]} [...] {ending}".strip()
-
-
-def _last_lines(output: str) -> str:
-    kept: list[str] = []
-    text = _WARNING.sub("", _COLOUR.sub("", output[-20 * _LAST_LINES :]))
-    for line in reversed(text.splitlines()):
-        if re.search(r"\w", line):
-            if kept and len(line) + sum(map(len, kept)) > _LAST_LINES:
-                return " | ".join(["[...]", *kept])
-            kept.insert(0, " ".join(line.split()))
-    return " | ".join(kept)
 
 
 def _dead_ends(earlier: Sequence[DeadEnd], events: Sequence[Event]) -> list[DeadEnd]:

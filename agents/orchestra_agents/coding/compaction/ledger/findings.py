@@ -12,25 +12,13 @@ from orchestra_agents.text.words import sentences
 
 _MIN_CHARACTERS, _MAX_CHARACTERS = 20, 500
 _MIN_SCORE = 1.2
-_THOUGHT_WEIGHT = 0.7
 _INTENT_CHARACTERS = 300
-_EXPLAINS = re.compile(
-    r"\b(because|since|root cause|the (issue|problem|bug|error|fix|reason|cause)|found|instead"
-    r"|so that|turns out|confirm\w*|means|due to|caus\w+|explains|is why|indicat\w+|however"
-    r"|rather than|approach|decid\w+|but|already)\b"
-)
 _FAULTS = re.compile(
     r"n't\b|\w(error|exception)\b|\b(not|cannot|fail\w*|wrong|incorrect\w*|missing|mistake|messed"
     r"|forgot|unexpected|broke\w*|revert\w*|must)\b"
 )
-_REALISES = re.compile(
-    r"\W*(aha?|oh|i see|now i (see|understand)|interesting|it (seems|appears))\b"
-)
 _INTENDS = re.compile(r"\W*((now|next|first),? )?(let me|let's|i'll|i will|i need to|i should)\b")
 _GUESSES = re.compile(r"^\W*(maybe|perhaps|if|unless|or|(but )?wait)\b|\b(might|maybe|could be)\b")
-_REFERS_BACK = re.compile(
-    r"(This|That|These|So|It|They|And|But|Because|Which)\b(?! (seems|appears))"
-)
 _NOT_PROSE = re.compile(
     r"^[ \t]*```.*?(?:^[ \t]*```[ \t]*$|\Z)|^THOUGHT:|</?think>|^\[\.\.\.[^\n]*\]$", re.M | re.S
 )
@@ -42,7 +30,7 @@ def read_findings(step: Turn, thought: str, follows_trial: bool, edits: bool) ->
     After a trial, an agent begins by reading its result. Before it `edits`, it says why.
     """
     thoughts = [*_split(thought), *_sentences(step, ("thinking", "reasoning"))]
-    yield from _rated(step, thoughts, 0, follows_trial, _THOUGHT_WEIGHT * (1 + edits / 2))
+    yield from _rated(step, thoughts, 0, follows_trial, 1 + edits / 2)
     said = _sentences(step, ("said",))
     yield from _rated(step, said, len(thoughts) + 1, follows_trial, 1 + edits / 2)
 
@@ -50,14 +38,12 @@ def read_findings(step: Turn, thought: str, follows_trial: bool, edits: bool) ->
 def _rated(
     step: Turn, found: Sequence[str], start: int, follows_trial: bool, weight: float
 ) -> Iterator[Quote]:
-    is_realising = False
     for place, sentence in enumerate(found):
         if not _MIN_CHARACTERS <= len(sentence) <= _MAX_CHARACTERS or sentence.endswith("?"):
             continue
         text = sentence.lower()
-        is_realising = bool(_REALISES.match(text)) or (is_realising and place < 3)
-        cues = sum(min(len(cue.findall(text)), 2) ** 0.5 for cue in (_EXPLAINS, _FAULTS))
-        score = 0.5 + ("`" in text) / 2 + is_realising + 1.5 * cues
+        cues = min(len(_FAULTS.findall(text)), 2) ** 0.5
+        score = 0.5 + ("`" in text) / 2 + 1.5 * cues
         is_plan = _INTENDS.match(text)
         score *= 0.3 if _GUESSES.search(text) else (0.5 if cues > 1 else 0.2) if is_plan else 1
         closing = 0.6 / (len(found) - place)  # where a long deliberation comes to its point
@@ -75,11 +61,6 @@ def read_intent(step: Turn, thought: str) -> Quote | None:
             break
         text = f"{sentence} {text}"
     return Quote(step.number, text.strip()) if text else None
-
-
-def refers_back(sentence: str) -> bool:
-    """Whether it needs the sentence before it to be understood."""
-    return bool(_REFERS_BACK.match(sentence))
 
 
 def _sentences(step: Turn, kinds: tuple[str, ...]) -> list[str]:

@@ -26,7 +26,6 @@ _WORD = re.compile(r"[A-Za-z_]\w{3,}")
 _NAME = re.compile(r"[A-Za-z_][\w./-]{3,200}\w")
 _IS_NAME = re.compile(r"[_./]|[a-z][A-Z]")
 _COMMENT = re.compile(r'#|//|/?\*|"""|[A-Z][a-z]+ [a-z]+ [a-z]+ |[a-z]+ [a-z]+ [a-z]+ [a-z]+ ')
-_CITATION = re.compile(r"(?<![\w-])([\w-]+\.\w{1,5})[`\"]?(?:,? (?:at )?line |:|\()(\d{1,6})")
 _MEMORY_STEPS = 6
 """The agent's mention of a word fades by a factor of e over this many steps."""
 _NEIGHBOURS = 5
@@ -110,7 +109,6 @@ def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
         "is_definition": is_definition,
         "is_inside": is_inside,
         "definition_heat": _definition_heat(bodies, hot, asked_words)[body][definition] * is_inside,
-        "is_cited": _cited(passages, bodies),
         "file_heat": np.array([_file_heat(p.path, hot, asked_words) for p in passages])[owner]
         * is_view,
         "is_command_line": np.array(is_one_line)[owner] & (source == SOURCES.index("command")),
@@ -224,25 +222,6 @@ def _definition_heat(bodies: Sequence[str], hot: Scores, asked: Scores) -> Float
 def _file_heat(path: str, hot: Scores, asked: Scores) -> float:
     stem = path.rpartition("/")[2].partition(".")[0]
     return hot.get(stem, 0) + asked.get(stem, 0)
-
-
-def _cited(passages: Sequence[Passage], bodies: Sequence[str]) -> NDArray[np.bool_]:
-    """Whether a line is near one that a traceback, a compiler or the agent has pointed to."""
-    cited = {
-        (name, int(number) + distance)
-        for text in bodies
-        if "line " in text or ":" in text
-        for name, number in _CITATION.findall(text)
-        for distance in range(-_NEIGHBOURS, _NEIGHBOURS + 1)
-    }
-    return np.array(
-        [
-            (name, line.number) in cited
-            for passage in passages
-            for name in [passage.path.rpartition("/")[2]]
-            for line in passage.lines
-        ]
-    )
 
 
 def _nearby(values: Floats, owner: Indexes) -> Floats:

@@ -1,8 +1,8 @@
 """What each line and name is worth keeping.
 
 Two log-linear models share out the chance of being used again, one among lines and one among
-names. `python -m benchmarks.compaction.fit` fits their weights. Fixed bonuses add what an agent
-needs without ever typing it again, such as the code around its edits.
+names. `python -m benchmarks.compaction.fit` fits their weights. Two fixed bonuses add what an agent
+needs without ever typing it again: its sub-agents' reports, and whatever is recent.
 """
 
 from __future__ import annotations
@@ -24,7 +24,6 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 LINE_CHARACTERS = 20
 """Shorter lines are too common to count as facts."""
 
-_UNFINISHED = re.compile("pending|in_progress")
 _ROUTINE = re.compile(
     r"(?:PASSED|[.s] ) *\[ *\d+%\]$|::\S+ PASSED$|^PASSED |\.\.\. ok$|^--- PASS|^[✓✔] |\.git/"
     r"|^(?:platform \w+ --|cachedir:|rootdir:|configfile:|plugins:|collecting )"
@@ -33,15 +32,9 @@ _ROUTINE = re.compile(
 )
 """Passing tests and the like: full of names, and of no use to the next step."""
 _ROUTINE_PENALTY = 3.0
-_SHARPNESS = 0.7
-"""The models are surer than they should be of a history that they were not fitted on."""
-_LINES_SHARE = 1.7
-_CONTEXT_SHARE = 0.04
-_BESIDE_EDITS_SHARE = 0.1
 _REPORTS_SHARE = 0.05
-_PLAN_SHARE = 0.1
 _FILL_SHARE = 0.01
-"""Beside 1 for all names."""
+"""Beside 1 for all names, and 1 for all lines."""
 
 
 @dataclass
@@ -79,7 +72,7 @@ def appraise(evidence: Evidence, standing: str) -> Worth:
     is_fact = np.array(
         [len(b) >= LINE_CHARACTERS and b not in known_lines for b in evidence.bodies]
     )
-    line_worth = _LINES_SHARE * _shares(line_scores, body, is_fact) + 1e-12 * is_fact
+    line_worth = _shares(line_scores, body, is_fact) + 1e-12 * is_fact
     name_scores = (_score(seen, weights["names"]) - penalty)[at]
     name_scores += _score(evidence.name_features, weights["names"])[evidence.mention_name]
     is_new = np.array([name not in known_names for name in evidence.names], bool)
@@ -94,18 +87,7 @@ def appraise(evidence: Evidence, standing: str) -> Worth:
         ]
     )
     fill *= np.exp(-penalty)
-    focus = 0.3 + seen["file_is_edited"] + seen["file_is_fresh"] + seen["file_heat"]
-    focus += 2 * seen["shows_edits"]
-    spot = 0.3 + seen["definition_heat"] + seen["is_cited"] + seen["heat_nearby"]
-    context = (
-        seen["is_view"] * (1 - seen["is_stale"]) * (focus * spot) ** 2 / np.exp(seen["size"] / 2)
-    )
-    bonus = _spread(_FILL_SHARE, fill) + _spread(_CONTEXT_SHARE, context)
-    is_edited_code = seen["file_is_edited_in_view"] * (1 - seen["is_stale"])
-    beside = is_edited_code * (seen["calls_nearby"] + seen["definition_heat"]) ** 2
-    bonus += _spread(_BESIDE_EDITS_SHARE, beside)
-    bonus += _spread(_REPORTS_SHARE, _reports(passages))
-    bonus += _spread(_PLAN_SHARE, _open_plan(passages))
+    bonus = _spread(_FILL_SHARE, fill) + _spread(_REPORTS_SHARE, _reports(passages))
 
     offset = len(evidence.bodies)
     facts_of_body = [
@@ -135,7 +117,7 @@ def _score(features: Mapping[str, Floats], weights: Mapping[str, float]) -> Floa
 
 def _shares(scores: Floats, facts: Indexes, counts: NDArray[np.bool_]) -> Floats:
     """A softmax over the places where facts occur, summed for each fact that counts."""
-    odds = np.exp(_SHARPNESS * (scores - scores.max(initial=-1e9)))
+    odds = np.exp(scores - scores.max(initial=-1e9))
     totals = np.bincount(facts, odds, len(counts)) * counts
     shares: Floats = (totals / max(totals.sum(), 1e-30)).astype(np.float32)
     return shares
@@ -155,15 +137,4 @@ def _reports(passages: Sequence[Passage]) -> list[float]:
         for event in [passage.event if passage.text.kind == "result" else None]
         for is_report in [event is not None and event.kind == "other" and not event.continues]
         for place in range(len(passage.lines))
-    ]
-
-
-def _open_plan(passages: Sequence[Passage]) -> list[bool]:
-    """The latest to-do list, while it is unfinished: the agent must send all of it again."""
-    return [
-        is_open and not line.is_stale
-        for passage in passages
-        for is_plan in [passage.event is not None and passage.event.kind == "plan"]
-        for is_open in [is_plan and bool(_UNFINISHED.search(passage.text.value))]
-        for line in passage.lines
     ]

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import heapq
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
+from itertools import accumulate, takewhile
 from typing import TypeVar
 
 from orchestra_agents.coding.compaction.header import text as header
-from orchestra_agents.coding.compaction.header.diffs import Hunk, abridged, trimmed
+from orchestra_agents.coding.compaction.header.diffs import (
+    Hunk,
+    abridged,
+    added_only,
+    beginning,
+    trimmed,
+)
 from orchestra_agents.coding.compaction.header.entries import (
+    SHARED_BY,
     CheckRun,
     CommandRun,
     Instruction,
     Ledger,
     Quote,
 )
-from orchestra_agents.coding.compaction.ledger.bookkeeping import PROBE
-from orchestra_agents.coding.compaction.ledger.findings import refers_back
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.text.words import terms
 
@@ -27,26 +32,23 @@ T = TypeVar("T")
 
 # The most that each part takes of the room. What is left goes to the steps.
 _PLANS_SHARE = 0.8
-_BARE_EDITS_SHARE, _EDITS_SHARE, _AMPLE_EDITS_SHARE = 0.8, 0.5, 0.35
+_OWN_CODE_SHARE, _EDITS_SHARE, _AMPLE_EDITS_SHARE = 0.97, 0.5, 0.35
+_FAILURES_SHARE = 0.15
+_ENVIRONMENT_SHARE = 0.1
+_ATTEMPTS_SHARE = 0.1
 _CHECKS_SHARE = 0.08
 _COMMANDS_SHARE = 0.16
 NOTES_SHARE = 0.25
-_FINDINGS_SHARE = 0.24
+_FINDINGS_SHARE = 0.3
 _READ_SHARE = 0.04
 
-_AMPLE_ROOM = 3500
 _TERSE_WIDTH = 100
 _LABEL_TOKENS = 8
 _MAX_CHARACTERS_PER_TOKEN = 10
+_HEADING_TOKENS = 60
+"""Of a file's diff, its hunk and the marker that ends it."""
 _SCRIPT_LINES = 8
 _OMITTED = Hunk(0, script="[... this and other edits are omitted]")
-_ENVIRONMENT = re.compile(
-    r"command not found|: not found|No module named|not installed|cannot find (?:module|package)"
-    r"|permission denied|connection refused|connecting to|timed out|could not resolve"
-    r"|unrecognized arguments|no such (?:option|command)|ImportError",
-    re.I,
-)
-"""Errors that tell of the machine and not of the work, and so stay true."""
 
 
 def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
@@ -68,6 +70,8 @@ def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
         diffs={},
         read={},
         commands=[],
+        environment=[],
+        attempts=[],
         findings=[],
         intent=None,
         notes=[],
@@ -88,8 +92,9 @@ def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, told: Set[int])
     purse.room = max(purse.left, 0)
     shown.diffs = _fit_diffs(ledger, purse)
     shown.notes = purse.buy(ledger.notes[::-1], header.note_line, NOTES_SHARE)[::-1]
-    purse.room = int(purse.room * story_scale(room))
-    shown.checks = _fit_checks(ledger.checks, purse, width)
+    leading = _fit_failures(ledger.checks, purse, width)
+    _fit_lessons(ledger, shown, purse, width)
+    shown.checks = _fit_checks(ledger.checks, leading, purse, width)
     if ledger.intent and ledger.intent.step not in told:
         shown.intent = next(iter(purse.buy([ledger.intent], lambda quote: quote.text, 0.1)), None)
     _fit_commands(ledger, shown, purse, width, told)
@@ -101,11 +106,6 @@ def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, told: Set[int])
     unchanged.sort(key=lambda read: -read[1])
     shown.read = dict(purse.buy(unchanged, header.read_entry, _READ_SHARE)[::-1])
     return shown
-
-
-def story_scale(room: int) -> float:
-    """A small room goes to the code, which the agent cannot do without, more than to the story."""
-    return min(1.0, 0.15 + 0.85 * (max(room, 0) / _AMPLE_ROOM) ** 2)
 
 
 class _Purse:
@@ -161,11 +161,17 @@ def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
         """Nothing for a new file or a script."""
         return trimmed(hunk, context) if any(line[0] != "+" for line in hunk.lines) else []
 
-    def bare(hunk: Hunk) -> list[Hunk]:
-        forms = [abridged(each, "-", 0) for each in edit(hunk, 0)]
-        return forms or ([abridged(hunk, "+", 0)] if hunk.reworked else [])
+    def start(hunk: Hunk) -> list[Hunk]:
+        """As much as there is room for."""
+        left = purse.allowance(_OWN_CODE_SHARE) - spent - _HEADING_TOKENS
+        for form in _own_code(hunk):
+            sizes = accumulate(purse.cost(line) for line in form.lines)
+            count = sum(1 for _ in takewhile(lambda size: size <= left, sizes))
+            return [beginning(form, count)] if 2 < count < len(form.lines) else []
+        return []
 
-    offer(bare, _BARE_EDITS_SHARE)
+    offer(_own_code, _OWN_CODE_SHARE)
+    offer(start, _OWN_CODE_SHARE, False)
     offer(lambda hunk: [abridged(each, "-") for each in edit(hunk, 1)], _EDITS_SHARE)
     offer(lambda hunk: [hunk] if hunk.script else [], _AMPLE_EDITS_SHARE)
     offer(lambda hunk: [_outline(each) for each in trimmed(hunk, 1)], _AMPLE_EDITS_SHARE, False)
@@ -183,6 +189,20 @@ def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
     return diffs
 
 
+def own_code_tokens(ledger: Ledger, counter: TokenCounter) -> int:
+    """About what the lines that the agent's edits added take in the header."""
+    forms = (_own_code(hunk) for hunks in ledger.diffs.values() for hunk in hunks)
+    texts = (header.hunk_text(form) for found in forms for form in found)
+    return sum(counter.text(text) + _HEADING_TOKENS // 2 for text in texts)
+
+
+def _own_code(hunk: Hunk) -> list[Hunk]:
+    """Of a new file, only the lines that took more work. Nothing for a script."""
+    if any(line[0] != "+" for line in hunk.lines):
+        return [added_only(hunk)]
+    return [abridged(hunk, "+", 0)] if hunk.reworked else []
+
+
 def _outline(hunk: Hunk) -> Hunk:
     first, *rest = hunk.script.split("\n")
     return replace(hunk, script=f"{first}\n[...]") if rest else abridged(hunk, "+-")
@@ -195,15 +215,39 @@ def _leading(checks: Sequence[CheckRun]) -> list[int]:
     return sorted({*latest.values(), *failed[-1:]})
 
 
-def _fit_checks(checks: Sequence[CheckRun], purse: _Purse, width: int) -> list[CheckRun]:
-    """More of the leading runs' failures, and then the runs of other scopes."""
-    shown = {index: _brief(checks[index], width, 1) for index in _leading(checks)}
-    fuller = [index for index in reversed(shown) if len(checks[index].failures) > 1]
-    others = [index for index in reversed(range(len(checks))) if index not in shown]
-    offers = [(index, _brief(checks[index], width, None)) for index in fuller]
-    offers += [(index, _brief(checks[index], width, 1)) for index in others]
-    shown.update(purse.buy(offers, lambda offer: header.check_text(offer[1]), _CHECKS_SHARE))
-    return [shown[index] for index in sorted(shown)]
+def _fit_failures(checks: Sequence[CheckRun], purse: _Purse, width: int) -> dict[int, CheckRun]:
+    """The leading runs, by their index, each with as many of its causes as fit."""
+    leading = {index: _brief(checks[index], width, None) for index in _leading(checks)}
+    offers = [(i, failure) for i in reversed(leading) for failure in leading[i].failures[1:]]
+    bought = purse.buy(offers, lambda offer: f'- "{offer[1]}"', _FAILURES_SHARE)
+    return {
+        i: replace(check, failures=(*check.failures[:1], *(f for at, f in bought if at == i)))
+        for i, check in leading.items()
+    }
+
+
+def _fit_lessons(ledger: Ledger, shown: Ledger, purse: _Purse, width: int) -> None:
+    """What is known of the machine, and what was tried and undone. The latest come first."""
+    facts = [
+        replace(fact, command=_clip(fact.command, width // 2), text=_clip(fact.text, width))
+        for fact in reversed(ledger.environment)
+    ]
+    shown.environment = purse.buy(facts, header.fact_line, _ENVIRONMENT_SHARE)[::-1]
+    attempts = [
+        replace(each, code=_clip(each.code, width), showed=_clip(each.showed, width))
+        for each in reversed(ledger.attempts)
+    ]
+    shown.attempts = purse.buy(attempts, header.attempt_line, _ATTEMPTS_SHARE)[::-1]
+
+
+def _fit_checks(
+    checks: Sequence[CheckRun], leading: dict[int, CheckRun], purse: _Purse, width: int
+) -> list[CheckRun]:
+    """With the runs of other scopes."""
+    others = [index for index in reversed(range(len(checks))) if index not in leading]
+    offers = [(index, _brief(checks[index], width, 1)) for index in others]
+    bought = purse.buy(offers, lambda offer: header.check_text(offer[1]), _CHECKS_SHARE)
+    return [check for _, check in sorted((leading | dict(bought)).items())]
 
 
 def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told: Set[int]) -> None:
@@ -212,8 +256,6 @@ def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told
 
     def worth(run: CommandRun) -> float:
         worth = 1.0 + math.log(run.times) + (run.has_failed and bool(run.output))
-        worth += 4 * (run.has_failed and bool(_ENVIRONMENT.search(run.output)))
-        worth += 3 * bool(PROBE.search(run.command))
         worth += 2 * (bool(run.replaces) or run.step in replaced)
         return worth * (1 + run.step / max(ledger.through, 1)) / (1 + ("[...]" in run.command))
 
@@ -225,7 +267,8 @@ def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told
     shown.dead_ends = purse.buy(ends, header.dead_end_line, _COMMANDS_SHARE / 2)
     shown.earlier_dead_ends = ledger.earlier_dead_ends + len(ends) - len(shown.dead_ends)
     checked = {each.step for each in (*shown.checks, shown.error) if each}
-    causes = {failure[-60:] for check in shown.checks for failure in check.failures}
+    checked |= {fact.step for fact in shown.environment if fact.command != "pytest"}
+    causes = {f.partition(SHARED_BY)[0][-60:] for check in shown.checks for f in check.failures}
     runs: dict[object, CommandRun] = {}
     for run in sorted(ledger.commands, key=worth, reverse=True):
         if run.step not in told and run.step not in checked and run.output[-60:] not in causes:
@@ -251,7 +294,7 @@ def _fit_findings(
     floor = purse.left - purse.allowance(share)
     while heap and purse.left - floor > 2 * _LABEL_TOKENS:
         _, index = heapq.heappop(heap)
-        quote, before = quotes[index], quotes[index - 1]
+        quote = quotes[index]
         own = set(terms(quote.text))
         novelty = len(own - used) / max(len(own), 1)
         worth = worths[index] * novelty**0.5
@@ -260,13 +303,11 @@ def _fit_findings(
         if heap and worth < -heap[0][0]:
             heapq.heappush(heap, (-worth, index))
             continue
-        has_lead = (before.step, before.place + 1) == (quote.step, quote.place)
-        new = {index, index - 1} if has_lead and refers_back(quote.text) else {index}
-        cost = _LABEL_TOKENS + sum(purse.cost(quotes[at].text) for at in new - chosen)
+        cost = _LABEL_TOKENS + purse.cost(quote.text)
         if purse.left - cost >= floor:
             purse.left -= cost
-            chosen |= new
-            used.update(term for at in new for term in terms(quotes[at].text))
+            chosen.add(index)
+            used |= own
     return [quotes[index] for index in sorted(chosen)]
 
 
@@ -275,7 +316,10 @@ def _brief(check: CheckRun, width: int, failures: int | None) -> CheckRun:
         check,
         command=_clip(check.command, 2 * width),
         summary=_clip(check.summary, width),
-        failures=tuple(_clip(failure, 2 * width) for failure in check.failures[:failures]),
+        failures=tuple(
+            "".join(_clip(part, 2 * width) for part in failure.partition(SHARED_BY))
+            for failure in check.failures[:failures]
+        ),
     )
 
 

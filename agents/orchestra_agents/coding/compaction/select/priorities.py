@@ -13,7 +13,11 @@ from orchestra_agents.coding.compaction.ledger.bookkeeping import keep_ledger
 from orchestra_agents.coding.compaction.read.history import History
 from orchestra_agents.coding.compaction.read.passages import GAP, Part, split_runs
 from orchestra_agents.coding.compaction.score.worth import Worth
-from orchestra_agents.coding.compaction.select.fitting import essentials, fit_ledger, story_scale
+from orchestra_agents.coding.compaction.select.fitting import (
+    essentials,
+    fit_ledger,
+    own_code_tokens,
+)
 from orchestra_agents.coding.compaction.select.selection import Chooser, Selection
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.transcripts import Turn
@@ -26,6 +30,8 @@ _LATEST_SHARE = 0.4
 _TAIL_SHARE = 0.1
 _ANSWERS_SHARE = 0.2
 _ATTACHMENTS_SHARE = 0.4
+_OWN_CODE_SHARE = 0.85
+"""Set aside for the ledger's diffs, before the latest steps take theirs."""
 _ROUNDS = ((0.8, 1), (0.9, 1), (1.0, 100))
 """Estimates drift, so each round counts again, and spends this share of what is left."""
 
@@ -56,6 +62,7 @@ class Selector:
             selection = self._frame(False)
         room = budget - self._size(selection, self._terse)
         room -= self._keep_attachments(selection, room)
+        room -= min(own_code_tokens(self.ledger, self.counter), int(_OWN_CODE_SHARE * room))
         told = self._keep_latest(selection, room, ratio)
         self._keep_answers(selection, room)
         shown, header = self._state(selection, budget, notes, told)
@@ -125,7 +132,7 @@ class Selector:
     def _keep_latest(self, selection: Selection, room: int, ratio: float) -> set[int]:
         """The latest steps, whole where they fit. Returns those whose words are all kept."""
         latest, told = self.steps[-1], set[int]()
-        left = int(max(_LATEST_SHARE * story_scale(room), ratio) * room)
+        left = int(max(_LATEST_SHARE, ratio) * room)
         parts = self._parts[latest] if selection.has(latest) else []
         for part in reversed(parts):
             if not self._is_damaged(part) and selection.cost(part, None, set()) <= left:
@@ -215,7 +222,7 @@ class Selector:
             notes=[*ledger.notes, *(note for note in notes if note.first > noted)],
             findings=[q for q in quotes if q.text[:40] not in spoken.get(q.step, "")],
         )
-        for share in (1.0, 0.8, 0.5) if room > 0 else ():
+        for share in (1.0, 0.93, 0.8, 0.5) if room > 0 else ():
             shown = fit_ledger(ledger, int(share * room), self.counter, told)
             header = write_header(shown, self.recall_hint)
             if self._size(selection, header) <= budget:
@@ -238,7 +245,7 @@ class Selector:
             is_described = not selection.has(self.steps[-1])
             barred = self._parts[self.steps[-1]] if is_described else []
             offered = [part for part in parts if part not in barred and not self._is_damaged(part)]
-            chooser = Chooser(selection, worth, offered, story_scale(budget - self.minimum))
+            chooser = Chooser(selection, worth, offered)
             for share, patience in _ROUNDS:
                 chooser.spend(int(share * (budget - self._size(selection, header))), patience)
         while (excess := self._size(selection, header) - budget) > 0:

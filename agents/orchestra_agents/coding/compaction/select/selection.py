@@ -22,12 +22,6 @@ _LINE_CHARACTERS = 6
 """A line break with its indentation costs as much as so many characters."""
 _FRAGMENT_TOKENS = 6
 """What a stretch that joins no other is charged for being harder to read."""
-_SEARCH_DISCOUNT = 0.75
-"""A search mostly leads somewhere else, and that place is what the agent needs."""
-_EDIT_DISCOUNT = 0.5
-"""The ledger has the net change, and a later edit may have overtaken this one."""
-_SCRIPT_DISCOUNT = 0.5
-"""The agent reuses the lines of a script that it has run, but could well write them again."""
 
 
 @dataclass
@@ -148,10 +142,7 @@ class Selection:
 class Chooser:
     """Lazy greedy cover: a run's worth only falls as others are kept, so few are rated twice."""
 
-    def __init__(
-        self, selection: Selection, worth: Worth, parts: Sequence[Part], care: float
-    ) -> None:
-        """`care`, from 0 to 1, is how far worth is given up for a result that reads well."""
+    def __init__(self, selection: Selection, worth: Worth, parts: Sequence[Part]) -> None:
         self.selection, self.worth = selection, worth
         self._runs = {part: list(_runs(part)) for part in parts}
         self._ends: dict[tuple[Passage, int], list[Run]] = {}
@@ -167,7 +158,6 @@ class Chooser:
         for part in selection.kept:
             for passage in part.passages:
                 self._cover(f for i in selection.lines[passage] for f in worth.facts[passage][i])
-        self._discounts = {part: _discount(part) ** care for part in parts}
         self._frame_worth: dict[Part, float] = {}
         for part, runs in self._runs.items():
             for offered in runs if _is_look(part) else (None, *runs):
@@ -235,7 +225,6 @@ class Chooser:
             facts = {fact for index in new for fact in worth.facts[passage][index]}
             gain += sum(of_fact[fact] for fact in facts if fact not in counted)
             gain += worth.bonus_of(passage, new)
-        gain *= self._discounts[part]
         cost = selection.cost(part, run.passage if run else None, new)
         kept = selection.lines[run.passage] if run and part in selection.kept else ()
         is_joined = run and (run.start - 1 in kept or run.stop in kept)
@@ -249,15 +238,6 @@ def _runs(part: Part) -> Iterator[Run]:
             yield from split_runs(passage)
         elif len(passage.required) < len(passage.lines):
             yield Run(passage, 0, len(passage.lines), ())
-
-
-def _discount(part: Part) -> float:
-    events = [passage.event for passage in part.passages[-1:] if passage.event]
-    if any(event.kind == "search" for event in events):
-        return _SEARCH_DISCOUNT
-    if any(event.kind == "edit" and not event.command for event in events):
-        return _EDIT_DISCOUNT
-    return _SCRIPT_DISCOUNT if any(event.command.count("\n") > 5 for event in events) else 1
 
 
 def _is_look(part: Part) -> bool:
