@@ -1,4 +1,4 @@
-"""A pipeline whose deep model does a chore at first, until the local one has learnt it.
+"""A pipeline whose deep model does a chore at first, until a skill has learnt it.
 
     python examples/learn_a_chore.py [FOLDER]
 

@@ -23,6 +23,8 @@ class Slot:
     """Whether it may hold a place in the text."""
     many: bool = False
     """It holds any number of places if it points, and otherwise any number of its options."""
+    is_exclusive: bool = field(default=False, repr=False)
+    """No word is in two such slots. Training, which goes by `repr`, does not depend on it."""
     parent: int | None = None
     """An earlier slot. This one joins the canvas once that holds one of `parent_options`."""
     parent_options: tuple[int, ...] = ()

@@ -27,7 +27,7 @@ from orchestra.takeover.answers import inferred_schema, is_answer
 from orchestra.takeover.schedule import GROWTH, risk_of
 from orchestra.takeover.store import Chore, ChoreStore, Recorded
 from orchestra.takeover.teachers import due_at
-from orchestra.teaching.course import new_manifest
+from orchestra.teaching.course import new_skill
 from orchestra.teaching.examples import Example
 from orchestra.teaching.planning import plan_slots
 from orchestra.teaching.threshold import Graded, choose_threshold
@@ -81,9 +81,7 @@ class Teacher:
                 self._store.drop_rows(self._chore.id)
             return None
         files = training.run(plan, examples, stop)
-        return StoredSkill(
-            new_manifest(schema, plan, examples, self._backbone, self._error_rate), files
-        )
+        return new_skill(schema, plan, examples, self._backbone, self._error_rate, files)
 
     def _is_outgrown(self, start: int, trained: int) -> bool:
         """Whether so many calls came meanwhile that the risk is better spent on the next skill."""

@@ -26,10 +26,11 @@ from orchestra.teaching.training import SlotTraining, WriterTraining, stoppable,
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context
 from orchestra_agents.skills import Skill
-from orchestra_agents.skills.folder import ADAPTER_FILES, MANIFEST, StoredSkill, write_skill
+from orchestra_agents.skills.folder import ADAPTER_FILES, MANIFEST, TAGGER, StoredSkill, write_skill
 from orchestra_agents.skills.habits import Habits
 from orchestra_agents.skills.manifest import Denoised, Manifest
 from orchestra_agents.skills.shorthand import agree, essence
+from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import DEFAULT_BACKBONE
 
@@ -114,15 +115,14 @@ class Course:
     ) -> StoredSkill:
         writer = None
         if plan.written:
-            arguments = self._orchestra.model(), plan, self._chore.shorthand, examples
-            writer = await to_thread.run_sync(WriterTraining, *arguments)
+            model, shorthand = self._orchestra.model(), self._chore.shorthand
+            writer = await to_thread.run_sync(WriterTraining, model, plan, shorthand, examples)
         files = await stoppable(partial(training.run, plan, examples))
         files |= await stoppable(writer.run) if writer else {}
-        manifest = new_manifest(
-            self._chore.schema, plan, examples, self._backbone, self._error_rate
-        )
-        manifest.written = writer.written if writer else None
-        return StoredSkill(manifest, files)
+        arguments = self._chore.schema, plan, examples, self._backbone, self._error_rate, files
+        stored = await to_thread.run_sync(new_skill, *arguments)
+        stored.manifest.written = writer.written if writer else None
+        return stored
 
     async def _examine(
         self, skill: Skill, plan: Plan, aside: list[Example], taught: list[Example], seconds: float
@@ -184,17 +184,23 @@ def aside_count(rows: int, error_rate: float) -> int:
     return min(rows // ASIDE_ONE_IN, ample)
 
 
-def new_manifest(
-    schema: dict[str, Any], plan: Plan, examples: Sequence[Example], backbone: str, rate: float
-) -> Manifest:
-    """It vouches for everything, until a threshold has been chosen."""
-    return Manifest(
-        threshold=0,
-        error_rate=rate,
-        schema_=schema,
-        denoised=Denoised(backbone=backbone, slots=plan.slots, record=plan.record),
-        habits=Habits.of([(e.text, e.record) for e in examples], [*plan.written]),
+def new_skill(
+    schema: dict[str, Any],
+    plan: Plan,
+    examples: Sequence[Example],
+    backbone: str,
+    error_rate: float,
+    trained: dict[str, bytes],
+) -> StoredSkill:
+    """Adds what judges the `trained` files' answers. It has no threshold to hold them to yet."""
+    pairs = [(example.text, example.record) for example in examples]
+    denoised = Denoised(backbone=backbone, slots=plan.slots, record=plan.record)
+    habits = Habits.of(pairs, [*plan.written])
+    manifest = Manifest(
+        threshold=0, error_rate=error_rate, schema_=schema, denoised=denoised, habits=habits
     )
+    tagger = {TAGGER: Tagger.fit(denoised.copied, pairs).write()} if denoised.copied else {}
+    return StoredSkill(manifest, trained | tagger)
 
 
 def require_rate(error_rate: float) -> None:

@@ -89,7 +89,9 @@ def plan_slots(
             del planner.slots[kept:]
     record = Members(members=members, nullable=[n for n in members if fields[n].is_nullable])
     plan = Plan(record, planner.slots, written)
-    return replace(plan, slots=_gated(plan, pairs))
+    lessons = [plan.lesson(*pair) for pair in pairs]
+    plan = replace(plan, slots=_exclusive(plan.slots, lessons))
+    return replace(plan, slots=_gated(plan, lessons))
 
 
 class _Planner:
@@ -102,7 +104,7 @@ class _Planner:
         values = [value for _, value in seen]
         if path.count(".") > MAX_DEPTH:
             raise _NoSlot("it is nested too deeply")
-        if len(field.options) == 1 and not field.may_be_absent:
+        if len(field.options) == 1 and None not in values:
             return Constant(value=field.options[0])
         is_chosen = field.is_judged
         if not is_chosen and all(value is None for value in values) and field.may_be_absent:
@@ -221,7 +223,16 @@ class _Planner:
             raise _NoSlot(reason)
 
 
-def _gated(plan: Plan, pairs: Sequence[tuple[str, Any]]) -> list[Slot]:
+def _exclusive(slots: list[Slot], lessons: Sequence[SlotLesson]) -> list[Slot]:
+    """The lists compete for words, unless the examples often put the same ones in two."""
+    lists = [index for index, slot in enumerate(slots) if slot.many and slot.points]
+    items = [[v for index in lists for v in lesson.answers.get(index, ())] for lesson in lessons]
+    if sum(len(set(each)) < len(each) for each in items) > MISSED_OF_ROWS * len(lessons):
+        return slots
+    return [replace(slot, is_exclusive=index in lists) for index, slot in enumerate(slots)]
+
+
+def _gated(plan: Plan, taught: Sequence[SlotLesson]) -> list[Slot]:
     """Where a choice decides which optional members an object has, as a tool's name does of its
     arguments, only their slots follow it. That takes a second pass, so it must save as much."""
     slots, optional = plan.slots, [*_optional_members(plan.record)]
@@ -229,7 +240,7 @@ def _gated(plan: Plan, pairs: Sequence[tuple[str, Any]]) -> list[Slot]:
     choices = [index for index in choices if index not in optional]
     if not (optional and choices):
         return slots
-    lessons = [plan.lesson(*pair).answers for pair in pairs]
+    lessons = [lesson.answers for lesson in taught]
 
     def options_with(choice: int, index: int) -> tuple[int, ...]:
         picks = {each[choice][0] for each in lessons if each.get(index, [0]) != [0]}
@@ -240,7 +251,7 @@ def _gated(plan: Plan, pairs: Sequence[tuple[str, Any]]) -> list[Slot]:
         return fmean(sum(each[choice][0] not in gate for gate in gates) for each in lessons)
 
     best = max(choices, key=saved)
-    if saved(best) < fmean(len(text.split()) for text, _ in pairs):
+    if saved(best) < fmean(len(lesson.text.split()) for lesson in taught):
         return slots
     return [
         replace(slot, parent=best, parent_options=options_with(best, index))

@@ -75,7 +75,7 @@ def test_a_guess_is_the_likeliest_of_all_spans(tokenizer, seed):
     assert found.probabilities == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("slot", [0, 1, 3])
+@pytest.mark.parametrize("slot", [0, 1, 2, 3])
 @pytest.mark.parametrize("seed", range(4))
 def test_training_scores_a_value_as_serving_does(tokenizer, monkeypatch, seed, slot):
     monkeypatch.setattr(slot_loss, "TAGGING_WEIGHT", 0)
@@ -86,6 +86,28 @@ def test_training_scores_a_value_as_serving_does(tokenizer, monkeypatch, seed, s
     loss = SlotLoss(LAYOUT, torch.device("cpu"))
     value = loss([NoisedCanvas(tokens, {}, wanted)], torch.from_numpy(outputs)[None])
     assert math.exp(-value) == pytest.approx(found.probabilities[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_lists_that_share_no_word_get_the_best_labelling(tokenizer, seed):
+    layout = Layout([Slot(name=name, points=True, many=True, is_exclusive=True) for name in "ab"])
+    tokens = tokenizer("one two three four")
+    outputs = np.random.default_rng(seed).standard_normal((8, layout.logits.stop), np.float32)
+    outputs[:, QUERIES] = 0
+
+    def score(items):
+        roles = [outputs[:, layout.role_columns(slot)] for slot in range(2)]
+        return sum(roles[s][i, 0] + roles[s][i : j + 1, 2].sum() for s, i, j in items)
+
+    def labellings(word):
+        if word > 4:
+            return [[]]
+        items = [(slot, word, last) for slot in range(2) for last in range(word, 5)]
+        return labellings(word + 1) + [[i, *rest] for i in items for rest in labellings(i[2] + 1)]
+
+    found = guess(layout, tokens, range(2), [0, 1], outputs)
+    items = [(slot, *span) for slot in range(2) for span in found[slot].values]
+    assert sorted(items) == sorted(max(labellings(1), key=score))
 
 
 def test_the_same_words_in_two_places_are_one_guess(tokenizer):

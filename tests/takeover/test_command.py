@@ -12,10 +12,10 @@ import openai
 import psutil
 import pytest
 
+from benchmarks.peers.provider import Provider
 from orchestra import Extractor, Orchestra
 from orchestra.cli import dispatch
 from tests.takeover.conftest import listed, takeover, until
-from tests.takeover.provider import Provider
 from tests.teaching.toy import Lamp, lamps
 
 pytestmark = pytest.mark.timeout(600)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.skills.folder import SLOT_WEIGHTS, TAGGER, StoredSkill
+from orchestra_agents.skills.manifest import FIRST_FORMAT
 from orchestra_agents.skills.plan import Filled
 from orchestra_agents.skills.readers import Passage
 from orchestra_agents.skills.shorthand import Shorthand
@@ -23,8 +24,8 @@ from orchestra_engine.slots import SlotForm
 
 Watcher: TypeAlias = Callable[[Sequence[Cell]], None]
 
-TAGGER_WEIGHT = 0.1
-"""Of its log-probability against the adapter's, which is the better judge and far bolder."""
+FIRST_TAGGER_WEIGHT = 0.1
+LEAST_TAGGED, LEAST_DOUBT = -30.0, 1e-12
 TOO_LONG = "It is far longer than any example."
 
 
@@ -32,7 +33,7 @@ TOO_LONG = "It is far longer than any example."
 class Attempt:
     record: dict[str, Any]
     confidence: float
-    """The probability of the whole record. It is 0 if something else speaks against it."""
+    """How likely the whole record is, by the network and the tagger. It is 0 for a strange text."""
     doubt: str | None
     """Why the skill does not vouch for it."""
     completion: Completion
@@ -52,7 +53,8 @@ class Filler:
         if manifest.written:
             self._writer = Writer(manifest.written, self.shorthand, stored.files)
         if TAGGER in stored.files:
-            self._tagger = Tagger([*self.shorthand.fields], stored.files[TAGGER])
+            tagged = denoised.copied or [*self.shorthand.fields]
+            self._tagger = Tagger.read(tagged, stored.files[TAGGER])
 
     def request(self, text: str, *, show_canvas: bool = False) -> Request | None:
         """What the record denoiser is asked, if the skill has slots."""
@@ -92,7 +94,7 @@ class Filler:
             confidence = 0.0
             filled.confidence = dict.fromkeys(filled.confidence, 0.0)
         elif self._tagger:
-            confidence *= math.exp(TAGGER_WEIGHT * self._tagger.log_chance(text, record))
+            confidence = self._seconded(confidence, self._tagger.log_chance(text, record))
         for name in self._writer.fields if self._writer else ():
             filled.confidence[name] = confidence
             if span := self._copied(filled.passage, name, record.get(name)):
@@ -100,6 +102,13 @@ class Filler:
         doubt = filled.doubts[0] if filled.doubts else self._shortfall(confidence)
         completion = _together(denoised, written)
         return Attempt(record, confidence, doubt, completion, filled.confidence, filled.spans)
+
+    def _seconded(self, probability: float, tagged: float) -> float:
+        """The odds of the record are multiplied by the tagger's probability of it."""
+        if self.manifest.format == FIRST_FORMAT:
+            return probability * math.exp(FIRST_TAGGER_WEIGHT * tagged)
+        both = probability * math.exp(max(tagged, LEAST_TAGGED))
+        return both / (both + max(1 - probability, LEAST_DOUBT))
 
     def _copied(self, passage: Passage, name: str, value: object) -> Span | None:
         if not value or self.shorthand.fields[name].is_judged:

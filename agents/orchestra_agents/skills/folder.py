@@ -114,7 +114,9 @@ def _read_manifest(folder: Path) -> Manifest:
 def _paths(folder: Path, manifest: Manifest) -> dict[str, Path]:
     if manifest.format == FIRST_FORMAT:
         return {name: folder / name for name in (*ADAPTER_FILES, TAGGER)}
-    names = [SLOT_WEIGHTS] * bool(manifest.denoised.slots)
+    names = [SLOT_WEIGHTS] * bool(manifest.denoised.slots) + [TAGGER] * bool(
+        manifest.denoised.copied
+    )
     names += ADAPTER_FILES if manifest.written else ()
     return {name: folder / f"weights-{manifest.weights_sha256[:16]}" / name for name in names}
 

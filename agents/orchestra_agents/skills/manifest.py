@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from orchestra_agents.skills.habits import Habits
-from orchestra_agents.skills.plan import Members
+from orchestra_agents.skills.plan import Members, Single
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_engine.slots import Slot
 
@@ -24,6 +24,15 @@ class Denoised(BaseModel):
     backbone: str
     slots: list[Slot]
     record: Members
+
+    @property
+    def copied(self) -> list[str]:
+        """The top-level fields that are one piece of the text. The tagger judges these."""
+        return [
+            name
+            for name, part in self.record.members.items()
+            if isinstance(part, Single) and part.reader and part.reader.kind == "text"
+        ]
 
 
 class Written(BaseModel):

@@ -1,25 +1,32 @@
-"""The second opinion in an `orchestra-skill/1` folder, from a linear tagger of words.
+"""A second opinion on which words belong to which field, from a linear tagger of words.
 
-The adapter is often certain of a wrong boundary. A maximum-entropy Markov model errs in other
-places, so an answer that both find likely is right more often than the adapter's surest.
+A network is often certain of a wrong boundary. A maximum-entropy Markov model errs in other
+places, so an answer that both find likely is right more often than the network's surest.
 
-Stored taggers were fitted to these features, so they cannot change.
+Stored taggers were fitted to these features, so they cannot change within a format version.
 """
 
 from __future__ import annotations
 
+import random
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load
+from safetensors.numpy import load, save
 
+from orchestra_agents.skills.habits import COPIED_SHARE
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.text.words import words_and_marks
+
+EPOCHS = 5
+LEARNING_RATE = 0.3
+MOST_CELLS = 1_000_000
+"""Words learnt from, times tags. It bounds the time to fit, and the file."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,44 @@ class TaggedWord:
 
 
 class Tagger:
-    def __init__(self, fields: Sequence[str], stored: bytes) -> None:
-        self._fields, tensors = fields, load(stored)
-        self._rows = {feature: row for row, feature in enumerate(tensors["features"].tolist())}
-        self._weights = tensors["weights"].astype(np.float32)  # [features, tags]
+    def __init__(
+        self, fields: Sequence[str], features: Sequence[int], weights: NDArray[np.float32]
+    ) -> None:
+        self._fields = fields
+        self._rows = {feature: row for row, feature in enumerate(features)}
+        self._weights = weights  # [features, tags]
+
+    @classmethod
+    def fit(cls, fields: Sequence[str], examples: Sequence[tuple[str, Mapping[str, Any]]]) -> Self:
+        """Unless nearly all answers are pieces of their texts, it learns nothing."""
+        tags, tried, tagged = 2 * len(fields) + 1, 0, 0
+        words: list[TaggedWord] = []
+        for text, record in examples:
+            if len(words) * tags > MOST_CELLS:
+                break
+            more = _tagged(text, record, fields)
+            words += more or ()
+            tried, tagged = tried + 1, tagged + (more is not None)
+        words = words if tagged >= COPIED_SHARE * tried else []
+        features = sorted({feature for word in words for feature in word.features})
+        tagger = cls(fields, features, np.zeros((len(features), tags), np.float32))
+        draw = random.Random(0)
+        order = [word for _ in range(EPOCHS) for word in draw.sample(words, len(words))]
+        for step, word in enumerate(order):
+            rows = tagger._rows_of(word)
+            gradient = np.exp(tagger._log_chances(rows))
+            gradient[word.tag] -= 1
+            tagger._weights[rows] -= LEARNING_RATE * (1 - step / len(order)) * gradient
+        return tagger
+
+    @classmethod
+    def read(cls, fields: Sequence[str], stored: bytes) -> Self:
+        tensors = load(stored)
+        return cls(fields, tensors["features"].tolist(), tensors["weights"].astype(np.float32))
+
+    def write(self) -> bytes:
+        features = np.array([*self._rows], np.uint32)
+        return save({"features": features, "weights": self._weights.astype(np.float16)})
 
     def log_chance(self, text: str, record: Mapping[str, Any]) -> float:
         """Of tagging the text as the record does. A tagger that learnt nothing never objects."""

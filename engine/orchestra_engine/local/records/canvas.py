@@ -1,4 +1,4 @@
-"""One request's slots. Those that are sure settle, and the rest are denoised again, given those."""
+"""One request's slots. A pass settles all that are open, and those may bring further ones."""
 
 from __future__ import annotations
 
@@ -9,10 +9,6 @@ from orchestra_engine.local.records.layout import Held, Layout, Span
 from orchestra_engine.local.records.tokens import Tokens
 from orchestra_engine.slots import SlotReading
 
-SETTLING_PROBABILITY = 0.9
-MOST_REVISIONS = 1
-"""Passes that are made only to denoise doubtful slots again."""
-
 
 class RecordCanvas:
     def __init__(self, layout: Layout, tokens: Tokens) -> None:
@@ -20,7 +16,6 @@ class RecordCanvas:
         self.settled: dict[int, Held] = {}
         self.shown = layout.shown(self.settled)
         self._guesses: dict[int, Guesses] = {}
-        self._revisions = 0
 
     @property
     def is_finished(self) -> bool:
@@ -34,13 +29,9 @@ class RecordCanvas:
         """`outputs` are the head's, for each position."""
         opened = [index for index in self.shown if index not in self.settled]
         self._guesses |= guess(self.layout, self.tokens, self.shown, opened, outputs)
-        opened.sort(key=lambda index: -self._probability(index))
-        sure = max(sum(self._probability(index) >= SETTLING_PROBABILITY for index in opened), 1)
-        # A slot that is in doubt by itself has no other to be weighed against.
-        is_revised = len(opened) - sure > 1 and self._revisions < MOST_REVISIONS
-        self._revisions += is_revised
-        for index in opened[: sure + 1] if is_revised else opened:
-            self.settled[index] = self._held(index)
+        for index in opened:
+            values = self._guesses[index].values
+            self.settled[index] = values if self.layout.slots[index].many else values[:1]
         self.shown = self.layout.shown(self.settled)
 
     def readings(self) -> list[SlotReading | None]:
@@ -51,23 +42,14 @@ class RecordCanvas:
         return readings
 
     def cells(self) -> list[Cell]:
-        """A slot that will be denoised again shows its guess so far as a draft."""
-        cells = []
-        for index in self.shown:
-            name = self.layout.slots[index].name
-            if index in self._guesses:
-                text = ", ".join(self._words(index, value) for value in self._held(index))
-                cells.append(Cell(text, "settled" if index in self.settled else "draft", name))
-            else:
-                cells.append(Cell("", "noise", name))
-        return cells
-
-    def _held(self, index: int) -> Held:
-        values = self._guesses[index].values
-        return values if self.layout.slots[index].many else values[:1]
-
-    def _probability(self, index: int) -> float:
-        return max(self._guesses[index].probabilities, default=0.0)
+        return [
+            Cell(
+                ", ".join(self._words(index, value) for value in self.settled.get(index, ())),
+                "settled" if index in self.settled else "noise",
+                self.layout.slots[index].name,
+            )
+            for index in self.shown
+        ]
 
     def _words(self, index: int, value: int | Span) -> str:
         if isinstance(value, int):

@@ -62,12 +62,17 @@ def guess(
     ends = np.where(tokens.may_end, scores[:, END] + inside, IMPOSSIBLE)
     ending_at = ends + np.logaddexp.accumulate(starts, axis=1)
     any_span = np.logaddexp.reduce(ending_at, axis=1)
-    found, order = {}, {index: at for at, index in enumerate(pointing)}
-    for index in wanted:
+    found: dict[int, Guesses] = {}
+    order = {index: at for at, index in enumerate(pointing)}
+    rivals = [index for index in pointing if layout.slots[index].is_exclusive]
+    alone = [[index] for index in pointing if layout.slots[index].many and index not in rivals]
+    for group in filter(None, [rivals, *alone]):
+        found.update(zip(group, _lists(scores[[order[i] for i in group]], tokens), strict=True))
+    for index in [index for index in wanted if index not in found]:
         slot, own, at = layout.slots[index], layout.options(index), order.get(index)
         logits = np.add(outputs[rows[index], layout.logits][own], pooled[own], dtype=np.float64)
         if slot.many:
-            found[index] = _options(logits) if at is None else _spans(scores[at], tokens)
+            found[index] = _options(logits)
             continue
         total = np.logaddexp.reduce(logits, initial=-np.inf if at is None else any_span[at])
         guesses: list[tuple[int | Span, float]] = [*enumerate(np.exp(logits - total).tolist())]
@@ -109,16 +114,27 @@ def _options(logits: Doubles) -> Guesses:
     return Guesses(np.flatnonzero(logits > 0).tolist(), [float(np.exp(-doubt))])
 
 
-def _spans(scores: Doubles, tokens: Tokens) -> Guesses:
-    """Each word is outside the items, begins one or continues one. Its first token decides."""
-    words = np.flatnonzero(tokens.may_start)
-    inside = scores[INSIDE, words]
-    logits = np.stack([np.zeros(len(words)), inside + scores[START, words], inside])
-    doubt = (np.logaddexp.reduce(logits) - logits.max(axis=0)).sum()
-    spans: list[Span] = []
-    before, lasts = 0, np.flatnonzero(tokens.may_end).tolist()
-    for first, last, tag in zip(words.tolist(), lasts, logits.argmax(axis=0), strict=True):
-        if tag:
-            spans.append((spans.pop()[0] if tag == 2 and before else first, last))
-        before = tag
-    return Guesses(spans, [float(np.exp(-doubt))])
+def _lists(scores: Doubles, tokens: Tokens) -> list[Guesses]:
+    """For slots of many that share no word. A word's first token scores it as outside a slot's
+    items, as the beginning of one or as its continuation, and Viterbi finds the best labelling."""
+    firsts, lasts = np.flatnonzero(tokens.may_start), np.flatnonzero(tokens.may_end).tolist()
+    inside = scores[:, INSIDE, firsts]  # [slots, words]
+    logits = np.stack([np.zeros_like(inside), inside + scores[:, START, firsts], inside])
+    # Of the best labelling so far, and of the best that ends in an item of each slot.
+    best, opened, began = 0.0, np.full(len(scores), IMPOSSIBLE), np.zeros(len(scores), int)
+    endings: list[tuple[int, int] | None] = []
+    for word, (_, beginning, continuing) in enumerate(logits.transpose(2, 0, 1)):
+        began = np.where(best + beginning >= opened + continuing, word, began)
+        opened = np.maximum(best + beginning, opened + continuing)
+        slot = int(opened.argmax())
+        endings.append((slot, int(began[slot])) if opened[slot] > best else None)
+        best = max(best, opened[slot])
+    tags, items = np.zeros(inside.shape, int), [list[Span]() for _ in scores]
+    while endings:
+        if ending := endings.pop():
+            (slot, first), last = ending, len(endings)
+            tags[slot, first], tags[slot, first + 1 : last + 1] = 1, 2
+            items[slot].insert(0, (int(firsts[first]), lasts[last]))
+            del endings[first:]
+    taken = np.take_along_axis(logits, tags[None], 0)[0] - np.logaddexp.reduce(logits)
+    return [Guesses(own, [p]) for own, p in zip(items, np.exp(taken.sum(1)).tolist(), strict=True)]
