@@ -55,3 +55,5 @@ class SlotReading:
     """A slot of many gives all that it holds. Any other gives its guesses, the likeliest first."""
     probabilities: Sequence[float]
     """For each guess; or for a slot of many, the one probability of holding exactly these."""
+    claims: Sequence[float] = ()
+    """For each guess, the log-odds that its words are this slot's and not free; 0 for an option."""

@@ -199,7 +199,7 @@ def new_skill(
     manifest = Manifest(
         threshold=0, error_rate=error_rate, schema_=schema, denoised=denoised, habits=habits
     )
-    tagger = {TAGGER: Tagger.fit(denoised.copied, pairs).write()} if denoised.copied else {}
+    tagger = {TAGGER: Tagger.fit([*denoised.copied], pairs).write()} if denoised.copied else {}
     return StoredSkill(manifest, trained | tagger)
 
 

@@ -6,7 +6,11 @@ import random
 
 import pytest
 
+from orchestra_agents.skills.plan import Filled, Members, Single
+from orchestra_agents.skills.readers import Passage, Reader
+from orchestra_agents.skills.reranking import rerank
 from orchestra_agents.skills.tagger import Tagger
+from orchestra_engine.slots import SlotReading
 
 FIELDS = ["start", "end"]
 TOWNS = ["Lyon", "New Haven", "Oslo", "San Remo", "Bath", "Le Mans", "Graz"]
@@ -54,3 +58,13 @@ def test_where_answers_are_not_pieces_of_the_text_it_has_no_opinion(judged):
     examples = [(text, record | {"end": judged}) for text, record in TRIPS]
     stored = Tagger.fit(FIELDS, examples).write()
     assert Tagger.read(FIELDS, stored).log_chance(TEXT, RIGHT) == 0
+
+
+def test_two_slots_that_want_the_same_words_are_settled_together_and_stay_unsure(tagger):
+    parts = {
+        n: Single(slot=at, values=[None], reader=Reader(kind="text")) for at, n in enumerate(FIELDS)
+    }
+    start, end = (13, 21), (25, 31)
+    readings = [SlotReading([end, start], [0.7, 0.3], [0, 0]), SlotReading([end], [1.0], [0])]
+    rerank(filled := Filled(Passage(TEXT), readings), parts, tagger)
+    assert Members(members=parts).read(filled, "") == RIGHT and filled.confidence["start"] == 0.3

@@ -13,6 +13,7 @@ from orchestra_agents.skills.folder import SLOT_WEIGHTS, TAGGER, StoredSkill
 from orchestra_agents.skills.manifest import FIRST_FORMAT
 from orchestra_agents.skills.plan import Filled
 from orchestra_agents.skills.readers import Passage
+from orchestra_agents.skills.reranking import LEAST_TAGGED, rerank
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_agents.skills.writer import Writer
@@ -25,7 +26,7 @@ from orchestra_engine.slots import SlotForm
 Watcher: TypeAlias = Callable[[Sequence[Cell]], None]
 
 FIRST_TAGGER_WEIGHT = 0.1
-LEAST_TAGGED, LEAST_DOUBT = -30.0, 1e-12
+LEAST_DOUBT = 1e-12
 TOO_LONG = "It is far longer than any example."
 
 
@@ -53,7 +54,7 @@ class Filler:
         if manifest.written:
             self._writer = Writer(manifest.written, self.shorthand, stored.files)
         if TAGGER in stored.files:
-            tagged = denoised.copied or [*self.shorthand.fields]
+            tagged = [*(denoised.copied or self.shorthand.fields)]
             self._tagger = Tagger.read(tagged, stored.files[TAGGER])
 
     def request(self, text: str, *, show_canvas: bool = False) -> Request | None:
@@ -73,9 +74,11 @@ class Filler:
         self, text: str, denoised: Completion | None, written: Completion | None
     ) -> Attempt:
         manifest, slots = self.manifest, self.manifest.denoised.slots
-        filled = Filled(Passage(text), (denoised and denoised.slots) or [None] * len(slots))
+        filled = Filled(Passage(text), [*((denoised and denoised.slots) or [None] * len(slots))])
         if denoised and not denoised.slots:
             filled.doubts.append(TOO_LONG)
+        if self._tagger and self._tagger.has_learnt:
+            rerank(filled, manifest.denoised.copied, self._tagger)
         record = manifest.denoised.record.read(filled, "")
         confidence = math.prod(filled.confidence.values())
         if self._writer and written:

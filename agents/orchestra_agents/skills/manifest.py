@@ -26,13 +26,13 @@ class Denoised(BaseModel):
     record: Members
 
     @property
-    def copied(self) -> list[str]:
+    def copied(self) -> dict[str, Single]:
         """The top-level fields that are one piece of the text. The tagger judges these."""
-        return [
-            name
+        return {
+            name: part
             for name, part in self.record.members.items()
             if isinstance(part, Single) and part.reader and part.reader.kind == "text"
-        ]
+        }
 
 
 class Written(BaseModel):

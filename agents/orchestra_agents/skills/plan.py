@@ -23,7 +23,7 @@ class Filled:
     """What reading one request's slots has found, beside the record. Keys are fields' paths."""
 
     passage: Passage
-    readings: Sequence[SlotReading | None]
+    readings: list[SlotReading | None]
     confidence: dict[str, float] = field(default_factory=dict)
     spans: dict[str, Span] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
@@ -82,20 +82,22 @@ class Single(_SlotPart):
     def answers(self, passage: Passage, value: Any) -> Answers:
         yield self.slot, self.right_values(passage, value) or [len(self.values)]
 
+    def meaning(self, filled: Filled, guess: Value) -> tuple[Any, Converted | None] | None:
+        """The value of a guess, with its words. None if it gives no valid one."""
+        if isinstance(guess, int):
+            return (self.values[guess], None) if guess < len(self.values) else None
+        found = self._converted(filled, guess)
+        return (found.value, found) if found else None
+
     def read(self, filled: Filled, path: str) -> Any:
         if (reading := filled.readings[self.slot]) is None:
             return self.values[0] if self.values else self.placeholder
         shares: dict[Hashable, float] = {}
         firsts: dict[Hashable, tuple[Any, Converted | None]] = {}
         for guess, probability in zip(reading.values, reading.probabilities, strict=True):
-            if isinstance(guess, int) and guess < len(self.values):
-                value, found = self.values[guess], None
-            elif not isinstance(guess, int) and (found := self._converted(filled, guess)):
-                value = found.value
-            else:
-                continue
-            firsts.setdefault(key := essence(value), (value, found))
-            shares[key] = shares.get(key, 0.0) + probability
+            if meant := self.meaning(filled, guess):
+                firsts.setdefault(key := essence(meant[0]), meant)
+                shares[key] = shares.get(key, 0.0) + probability
         if not shares:
             filled.doubt(path, f"No valid value for {path} was found, so it holds a placeholder.")
             return self.placeholder

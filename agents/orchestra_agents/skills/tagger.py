@@ -76,9 +76,13 @@ class Tagger:
         features = np.array([*self._rows], np.uint32)
         return save({"features": features, "weights": self._weights.astype(np.float16)})
 
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self._rows)
+
     def log_chance(self, text: str, record: Mapping[str, Any]) -> float:
         """Of tagging the text as the record does. A tagger that learnt nothing never objects."""
-        if not self._rows:
+        if not self.has_learnt:
             return 0.0
         if (words := _tagged(text, record, self._fields)) is None:
             return -np.inf

@@ -38,7 +38,7 @@ class RecordCanvas:
         readings: list[SlotReading | None] = [None] * len(self.layout.slots)
         for index, guesses in self._guesses.items():
             values = [v if isinstance(v, int) else self.tokens.place(*v) for v in guesses.values]
-            readings[index] = SlotReading(values, guesses.probabilities)
+            readings[index] = SlotReading(values, guesses.probabilities, guesses.claims)
         return readings
 
     def cells(self) -> list[Cell]:

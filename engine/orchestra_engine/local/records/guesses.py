@@ -43,6 +43,7 @@ class Guesses:
 
     values: Held
     probabilities: Sequence[float]
+    claims: Sequence[float] = ()
 
 
 def guess(
@@ -61,6 +62,7 @@ def guess(
     starts = np.where(tokens.may_start, scores[:, START] - inside + scores[:, INSIDE], IMPOSSIBLE)
     ends = np.where(tokens.may_end, scores[:, END] + inside, IMPOSSIBLE)
     ending_at = ends + np.logaddexp.accumulate(starts, axis=1)
+    claimed = (scores[:, INSIDE] * tokens.may_start).cumsum(axis=1)  # each word counts once
     any_span = np.logaddexp.reduce(ending_at, axis=1)
     found: dict[int, Guesses] = {}
     order = {index: at for at, index in enumerate(pointing)}
@@ -81,7 +83,14 @@ def guess(
             spans = _likely_spans(starts[at], ends[at] - total, ending_at[at] - total)
             guesses += _merged(spans, tokens) if is_needed else ()
         guesses = sorted(guesses, key=lambda each: -each[1])[:MOST_GUESSES]
-        found[index] = Guesses([value for value, _ in guesses], [p for _, p in guesses])
+        values = [value for value, _ in guesses]
+        claims = [
+            0.0
+            if at is None or isinstance(v, int)
+            else float(claimed[at, v[1]] - claimed[at, v[0] - 1])
+            for v in values
+        ]
+        found[index] = Guesses(values, [p for _, p in guesses], claims)
     return found
 
 
