@@ -1,20 +1,30 @@
-"""Runs a fronted server, and ends whatever it has left running once it exits or crashes.
+"""Becomes a fronted server, and leaves a watcher that ends the server's children when it is gone.
 
-The SDK starts this script in a process group of its own, which the server's children inherit.
+The SDK starts this script in a process group of its own, which those children inherit.
 """
 
 import os
 import signal
-import subprocess
 import sys
 import time
 
-_GRACE_SECONDS = 0.2
+_PAUSE_SECONDS = 0.2
+
+
+def watch(server: int) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.closerange(0, 3)
+    while os.getppid() == server:
+        time.sleep(_PAUSE_SECONDS)
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        os.killpg(0, number)
+        time.sleep(_PAUSE_SECONDS)
+
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: None)  # the server gets it too, and is waited for
-    subprocess.call(sys.argv[1:])
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGTERM)
-        time.sleep(_GRACE_SECONDS)
-        os.killpg(0, signal.SIGKILL)
+    own = os.getpid()
+    if os.getpgrp() == own and os.fork() == 0:
+        watch(own)
+    else:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
+        os.execvp(sys.argv[1], sys.argv[1:])

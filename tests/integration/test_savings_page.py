@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from orchestra.http.upstream import Upstream
 from orchestra.proxy.serving import Proxy
-from orchestra_agents.coding.session.policy import Policy
+from orchestra_agents.coding.session import Policy, PriceList
 from tests.integration.scripted_provider import Refuse, Say, ScriptedProvider
 from tests.integration.test_dashboard import MARKUP
 from tests.proxy.agents import PATHS, Agent, post
@@ -19,7 +19,7 @@ def test_savings_losses_compactions_and_events_are_shown(visit, tmp_path):
         return Refuse(400) if is_refused else Say("Fine.")
 
     with ScriptedProvider(refuse_one) as provider:
-        proxy = Proxy(Policy.of(4000, 2500), tmp_path)
+        proxy = Proxy(Policy.of(4000, 2500), tmp_path, prices=PriceList(3, 0.3, 3.75, 15))
         url = proxy.listen(Upstream(provider.url)) + PATHS["anthropic"]
         with proxy.running():
             for name, steps in (("refused", 14), (MARKUP, 14), ("long", 50)):
@@ -31,6 +31,7 @@ def test_savings_losses_compactions_and_events_are_shown(visit, tmp_path):
     expect(rows).to_have_count(3)
     expect(rows.nth(0)).to_contain_text("% saved")
     expect(rows.nth(1)).to_contain_text("% lost")
+    expect(page.locator(".tile").first).to_contain_text("in place of $")
     expect(detail.locator("svg g")).to_have_count(50)
     expect(detail.locator(".savings-entry").first).to_contain_text("kept whole")
 

@@ -44,7 +44,7 @@ class Draft:
     preparing: Future[Prepared] | None = None
     written: HandOver = field(default_factory=HandOver)
     has_asked_for_notes: bool = False
-    late: tuple[bytes, Future[tuple[Compaction, Transcript]]] | None = None
+    late: tuple[bytes, Future[tuple[Compaction, Prepared]]] | None = None
     """A compaction that missed its deadline and went on, with the digest of its request."""
 
 
@@ -71,7 +71,7 @@ class Lookahead:
         """Returns at once."""
         with self._lock:
             draft = self._draft(plan)
-            if abs(plan.size - draft.size) >= _REFRESH_SHARE * target:
+            if not draft.late and abs(plan.size - draft.size) >= _REFRESH_SHARE * target:
                 # The caller may change its messages while the worker reads them.
                 document = copy.deepcopy(plan.request.document(plan.view))
                 draft.read = partial(self._read, document, plan.thread.rejections)
@@ -80,7 +80,8 @@ class Lookahead:
         return draft
 
     async def write_notes(self, draft: Draft, runner: Runner) -> None:
-        assert draft.read is not None
+        if draft.read is None:
+            return
         try:
             transcript = await to_thread.run_sync(draft.read)
         except Exception:  # the compaction itself will meet it again, and report it
@@ -90,7 +91,7 @@ class Lookahead:
             logger.warning("The model wrote no notes. Its run in the traces says why.")
         with self._lock:
             draft.written = written
-            if written.notes and draft in self._drafts.values():
+            if written.notes and draft.read and draft in self._drafts.values():
                 self._submit(draft)
 
     def compact(self, plan: Plan, trigger: int, target: int, timeout: float | None) -> Compaction:
@@ -106,7 +107,7 @@ class Lookahead:
             job = job or self._foreground.submit(run)
             if not wait([job], max(timeout, 0)).done:
                 if not job.cancel():
-                    draft.late = history, job
+                    draft.late, draft.read, draft.preparing = (history, job), None, None
                 raise TimeoutError
             draft.late = None
             result, _ = job.result()
@@ -149,7 +150,7 @@ class Lookahead:
     def _prepared(self, draft: Draft) -> Prepared | None:
         try:
             if draft.late:
-                return reused(*draft.late[1].result())
+                return draft.late[1].result()[1]
             if draft.preparing and not draft.preparing.cancel():
                 return draft.preparing.result()
             return self._prepare(draft) if draft.read else None
@@ -158,7 +159,7 @@ class Lookahead:
 
     def _compact(
         self, plan: Plan, draft: Draft, trigger: int, target: int
-    ) -> tuple[Compaction, Transcript]:
+    ) -> tuple[Compaction, Prepared]:
         prepared = self._prepared(draft)
         transcript = self._read(plan.request.document(plan.view), plan.thread.rejections)
         result = compact_to_target(
@@ -171,7 +172,7 @@ class Lookahead:
             prepared=prepared,
         )
         draft.written.report(result)
-        return result, transcript
+        return result, reused(result, transcript)
 
     def _read(self, document: Any, rejections: int) -> Transcript:
         transcript = load_transcript(document, user_turns=self._user_turns, reads_logs=False)

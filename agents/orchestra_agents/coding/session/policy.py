@@ -8,12 +8,12 @@ from orchestra_agents.coding.session.plan import Plan
 from orchestra_engine.errors import InputError
 
 TRIGGER = 50_000
-ROOMS = (10_000, 8_000, 6_000)
+ROOMS = (8_000, 6_000, 4_000)
 """With no target given: tokens beyond the system prompt and the person's words. The first that
 pays is taken, since all that is kept has to be written to the cache again."""
 STAKE = 0.02
 """The share of a thread's cost that a compaction may lose, should the thread end right after."""
-_MARGIN = 1.2
+_MARGIN = 1.1
 """The provider may count a compacted history higher than it counted the rest."""
 _LEAD_TOKENS = 25_000
 """How far short of the trigger preparing begins: about the most that one step brings."""

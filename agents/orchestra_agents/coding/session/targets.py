@@ -13,12 +13,11 @@ from orchestra_agents.coding.compaction.pipeline import (
     all_pieces,
     transcript_tokens,
 )
-from orchestra_agents.coding.compaction.read.history import comparable
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.compaction.types import BudgetError, Compaction
+from orchestra_agents.coding.session.request import ModelRequest
 from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
 from orchestra_agents.coding.transcripts.grouping import step_of
-from orchestra_engine.request import Message
 
 _PREPARED_SHARES = (0.75, 0.35)
 """Of the room that the target leaves. The step that crosses the trigger must fit beside one."""
@@ -28,7 +27,8 @@ _PREPARED_SHARES = (0.75, 0.35)
 class Prepared:
     """Compactions of a conversation so far, which leave room for the steps that are to come."""
 
-    source: list[Message]
+    source: list[bytes]
+    """The digests of the pieces that it had."""
     results: list[tuple[Compaction, list[Turn]]]
     """Largest first, each with its messages as turns."""
     notes: Sequence[Note]
@@ -48,13 +48,13 @@ def prepare(
     room = 0 if is_open else target - work.minimum
     budgets = [work.minimum + int(share * room) for share in _PREPARED_SHARES if room > 0]
     results = [work.run(budget, notes) for budget in budgets if budget < work.tokens_before]
-    source = copy.deepcopy(all_pieces(transcript))
+    source = _digests(transcript)
     return Prepared(source, [(result, _turns(result, transcript)) for result in results], notes)
 
 
 def reused(result: Compaction, transcript: Transcript) -> Prepared:
-    """A compaction that came too late for its own request, for the next one."""
-    return Prepared(all_pieces(transcript), [(result, _turns(result, transcript))], ())
+    """For the next request, should this compaction come too late for its own."""
+    return Prepared(_digests(transcript), [(result, _turns(result, transcript))], ())
 
 
 def compact_to_target(
@@ -95,6 +95,10 @@ def compact_to_target(
     return result
 
 
+def _digests(transcript: Transcript) -> list[bytes]:
+    return ModelRequest(transcript.dialect, all_pieces(transcript)).digests
+
+
 def _turns(result: Compaction, source: Transcript) -> list[Turn]:
     """Who wrote the user messages was settled for the source, and need not be guessed again."""
     is_text_mode = any(not call.source for step in source.steps for call in step.calls)
@@ -109,16 +113,13 @@ def _people(transcript: Transcript) -> int:
     return sum(turn.role == "person" for turn in transcript.turns)
 
 
-def _newer_turns(transcript: Transcript, source: Sequence[Message]) -> list[Turn] | None:
+def _newer_turns(transcript: Transcript, source: list[bytes]) -> list[Turn] | None:
     """None unless the transcript begins with these pieces, and a turn ends where they do."""
     count, turns = 0, iter(transcript.turns)
     for turn in turns:
         if (count := count + len(turn.messages)) >= len(source):
             break
-    pairs = zip(all_pieces(transcript), source, strict=False)
-    is_known = count == len(source) and all(
-        a == b or comparable(a) == comparable(b) for a, b in pairs
-    )
+    is_known = count == len(source) and _digests(transcript)[:count] == source
     return list(turns) if is_known else None
 
 
