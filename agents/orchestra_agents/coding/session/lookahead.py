@@ -91,7 +91,7 @@ class Lookahead:
             logger.warning("The model wrote no notes. Its run in the traces says why.")
         with self._lock:
             draft.written = written
-            if written.notes and draft.read and draft in self._drafts.values():
+            if written.notes and not draft.late and draft in self._drafts.values():
                 self._submit(draft)
 
     def compact(self, plan: Plan, trigger: int, target: int, timeout: float | None) -> Compaction:
