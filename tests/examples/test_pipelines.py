@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.tiny import save_tiny
 from tests.hosted.mock_server import DONE, MockServer, call_part, delta
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -52,8 +51,7 @@ def test_triage_escalates_a_call_that_fails_validation(run, monkeypatch):
 
 def test_a_chore_is_recorded_taught_and_handed_over(run, monkeypatch, tmp_path):
     """The model is tiny and random, so it learns little, and the deep one must make up for it."""
-    save_tiny(tmp_path / "model", num_hidden_layers=1)
-    monkeypatch.setenv("ORCHESTRA_MODEL", str(tmp_path / "model"))
+    monkeypatch.setenv("ORCHESTRA_MODEL", "a/model-that-is-never-loaded")
     monkeypatch.setenv("ORCHESTRA_CACHE_DIR", str(tmp_path / "cache"))
     first, *report, last = run("learn_a_chore.py", tmp_path).out.strip().splitlines()
     assert first == "180 messages: 0% done locally, 180 right."

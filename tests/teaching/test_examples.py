@@ -100,3 +100,13 @@ def test_a_slip_in_copying_is_mended_and_an_invention_is_not():
     written = {"from": "Den Hag", "to": "Bern"}
     assert habits.departure(text, written)
     assert habits.mended(text, written) == {"from": "Den Haag", "to": "Bern"}
+
+
+def test_a_far_longer_text_and_another_language_depart_even_without_known_words():
+    departure = Habits.of(TRIPS, []).departure
+    assert "longer" in departure("fly from Oslo to X " * 3, {"from": "Oslo", "to": "X"})
+    titles = Habits.of(
+        [(f"Strong Brand{n} Tea", {"title": f"Strong Brand{n} Tea"}) for n in range(9)], []
+    )
+    assert titles.departure("Mild Coffee", {"title": "Mild Coffee"}) is None
+    assert "not in English" in titles.departure("Зелёный чай", {"title": "Зелёный чай"})

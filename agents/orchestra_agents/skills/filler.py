@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.skills.folder import SLOT_WEIGHTS, TAGGER, StoredSkill
+from orchestra_agents.skills.habits import TOO_LONG
 from orchestra_agents.skills.manifest import FIRST_FORMAT
 from orchestra_agents.skills.plan import Filled
 from orchestra_agents.skills.readers import Passage
@@ -27,7 +28,6 @@ Watcher: TypeAlias = Callable[[Sequence[Cell]], None]
 
 FIRST_TAGGER_WEIGHT = 0.1
 LEAST_DOUBT = 1e-12
-TOO_LONG = "It is far longer than any example."
 
 
 @dataclass(frozen=True)

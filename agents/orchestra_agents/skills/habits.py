@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from orchestra_agents.forms.anchors import Anchors, identity
-from orchestra_agents.text.words import is_unspaced, words
+from orchestra_agents.text.words import is_english, is_unspaced, words
 
 COPIED_SHARE = 0.95
 COMMON_COUNT = 2
@@ -17,6 +17,7 @@ COMMON_COUNT = 2
 MOST_WORDS = 5000
 STRANGE_SHARE = 0.02
 """Of texts like the examples, this many are taken for strangers."""
+TOO_LONG = "It is far longer than any example."
 
 
 class Habits(BaseModel, frozen=True):
@@ -25,6 +26,10 @@ class Habits(BaseModel, frozen=True):
     known_words: frozenset[str]
     least_known: float
     """The share of a text's words that must be known, its values left out."""
+    longest: int | None = None
+    """In characters. A text of twice as many may hold several records."""
+    needs_english: bool = False
+    """For examples in English that have too few words around their values to judge a text by."""
 
     @classmethod
     def of(cls, examples: Sequence[tuple[str, Mapping[str, Any]]], written: Sequence[str]) -> Self:
@@ -40,15 +45,23 @@ class Habits(BaseModel, frozen=True):
         # Each example is judged by the others alone, as a new text will be.
         known_elsewhere = frozenset(word for word, n in common.items() if n > COMMON_COUNT)
         shares = sorted(_known_share(frame, known_elsewhere) for frame in frames)
+        least_known = shares[int(STRANGE_SHARE * len(shares))]
+        foreign = sum(not is_english(text) for text, _ in examples)
         return cls(
             copied=[n for n, each in standing.items() if sum(each) >= COPIED_SHARE * len(each)],
             known_words=frozenset(common),
-            least_known=shares[int(STRANGE_SHARE * len(shares))],
+            least_known=least_known,
+            longest=max(len(text) for text, _ in examples),
+            needs_english=not least_known and foreign <= STRANGE_SHARE * len(examples),
         )
 
     def departure(self, text: str, record: Mapping[str, Any]) -> str | None:
         if _known_share(_frame(text, record), self.known_words) < self.least_known:
             return "The text is unlike the examples."
+        if self.longest and len(text) > 2 * self.longest:
+            return TOO_LONG
+        if self.needs_english and not (text.strip() and is_english(text)):
+            return "The text is not in English, as the examples are."
         for name in self._miscopied(text, record):
             return f"The value of {name} is not in the text."
         return None
