@@ -50,13 +50,13 @@ def test_triage_escalates_a_call_that_fails_validation(run, monkeypatch):
 
 
 def test_a_chore_is_recorded_taught_and_handed_over(run, monkeypatch, tmp_path):
-    """The model is tiny and random, so it learns little, and the deep one must make up for it."""
+    """On the real backbone."""
     monkeypatch.setenv("ORCHESTRA_MODEL", "a/model-that-is-never-loaded")
     monkeypatch.setenv("ORCHESTRA_CACHE_DIR", str(tmp_path / "cache"))
     first, *report, last = run("learn_a_chore.py", tmp_path).out.strip().splitlines()
     assert first == "180 messages: 0% done locally, 180 right."
     assert report[1].startswith("Trained on 120 examples")
-    assert int(last.split()[-2]) >= 36
+    assert int(last.split()[-2]) >= 36 and int(last.split()[2].rstrip("%")) >= 50
 
 
 def test_an_answer_cites_the_passage_that_supports_it(run):
