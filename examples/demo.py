@@ -22,7 +22,7 @@ SKILL = Path(__file__).parent / "skills" / "operations"
 SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"
 BUDGET = 3500
 REQUESTS = [
-    "Ship the new fraud-api v3.2.0 to prod please",
+    "Ship fraud-api v3.2.0 to prod please",
     "scale tracking-worker from 4 to twelve pods in eu-west",
     "Page security and networking right now",
     "is ledger-web 1.9.4 on staging yet?",

@@ -29,6 +29,7 @@ from orchestra_agents.skills import Skill
 from orchestra_agents.skills.folder import ADAPTER_FILES, MANIFEST, TAGGER, StoredSkill, write_skill
 from orchestra_agents.skills.habits import Habits
 from orchestra_agents.skills.manifest import Denoised, Manifest
+from orchestra_agents.skills.phrasing import Phrasing
 from orchestra_agents.skills.shorthand import agree, essence
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.errors import InputError
@@ -199,6 +200,7 @@ def new_skill(
     manifest = Manifest(
         threshold=0, error_rate=error_rate, schema_=schema, denoised=denoised, habits=habits
     )
+    manifest.phrasing = Phrasing.of([plan.marked(*pair) for pair in pairs])
     tagger = {TAGGER: Tagger.fit([*denoised.copied], pairs).write()} if denoised.copied else {}
     return StoredSkill(manifest, trained | tagger)
 

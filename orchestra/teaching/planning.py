@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from orchestra_agents.forms.fields import FormField
+from orchestra_agents.skills.phrasing import Marked
 from orchestra_agents.skills.plan import (
     Branches,
     Constant,
@@ -63,6 +64,14 @@ class Plan:
             alone = [v for v in values if isinstance(v, int) or not is_within(v, places)]
             answers[index] = alone or values
         return SlotLesson(text, answers)
+
+    def marked(self, text: str, record: Any) -> Marked:
+        """With one place for each value, as an answer has."""
+        places = []
+        for index, values in self.lesson(text, record).answers.items():
+            own = [(v, self.slots[index].name) for v in values if not isinstance(v, int)]
+            places += own if self.slots[index].many else own[:1]
+        return text, places
 
     @property
     def fields(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from orchestra.teaching.planning import plan_slots
 from orchestra.teaching.variations import Variations
+from orchestra_agents.skills.phrasing import Phrasing
 from orchestra_agents.skills.plan import Filled
 from orchestra_agents.skills.readers import Passage
 from orchestra_agents.skills.shorthand import Shorthand
@@ -161,3 +162,27 @@ def test_whatever_the_slots_hold_the_record_is_valid(seed):
     answers[0] = answers[0][:1]
     record, _ = read(plan, text, answers)
     assert not schema_faults(Errand.model_json_schema(), record, formats=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "new"),
+    [
+        ("fix the wheel for $75, not urgent", None),
+        ("not urgent, fix the wheel for $75", None),
+        ("fix the wheel, not the bell, for $75", 'a negation that the examples lack: "not the"'),
+        ("fix the wheel for $75, $80", '"<price> #"'),
+        ("fix the wheel for 75p", '"<price>p"'),
+    ],
+)
+def test_a_negation_a_rival_or_a_unit_that_no_example_had_is_doubted(text, new):
+    schema = {"properties": {"part": {"type": "string"}, "price": {"type": "integer"}}}
+    pairs = [
+        (f"fix the {part} for ${n}{', not urgent' * (n % 2)}", {"part": part, "price": n})
+        for part in ("chain", "bell")
+        for n in range(10)
+    ]
+    plan = planned(schema, pairs)
+    phrasing = Phrasing.of([plan.marked(*pair) for pair in pairs])
+    _, filled = read(plan, text, plan.lesson(text, {"part": "wheel", "price": 75}).answers)
+    found = phrasing.departure(text, filled.places)
+    assert new in found if new else found is None

@@ -34,7 +34,10 @@ async def test_a_text_of_another_chore_is_unsure_and_goes_on(taught):
         endless = (await orchestra.run(Extractor(skill=taught.skill), "red lamp " * 9000)).output
     assert isinstance(output.value, Lamp)
     assert output.unsure == endless.unsure == ["colour", "blinks"]
-    assert not alone.verified and alone.reasons[0] == "The text is unlike the examples."
+    assert set(endless.confidence.values()) == {0} and not alone.verified
+    assert alone.reasons[0] == (
+        "The text is unlike the examples. They seldom have the words: a, book, for, please, table."
+    )
     async with Orchestra(taught.model, always("blue")) as orchestra:
         result = await orchestra.run(Escalate(AGENT, skill=taught.skill), STRANGER)
     assert (result.output.rung, result.output.value) == ("deep", Lamp(colour="blue"))

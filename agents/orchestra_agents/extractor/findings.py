@@ -78,7 +78,8 @@ def taught_findings(fields: list[FormField], attempt: Attempt) -> dict[str, Extr
     for field in fields:
         own, spans = under(field.name, attempt.confidences), under(field.name, attempt.spans)
         value = attempt.record.get(field.name)
-        findings[field.name] = Extracted(value, math.prod(own.values()), "fast", spans, own)
+        confidence = math.prod(own.values()) if attempt.confidence else 0.0
+        findings[field.name] = Extracted(value, confidence, "fast", spans, own)
     return findings
 
 

@@ -93,6 +93,8 @@ class Filler:
             filled.doubts.append(departure)
             mended = manifest.habits.mended(text, record)
             record = record if self.shorthand.fault(mended) else mended
+        if not filled.doubts and manifest.phrasing:
+            filled.doubts += filter(None, [manifest.phrasing.departure(text, filled.places)])
         if filled.doubts:
             confidence = 0.0
             filled.confidence = dict.fromkeys(filled.confidence, 0.0)

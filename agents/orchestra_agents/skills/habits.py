@@ -56,8 +56,10 @@ class Habits(BaseModel, frozen=True):
         )
 
     def departure(self, text: str, record: Mapping[str, Any]) -> str | None:
-        if _known_share(_frame(text, record), self.known_words) < self.least_known:
-            return "The text is unlike the examples."
+        if _known_share(frame := _frame(text, record), self.known_words) < self.least_known:
+            new = sorted(frame - self.known_words)[:5] if self.longest else []
+            hint = f" They seldom have the words: {', '.join(new):.100}." * bool(new)
+            return f"The text is unlike the examples.{hint}"
         if self.longest and len(text) > 2 * self.longest:
             return TOO_LONG
         if self.needs_english and not (text.strip() and is_english(text)):

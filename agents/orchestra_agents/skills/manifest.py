@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from orchestra_agents.skills.habits import Habits
+from orchestra_agents.skills.phrasing import Phrasing
 from orchestra_agents.skills.plan import Members, Single
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_engine.slots import Slot
@@ -55,6 +56,7 @@ class Manifest(BaseModel, serialize_by_alias=True, validate_by_name=True):
     denoised: Denoised
     written: Written | None = None
     habits: Habits
+    phrasing: Phrasing | None = None
 
 
 class _FirstManifest(BaseModel):

@@ -27,6 +27,8 @@ class Filled:
     confidence: dict[str, float] = field(default_factory=dict)
     spans: dict[str, Span] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
+    places: list[tuple[Place, str]] = field(default_factory=list)
+    """Of each value, with its field. A list's items all have the list's path."""
 
     def doubt(self, path: str, reason: str) -> None:
         self.confidence[path] = 0.0
@@ -106,6 +108,7 @@ class Single(_SlotPart):
         filled.confidence[path] = min(shares[best], 1.0)
         if found:
             self._note(filled, path, found)
+            filled.places.append(((found.span.start, found.span.end), path))
         return value
 
 
@@ -135,9 +138,11 @@ class Several(_SlotPart):
                 items.append(self.values[held])
             elif (found := self._converted(filled, held)) is None:
                 filled.doubt(path, f"An item of {path} is not valid, and was left out.")
-            elif not (self.is_unique and any(agree(found.value, item) for item in items)):
-                self._note(filled, f"{path}.{len(items)}", found)
-                items.append(found.value)
+            else:
+                filled.places.append(((found.span.start, found.span.end), path))
+                if not (self.is_unique and any(agree(found.value, item) for item in items)):
+                    self._note(filled, f"{path}.{len(items)}", found)
+                    items.append(found.value)
         if not self.fewest <= len(items) <= (math.inf if self.most is None else self.most):
             filled.doubt(path, f"{len(items)} items were found for {path}, which cannot be right.")
             spare = [own for own in self.values if own not in items]

@@ -23,6 +23,8 @@ def schema_difference(taught: FormSchema, asked: FormSchema) -> str | None:
 
 def _differences(one: FormField, other: FormField, path: str, compared: set[str]) -> Iterator[str]:
     place, own, theirs = path.lstrip(".") or "the answer", _facts(one), _facts(other)
+    if not theirs.get("uniqueItems"):  # a list that happens to have no repeats still serves
+        own["uniqueItems"] = theirs.get("uniqueItems")
     for fact in own.keys() | theirs.keys():
         if own.get(fact) != theirs.get(fact):
             yield f"the {fact} of {place}: {own.get(fact)!r:.120}, not {theirs.get(fact)!r:.120}"
