@@ -30,7 +30,7 @@ def rerank(filled: Filled, parts: Mapping[str, Single], tagger: Tagger) -> None:
     log-probability. The probabilities stay as they were, so such a record is seldom sure.
     """
     guesses = [found for name, part in parts.items() if (found := _guesses(filled, name, part))]
-    rivals = sorted((g for g in guesses if len(g) > 1), key=lambda g: g[0].reading.probabilities)
+    rivals = sorted((g for g in guesses if len(g) > 1), key=lambda g: g[0].reading.probabilities[0])
     if not (rivals := rivals[:DOUBTED_SLOTS]):
         return
     firsts = {own[0].name: own[0].value for own in guesses}
