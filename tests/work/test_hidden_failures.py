@@ -171,3 +171,48 @@ def test_a_run_in_codexs_code_mode_is_read(count):
     )
     output = "Script completed\nWall time 0.6 seconds\nOutput:\n" + f"\n{printed}" * count
     assert objections("All tests pass.", ("exec", {"input": script}, output))
+
+
+DIED = [
+    ("pytest -v", f"{BANNER}{ROWS}test_quit.py::test_leave "),
+    ("pytest -v", f"{BANNER}{ROWS}test_quit.py::test_leave[a b] "),
+    ("pytest", f"{BANNER}collected 9 items\n\ntest_quit.py ...."),
+    ("pytest -q", "..... [ 50%]\n.."),
+    ("pytest -q", ".."),
+]
+
+
+@pytest.mark.parametrize(("command", "log"), DIED, ids=range(len(DIED)))
+def test_a_run_that_exits_with_0_in_a_test_has_not_passed(command, log):
+    report = read_log(log, command, 0)
+    assert report.status == "unknown" and "did not end" in report.summary()
+    assert triaged(log, command, 0) is None
+    assert objections("All tests pass.", sh(command, log, 0)) == [
+        "The last run of the tests exited in the middle of a test."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "log"),
+    [
+        ("pytest -q", ""),
+        ("pytest -v", f"{BANNER}{ROWS}"),
+        ("pytest -v", f"{BANNER}{ROWS}..."),
+        ("pytest -v", f"{BANNER}{ROWS}test_ok.py::test_fa\n[output truncated]"),
+        ("set -o pipefail; pytest -v | head -c 900", f"{BANNER}test_ok.py::test_fa"),
+        ("cargo test", "running 3 tests\ntest fares::short ... ok\n"),
+        ("npx jest", "PASS src/fare.test.js\n"),
+    ],
+    ids=range(7),
+)
+def test_a_run_whose_end_is_not_shown_neither_passes_nor_refutes(command, log):
+    assert read_log(log, command, 0).status == "unknown"
+    assert objections("All tests pass.", sh(command, log, 0)) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "log"),
+    [("pytest -qq", "..s.   [100%]\n"), ("pytest > run.log", ""), ("pytest >/dev/null", "")],
+)
+def test_a_run_that_was_told_to_print_no_tally_passes_by_its_status(command, log):
+    assert read_log(log, command, 0).status == "passed"

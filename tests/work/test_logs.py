@@ -80,7 +80,8 @@ def test_counts_in_unknown_words(summary, counts):
 
 
 def test_an_exit_status_that_is_not_the_checks_own_shows_nothing():
-    assert read_log("", "pytest", 0).status == "passed"
+    assert read_log("", "pytest > run.log", 0).status == "passed"
+    assert read_log("", "pytest", 0).status == "unknown"  # its first test may have exited
     assert read_log("", "pytest | tail", 0).status == "unknown"
 
 

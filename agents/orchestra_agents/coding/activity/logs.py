@@ -40,6 +40,7 @@ TAIL_LINES = 4
 UNDECLARED = Runner("a test runner", "tests")
 _OUTCOMES = {"p": "passed", "o": "passed", "n": "failed", "f": "failed", "s": "skipped"}
 _CUT = re.compile(r"(?i)truncated|\bomitted\b|\d more lines|timed out|^\^C|interrupted")
+_UNENDED = "A run of the tests did not end."
 _OWN_REPORT = (
     r"(?P<status>Passed|Failed|Outcome unknown)(?:: (?P<detail>.*)|\.)(?P<causes>(?:\n.+){0,60}?)"
     r"\n(?:Full log: .*orchestra-|\nIts \w+ lines:)"
@@ -190,6 +191,8 @@ class Log:
         `commands` are those that wrote the log, where they are known.
         """
         report = self._verdict(runner, exit_code, kind)
+        if report.status == "passed" and not self._own and kind in (None, "tests"):
+            self._account_for_ending(report, runner, commands)
         if self._own and kind is None:
             own = min(self._own, key=lambda each: [*_STATUSES.values()].index(each.status))
             if own.status != "passed" or report.status == "unknown":
@@ -202,6 +205,30 @@ class Log:
             named = next((DEATHS[death[1]] for death in said if death), "")
             report.signal = _SIGNALS.get(exit_code or 0, named)
         return report
+
+    def _account_for_ending(
+        self, report: Report, runner: Runner | None, commands: Sequence[Command]
+    ) -> None:
+        """A test can end its runner with a status of 0, so that does not show that a run ended."""
+        tests = {each: voice for each, voice in self.voices.items() if each.kind == "tests"}
+        unended = [
+            each
+            for each, voice in tests.items()
+            if voice.is_unfinished and not _is_like(each.complete, voice.lines["start"])
+        ]
+        is_shown = not any(c.written or c.is_piped for c in commands)
+        is_unheard = runner and runner.midway and not any(v.lines for v in tests.values())
+        last = self.tail[-1] if self.tail else ""
+        if runner and is_unheard and is_shown and (not last or _is_like(runner.midway, last)):
+            unended.append(runner)
+        if not unended:
+            return
+        # A client that cuts an output says so, if only by an ellipsis.
+        is_cut = any(map(_CUT.search, self.tail)) or (last.endswith("...") and "::" in last)
+        is_cut |= last == "..." and len(self.tail) > 1
+        report.status, report.failures = "unknown", [Failure("", _UNENDED)]
+        if is_shown and not is_cut and any(_is_like(each.midway, last) for each in unended):
+            report.has_died, report.headline = True, _tidy(last)
 
     def _account_for_errors(
         self, report: Report, commands: Sequence[Command], is_alone: bool
@@ -234,7 +261,7 @@ class Log:
             0 < self.voices[r].verdicts < n for r, n in asked.items() if r in self.voices
         )
         causes = list({error.offset: error.failure for error in reversed(stray)}.values())[::-1]
-        unended = [Failure("", "A run of the tests did not end.")] * is_cut_off
+        unended = [Failure("", _UNENDED)] * is_cut_off
         if report.status == "failed":  # its own failures are told already
             first = min([ended, *(start for start, _ in runs)])
             apart = [e.failure for e in stray if e.offset < first or (tests and e.is_of_shell)]
@@ -326,6 +353,10 @@ class Log:
         first = min(declared.values())
         unbuilt = [f for f, offset in self.signs.found["diagnostic"].items() if offset < first]
         return [*(f for f in unbuilt if f.where not in str(told)), *told][:MAX_FAILURES]
+
+
+def _is_like(pattern: str, line: str) -> bool:
+    return bool(pattern and lines_like(pattern).match(f"\n{line}"))
 
 
 def _is_success(line: str) -> bool:

@@ -52,6 +52,8 @@ class Report:
     """Errors that tests wrote while they ran and passed."""
     signal: str = ""
     """The name of the one that ended the command."""
+    has_died: bool = False
+    """Whether the runner surely exited in the middle of a test, though with a status of 0."""
 
     def as_json(self, max_words: int) -> dict[str, Any]:
         tests = self.tests or Counts()

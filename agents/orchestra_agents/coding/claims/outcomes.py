@@ -119,6 +119,9 @@ def _judge_run(
         return last.finding("fail", "ran no tests")
     if last.report.status == "failed":
         return _despite_failure(history, last, claim, names)
+    if last.report.has_died:
+        is_whole = not (names or _count(claim) or _EXCEPTION.search(claim.sentence))
+        return last.finding("fail" if is_whole else "unknown", "exited in the middle of a test")
     stale = _staleness(history, last)
     if stale and (stale.verdict == "fail" or last.report.status == "passed"):
         return stale

@@ -43,6 +43,8 @@ class Runner:
     is_task: bool = False
     banner: str = ""
     start: str = ""
+    midway: str = ""
+    complete: str = ""
     tally: str = ""
     each: str = ""
     passed: str = ""
