@@ -216,3 +216,43 @@ def test_a_run_whose_end_is_not_shown_neither_passes_nor_refutes(command, log):
 )
 def test_a_run_that_was_told_to_print_no_tally_passes_by_its_status(command, log):
     assert read_log(log, command, 0).status == "passed"
+
+
+COMPLAINTS = [
+    "mysql: could not reach the server",
+    "wget: (4) Failed to resolve the host",
+    "mv: cannot move 'a' to 'b': Permission denied",
+    "/usr/bin/tee: fares.db: No space left on device",
+    "ssh: connect to host db port 22: No route to host",
+]
+
+
+@pytest.mark.parametrize("line", COMPLAINTS)
+@pytest.mark.parametrize(
+    "run",
+    [PASSED, "running 2 tests\ntest result: ok. 2 passed; 0 failed\n", "Ran 2 tests in 0.1s\n\nOK"],
+    ids=["pytest", "cargo", "unittest"],
+)
+def test_a_programs_complaint_before_the_tests_is_unexplained(line, run):
+    for report in (read_log(f"{line}\n{run}", "make test", 0), read_log(f"{line}\n{run}")):
+        assert report.status == "unknown" and line in report.summary()
+
+
+@pytest.mark.parametrize("line", [*COMPLAINTS, "loader: gave up on table fares"])
+def test_shortening_keeps_a_programs_message(line):
+    for log in (f"{line}\n{PASSED}", f"{line}\n{FAILED}", PASSED.replace(ROWS, f"{line}\n{ROWS}")):
+        assert line in (triaged(log, "make test", 0) or log)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        f"make[1]: Entering directory '/src/errors'\n{PASSED}",
+        f"seed: 40 rows, 0 errors\n{PASSED}",
+        f"ld: warning: cannot find entry symbol\n{PASSED}",
+        PASSED.replace(ROWS, f"{COMPLAINTS[0]}\n{ROWS}"),
+    ],
+    ids=range(4),
+)
+def test_other_messages_of_programs_leave_a_pass(log):
+    assert read_log(log, "make test", 0).status == "passed"

@@ -74,6 +74,8 @@ class Voice:
     """By the pattern that found them, each with its offset."""
 
     verdicts: int = 0
+    began: int | None = None
+    """The offset of its first `start` line."""
     runs: list[tuple[int, int]] = field(default_factory=list)
     """Where each finished run begins and ends, for a tool that has a banner."""
     opened: int | None = None
@@ -134,6 +136,9 @@ class Log:
                 for match in [*found(getattr(runner, meaning))][-1:]:
                     line = text[match.start() + 1 : match.end() + 200].partition("\n")[0]
                     self.voices[runner].say(meaning, line, offset + match.start())
+            if runner in self.voices and self.voices[runner].began is None:
+                for match in islice(found(runner.start), 1):
+                    self.voices[runner].began = offset + match.start()
             for match in found(runner.tally):
                 self.voices[runner].count(read_tally(match[0]), match[0], offset + match.start())
             if runner.banner and runner in self.voices:
@@ -245,7 +250,10 @@ class Log:
         def is_from_tests(error: Sighting) -> bool:
             if any(start <= error.offset <= stop for start, stop in runs):
                 return True
-            is_open = is_direct or not (runs or is_mixed)
+            # Where a task or a script ran, a program may have spoken before any test did.
+            has_begun = any(v.began is not None and v.began <= error.offset for v in tests)
+            is_early = error.is_of_program and not has_begun
+            is_open = is_direct or not (runs or is_mixed or is_early)
             return is_open and error.offset <= ended and not error.is_of_shell
 
         errors = self.signs.errors

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import re
 from collections import Counter, defaultdict, deque
 from itertools import islice
@@ -75,6 +77,12 @@ _OF_THE_SHELL = (
     rf"|(?:{'|'.join(DEATHS)})(?: +\(core dumped\))?$"
 )
 """That a command could not run, or died. No later verdict explains it."""
+_PROGRAM = r"[a-z./][\w./+-]{0,200}+(?:\[\d+\])?: (?=\S)"
+_SYSTEM_ERRORS = "|".join(re.escape(os.strerror(number)) for number in sorted(errno.errorcode))
+OF_A_PROGRAM = rf"(?={_PROGRAM})(?!{_SIGNS['harmless']})"
+"""The Unix form of a message, `program: text`."""
+_COMPLAINT = rf"{OF_A_PROGRAM}(?:{_SIGNS['hint']}|.*: (?:{_SYSTEM_ERRORS})\b)"
+"""Most programs do not write "error" in one. They say what failed, or quote the system."""
 _MAX_ERRORS = 1000
 _SURE = ("test", "diagnostic", "crash", "error")
 _SUSPECTS = (
@@ -91,6 +99,7 @@ class Sighting(NamedTuple):
     offset: int
     failure: Failure
     is_of_shell: bool = False
+    is_of_program: bool = False
 
 
 class Signs:
@@ -113,6 +122,11 @@ class Signs:
         for told in lines_like(_OF_THE_SHELL).finditer(text):
             if told.start() < end:
                 self._sight(offset + told.start(), Failure("", _line_at(text, told.start())), True)
+        for told in lines_like(_COMPLAINT).finditer(text):
+            known = lines_like(_SIGN).match(text, told.start())
+            if told.start() < end and not (known and known.lastgroup in (*_SURE, "echo")):
+                said = Failure("", _line_at(text, told.start()))
+                self._sight(offset + told.start(), said, is_of_program=True)
         for start in _suspects(text, end):
             line = lines_like(_SIGN).match(text, start)
             if not line or (sign := str(line.lastgroup)) == "harmless":
@@ -133,8 +147,10 @@ class Signs:
                 self._sight(offset + start, Failure("", _line_at(text, start)))
         self._guesses = [*self._guesses, *(_explain(line)[0] for line in guesses)][-3:]
 
-    def _sight(self, offset: int, failure: Failure, is_of_shell: bool = False) -> None:
-        self.errors[_MAX_ERRORS:] = [Sighting(offset, failure, is_of_shell)]
+    def _sight(
+        self, offset: int, failure: Failure, is_of_shell: bool = False, is_of_program: bool = False
+    ) -> None:
+        self.errors[_MAX_ERRORS:] = [Sighting(offset, failure, is_of_shell, is_of_program)]
 
     def failures(self, has_failed_tests: bool) -> list[Failure]:
         """The surest kind of sign first. Guesses stand in only where no sign is sure."""
