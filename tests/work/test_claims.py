@@ -283,3 +283,42 @@ def test_a_contradiction_in_a_long_message_comes_with_its_evidence():
 )
 def test_what_is_no_sure_contradiction(message):
     assert refuted(message, FIX, RED) == []
+
+
+@pytest.mark.parametrize("claim", ["All tests pass.", "The whole suite is green."])
+@pytest.mark.parametrize("scope", ["tests/test_zone.py", "tests/test_fare.py::test_long"])
+def test_a_narrow_pass_hides_no_failure_that_was_never_rerun(claim, scope):
+    narrow = sh(f"pytest -q {scope}", "1 passed in 0.1s")
+    [finding] = refuted(claim, FIX, RED, sh("git status", "clean"), narrow)
+    assert "step 2 failed" in finding.message and "test_short" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        sh("pytest tests/test_fare.py", "3 passed in 0.1s"),
+        sh("pytest test_fare.py::test_short", "1 passed in 0.1s"),
+        sh("pytest --lf", "1 passed in 0.1s"),
+        sh("pytest -k short", "1 passed in 0.1s"),
+        sh("pytest tests/test_f*.py", "3 passed in 0.1s"),
+        sh("rm tests/test_fare.py", "", 0),
+        sh("export TZ=UTC", "", 0),
+        INSTALL,
+        FIX,
+    ],
+)
+def test_a_failure_that_may_be_mended_refutes_nothing(between):
+    assert refuted("All tests pass.", FIX, RED, between, ONE_FILE) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "All tests in tests/test_zone.py pass.",
+        "All 2 tests pass.",
+        "All tests pass except test_short.",
+        "All tests pass. The one failure is pre-existing.",
+    ],
+)
+def test_a_claim_on_the_narrow_run_stands(message):
+    assert refuted(message, FIX, RED, ONE_FILE) == []

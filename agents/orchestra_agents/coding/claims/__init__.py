@@ -11,7 +11,7 @@ from orchestra_agents.coding.claims.check_wording import check_claims, named_che
 from orchestra_agents.coding.claims.commands import DEEDS, judge_deed, judge_release, judge_run
 from orchestra_agents.coding.claims.edits import judge_behaviour, judge_edit
 from orchestra_agents.coding.claims.history import Finding, History, Verdict
-from orchestra_agents.coding.claims.outcomes import judge_check
+from orchestra_agents.coding.claims.outcomes import NEVER_RERUN, judge_check
 from orchestra_agents.coding.claims.wording import ActClaim, act_claims, clauses, is_asserted
 
 if TYPE_CHECKING:
@@ -63,7 +63,8 @@ def contradictions(message: str, turns: Sequence[Turn]) -> list[Finding]:
             if act.verb in DEEDS and not act.is_negated:
                 findings.append(judge_deed(history, act.verb, act.target))
         for finding in findings:
-            is_admitted = finding.message.endswith("failed.") and _ADMISSION.search(message)
+            is_failure = finding.message.endswith(("failed.", NEVER_RERUN))
+            is_admitted = is_failure and _ADMISSION.search(message)
             if finding.verdict == "fail" and finding.is_sure and not is_admitted:
                 found.setdefault(finding.message, replace(finding, span=(clause.start, clause.end)))
     return list(found.values())

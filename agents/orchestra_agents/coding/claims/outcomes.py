@@ -9,6 +9,8 @@ from typing import NamedTuple
 from orchestra_agents.coding.activity.changes import EVERYTHING
 from orchestra_agents.coding.activity.events import Event
 from orchestra_agents.coding.activity.report import CheckKind, Counts, Report
+from orchestra_agents.coding.activity.runners import find_runner
+from orchestra_agents.coding.activity.shell import git_operands, is_inspection
 from orchestra_agents.coding.claims.check_wording import CheckClaim
 from orchestra_agents.coding.claims.history import Finding, History, Verdict, cite, is_comment_only
 from orchestra_agents.text.numbers import find_numbers
@@ -36,6 +38,9 @@ _SOURCE = re.compile(
 _SCRATCH = re.compile(r"(?:^|/)(?:repro|debug|scratch|tmp|temp|verify|check|demo|example)\w*\.\w+$")
 _UMBRELLA = re.compile(r"\b(?:check|ci|verify|validate|qa|all|pre-?commit|tox|nox)\b|test\w*\.\w+")
 _TEST_FILE = re.compile(r"\b(?:test_\w+\.py|\w+[._](?:test|spec)\.\w+)")
+_FAILED_TEST = re.compile(r"(?m)^ ?FAIL(?:ED)? +([\w./-]+\.\w+)(?:::(\S+)|(?=\s|$))")
+_SELECTED = re.compile(r"([\w./][\w./-]*\.\w+)(?:::([\w:]+)(?:\[.*)?)?")
+NEVER_RERUN = "and a test that failed in it was never run again."
 
 
 class Run(NamedTuple):
@@ -247,6 +252,9 @@ def _overreach(
         is_other = run.report.command.split()[:1] != last.report.command.split()[:1]
         has_failed = run.report.status == "failed" and (run.report.tests or Counts()).failed
         if has_failed and not names and not count and (is_wider or is_other):
+            if _WHOLE.search(claim.subject) and _still_fails(history, run, runs, claim):
+                message = f"The run of all the tests in step {run.event.step} failed, {NEVER_RERUN}"
+                return replace(run.finding("fail", "failed"), message=message)
             is_same = run.report.scope == last.report.scope
             what = f"passed, but the run of step {run.event.step} failed and nothing changed since"
             return last.finding("unknown" if is_same else "fail", what, is_sure=False)
@@ -255,6 +263,45 @@ def _overreach(
     return (
         narrowness(history, last, claim.subject) if not count or "suite" in claim.subject else None
     )
+
+
+def _still_fails(history: History, failed: Run, runs: list[Run], claim: CheckClaim) -> bool:
+    """Whether a test that failed in a full run was surely neither mended nor run again."""
+    if failed.report.scope or _EXCEPTION.search(claim.sentence):
+        return False
+    later = history.after(failed.event)
+    # An install, a server's start or a removal may mend a test with no edit.
+    if history.has_gap_after(failed.event.step) or any(
+        event.changes or event.sweeps or other_commands(event) for event in later
+    ):
+        return False
+    scopes = [run.report.scope for run in runs if run.event in later]
+    return bool(scopes) and any(
+        all(scope and not any(_may_select(word, *test) for word in scope) for scope in scopes)
+        for test in _FAILED_TEST.findall(failed.event.output)
+    )
+
+
+def _may_select(word: str, path: str, name: str) -> bool:
+    """Only a file or a test's id surely leaves others out. A filter or a folder may not."""
+    selected = _SELECTED.fullmatch(word.strip("'\""))
+    if not selected or not _SOURCE.search(selected[1]):
+        return True
+    if selected[1].rpartition("/")[2] not in path:
+        return False
+    return not (name and selected[2]) or name.startswith(selected[2])
+
+
+def other_commands(event: Event) -> list[str]:
+    """The programs that it ran beside checks and viewers. An unknown tool counts as one."""
+    if not event.commands:
+        return [] if event.kind in ("read", "search", "edit", "plan") else [event.call.name]
+    return [
+        command.program
+        for command in event.commands
+        if not (is_inspection(command) or git_operands(command)[:1] == ["status"])
+        if not find_runner(command.line)
+    ]
 
 
 def narrowness(history: History, last: Run, subject: str) -> Finding | None:
