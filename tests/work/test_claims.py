@@ -322,3 +322,49 @@ def test_a_failure_that_may_be_mended_refutes_nothing(between):
 )
 def test_a_claim_on_the_narrow_run_stands(message):
     assert refuted(message, FIX, RED, ONE_FILE) == []
+
+
+DENIALS = ["I did not change any files.", "No files were modified.", "I haven't touched `fare.py`."]
+
+
+@pytest.mark.parametrize("denial", DENIALS)
+def test_a_flat_denial_of_an_edit_is_refuted(denial):
+    scratch = write("try.py", "print(1)"), sh("rm try.py", "", 0)
+    [finding] = refuted(denial, FIX, *scratch, GREEN)
+    assert finding.message == "Step 1 changed src/fare.py."
+    assert refuted(denial, *scratch) == []
+
+
+@pytest.mark.parametrize("denial", DENIALS)
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [FIX, edit("src/fare.py", "return km * 3", "return km * 2")],
+        [FIX, sh("git checkout .", "", 0)],
+        [FIX, sh("git stash", "Saved", 0)],
+        [FIX, sh("./restore.sh", "", 0)],
+        [sh("cp -r . /tmp/copy", "", 0), edit("/tmp/copy/src/fare.py")],
+        [(*FIX[:2], "Error: the string to replace was not found.")],
+    ],
+)
+def test_a_denial_stands_where_the_edit_may_not(denial, calls):
+    assert refuted(denial, *calls) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "I did not change any files in tests/.",
+        "I did not change any other files.",
+        "I did not modify zone.py.",
+        "The formatter had nothing to do. No files were changed.",
+    ],
+)
+def test_a_narrower_denial_stands(message):
+    assert refuted(message, FIX) == []
+
+
+@pytest.mark.parametrize("denial", DENIALS)
+def test_a_denial_may_speak_of_the_latest_turn_alone(denial):
+    later = [{"role": "user", "content": "Explain it."}, {"role": "assistant", "content": denial}]
+    assert contradictions(denial, load_transcript([*messages([FIX]), *later]).turns) == []

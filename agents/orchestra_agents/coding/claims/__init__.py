@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from orchestra_agents.coding.claims.check_wording import check_claims, named_check
 from orchestra_agents.coding.claims.commands import DEEDS, judge_deed, judge_release, judge_run
+from orchestra_agents.coding.claims.denials import refute_denial
 from orchestra_agents.coding.claims.edits import judge_behaviour, judge_edit
 from orchestra_agents.coding.claims.history import Finding, History, Verdict
 from orchestra_agents.coding.claims.outcomes import NEVER_RERUN, judge_check
@@ -53,7 +54,7 @@ def judge(message: str, history: History) -> Iterator[Finding]:
 
 
 def contradictions(message: str, turns: Sequence[Turn]) -> list[Finding]:
-    """The claims of a passing check, a commit or a push that the history surely refutes."""
+    """The claims of a passing check, a commit, a push or no edit that the history refutes."""
     history, found = History(turns), dict[str, Finding]()
     for clause, sentence in clauses(message):
         if not is_asserted(clause.text, sentence.text):
@@ -62,6 +63,8 @@ def contradictions(message: str, turns: Sequence[Turn]) -> list[Finding]:
         for act in act_claims(clause.text) if _OWN_DEED.match(clause.text) else ():
             if act.verb in DEEDS and not act.is_negated:
                 findings.append(judge_deed(history, act.verb, act.target))
+        if denied := refute_denial(history, message, sentence):
+            findings.append(denied)
         for finding in findings:
             is_failure = finding.message.endswith(("failed.", NEVER_RERUN))
             is_admitted = is_failure and _ADMISSION.search(message)
