@@ -150,3 +150,35 @@ def test_a_skill_that_is_read_as_a_file_stays(read):
     work = [sh(f"cat part{n}.txt", listing(f"part{n}", 30)) for n in range(12)]
     [skill] = compact(messages([read, *work]), 1200).ledger.instructions
     assert skill.kind == "skill" and RULES in skill.text
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_chat_messages_of_unknown_roles_stay_in_order(seed):
+    chance, agent = random.Random(seed), Agent("chat")
+    rolling, added = RollingCompactor(trigger=3500, target=2000), []
+    for number in range(24):
+        agent.step()
+        call = {"name": "clock", "arguments": json.dumps({"zone": number})}
+        legacy = [
+            {"role": "assistant", "content": None, "function_call": call},
+            {"role": "function", "name": "clock", "content": f"{number}:00"},
+        ]
+        if chance.random() < 0.3:
+            more = chance.choice([legacy, [{"role": "reviewer", "content": "Go on."}]])
+            agent.messages += more
+            added += [message.get("function_call", message) for message in more]
+        view = rolling.fit_sync(agent.body)
+        sent = view["messages"]
+        foreign = [m for m in sent if "function_call" in m or m["role"] in ("function", "reviewer")]
+        assert [message.get("function_call", message) for message in foreign] == added
+        assert all(
+            "function_call" in sent[i - 1] for i, m in enumerate(sent) if m["role"] == "function"
+        )
+        assert check_request(view, original=agent.body, ready=True) == []
+    assert rolling.compactions > 2 and added
+
+
+def test_converting_names_a_message_of_an_unknown_role():
+    history = Agent("chat").say("Go on.", "reviewer").step().messages
+    [warning] = load_transcript(history, to="anthropic").warnings
+    assert "message of an unknown role (1)" in warning

@@ -37,7 +37,7 @@ def check_request(request: Any, *, original: Any = None, ready: bool = False) ->
     try:
         faults = [*_check_opening(messages), *_check_tools(messages, body)]
         if dialect is CHAT:
-            return [*faults, *_check_chat(messages, ready)]
+            return [*faults, *_check_chat(messages, before, ready)]
         if dialect is not ANTHROPIC:
             return [*faults, *_check_responses(messages, before, ready)]
         faults += [*_check_anthropic(messages, ready), *_check_cache(messages, body or {})]
@@ -98,7 +98,12 @@ def _answer(waiting: Counter[str], call_id: str, number: int) -> Iterator[str]:
         yield f"Message {number} answers {call_id}, which is not a call that awaits a result."
 
 
-def _check_chat(messages: Sequence[Message], ready: bool) -> Iterator[str]:
+def _check_chat(
+    messages: Sequence[Message], original: Sequence[Message], ready: bool
+) -> Iterator[str]:
+    """A role that the original has is taken to be one that its provider knows."""
+    roles = ["system", "developer", "user", "assistant", "tool", "function"]
+    roles += [message["role"] for message in original if CHAT.is_unknown(message)]
     waiting: Counter[str] = Counter()
     for number, message in enumerate(messages, 1):
         content, calls = message.get("content"), message.get("tool_calls")
@@ -107,11 +112,11 @@ def _check_chat(messages: Sequence[Message], ready: bool) -> Iterator[str]:
             has_content = content is not None
         else:
             yield from _unanswered(waiting, f"before message {number}")
-            has_other = calls or message.get("refusal") or message.get("audio")
-            has_content = bool(has_other) or not is_empty(content)
+            has_other = calls or any(map(message.get, ("refusal", "audio", "function_call")))
+            has_content = bool(has_other) or CHAT.is_unknown(message) or not is_empty(content)
         if (not has_content or _has_blank(content)) and not is_setting(message):
             yield f"Message {number} has empty content."
-        if message["role"] not in ("system", "developer", "user", "assistant", "tool"):
+        if message["role"] not in roles:
             yield f"Message {number} has the unknown role {message['role']!r}."
         if calls == []:
             yield f"Message {number} has an empty list of tool calls."

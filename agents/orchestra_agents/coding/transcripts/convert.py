@@ -121,6 +121,11 @@ class _Writer:
         return kept
 
     def _parts(self, piece: Message) -> Iterator[Message]:
+        if self.source is CHAT and piece.get("function_call"):
+            yield {"type": "function_call"}
+        if self.source is CHAT and CHAT.is_unknown(piece):
+            yield {"type": "message of an unknown role"}
+            return
         is_item = self.source is RESPONSES and item_type(piece) != "message"
         if is_item and not (is_call(piece) or is_output(piece) or piece["type"] == AGENT_MESSAGE):
             yield piece

@@ -123,10 +123,11 @@ class _Grouper:
 
     def _is_in_step(self) -> bool:
         """Whether an item here must stay where it is: after reasoning, or ahead of a result."""
-        latest = self.turns[-1] if self.turns else None
-        return bool(
-            latest and (latest.is_pending or latest.messages[-1].get("type") == "reasoning")
-        )
+        if not self.turns:
+            return False
+        last = self.turns[-1].messages[-1]
+        is_open = last.get("type") == "reasoning" or bool(last.get("function_call"))
+        return is_open or self.turns[-1].is_pending
 
     def _drop_lone_reasoning(self) -> None:
         while self.turns and self.turns[-1].messages[-1].get("type") == "reasoning":

@@ -49,6 +49,7 @@ class Assembler:
                 continue
             is_system = dialect.role(kept[0]) == "system"
             is_reminder = has_begun and is_system and "role" in kept[0]
+            is_reminder &= not dialect.is_unknown(kept[0])
             if is_reminder and comparable(kept) == comparable(pieces[-len(kept) :]):
                 continue  # a client's recurring reminder, with nothing left between two copies
             # A system message in mid-conversation must go on following the user's side.

@@ -36,7 +36,7 @@ _KNOWN_PARTS = frozenset(
 _NO_SETTINGS = ("role", "content", "type", "id", "name", "status", "cache_control")
 _SEAL_BYTES = 650
 """What encryption adds to a text of any length, as Codex estimates it."""
-_ROLES: dict[str, Role] = {
+ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
@@ -80,9 +80,9 @@ class Dialect(ABC):
 
     def role(self, piece: Message) -> Role:
         role = require(piece, "role", str)
-        if role not in _ROLES:
-            raise InputError(f"has the role {role[:40]!r}. Use one of {', '.join(_ROLES)}")
-        return _ROLES[role]
+        if role not in ROLES:
+            raise InputError(f"has the role {role[:40]!r}. Use one of {', '.join(ROLES)}")
+        return ROLES[role]
 
     @abstractmethod
     def texts(self, piece: Message) -> Iterator[Text]:

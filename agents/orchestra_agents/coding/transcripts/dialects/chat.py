@@ -6,8 +6,10 @@ import json
 from collections.abc import Iterator, Sequence
 
 from orchestra_agents.coding.transcripts.dialects.base import (
+    ROLES,
     CallSite,
     Dialect,
+    Role,
     content_texts,
     filled_result,
     led_content,
@@ -25,6 +27,8 @@ class Chat(Dialect):
     spreads_responses = False
 
     def split(self, message: Message, repairs: list[str]) -> list[Message]:
+        if self.is_unknown(message):
+            return [message]
         role = self.role(message)
         if role == "tool":
             return [filled_result(message, "content", repairs)]
@@ -33,7 +37,7 @@ class Chat(Dialect):
             repairs.append("removed an empty list of tool calls")
             message = {key: value for key, value in message.items() if key != "tool_calls"}
         if message.get("tool_calls") is None:
-            has_other = message.get("refusal") or message.get("audio")
+            has_other = any(map(message.get, ("refusal", "audio", "function_call")))
             return [message] if has_other else unless_empty(message, repairs)
         if role != "assistant":
             raise InputError(f"has tool calls and the role {role!r}. Give it the role 'assistant'")
@@ -42,7 +46,24 @@ class Chat(Dialect):
             message = message | {"content": None}
         return [message | {"tool_calls": calls}]
 
+    def role(self, piece: Message) -> Role:
+        return "system" if self.is_unknown(piece) else super().role(piece)
+
+    def is_unknown(self, piece: Message) -> bool:
+        return isinstance(piece.get("role"), str) and piece["role"] not in ROLES
+
+    def is_pinned(self, piece: Message) -> bool:
+        """A legacy `function_call` stays, because the `function` message that answers it does."""
+        is_unread = self.is_unknown(piece) or bool(piece.get("function_call"))
+        return is_unread or super().is_pinned(piece)
+
+    def opaque_tokens(self, piece: Message) -> int:
+        unread = piece if self.is_unknown(piece) else piece.get("function_call")
+        return len(json.dumps(unread, default=repr)) // 4 if unread else 0
+
     def texts(self, piece: Message) -> Iterator[Text]:
+        if self.is_unknown(piece):
+            return
         for key in ("reasoning_content", "reasoning"):
             if isinstance(piece.get(key), str):
                 yield Text("reasoning", piece[key], (key,))
@@ -52,7 +73,8 @@ class Chat(Dialect):
         )
 
     def calls(self, piece: Message) -> Iterator[CallSite]:
-        for index, call in enumerate(piece.get("tool_calls") or ()):
+        calls = None if self.is_unknown(piece) else piece.get("tool_calls")
+        for index, call in enumerate(calls or ()):
             kind, key = _places(call)
             path = ("tool_calls", index, kind, key)
             yield CallSite(call["id"], call[kind]["name"], call[kind][key], path)
