@@ -13,7 +13,13 @@ import pytest
 
 from orchestra.server.dashboard import savings
 from orchestra.tracing.store import TraceStore
-from orchestra_agents.coding.session import FolderStore, folder_store, lookahead, session
+from orchestra_agents.coding.session import (
+    FolderStore,
+    MemoryStore,
+    folder_store,
+    lookahead,
+    session,
+)
 from tests.integration.scripted_provider import Refuse, Say
 from tests.proxy.agents import Agent, listing
 from tests.proxy.conftest import SMALL
@@ -145,3 +151,14 @@ def test_state_of_version_1_goes_on(provider, proxy_for, tmp_path):
         assert send(agent.step(lines=2), proxy, provider).cached == first.tokens
         later = folder_of(send(agent.grow(12), proxy, provider))
         assert listing("part2", 30) in (later / "2.txt").read_text() and not proxy.totals.events
+
+
+def test_an_unreadable_message_is_named_and_not_quoted():
+    agent = Agent("chat").grow(12)
+    agent.messages[2]["content"] = {"private": "words"}
+    number = agent.body["messages"].index(agent.messages[2]) + 1
+    plan, _ = session.Session(MemoryStore(""), SMALL).fit(session.ModelRequest.of(agent.body))
+    assert plan.failure == (
+        f"Compaction could not read the history: message {number} lacks a string or a list of "
+        "objects as its 'content'."
+    )

@@ -23,6 +23,7 @@ from orchestra_agents.coding.session.prices import PriceList, Terms
 from orchestra_agents.coding.session.request import MAX_REMEMBERED, ModelRequest
 from orchestra_agents.coding.session.returns import is_return
 from orchestra_agents.coding.session.store import Checkpoint, Store, new_id
+from orchestra_agents.coding.transcripts.dialects.base import ShapeError
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import BUDGET_TOKENIZER
@@ -187,6 +188,8 @@ class Session:
             return self._attempt(plan) if self.policy.is_due(plan) else plan
         is_full = getattr(error, "errno", None) == errno.ENOSPC
         cause = "found the disk full" if is_full else f"raised {type(error).__name__}"
+        if isinstance(error, ShapeError):
+            cause = f"could not read the history: {error.reason}"
         return self._held(replace(plan, failure=f"Compaction {cause}."), 0.25)
 
     def _compacted(self, plan: Plan, result: Compaction) -> Plan:

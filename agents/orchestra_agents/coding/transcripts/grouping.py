@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from orchestra_agents.coding.transcripts.decoding import MAX_DEPTH, nests_deeper
-from orchestra_agents.coding.transcripts.dialects.base import CallSite, Dialect
+from orchestra_agents.coding.transcripts.dialects.base import CallSite, Dialect, ShapeError
 from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE, REPEATED_OUTPUT
 from orchestra_agents.coding.transcripts.paths import Message, Path
 from orchestra_agents.coding.transcripts.text_mode import (
@@ -40,7 +40,10 @@ def group_turns(
             for piece in dialect.split(message, repairs):
                 grouper.add(piece)
         except InputError as error:
-            raise InputError(f"Message {position} {error}.") from None
+            reason = (error if isinstance(error, ShapeError) else ShapeError("")).reason
+            raise ShapeError(
+                f"Message {position} {error}.", f"message {position} {reason}"
+            ) from None
     turns = _attach_observations(grouper.finish(), dialect, user_turns)
     for number, step in enumerate((turn for turn in turns if turn.role == "agent"), 1):
         step.number = number

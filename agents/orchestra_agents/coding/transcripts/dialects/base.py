@@ -45,6 +45,14 @@ ROLES: dict[str, Role] = {
 }
 
 
+class ShapeError(InputError):
+    """A fault of one message. Its `reason` quotes nothing of it, and so may be logged."""
+
+    def __init__(self, message: str, reason: str = "has a shape that its format forbids") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 @dataclass(frozen=True)
 class CallSite:
     id: str
@@ -81,7 +89,8 @@ class Dialect(ABC):
     def role(self, piece: Message) -> Role:
         role = require(piece, "role", str)
         if role not in ROLES:
-            raise InputError(f"has the role {role[:40]!r}. Use one of {', '.join(ROLES)}")
+            advice = f"Use one of {', '.join(ROLES)}"
+            raise ShapeError(f"has the role {role[:40]!r}. {advice}", "has an unknown role")
         return ROLES[role]
 
     @abstractmethod
@@ -140,7 +149,7 @@ def require(record: Mapping[str, Any], key: str, kind: type[T]) -> T:
     if not isinstance(value, kind):
         wanted = {str: "a string", list: "a list", dict: "an object"}[kind]  # type: ignore[index]
         found = f"{repr(value)[:40]} as its {key!r}" if key in record else f"no {key!r}"
-        raise InputError(f"has {found}. Give {wanted} there")
+        raise ShapeError(f"has {found}. Give {wanted} there", f"lacks {wanted} as its {key!r}")
     return value
 
 
@@ -170,8 +179,9 @@ def without_blank_parts(record: Message, key: str, repairs: list[str]) -> Messag
     if content is None or isinstance(content, str):
         return record
     if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
-        raise InputError(
-            f"has {repr(content)[:40]} as its {key!r}. Give a string or a list of objects there"
+        raise ShapeError(
+            f"has {repr(content)[:40]} as its {key!r}. Give a string or a list of objects there",
+            f"lacks a string or a list of objects as its {key!r}",
         )
     for part in content:
         if part.get("type") in TEXT_PARTS:
