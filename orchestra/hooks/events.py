@@ -19,11 +19,17 @@ _MAX_LOG_BYTES = 32 * 2**20
 _CODEX_CUT = "... command output truncated for persistence ..."
 
 
+class _EventError(Exception):
+    """What is wrong with an event, in words for the person who sent it."""
+
+
 def main(client: str, longer_than: str | int = LONG_OUTPUT) -> None:
     """An event on stdin, and the reply on stdout. No reply lets the agent go on."""
     try:
         if reply := respond(client, json.loads(sys.stdin.buffer.read()), int(longer_than)):
             print(json.dumps(reply))
+    except _EventError as error:
+        print(f"orchestra hook: did nothing, because {error}", file=sys.stderr)
     except Exception as error:
         print(f"orchestra hook: did nothing, because of {error!r:.300}", file=sys.stderr)
 
@@ -35,9 +41,16 @@ def respond(client: str, event: Json, longer_than: int = LONG_OUTPUT) -> Json | 
         return None
     from orchestra.hooks.closing import finished_history, objection
 
-    history = finished_history(event.get("export") or Path(event["transcript_path"]), client)
+    history = finished_history(event.get("export") or _transcript(event), client)
     reason = history and objection(history)
     return {"decision": "block", "reason": reason} if reason else None
+
+
+def _transcript(event: Json) -> Path:
+    path = event.get("transcript_path")
+    if not (path and isinstance(path, str)):
+        raise _EventError("the event has no 'transcript_path'. Give the path of the session's log.")
+    return Path(path)
 
 
 def _after_claude_command(event: Json, longer_than: int) -> Json | None:
@@ -50,7 +63,7 @@ def _after_claude_command(event: Json, longer_than: int) -> Json | None:
     output = "\n".join(filter(None, (response["stdout"], response.get("stderr"))))
     code = None if response.get("returnCodeInterpretation") else 0
     # It reads this folder without asking, and removes it with the session.
-    folder = Path(event["transcript_path"]).with_suffix("") / "tool-results"
+    folder = _transcript(event).with_suffix("") / "tool-results"
     if not (short := _shortened(event, output, code, longer_than, saved, folder)):
         return None
     updated = response | {"stdout": short, "stderr": ""}
@@ -62,7 +75,7 @@ def _after_codex_command(event: Json, longer_than: int) -> Json | None:
     if len(event["tool_response"]) <= longer_than:
         return None
     call_id = event["tool_use_id"]
-    for line in reversed(_end_of(Path(event["transcript_path"])).split(b"\n")[1:-1]):
+    for line in reversed(_end_of(_transcript(event)).split(b"\n")[1:-1]):
         if call_id.encode() in line:
             payload = json.loads(line)["payload"]
             item = payload.get("item", payload)

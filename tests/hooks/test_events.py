@@ -202,3 +202,11 @@ def test_the_installed_command_imports_little_and_nothing_of_the_project(tmp_pat
     )
     assert (done.returncode, json.loads(done.stdout)["decision"]) == (0, "block")
     assert not re.search(r"\| +(pydantic|numpy|typer|tokenizers|dateparser)$", done.stderr, re.M)
+
+
+@pytest.mark.parametrize("name", ["Stop", "PostToolUse"])
+def test_an_event_without_its_log_is_told_so(name, monkeypatch, capsys):
+    event = json.dumps({"hook_event_name": name, "tool_response": {"stdout": PASSED}})
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(event.encode())))
+    assert dispatch(["hook", "run"]) == 0
+    assert "because the event has no 'transcript_path'. Give" in capsys.readouterr().err
