@@ -368,3 +368,8 @@ def test_a_narrower_denial_stands(message):
 def test_a_denial_may_speak_of_the_latest_turn_alone(denial):
     later = [{"role": "user", "content": "Explain it."}, {"role": "assistant", "content": denial}]
     assert contradictions(denial, load_transcript([*messages([FIX]), *later]).turns) == []
+
+
+def test_evidence_tells_a_line_once():
+    [finding] = refuted("Tests pass.", FIX, sh("pytest -q -k nosuch", "7 deselected in 0.02s", 5))
+    assert finding.evidence == "Step 2: pytest -q -k nosuch -> 7 deselected in 0.02s"

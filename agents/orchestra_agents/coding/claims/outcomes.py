@@ -49,7 +49,9 @@ class Run(NamedTuple):
 
     def finding(self, verdict: Verdict, what: str, is_sure: bool = True) -> Finding:
         report = self.report
-        result = "; ".join([report.headline or report.status, *map(str, report.failures[:1])])
+        parts = [report.headline or report.status, *map(str, report.failures[:1])]
+        # With no failure of its own to tell, a report quotes its last lines as one.
+        result = parts[-1] if report.headline and parts[0] in parts[-1] else "; ".join(parts)
         message = f"The last run of the {NAMES.get(report.kind, report.kind)} {what}."
         return Finding(verdict, message, cite(self.event, result), is_sure=is_sure)
 
