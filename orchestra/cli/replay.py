@@ -31,6 +31,7 @@ from orchestra_agents.coding.compaction.pipeline import transcript_tokens
 from orchestra_agents.coding.session import MemoryStore, Policy, PriceList, Session
 from orchestra_agents.coding.session.folder_store import recall_hint
 from orchestra_agents.coding.session.hindsight import (
+    CUTS,
     LOOKAHEAD_STEPS,
     METHODS,
     MIN_STEPS,
@@ -230,9 +231,16 @@ def _print_tables(report: dict[str, Any], policy: Policy, share: float) -> None:
     console.print(recalls)
     console.print(
         f"Of what the agent's next {LOOKAHEAD_STEPS} steps took from its history, the share that "
-        f"is still there. A log needs {MIN_STEPS} steps and {MIN_TOKENS:,} tokens to count.",
+        "is still there.",
         style="dim",
     )
+    if any(None in scores.values() for scores in total["recall"].values()):
+        console.print(
+            "A dash means that there was nothing to measure: those steps took no such text from "
+            f"the history, or no log has {MIN_STEPS} steps with {MIN_TOKENS:,} tokens between its "
+            f"opening and {CUTS[-1]:.0%} of its steps.",
+            style="dim",
+        )
 
 
 def _table(label: str, *figures: str) -> Table:

@@ -81,3 +81,12 @@ def test_a_damaged_log_is_reported_and_the_rest_replayed(replay, tmp_path):
     assert (status, "[red]a.json" in out, "Keep the tail" in out) == (1, True, True)
     assert "cut.json: The file is not valid JSON" in err
     assert replay(bad)[:2] == replay(SAMPLE, "--share", 2)[:2] == (2, "")
+
+
+def test_only_a_missing_recall_is_explained(replay, tmp_path):
+    work = Work(0, steps=0)
+    text = "so many plain words " * 200
+    work.events += [Step("", [Call(f"c{n}", "bash", {"command": "ls"}, text)]) for n in range(12)]
+    out = replay(saved(tmp_path / "a.json", work.request("chat")["messages"]))[1]
+    assert "took no such text from the history" in " ".join(out.split())
+    assert "A dash" not in replay(SAMPLE)[1]
