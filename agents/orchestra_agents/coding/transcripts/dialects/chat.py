@@ -28,7 +28,8 @@ class Chat(Dialect):
 
     def split(self, message: Message, repairs: list[str]) -> list[Message]:
         if self.is_unknown(message):
-            return [message]
+            is_bare = message.keys() <= {"role", "content"}
+            return unless_empty(message, repairs) if is_bare else [message]
         role = self.role(message)
         if role == "tool":
             return [filled_result(message, "content", repairs)]
