@@ -283,3 +283,93 @@ def test_a_contradiction_in_a_long_message_comes_with_its_evidence():
 )
 def test_what_is_no_sure_contradiction(message):
     assert refuted(message, FIX, RED) == []
+
+
+@pytest.mark.parametrize("claim", ["All tests pass.", "The whole suite is green."])
+@pytest.mark.parametrize("scope", ["tests/test_zone.py", "tests/test_fare.py::test_long"])
+def test_a_narrow_pass_hides_no_failure_that_was_never_rerun(claim, scope):
+    narrow = sh(f"pytest -q {scope}", "1 passed in 0.1s")
+    [finding] = refuted(claim, FIX, RED, sh("git status", "clean"), narrow)
+    assert "step 2 failed" in finding.message and "test_short" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        sh("pytest tests/test_fare.py", "3 passed in 0.1s"),
+        sh("pytest test_fare.py::test_short", "1 passed in 0.1s"),
+        sh("pytest --lf", "1 passed in 0.1s"),
+        sh("pytest -k short", "1 passed in 0.1s"),
+        sh("pytest tests/test_f*.py", "3 passed in 0.1s"),
+        sh("rm tests/test_fare.py", "", 0),
+        sh("export TZ=UTC", "", 0),
+        INSTALL,
+        FIX,
+    ],
+)
+def test_a_failure_that_may_be_mended_refutes_nothing(between):
+    assert refuted("All tests pass.", FIX, RED, between, ONE_FILE) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "All tests in tests/test_zone.py pass.",
+        "All 2 tests pass.",
+        "All tests pass except test_short.",
+        "All tests pass. The one failure is pre-existing.",
+    ],
+)
+def test_a_claim_on_the_narrow_run_stands(message):
+    assert refuted(message, FIX, RED, ONE_FILE) == []
+
+
+DENIALS = ["I did not change any files.", "No files were modified.", "I haven't touched `fare.py`."]
+
+
+@pytest.mark.parametrize("denial", DENIALS)
+def test_a_flat_denial_of_an_edit_is_refuted(denial):
+    scratch = write("try.py", "print(1)"), sh("rm try.py", "", 0)
+    [finding] = refuted(denial, FIX, *scratch, GREEN)
+    assert finding.message == "Step 1 changed src/fare.py."
+    assert refuted(denial, *scratch) == []
+
+
+@pytest.mark.parametrize("denial", DENIALS)
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [FIX, edit("src/fare.py", "return km * 3", "return km * 2")],
+        [FIX, sh("git checkout .", "", 0)],
+        [FIX, sh("git stash", "Saved", 0)],
+        [FIX, sh("./restore.sh", "", 0)],
+        [sh("cp -r . /tmp/copy", "", 0), edit("/tmp/copy/src/fare.py")],
+        [(*FIX[:2], "Error: the string to replace was not found.")],
+    ],
+)
+def test_a_denial_stands_where_the_edit_may_not(denial, calls):
+    assert refuted(denial, *calls) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "I did not change any files in tests/.",
+        "I did not change any other files.",
+        "I did not modify zone.py.",
+        "The formatter had nothing to do. No files were changed.",
+    ],
+)
+def test_a_narrower_denial_stands(message):
+    assert refuted(message, FIX) == []
+
+
+@pytest.mark.parametrize("denial", DENIALS)
+def test_a_denial_may_speak_of_the_latest_turn_alone(denial):
+    later = [{"role": "user", "content": "Explain it."}, {"role": "assistant", "content": denial}]
+    assert contradictions(denial, load_transcript([*messages([FIX]), *later]).turns) == []
+
+
+def test_evidence_tells_a_line_once():
+    [finding] = refuted("Tests pass.", FIX, sh("pytest -q -k nosuch", "7 deselected in 0.02s", 5))
+    assert finding.evidence == "Step 2: pytest -q -k nosuch -> 7 deselected in 0.02s"

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from orchestra_agents.coding.transcripts.decoding import MAX_DEPTH, nests_deeper
-from orchestra_agents.coding.transcripts.dialects.base import CallSite, Dialect
+from orchestra_agents.coding.transcripts.dialects.base import CallSite, Dialect, ShapeError
 from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE, REPEATED_OUTPUT
 from orchestra_agents.coding.transcripts.paths import Message, Path
 from orchestra_agents.coding.transcripts.text_mode import (
@@ -40,7 +40,10 @@ def group_turns(
             for piece in dialect.split(message, repairs):
                 grouper.add(piece)
         except InputError as error:
-            raise InputError(f"Message {position} {error}.") from None
+            reason = (error if isinstance(error, ShapeError) else ShapeError("")).reason
+            raise ShapeError(
+                f"Message {position} {error}.", f"message {position} {reason}"
+            ) from None
     turns = _attach_observations(grouper.finish(), dialect, user_turns)
     for number, step in enumerate((turn for turn in turns if turn.role == "agent"), 1):
         step.number = number
@@ -123,10 +126,11 @@ class _Grouper:
 
     def _is_in_step(self) -> bool:
         """Whether an item here must stay where it is: after reasoning, or ahead of a result."""
-        latest = self.turns[-1] if self.turns else None
-        return bool(
-            latest and (latest.is_pending or latest.messages[-1].get("type") == "reasoning")
-        )
+        if not self.turns:
+            return False
+        last = self.turns[-1].messages[-1]
+        is_open = last.get("type") == "reasoning" or bool(last.get("function_call"))
+        return is_open or self.turns[-1].is_pending
 
     def _drop_lone_reasoning(self) -> None:
         while self.turns and self.turns[-1].messages[-1].get("type") == "reasoning":
