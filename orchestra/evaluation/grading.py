@@ -87,6 +87,9 @@ class Wanted:
         return [*dict.fromkeys([*(name for name in members if name in names), *names])]
 
     def _matches(self, field: FormField, expected: Any, got: Any) -> bool:
+        if field.kind == "list" and not (field.is_required or field.is_nullable):
+            # An empty cell cannot tell a list that is left out from one with no items.
+            got = [] if got is None and expected == [] and self.is_from_table else got
         # A cell has no type, and a Decimal is a number in the schema and a text in the output.
         if field.kind == "any" and (self.is_from_table or "anyOf" in field.schema):
             return agree(expected, got) or agree(_untyped(expected), _untyped(got))

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from orchestra.examples.columns import AnswerColumns, column_names
 from orchestra.examples.grid import Grid, read_grid
 from orchestra.examples.layout import Labelled, Layout
-from orchestra.examples.names import refuse_slips
 from orchestra.examples.notation import Notation, dates_in, marks_shown, readings
 from orchestra.examples.values import conformed, is_laid_out, is_whole
 from orchestra_agents.forms.fields import FormField
@@ -20,16 +20,14 @@ logger = logging.getLogger("orchestra")
 
 def table_rows(content: str, layout: Layout) -> Iterator[Labelled]:
     """The input's columns, and then `expected` or a column for each field of the answer."""
-    members = layout.answer.members
-    grid = read_grid(content, [*layout.names, *members], partial(_check_header, layout))
-    own = _answer_columns(layout, grid.header)
-    fields = {**layout.inputs, "expected": layout.answer, **{name: members[name] for name in own}}
+    grid = read_grid(content, column_names(layout), partial(_check_header, layout))
+    columns = AnswerColumns(layout, grid.header)
+    fields = {**layout.inputs, **columns.fields}
     notations = _notations(grid, {name: fields[name] for name in grid.header if name in fields})
     for line, cells in grid.rows.items():
         place, row = f"Line {line}", {}
         for name, cell in zip(grid.header, cells, strict=True):
-            is_answer = name == "expected" or name in own
-            if name not in fields or (fields[name].kind == "text" and not is_answer):
+            if name not in fields or (fields[name].kind == "text" and name not in columns.fields):
                 if name == "text" or cell.strip() or (name in fields and fields[name].is_required):
                     row[name] = cell
             elif cell.strip():
@@ -37,24 +35,12 @@ def table_rows(content: str, layout: Layout) -> Iterator[Labelled]:
                     row[name] = _value(fields[name], cell.strip(), notations[name])
                 except InputError as error:
                     raise InputError(f"{place}, column {name!r:.60}: {error}") from error
-        filled = {name: row.pop(name) for name in own if name in row}
-        if "expected" in row:
-            expected = row.pop("expected")
-            yield Labelled(place, row, expected, has_answer=True, is_from_table=True)
-        elif filled:
-            record = {
-                name: filled.get(name)
-                for name in own
-                if filled.get(name) is not None or members[name].is_nullable
-            }
-            yield Labelled(place, row, record, has_answer=True, is_from_table=True)
-        else:
-            yield Labelled(place, row, is_from_table=True)
-
-
-def _answer_columns(layout: Layout, header: list[str]) -> list[str]:
-    inputs = {"text", *layout.inputs}
-    return [name for name in layout.answer.members if name in header and name not in inputs]
+        filled = {name: row.pop(name) for name in columns.fields if name in row}
+        try:
+            expected = columns.answer(filled) if filled else None
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        yield Labelled(place, row, expected, has_answer=bool(filled), is_from_table=True)
 
 
 def _check_header(layout: Layout, header: list[str]) -> None:
@@ -63,16 +49,7 @@ def _check_header(layout: Layout, header: list[str]) -> None:
             f"The examples' columns are {header!r:.100}. Give a column "
             f'"{next(iter(layout.inputs))}", or JSON Lines.'
         )
-    if "expected" in header:
-        return
-    own = _answer_columns(layout, header)
-    lacking = layout.answer.members.keys() - {*own}
-    if own and lacking and layout.needs_every_field:
-        raise InputError(f"The examples have no column {min(lacking)!r}. Add it, even if empty.")
-    try:
-        refuse_slips(header, [*layout.names, *own], [*lacking] if own else ["expected", *lacking])
-    except InputError as error:
-        raise InputError(f"The header: {error}") from error
+    AnswerColumns(layout, header)
 
 
 def _value(field: FormField, cell: str, notation: Notation) -> Any:
