@@ -45,6 +45,8 @@ class AnswerForm:
     details: FormField | None = None
     is_extracted: bool = False
     """The schema is the user's request, so every field of it counts."""
+    written: FormField | None = None
+    """A user's output as it is dumped, with its computed fields and its serializers' types."""
 
     def for_input(self, input: Any) -> AnswerForm:
         schema = getattr(input, "schema_", None) if self.is_extracted else None
@@ -71,7 +73,7 @@ def answer_form(agent: Agent[Any, Any], shared: Mapping[str, Any]) -> AnswerForm
     for model, name, is_sure in _SINGLE_ANSWERS:
         if is_like(model):
             return AnswerForm(output.members[name], _single(name, is_sure), output)
-    return AnswerForm(output, _own)
+    return AnswerForm(output, _own, written=form_of_type(agent.output_adapter, "serialization"))
 
 
 _SINGLE_ANSWERS: list[tuple[type[BaseModel], str, Callable[[Any], bool | None]]] = [

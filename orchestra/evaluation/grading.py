@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestra.evaluation.answers import SURE, AnswerForm, Reading
@@ -56,15 +56,26 @@ class Wanted:
             )
         return results
 
-    def fault(self, name: str) -> str | None:
-        """Why no answer could have a field as it is expected."""
-        schema = self._schema
+    def fault(self) -> str | None:
+        """Why no answer could be the expected one."""
+        forms = [form for form in (self._schema, self.form.written) if form]
+        for name in self.names or [None]:
+            if all(faults := [self._fault(form, name) for form in forms]):
+                return faults[0]
+        return None
+
+    def _fault(self, schema: FormField, name: str | None) -> str | None:
         if not (isinstance(self.value, dict) and schema.members):
-            return fault_of(schema, self.value)
-        if name in schema.members:
-            return fault_of(schema.members[name], self.value.get(name))
-        is_closed = not schema.schema.get("additionalProperties")
-        return f"there is no field {name!r:.60}" if is_closed and not self._is_of_details else None
+            return fault_of(schema, _completed(schema, self.value))
+        if name is None:
+            return None
+        if field := schema.members.get(name):
+            if field.schema.get("default") is not None and not self.form.is_extracted:
+                field = replace(field, is_required=True)  # the output always has it
+            fault = fault_of(field, _completed(field, self.value[name]))
+            return fault and f"{name}: {fault}"
+        is_open = schema.schema.get("additionalProperties") or self._is_of_details
+        return None if is_open or self.value[name] is None else f"there is no field {name!r:.60}"
 
     @property
     def _is_of_details(self) -> bool:
@@ -94,6 +105,16 @@ class Wanted:
         if field.kind == "any" and (self.is_from_table or "anyOf" in field.schema):
             return agree(expected, got) or agree(_untyped(expected), _untyped(got))
         return agree(expected, got)
+
+
+def _completed(field: FormField, value: Any) -> Any:
+    """Null and an absent field are scored alike, so the schema sees whichever it takes."""
+    if isinstance(value, list):
+        return [_completed(field.item, item) for item in value]
+    if not (isinstance(value, dict) and field.members):
+        return value
+    nulls = {name: None for name, member in field.members.items() if member.is_nullable}
+    return nulls | {n: _completed(field.member(n), v) for n, v in value.items() if v is not None}
 
 
 def _untyped(value: Any) -> Any:

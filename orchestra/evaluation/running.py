@@ -103,7 +103,7 @@ class Exam:
             if reading and isinstance(reading.answer, dict) and case.wanted.names:
                 known = {*results[-1].fields, SURE}
                 unscored |= {name: None for name in reading.answer if name not in known}
-        evaluation = summed_up(self._agent.name, results, _notes(cases, results, [*unscored]))
+        evaluation = summed_up(self._agent.name, results, _notes(cases, [*unscored]))
         return evaluation.compared(compare) if compare else evaluation
 
     def _case(self, row: Labelled) -> _Case:
@@ -118,6 +118,11 @@ class Exam:
             input = InputError(_message(error))
         with naming(row.place):
             wanted = Wanted.of(form, row.expected, row.is_from_table)
+            # A refused input may have brought a schema of its own, which is then not known.
+            if not isinstance(input, InputError) and (fault := wanted.fault()):
+                raise InputError(
+                    f"The expected answer breaks the schema ({fault}). Mend or remove it."
+                )
         return _Case(row, _key(data, wanted.value), data, unused, input, wanted)
 
     def _read(self, case: _Case, outcome: Result[Any] | None) -> tuple[Reading | None, str | None]:
@@ -165,19 +170,13 @@ def _result(
     )
 
 
-def _notes(cases: Sequence[_Case], results: Sequence[RowResult], unscored: list[str]) -> list[str]:
+def _notes(cases: Sequence[_Case], unscored: list[str]) -> list[str]:
     notes = []
     if unused := dict.fromkeys(key for case in cases for key in case.unused):
         notes.append(f"Left out, since the agent takes no such input: {', '.join(unused):.200}.")
     if unscored:
         notes.append(f"Not scored where no value is expected: {', '.join(unscored):.200}.")
-    faults = (
-        f"{result.place} expects what the agent cannot answer ({fault}). Check such labels."
-        for case, result in zip(cases, results, strict=True)
-        for name, each in result.fields.items()
-        if not each.right and (fault := case.wanted.fault(name))
-    )
-    return [*notes, *filter(None, [next(faults, None)])]
+    return notes
 
 
 def _opening(data: Any) -> str:

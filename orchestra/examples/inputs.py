@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
+from pydantic.json_schema import JsonSchemaMode
 
 from orchestra_agents.agent import Agent
 from orchestra_agents.forms.fields import FormField
@@ -69,10 +70,10 @@ class InputForm:
         return needed[0].name if len(needed) == 1 and needed[0].kind == "text" else None
 
 
-def form_of_type(adapter: TypeAdapter[Any]) -> FormField:
+def form_of_type(adapter: TypeAdapter[Any], mode: JsonSchemaMode = "validation") -> FormField:
     """A type without a JSON Schema is taken as no type."""
     try:
-        schema = adapter.json_schema()
+        schema = adapter.json_schema(mode=mode)
     except PydanticUserError:
         schema = {}
     return FormField.of("", schema, schema)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -11,9 +12,11 @@ from orchestra.examples.columns import AnswerColumns, column_names
 from orchestra.examples.grid import Grid, read_grid
 from orchestra.examples.layout import Labelled, Layout
 from orchestra.examples.notation import Notation, dates_in, marks_shown, readings
-from orchestra.examples.values import conformed, is_laid_out, is_whole
+from orchestra.examples.values import conformed, fault_of, is_laid_out, is_whole
 from orchestra_agents.forms.fields import FormField
 from orchestra_engine.errors import InputError
+
+_BETWEEN_ITEMS = re.compile(r"[,;|\n]")
 
 logger = logging.getLogger("orchestra")
 
@@ -55,11 +58,37 @@ def _check_header(layout: Layout, header: list[str]) -> None:
 def _value(field: FormField, cell: str, notation: Notation) -> Any:
     if cell in ("null", "NULL") and field.may_be_absent and cell not in field.options:
         return None
+    if field.kind == "list" and not cell.startswith("[") and cell.casefold() != "null":
+        return _plain_list(field, cell)
     value = conformed(field, cell, notation)
-    # A schema's check passes any text as a date, and so would pass Excel's count of days.
-    if field.schema.get("format") == "date" and not is_laid_out(str(value), field.layout):
+    if _is_no_date(field, value):
         raise InputError(f"{cell!r:.60} is no date. Write it as YYYY-MM-DD.")
     return value
+
+
+def _is_no_date(field: FormField, value: Any) -> bool:
+    """A schema's check passes any text as a date, and so would pass Excel's count of days."""
+    return field.schema.get("format") == "date" and not is_laid_out(str(value), field.layout)
+
+
+def _plain_list(field: FormField, cell: str) -> list[Any]:
+    """The cell is one item or several, and is taken only if the schema allows just one of those."""
+    parts = tuple(filter(None, map(str.strip, _BETWEEN_ITEMS.split(cell))))
+    ways = [
+        [conformed(field.item, item) for item in way]
+        for way in dict.fromkeys([(cell,), parts])
+        if way
+    ]
+    faults = [
+        next((f"{v!r:.60} is no date" for v in way if _is_no_date(field.item, v)), None)
+        or fault_of(field, way)
+        for way in ways
+    ]
+    fitting = [way for way, fault in zip(ways, faults, strict=True) if not fault]
+    if len(fitting) == 1:
+        return fitting[0]
+    fact = "may be one item or several" if fitting else f"breaks the schema ({faults[-1]})"
+    raise InputError(f'{cell!r:.60} {fact}. Write a JSON list of its items, such as ["a", "b"].')
 
 
 def _notations(grid: Grid, fields: Mapping[str, FormField]) -> dict[str, Notation]:

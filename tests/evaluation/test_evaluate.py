@@ -6,7 +6,7 @@ import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from orchestra import (
     Completion,
@@ -186,9 +186,32 @@ def test_a_cell_of_no_type_may_stand_for_a_number(tmp_path):
     ]
 
 
-def test_a_label_that_cannot_be_answered_is_wrong_and_named():
-    result = score(by_id, [{"id": 1, "subject": "a", "expected": "biling"}])
-    assert result.accuracy == 0 and "Example 1 expects" in result.notes[0]
+@pytest.mark.parametrize(
+    ("expected", "fault"),
+    [("biling", "team: 'biling' is not one of"), ({"floor": 2}, "there is no field 'floor'")],
+)
+def test_a_label_that_cannot_be_answered_is_refused(expected, fault):
+    with pytest.raises(InputError, match=f"Example 1: .* breaks the schema .{fault}"):
+        score(by_id, [{"id": 1, "subject": "a", "expected": expected}])
+
+
+def test_a_label_that_breaks_the_schema_costs_no_call():
+    model, schema = ScriptedModel([]), {"properties": {"tags": {"type": "array"}}}
+    with pytest.raises(InputError, match=r"Example 2: .*tags: 'a' is not of type 'array'"):
+        score(Extractor(schema), [("a", {"tags": ["a"]}), ("b", {"tags": "a"})], model)
+    assert model.requests == []
+
+
+def test_a_computed_field_may_be_expected():
+    class Square(BaseModel):
+        side: int
+
+        @computed_field
+        def area(self) -> int:
+            return self.side**2
+
+    square = ModelAgent("square", "Which?", output=Square)
+    assert score(square, [("a", {"side": 3, "area": 9})], ScriptedModel(['{"side": 3}'])).accuracy
 
 
 @pytest.mark.parametrize(

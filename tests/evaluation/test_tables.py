@@ -85,3 +85,39 @@ def test_teaching_reads_empty_cells_as_eval_does():
     schema = Order.model_json_schema() | {"required": ["gift", "goods", "pickup"]}
     record = {"gift": True, "goods": [], "pickup": {"town": None, "shelf": None}}
     assert read("text,gift,goods,pickup\na,yes,,", schema) == {"a": record}
+
+
+def test_a_plain_list_is_scored_as_a_list(rights):
+    assert rights("text;goods\na;tea\nb;TEA\nc;tea, figs") == [True, True, False]
+
+
+def listed(items, cell):
+    schema = {"properties": {"all": {"type": "array", "items": items}}}
+    return read(f"text\tall\na\t{cell}", schema)["a"]["all"]
+
+
+@pytest.mark.parametrize(
+    ("items", "cell", "value"),
+    [
+        ({"enum": ["tea", "figs"]}, "Figs; tea", ["figs", "tea"]),
+        ({"enum": ["salt, fine", "tea"]}, "salt, fine", ["salt, fine"]),
+        ({"type": "string"}, "007", ["007"]),
+        ({"type": "integer"}, "1, 2", [1, 2]),
+        ({"type": "string", "format": "date"}, "2031-01-02|3.4.2031", ["2031-01-02", "2031-04-03"]),
+    ],
+)
+def test_a_plain_list_with_one_reading(items, cell, value):
+    assert listed(items, cell) == value
+
+
+@pytest.mark.parametrize(
+    ("items", "cell", "message"),
+    [
+        ({"type": "string"}, "Smith, Ann", "one item or several"),
+        ({"type": "integer"}, "1,200", "one item or several"),
+        ({"enum": ["tea", "figs"]}, "tea, soap", "'soap' is not one of"),
+    ],
+)
+def test_any_other_plain_list_is_refused(items, cell, message):
+    with pytest.raises(InputError, match=f"Line 2, column 'all': .*{message}"):
+        listed(items, cell)
