@@ -253,7 +253,7 @@ class _Runner:
             try:
                 if isinstance(row.data, InputError):
                     raise row.data
-                input = self.inputs.parse(row.data)
+                input = self.inputs.parse(self.inputs.without_answer(row.data))
                 finished = await self.orchestra.run(self.agent, input, timeout=self.timeout)
                 output = self.agent.dump(finished.output)
             except ModelLoadError as error:  # no later row could do better

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
+from orchestra.examples.names import matching
 from orchestra_agents.agent import Agent
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.validator import Validator
@@ -45,6 +46,12 @@ class InputForm:
         if "text" not in data:
             raise InputError(f'It has no "text", which is the input of {self._agent.name}. Add it.')
         return self._agent.parse(data["text"])
+
+    def without_answer(self, data: Any) -> Any:
+        """So that a file of examples is also a file of inputs."""
+        if not isinstance(data, dict) or matching("expected", self.fields):
+            return data
+        return {key: value for key, value in data.items() if not matching(key, ["expected"])}
 
     def split(self, given: Mapping[str, Any]) -> tuple[Any, list[str]]:
         """What `parse` needs of an example, and the names of its other keys."""

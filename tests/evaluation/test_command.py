@@ -122,3 +122,13 @@ def test_a_skill_scores_what_run_answers(command, tmp_path, taught):
     for agent in (f"extractor --skill {taught.skill}", taught.skill):
         result = json.loads(command(f"eval {agent} rows.json --json --model none")[1])
         assert [(row["right"], row["sure"]) for row in result["results"]] == wanted
+
+
+def test_run_keeps_an_input_that_is_called_expected(command, tmp_path):
+    (tmp_path / "loud.py").write_text(
+        "from pydantic import BaseModel\nfrom orchestra import agent\n"
+        "class Sum(BaseModel):\n    expected: int = 0\n"
+        "@agent\nasync def twice(ctx, sum: Sum) -> int:\n    return 2 * sum.expected"
+    )
+    (tmp_path / "in.jsonl").write_text('{"expected": 4}')
+    assert json.loads(command("run loud:twice in.jsonl")[1])["output"] == 8

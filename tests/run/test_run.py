@@ -190,3 +190,8 @@ def test_a_whole_file_is_checked_against_a_schema(run):
     schema = {"properties": {"port": {"type": "integer"}}, "type": "object"}
     _, [result], _ = run("validator", b'{"port": "80"}', file="config.json", schema=schema)
     assert result["output"]["reasons"][0]["pointer"] == "/port"
+
+
+def test_the_answer_of_an_example_is_ignored(run):
+    status, [result], _ = run("summarizer", b'{"text": "A b.", "expected": "C d."}')
+    assert (status, result["output"]["summary"]) == (0, "A b.")
