@@ -25,6 +25,7 @@ from orchestra.importing import import_target
 from orchestra.runtime import Orchestra
 from orchestra_agents.agent import Agent
 from orchestra_agents.extractor import Extractor
+from orchestra_agents.forms.fields import form_of
 from orchestra_agents.router.routes import Route, as_routes
 from orchestra_agents.skills import Skill
 from orchestra_agents.tool_lookup.catalog import ToolCatalog
@@ -169,6 +170,10 @@ class Job:
     """Fields for the inputs that lack them."""
     open_orchestra: Callable[[], Orchestra]
 
+    def __post_init__(self) -> None:
+        if self.shared and (fault := InputForm(self.agent, self.shared).shared_fault()):
+            raise InputError(f"{self.agent.name} cannot take {fault}. Mend or remove that option.")
+
 
 @dataclass(frozen=True)
 class AgentOptions:
@@ -197,8 +202,13 @@ class AgentOptions:
                 )
         shared = _shared_fields(self.schema, self.source, self.transcript)
         shared |= dict(map(_setting, self.settings or []))
+        # Given the schema here, the extractor refuses a wrong one before any line is read.
         if isinstance(found, Skill):
-            found = Extractor(skill=found)
+            found = Extractor(shared.get("schema"), skill=found)
+        elif name == "extractor":
+            found = Extractor(shared.get("schema"))
+        elif name == "validator" and isinstance(shared.get("schema"), dict):
+            form_of(shared["schema"])
         if isinstance(found, Agent):
             return Job(found, shared, partial(Orchestra, self.model, self.deep_model, store=True))
         if not isinstance(found, Orchestra):

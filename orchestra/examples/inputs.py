@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import JsonSchemaMode
 
 from orchestra.examples.names import matching
@@ -46,6 +46,19 @@ class InputForm:
         if "text" not in data:
             raise InputError(f'It has no "text", which is the input of {self._agent.name}. Add it.')
         return self._agent.parse(data["text"])
+
+    def shared_fault(self) -> str | None:
+        """Why a shared field would fail whichever row it joined."""
+        try:
+            self.parse({})
+        except Exception as error:  # a user's validator may raise anything for so bare an input
+            cause = error.__cause__
+            for fault in cause.errors() if isinstance(cause, ValidationError) else ():
+                name = str(fault["loc"][0]) if fault["loc"] else ""
+                # These two come from validators, which may depend on a row's own fields.
+                if name in self.shared and fault["type"] not in ("value_error", "assertion_error"):
+                    return f"{name}={self.shared[name]!r:.60} ({fault['msg']})"
+        return None
 
     def without_answer(self, data: Any) -> Any:
         """So that a file of examples is also a file of inputs."""

@@ -132,3 +132,13 @@ def test_run_keeps_an_input_that_is_called_expected(command, tmp_path):
     )
     (tmp_path / "in.jsonl").write_text('{"expected": 4}')
     assert json.loads(command("run loud:twice in.jsonl")[1])["output"] == 8
+
+
+@pytest.mark.parametrize("verb", ["run", "eval"])
+def test_a_schema_that_is_not_the_skills_exits_2(command, tmp_path, taught, verb):
+    (tmp_path / "rows.json").write_text(json.dumps(lamps(2)))
+    (tmp_path / "other.json").write_text('{"properties": {"size": {"type": "integer"}}}')
+    line = f"{verb} extractor rows.json --skill {taught.skill} --model none --schema"
+    status, out, err = command(f"{line} other.json")
+    assert (status, out, err.count("\n")) == (2, "", 1) and "Use its own schema" in err
+    assert command(f"{line} {taught.skill.parent / 'schema.json'}")[0] == 0

@@ -195,3 +195,19 @@ def test_a_whole_file_is_checked_against_a_schema(run):
 def test_the_answer_of_an_example_is_ignored(run):
     status, [result], _ = run("summarizer", b'{"text": "A b.", "expected": "C d."}')
     assert (status, result["output"]["summary"]) == (0, "A b.")
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "files", "cause"),
+    [
+        ("summarizer", ["--set", "max_word=3"], {}, "max_word=3"),
+        ("summarizer", ["--set", "max_words=few"], {}, "max_words='few'"),
+        ("extractor", [], {"schema": {"type": "objet"}}, "not valid at $.type"),
+        ("extractor", [], {"schema": {"type": "object"}}, "0 fields"),
+        ("validator", [], {"schema": {"type": "objet"}}, "not valid at $.type"),
+    ],
+)
+def test_an_option_that_would_fail_every_line_exits_2(run, agent, options, files, cause):
+    status, results, err = run(agent, b'"A b."\n"C d."', *options, **files)
+    assert (status, results, err.count("\n")) == (2, [], 1)
+    assert cause in err
