@@ -76,7 +76,7 @@ def evaluate(
 
     async def main() -> Evaluation:
         job = options.job(agent, file)
-        exam = Exam(job.agent, job.shared)
+        exam = Exam(job.agent, job.shared, job.skill_name)
         rows = parse_rows(read_text(file), exam.layout)
         async with job.open_orchestra() as orchestra:
             return await exam.run(orchestra, rows, earlier, batch, timeout)

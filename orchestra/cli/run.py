@@ -169,6 +169,7 @@ class Job:
     shared: dict[str, Any]
     """Fields for the inputs that lack them."""
     open_orchestra: Callable[[], Orchestra]
+    skill_name: str | None = None
 
     def __post_init__(self) -> None:
         if self.shared and (fault := InputForm(self.agent, self.shared).shared_fault()):
@@ -202,6 +203,7 @@ class AgentOptions:
                 )
         shared = _shared_fields(self.schema, self.source, self.transcript)
         shared |= dict(map(_setting, self.settings or []))
+        skill_name = found.name if isinstance(found, Skill) else None
         # Given the schema here, the extractor refuses a wrong one before any line is read.
         if isinstance(found, Skill):
             found = Extractor(shared.get("schema"), skill=found)
@@ -210,7 +212,8 @@ class AgentOptions:
         elif name == "validator" and isinstance(shared.get("schema"), dict):
             form_of(shared["schema"])
         if isinstance(found, Agent):
-            return Job(found, shared, partial(Orchestra, self.model, self.deep_model, store=True))
+            opener = partial(Orchestra, self.model, self.deep_model, store=True)
+            return Job(found, shared, opener, skill_name)
         if not isinstance(found, Orchestra):
             raise InputError(
                 f"{name} holds a value of type {type(found).__name__}. Name an agent, or decorate "
@@ -235,10 +238,15 @@ class AgentOptions:
             return Skill(name, audit=self.audit)
         if ":" in name:
             return import_target(name, Path.cwd())
+        if name not in AGENT_NAMES and os.path.dirname(name):
+            raise InputError(
+                f"There is no folder {name!r:.200}. Give a skill's folder, as `orchestra teach` "
+                "wrote it."
+            )
         if name not in AGENT_NAMES:
             raise InputError(
-                f"There is no agent {name!r:.60}. Choose from {', '.join(AGENT_NAMES)}, or give "
-                "a skill's folder or MODULE:NAME of your own."
+                f"There is no agent {name!r:.60}, and no such folder. Choose from "
+                f"{', '.join(AGENT_NAMES)}, or give a skill's folder or MODULE:NAME of your own."
             )
         return builtin_agent(name, tools=read_tools(self.tools), routes=read_routes(self.routes))
 

@@ -68,8 +68,8 @@ def _comparison(change: Comparison) -> Iterator[str]:
         more = ", and more" * (len(change.broken) > SHOWN_PLACES)
         yield f"Now wrong: {', '.join(change.broken[:SHOWN_PLACES])}{more}."
     yield (
-        f"The median latency was {change.latency_ms_before.p50:,.1f} ms, and 1,000 rows cost "
-        f"${1000 * change.cost_per_row_before:,.2f}."
+        f"In the earlier run, the median latency was {change.latency_ms_before.p50:,.1f} ms, "
+        f"and 1,000 rows cost ${1000 * change.cost_per_row_before:,.2f}."
     )
 
 

@@ -42,7 +42,10 @@ async def evaluate(
     `shared` holds input fields for the rows that lack them, and `compare` is an earlier result.
     A row that raises, or takes over `timeout` seconds, counts as wrong.
     """
-    exam = Exam(Extractor(skill=agent) if isinstance(agent, Skill) else agent, shared or {})
+    if isinstance(agent, Skill):
+        exam = Exam(Extractor(skill=agent), shared or {}, agent.name)
+    else:
+        exam = Exam(agent, shared or {})
     rows = read_examples(examples, exam.layout)
     return await exam.run(orchestra, rows, compare, concurrency, timeout)
 
@@ -59,10 +62,12 @@ class _Case:
 
 
 class Exam:
-    def __init__(self, agent: Agent[Any, Any], shared: Mapping[str, Any]) -> None:
+    def __init__(
+        self, agent: Agent[Any, Any], shared: Mapping[str, Any], name: str | None = None
+    ) -> None:
         if not isinstance(agent, Agent):
             raise InputError(f"{agent!r:.60} is not an agent. Decorate the function with @agent.")
-        self._agent = agent
+        self._agent, self._name = agent, name or agent.name
         self._inputs, self._answers = InputForm(agent, shared), answer_form(agent, shared)
         self.layout = Layout(self._inputs.fields, self._answers.answer, self._answers.is_extracted)
 
@@ -93,7 +98,7 @@ class Exam:
         next(progress, None)  # which clears the bar
         errors = [outcomes[i].error if i in outcomes else c.input for i, c in enumerate(cases)]
         if all(isinstance(error, InputError) for error in errors):
-            raise InputError(f"{self._agent.name} refused every row. {rows[0].place}: {errors[0]}")
+            raise InputError(f"{self._name} refused every row. {rows[0].place}: {errors[0]}")
         named = dict.fromkeys(name for case in cases for name in case.wanted.names)
         unscored: dict[str, None] = {}
         results = []
@@ -103,7 +108,7 @@ class Exam:
             if reading and isinstance(reading.answer, dict) and case.wanted.names:
                 known = {*results[-1].fields, SURE}
                 unscored |= {name: None for name in reading.answer if name not in known}
-        evaluation = summed_up(self._agent.name, results, _notes(cases, [*unscored]))
+        evaluation = summed_up(self._name, results, _notes(cases, [*unscored]))
         return evaluation.compared(compare) if compare else evaluation
 
     def _case(self, row: Labelled) -> _Case:

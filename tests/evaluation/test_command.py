@@ -55,12 +55,15 @@ def test_saving_and_comparing(command, tmp_path):
     assert json.loads((tmp_path / "result.json").read_text()) == json.loads(out)
     status, out, _ = command("eval loud:shout rows.csv --compare result.json --save result.json")
     assert status == 0 and "On the 4 rows that both results have, accuracy was 0.500" in out
+    assert "In the earlier run, the median latency was" in out
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("sumarizer rows.csv", "no agent 'sumarizer'"),
+        ("skills/lamsp rows.csv", "no folder 'skills/lamsp'"),
+        ("lamsp rows.csv", "no such folder"),
         ("quiet:shout rows.csv", "Cannot import quiet"),
         ("loud:agent rows.csv", "type function"),
         ("loud:empty rows.csv", "with 0 agents"),
@@ -122,6 +125,7 @@ def test_a_skill_scores_what_run_answers(command, tmp_path, taught):
     for agent in (f"extractor --skill {taught.skill}", taught.skill):
         result = json.loads(command(f"eval {agent} rows.json --json --model none")[1])
         assert [(row["right"], row["sure"]) for row in result["results"]] == wanted
+        assert result["agent"] == "lamps"
 
 
 def test_run_keeps_an_input_that_is_called_expected(command, tmp_path):
