@@ -51,7 +51,14 @@ class AnswerColumns:
     def answer(self, cells: Mapping[str, Any]) -> Any:
         """`cells` holds the value of each column that is not empty."""
         stated = {keys: cells[name] for keys, name in self._names.items() if name in cells}
-        return self._joined(self._layout.answer, (), stated, None)
+        # Null in an inner cell says that the row has an answer, but not that its object is there.
+        split = {
+            keys[:depth]
+            for keys, value in stated.items()
+            for depth in range(len(keys))
+            if value is not None or not depth
+        }
+        return self._joined(self._layout.answer, (), stated, split, None)
 
     def _find(self, column: str) -> tuple[Keys, FormField] | None:
         field, keys = self._layout.answer, list[str]()
@@ -116,13 +123,12 @@ class AnswerColumns:
             else:
                 yield inner
 
-    def _joined(self, field: FormField, keys: Keys, stated: Mapping[Keys, Any], outer: Any) -> Any:
-        """`outer` is what the JSON of an enclosing column gives for this field."""
+    def _joined(
+        self, field: FormField, keys: Keys, stated: Mapping[Keys, Any], split: set[Keys], outer: Any
+    ) -> Any:
+        """`split` holds the objects with filled cells, and `outer` is from an enclosing column."""
         value = stated.get(keys, outer)
-        is_split = any(
-            each[: len(keys)] == keys != each and (stated[each] is not None or not keys)
-            for each in stated
-        )
+        is_split = keys in split
         if (outer is not None and not agree(value, outer)) or (
             is_split and not isinstance(value, dict) and (keys in stated or value is not None)
         ):
@@ -138,7 +144,7 @@ class AnswerColumns:
         unnamed = field.members if keys and value is None else ()
         for name in dict.fromkeys([*unnamed, *self._inner[keys]]):
             member = field.member(name)
-            record[name] = self._joined(member, (*keys, name), stated, record.get(name))
+            record[name] = self._joined(member, (*keys, name), stated, split, record.get(name))
             if record[name] is None and not (member.is_nullable or member.is_required):
                 del record[name]
         return record
