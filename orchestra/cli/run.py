@@ -25,6 +25,7 @@ from orchestra.importing import import_target
 from orchestra.runtime import Orchestra
 from orchestra_agents.agent import Agent
 from orchestra_agents.extractor import Extractor
+from orchestra_agents.forms.fields import form_of
 from orchestra_agents.router.routes import Route, as_routes
 from orchestra_agents.skills import Skill
 from orchestra_agents.tool_lookup.catalog import ToolCatalog
@@ -168,6 +169,11 @@ class Job:
     shared: dict[str, Any]
     """Fields for the inputs that lack them."""
     open_orchestra: Callable[[], Orchestra]
+    skill_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.shared and (fault := InputForm(self.agent, self.shared).shared_fault()):
+            raise InputError(f"{self.agent.name} cannot take {fault}. Mend or remove that option.")
 
 
 @dataclass(frozen=True)
@@ -197,10 +203,17 @@ class AgentOptions:
                 )
         shared = _shared_fields(self.schema, self.source, self.transcript)
         shared |= dict(map(_setting, self.settings or []))
+        skill_name = found.name if isinstance(found, Skill) else None
+        # Given the schema here, the extractor refuses a wrong one before any line is read.
         if isinstance(found, Skill):
-            found = Extractor(skill=found)
+            found = Extractor(shared.get("schema"), skill=found)
+        elif name == "extractor":
+            found = Extractor(shared.get("schema"))
+        elif name == "validator" and isinstance(shared.get("schema"), dict):
+            form_of(shared["schema"])
         if isinstance(found, Agent):
-            return Job(found, shared, partial(Orchestra, self.model, self.deep_model, store=True))
+            opener = partial(Orchestra, self.model, self.deep_model, store=True)
+            return Job(found, shared, opener, skill_name)
         if not isinstance(found, Orchestra):
             raise InputError(
                 f"{name} holds a value of type {type(found).__name__}. Name an agent, or decorate "
@@ -225,10 +238,15 @@ class AgentOptions:
             return Skill(name, audit=self.audit)
         if ":" in name:
             return import_target(name, Path.cwd())
+        if name not in AGENT_NAMES and os.path.dirname(name):
+            raise InputError(
+                f"There is no folder {name!r:.200}. Give a skill's folder, as `orchestra teach` "
+                "wrote it."
+            )
         if name not in AGENT_NAMES:
             raise InputError(
-                f"There is no agent {name!r:.60}. Choose from {', '.join(AGENT_NAMES)}, or give "
-                "a skill's folder or MODULE:NAME of your own."
+                f"There is no agent {name!r:.60}, and no such folder. Choose from "
+                f"{', '.join(AGENT_NAMES)}, or give a skill's folder or MODULE:NAME of your own."
             )
         return builtin_agent(name, tools=read_tools(self.tools), routes=read_routes(self.routes))
 
@@ -253,7 +271,7 @@ class _Runner:
             try:
                 if isinstance(row.data, InputError):
                     raise row.data
-                input = self.inputs.parse(row.data)
+                input = self.inputs.parse(self.inputs.without_answer(row.data))
                 finished = await self.orchestra.run(self.agent, input, timeout=self.timeout)
                 output = self.agent.dump(finished.output)
             except ModelLoadError as error:  # no later row could do better

@@ -42,7 +42,10 @@ async def evaluate(
     `shared` holds input fields for the rows that lack them, and `compare` is an earlier result.
     A row that raises, or takes over `timeout` seconds, counts as wrong.
     """
-    exam = Exam(Extractor(skill=agent) if isinstance(agent, Skill) else agent, shared or {})
+    if isinstance(agent, Skill):
+        exam = Exam(Extractor(skill=agent), shared or {}, agent.name)
+    else:
+        exam = Exam(agent, shared or {})
     rows = read_examples(examples, exam.layout)
     return await exam.run(orchestra, rows, compare, concurrency, timeout)
 
@@ -59,10 +62,12 @@ class _Case:
 
 
 class Exam:
-    def __init__(self, agent: Agent[Any, Any], shared: Mapping[str, Any]) -> None:
+    def __init__(
+        self, agent: Agent[Any, Any], shared: Mapping[str, Any], name: str | None = None
+    ) -> None:
         if not isinstance(agent, Agent):
             raise InputError(f"{agent!r:.60} is not an agent. Decorate the function with @agent.")
-        self._agent = agent
+        self._agent, self._name = agent, name or agent.name
         self._inputs, self._answers = InputForm(agent, shared), answer_form(agent, shared)
         self.layout = Layout(self._inputs.fields, self._answers.answer, self._answers.is_extracted)
 
@@ -93,7 +98,7 @@ class Exam:
         next(progress, None)  # which clears the bar
         errors = [outcomes[i].error if i in outcomes else c.input for i, c in enumerate(cases)]
         if all(isinstance(error, InputError) for error in errors):
-            raise InputError(f"{self._agent.name} refused every row. {rows[0].place}: {errors[0]}")
+            raise InputError(f"{self._name} refused every row. {rows[0].place}: {errors[0]}")
         named = dict.fromkeys(name for case in cases for name in case.wanted.names)
         unscored: dict[str, None] = {}
         results = []
@@ -103,7 +108,7 @@ class Exam:
             if reading and isinstance(reading.answer, dict) and case.wanted.names:
                 known = {*results[-1].fields, SURE}
                 unscored |= {name: None for name in reading.answer if name not in known}
-        evaluation = summed_up(self._agent.name, results, _notes(cases, results, [*unscored]))
+        evaluation = summed_up(self._name, results, _notes(cases, [*unscored]))
         return evaluation.compared(compare) if compare else evaluation
 
     def _case(self, row: Labelled) -> _Case:
@@ -118,6 +123,11 @@ class Exam:
             input = InputError(_message(error))
         with naming(row.place):
             wanted = Wanted.of(form, row.expected, row.is_from_table)
+            # A refused input may have brought a schema of its own, which is then not known.
+            if not isinstance(input, InputError) and (fault := wanted.fault()):
+                raise InputError(
+                    f"The expected answer breaks the schema ({fault}). Mend or remove it."
+                )
         return _Case(row, _key(data, wanted.value), data, unused, input, wanted)
 
     def _read(self, case: _Case, outcome: Result[Any] | None) -> tuple[Reading | None, str | None]:
@@ -165,19 +175,13 @@ def _result(
     )
 
 
-def _notes(cases: Sequence[_Case], results: Sequence[RowResult], unscored: list[str]) -> list[str]:
+def _notes(cases: Sequence[_Case], unscored: list[str]) -> list[str]:
     notes = []
     if unused := dict.fromkeys(key for case in cases for key in case.unused):
         notes.append(f"Left out, since the agent takes no such input: {', '.join(unused):.200}.")
     if unscored:
         notes.append(f"Not scored where no value is expected: {', '.join(unscored):.200}.")
-    faults = (
-        f"{result.place} expects what the agent cannot answer ({fault}). Check such labels."
-        for case, result in zip(cases, results, strict=True)
-        for name, each in result.fields.items()
-        if not each.right and (fault := case.wanted.fault(name))
-    )
-    return [*notes, *filter(None, [next(faults, None)])]
+    return notes
 
 
 def _opening(data: Any) -> str:

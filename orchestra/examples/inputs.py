@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import JsonSchemaMode
 
+from orchestra.examples.names import matching
 from orchestra_agents.agent import Agent
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.validator import Validator
@@ -45,6 +47,25 @@ class InputForm:
             raise InputError(f'It has no "text", which is the input of {self._agent.name}. Add it.')
         return self._agent.parse(data["text"])
 
+    def shared_fault(self) -> str | None:
+        """Why a shared field would fail whichever row it joined."""
+        try:
+            self.parse({})
+        except Exception as error:  # a user's validator may raise anything for so bare an input
+            cause = error.__cause__
+            for fault in cause.errors() if isinstance(cause, ValidationError) else ():
+                name = str(fault["loc"][0]) if fault["loc"] else ""
+                # These two come from validators, which may depend on a row's own fields.
+                if name in self.shared and fault["type"] not in ("value_error", "assertion_error"):
+                    return f"{name}={self.shared[name]!r:.60} ({fault['msg']})"
+        return None
+
+    def without_answer(self, data: Any) -> Any:
+        """So that a file of examples is also a file of inputs."""
+        if not isinstance(data, dict) or matching("expected", self.fields):
+            return data
+        return {key: value for key, value in data.items() if not matching(key, ["expected"])}
+
     def split(self, given: Mapping[str, Any]) -> tuple[Any, list[str]]:
         """What `parse` needs of an example, and the names of its other keys."""
         data = {key: value for key, value in given.items() if key != "id" or key in self.fields}
@@ -69,10 +90,10 @@ class InputForm:
         return needed[0].name if len(needed) == 1 and needed[0].kind == "text" else None
 
 
-def form_of_type(adapter: TypeAdapter[Any]) -> FormField:
+def form_of_type(adapter: TypeAdapter[Any], mode: JsonSchemaMode = "validation") -> FormField:
     """A type without a JSON Schema is taken as no type."""
     try:
-        schema = adapter.json_schema()
+        schema = adapter.json_schema(mode=mode)
     except PydanticUserError:
         schema = {}
     return FormField.of("", schema, schema)

@@ -55,12 +55,15 @@ def test_saving_and_comparing(command, tmp_path):
     assert json.loads((tmp_path / "result.json").read_text()) == json.loads(out)
     status, out, _ = command("eval loud:shout rows.csv --compare result.json --save result.json")
     assert status == 0 and "On the 4 rows that both results have, accuracy was 0.500" in out
+    assert "In the earlier run, the median latency was" in out
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("sumarizer rows.csv", "no agent 'sumarizer'"),
+        ("skills/lamsp rows.csv", "no folder 'skills/lamsp'"),
+        ("lamsp rows.csv", "no such folder"),
         ("quiet:shout rows.csv", "Cannot import quiet"),
         ("loud:agent rows.csv", "type function"),
         ("loud:empty rows.csv", "with 0 agents"),
@@ -122,3 +125,24 @@ def test_a_skill_scores_what_run_answers(command, tmp_path, taught):
     for agent in (f"extractor --skill {taught.skill}", taught.skill):
         result = json.loads(command(f"eval {agent} rows.json --json --model none")[1])
         assert [(row["right"], row["sure"]) for row in result["results"]] == wanted
+        assert result["agent"] == "lamps"
+
+
+def test_run_keeps_an_input_that_is_called_expected(command, tmp_path):
+    (tmp_path / "loud.py").write_text(
+        "from pydantic import BaseModel\nfrom orchestra import agent\n"
+        "class Sum(BaseModel):\n    expected: int = 0\n"
+        "@agent\nasync def twice(ctx, sum: Sum) -> int:\n    return 2 * sum.expected"
+    )
+    (tmp_path / "in.jsonl").write_text('{"expected": 4}')
+    assert json.loads(command("run loud:twice in.jsonl")[1])["output"] == 8
+
+
+@pytest.mark.parametrize("verb", ["run", "eval"])
+def test_a_schema_that_is_not_the_skills_exits_2(command, tmp_path, taught, verb):
+    (tmp_path / "rows.json").write_text(json.dumps(lamps(2)))
+    (tmp_path / "other.json").write_text('{"properties": {"size": {"type": "integer"}}}')
+    line = f"{verb} extractor rows.json --skill {taught.skill} --model none --schema"
+    status, out, err = command(f"{line} other.json")
+    assert (status, out, err.count("\n")) == (2, "", 1) and "Use its own schema" in err
+    assert command(f"{line} {taught.skill.parent / 'schema.json'}")[0] == 0
