@@ -7,6 +7,7 @@ takes longer to start than they take to run.
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -66,6 +67,9 @@ def dispatch(arguments: list[str]) -> int:
         return _fail(str(error) or "The time limit ran out.", 1)
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # its reader has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return status if isinstance(status, int) else 0
 
 

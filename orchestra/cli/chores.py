@@ -43,14 +43,15 @@ def chores(
         return _list([], as_json)
     try:
         with closing(ChoreStore(folder)) as store:
-            if action == "list":
-                chosen = [_find(store, id)] if id else store.chores()
-                return _list([summarize(store, chore) for chore in chosen], as_json)
-            _act(store, action, _find(store, id), output)
+            if action != "list":
+                return _act(store, action, _find(store, id), output)
+            chosen = [_find(store, id)] if id else store.chores()
+            summaries = [summarize(store, chore) for chore in chosen]
     except (sqlite3.Error, OSError) as error:
         raise InputError(
             f"Cannot use {folder / FILE} ({error}). Check the file and the disk."
         ) from error
+    _list(summaries, as_json)
 
 
 def _find(store: ChoreStore, id: str | None) -> Chore:
@@ -100,7 +101,9 @@ def _lines(chore: ChoreSummary) -> list[str]:
     if chore.answered:
         dollars = chore.dollars_saved
         money = "an unknown amount" if dollars is None else f"${dollars:,.2f}"
-        lines[-1] += f" Saved {money} and {chore.seconds_saved:,.0f} s."
+        seconds = chore.seconds_saved
+        time = f" and {seconds:,.0f} s" if seconds >= 0 else f", and took {-seconds:,.0f} s longer"
+        lines[-1] += f" Saved {money}{time}."
     if chore.disagreement is not None:
-        lines.append(f"{chore.disagreement:.1%} of {chore.audited:,} audits differed.")
+        lines.append(f"Audits: {chore.audited:,}, of which {chore.disagreement:.1%} differed.")
     return lines + textwrap.wrap(chore.note or "", 96)

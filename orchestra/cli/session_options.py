@@ -23,8 +23,8 @@ TargetOption = Annotated[
     int | None,
     typer.Option(
         min=1,
-        help=f"Compact to this many. Default: 40% of --trigger, or {ROOMS[0]} beyond "
-        "the system prompt and your own words.",
+        help=f"Compact to this many. Default: 40% of --trigger, or {ROOMS[-1]} to {ROOMS[0]} "
+        "beyond the system prompt and your own words.",
     ),
 ]
 InputPriceOption = Annotated[float | None, _price("input tokens")]

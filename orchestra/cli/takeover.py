@@ -31,7 +31,7 @@ def takeover(
         Path | None, typer.Option(metavar="DIR", help="The folder for recordings and skills.")
     ] = None,
     error_rate: Annotated[
-        float, typer.Option(help="The most local answers that may differ from the provider's.")
+        float, typer.Option(help="The share of local answers that may differ, from 0.001 to 0.5.")
     ] = 0.05,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Learn and measure, but never answer.")

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from orchestra.takeover.store import Chore, ChoreStore, Stage
 
+_DRIFTED = "Its inputs have drifted. It will answer again when they return, or once it is retaught."
+
 
 class ChoreSummary(BaseModel):
     id: str
@@ -47,5 +49,5 @@ def summarize(store: ChoreStore, chore: Chore) -> ChoreSummary:
         error_rate=chore.error_rate if chore.generation else None,
         dollars_saved=answered * total["dollars"] / total["priced"] if total["priced"] else None,
         seconds_saved=answered * usual_seconds - total["local_seconds"],
-        note=chore.note,
+        note=_DRIFTED if chore.has_drifted and chore.generation else chore.note,
     )

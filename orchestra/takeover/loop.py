@@ -50,7 +50,7 @@ class Takeover:
     ) -> None:
         require_rate(error_rate)
         if not keep_days > 0:
-            raise InputError(f"keep_days is {keep_days}. Give more than 0.")
+            raise InputError(f"Recordings would be kept for {keep_days} days. Give more than 0.")
         if not find_spec("torch"):
             raise ModelLoadError("Teaching needs torch. Install Orchestra with its `local` extra.")
         self.folder, self._shadow = state_folder(state), shadow

@@ -28,9 +28,13 @@ class Monitor:
     """The sums for twice the promised rate, and for five times."""
     drift: float = 0.0
     """The sum for being sure half as often."""
+    has_drifted: bool = False
+    """Every call is then audited, until that sum is back at zero."""
 
     @property
     def sampled_share(self) -> float:
+        if self.has_drifted:
+            return 1.0
         usual = LEAST_SAMPLED + WEAKNESS_SAMPLED * (1 - self.share_sure)
         return SUSPICIOUS_SAMPLED if self.sharp > SUSPICIOUS else usual
 
@@ -38,17 +42,15 @@ class Monitor:
     def disagrees(self) -> bool:
         return max(self.slight, self.sharp) > ALARM
 
-    @property
-    def has_drifted(self) -> bool:
-        return self.drift > DRIFT_ALARM
-
     def note_audit(self, differed: bool) -> None:
         rate, most = self.error_rate, (1 + self.error_rate) / 2
         self.slight = _added(self.slight, differed, rate, min(2 * rate, most))
         self.sharp = _added(self.sharp, differed, rate, min(5 * rate, most))
 
     def note_attempt(self, is_sure: bool) -> None:
-        self.drift = _added(self.drift, is_sure, 0.85 * self.share_sure, 0.45 * self.share_sure)
+        drift = _added(self.drift, is_sure, 0.85 * self.share_sure, 0.45 * self.share_sure)
+        self.drift = min(drift, DRIFT_ALARM)
+        self.has_drifted = drift > DRIFT_ALARM or (self.has_drifted and drift > 0)
 
 
 def _added(total: float, happened: bool, promised: float, changed: float) -> float:

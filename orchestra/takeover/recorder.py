@@ -60,7 +60,9 @@ class Recorder:
         self._finder, self._closed = Finder(), threading.Event()
         self._store: ChoreStore | None = None
         self._changes, self._tidied, self._fault = -1, 0.0, ""
+        self._has_started = False
         self._guarded(self._open)
+        self._has_started = True
         self._thread = threading.Thread(target=self._work, name="orchestra-takeover", daemon=True)
         self._thread.start()
 
@@ -121,9 +123,9 @@ class Recorder:
                 seen = {self._take(store, event) for event in events}
                 for id in filter(None, seen):
                     store.update(id, seen_at=time.time())
-                for (id, _), monitor in self.monitors.items():
+                for (id, generation), monitor in self.monitors.items():
                     if id in seen:
-                        store.update(id, monitor_json=json.dumps(asdict(monitor)))
+                        store.save_monitor(id, generation, json.dumps(asdict(monitor)))
             self._teachers.note_growth(filter(None, seen))
         if time.monotonic() - self._tidied > TIDY_SECONDS:
             self._tidied = time.monotonic()
@@ -146,6 +148,8 @@ class Recorder:
             else:
                 saved = {"error_rate": chore.error_rate, "share_sure": chore.share_sure}
                 saved = json.loads(chore.monitor_json or "null") or saved
+                if key not in self.monitors and self._has_started and not self._shadow:
+                    logger.warning("The chore %s is live.", chore.id)
                 monitors[key] = self.monitors.get(key) or Monitor(**saved)
         self.chores, self.monitors = by_prompt(store.chores()), monitors
 
@@ -187,6 +191,7 @@ class Recorder:
     ) -> None:
         if (monitor := self.monitors.get((chore.id, decision.generation))) is None:
             return
+        had_drifted = monitor.has_drifted
         monitor.note_attempt(decision.is_sure)
         if decision.is_sure and reply:
             differed = not (reply.is_usable and agree(decision.value, reply.value))
@@ -195,8 +200,9 @@ class Recorder:
         if monitor.disagrees:
             store.drop_rows(chore.id)  # they would teach the old answers again
             self._demote(store, chore, "Its audits disagreed with the provider too often.")
-        elif monitor.has_drifted:
-            self._demote(store, chore, "Its inputs drifted, and it was seldom sure.")
+        elif monitor.has_drifted != had_drifted:
+            news = "is only shadowed while its inputs drift" if monitor.has_drifted else "is live"
+            logger.warning("The chore %s %s.", chore.id, news)
 
     def _demote(self, store: ChoreStore, chore: Chore, reason: str) -> None:
         """In memory first, since the store may fail. Only later rows can shadow the next skill."""

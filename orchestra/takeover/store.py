@@ -87,9 +87,18 @@ class Chore:
         return Template(*json.loads(self.template_json))
 
     @property
+    def has_drifted(self) -> bool:
+        return bool(json.loads(self.monitor_json or "{}").get("has_drifted"))
+
+    @property
+    def share_to_beat(self) -> float:
+        """What a new skill has to be sure of, to replace the live one."""
+        return self.share_sure if self.generation and not self.has_drifted else 0.0
+
+    @property
     def stage(self) -> Stage:
         if self.generation:
-            return "shadow" if self.is_shadowed else "live"
+            return "shadow" if self.is_shadowed or self.has_drifted else "live"
         return self.work or "recording"
 
 
@@ -167,6 +176,10 @@ class ChoreStore:
     def update(self, id: str, **values: object) -> None:
         columns = ", ".join(f"{name} = ?" for name in values)
         self._db.execute(f"UPDATE chores SET {columns} WHERE id = ?", [*values.values(), id])
+
+    def save_monitor(self, id: str, generation: int, monitor_json: str) -> None:
+        query = "UPDATE chores SET monitor_json = ? WHERE id = ? AND generation = ?"
+        self._db.execute(query, [monitor_json, id, generation])
 
     def forget(self, id: str) -> None:
         self._db.execute("DELETE FROM chores WHERE id = ?", [id])

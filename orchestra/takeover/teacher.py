@@ -108,7 +108,7 @@ class Teacher:
             f"was sure of {len(sure):,}, and differed on {sure.count(False)} of those."
         )
         tested = {"trained": trained, "tested_at": chore.sampled, "tested_row": newest}
-        if share <= (chore.share_sure if chore.generation else 0):
+        if share <= chore.share_to_beat:
             self._finish(start, note=f"{note} More calls may teach it better.", **tested)
             return
         write_skill(folder := store.skill_folder(id, newest), skill)

@@ -24,11 +24,7 @@ logger = logging.getLogger("orchestra")
 
 def due_at(store: ChoreStore, chore: Chore, error_rate: float) -> int | None:
     """The first row that would shadow a new skill, if one is worth teaching now."""
-    if (
-        chore.is_paused
-        or chore.is_relayed
-        or (chore.generation and chore.share_sure >= ENOUGH_SHARE)
-    ):
+    if chore.is_paused or chore.is_relayed or chore.share_to_beat >= ENOUGH_SHARE:
         return None
     rows = store.row_ids(chore.id)
     untested = [row for row, is_sampled in rows if is_sampled and row > chore.tested_row]
@@ -100,6 +96,7 @@ class Teachers:
         if (start := chore.shadow_start or due_at(store, chore, self.error_rate)) is None:
             return False
         store.update(chore.id, work="teaching", shadow_start=start)
+        logger.warning("The chore %s is being taught.", chore.id)
         command = [sys.executable, "-P", "-m", "orchestra.takeover.teacher", str(self._folder)]
         command += [chore.id, str(self.error_rate), self._backbone]
         with (self._folder / LOG).open("wb") as log:

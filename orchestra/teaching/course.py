@@ -213,6 +213,8 @@ def require_rate(error_rate: float) -> None:
 def located(backbone: str) -> str:
     """A skill names its backbone, and may be used from any folder."""
     folder = Path(backbone).expanduser()
+    if backbone.startswith((".", "/", "~")) and not folder.is_dir():
+        raise InputError(f"There is no backbone folder {backbone!r}. Check the path.")
     return os.path.abspath(folder) if folder.is_dir() else backbone
 
 

@@ -241,6 +241,17 @@ def test_changed_answers_demote_it_for_good(start, provider):
             assert (app.chat_label(message), app.source) == (provider.answer(message), "upstream")
 
 
+def test_a_burst_of_strange_texts_suspends_it_until_the_usual_ones_return(start):
+    with start() as server, closing(App(server.url)) as app:
+        ask_until_local(app, "chat_label")
+        for number in range(60):
+            app.chat_label(f'Label:\n"""where is my parcel {number}"""\nBe brief.')
+        until(lambda: [chore["stage"] for chore in listed(server.state)].count("shadow") == 1, 10)
+        usual = messages_for("chat_label", 400, 9)
+        sources = [app.chat_label(message) and app.source for message in usual]
+    assert set(sources[:10]) == {"upstream"} and "local" in sources[-100:]
+
+
 def test_shadow_measures_and_never_answers(start):
     with start("--shadow") as server, closing(App(server.url)) as app:
         for message in messages_for("chat_label", 30, 7):
