@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,7 +59,8 @@ class Wanted:
     def fault(self) -> str | None:
         """Why no answer could be the expected one."""
         forms = [form for form in (self._schema, self.form.written) if form]
-        for name in self.names or [None]:
+        names: Sequence[str | None] = self.names or [None]
+        for name in names:
             if all(faults := [self._fault(form, name) for form in forms]):
                 return faults[0]
         return None

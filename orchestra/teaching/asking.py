@@ -66,7 +66,7 @@ async def labelled(orchestra: Orchestra, chore: Chore, examples: list[Example]) 
         shown = [example for example in examples if example.record is not None]
 
         async def label(ctx: Context, example: Example) -> None:
-            record = await chore.untaught(ctx, example, deep=True, shown=shown)
+            record = await chore.ask_deep(ctx, example, shown)
             if chore.shorthand.fault(record) is None:
                 known[example.text] = record
                 row = {"text": example.text, "expected": chore.shorthand.value(record)}

@@ -44,12 +44,10 @@ class Chore:
         except InputError as error:
             raise InputError(f"{example.place}: {error}") from error
 
-    async def untaught(
-        self, ctx: Context, example: Example, *, deep: bool, shown: Sequence[Example] = ()
-    ) -> Any:
+    async def ask_deep(self, ctx: Context, example: Example, shown: Sequence[Example]) -> Any:
         """The record. Without an agent's instructions, a model follows the examples `shown`."""
         if self._agent:
-            output = await ctx.run(self._agent, example.input, deep=deep)
+            output = await ctx.run(self._agent, example.input, deep=True)
             return self.shorthand.record(to_jsonable_python(output, by_alias=True))
         rule = "Fill in this schema from the text, in JSON alone. An absent value is null."
         messages: list[Message] = [
@@ -63,9 +61,9 @@ class Chore:
         request = Request(
             messages=[*messages, {"role": "user", "content": example.text}],
             format=JsonSchema(self.shorthand.schema),
-            max_tokens=4096 if deep else 512,
+            max_tokens=4096,
         )
-        completion = await ctx.complete(request, tier="deep" if deep else "fast")
+        completion = await ctx.complete(request, tier="deep")
         if completion.closed_early or not isinstance(record := json_in(completion.text), dict):
             raise OutputError("The model's answer is not a whole JSON object.")
         return self.shorthand.read(json.dumps(record))

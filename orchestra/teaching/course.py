@@ -138,7 +138,7 @@ class Course:
         after = await self._try("Examining", with_skill, aside)
         deep = None
         if self._orchestra.model("deep"):
-            ask = partial(self._chore.untaught, deep=True, shown=taught)
+            ask = partial(self._chore.ask_deep, shown=taught)
             deep = await self._try("Comparing with the deep model", ask, aside[:TIMED_ROWS])
         threshold = choose_threshold(graded, self._error_rate, self._risk)
         answered = [e.is_right for e in graded if threshold and e.confidence >= threshold]
