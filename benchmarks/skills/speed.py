@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -96,20 +97,24 @@ async def one_request(folder: Path, earlier: Path | None) -> None:
 
 
 def one_pass(folder: Path) -> None:
-    """Ours has a skill's adapter and head. The peer runs the bare backbone."""
+    """The peer runs the bare backbone. Ours adds a skill's head, with its adapter and without."""
     request = Skill(folder / BOOKINGS).request("")
     engine = RecordEngine(request.form.backbone, Options(device="cpu"))
     prepared, table = engine.prepare(request, print).skill.prepared, []
+    bare = replace(prepared, adapter=np.zeros(64, np.int8))  # every rank is 0
     peer = OnnxRuntime(request.form.backbone, thread_count(Options()))
     ids = engine.tokenizer(" ".join(row["text"] for row in rows_of(DATA / BOOKINGS)[:40])).ids
     for length in (30, 350):
         rows = engine.backend.embedding[ids[:length]].astype(np.float32)
-        runs = partial(engine.backend.run, [(rows, prepared)]), partial(peer.run, ids[:length])
+        runs = [partial(engine.backend.run, [(rows, skill)]) for skill in (bare, prepared)]
+        runs.append(partial(peer.run, ids[:length]))
         rounds = []
         for run in runs * ROUNDS:
             time.sleep(0.3)  # so that the other's threads have stopped spinning
             rounds.append(statistics.median(seconds(run) for _ in range(7)))
-        table.append(ratio_row(str(length), *(statistics.median(rounds[n::2]) for n in (0, 1))))
+        plain, adapted, theirs = (statistics.median(rounds[n::3]) for n in range(3))
+        table.append(ratio_row(f"{length}, the same network", plain, theirs))
+        table.append(ratio_row(f"{length}, with a skill's adapter", adapted, theirs))
     engine.runner.close()
     print_table("One pass, ms", ["Positions", "Orchestra", "ONNX Runtime, int8", "ratio"], table)
 

@@ -5,6 +5,8 @@
 
 #include "threads.h"
 
+enum { AHEAD = 4 }; /* rows: they lie too far apart for the processor to foresee */
+
 typedef struct {
     const Kernels *kernels;
     const Encoder *encoder;
@@ -44,6 +46,8 @@ static void attend_head(const void *argument, int index, int thread) {
     Head head = {keys, keys + work->cache_room, size};
     for (int r = 0; r < s.length; r++) {
         float *query = qkv + r * 3 * hidden, *key = query + hidden;
+        for (size_t part = 0; part < 3 && r + AHEAD < s.length; part++)
+            for (size_t i = 0; i < size; i += 16) __builtin_prefetch(query + (3 * AHEAD + part) * hidden + i, 1);
         work->kernels->embed_position(query, size, NULL, 0, turns + r * size, scale);
         work->kernels->embed_position(key, size, NULL, 0, turns + r * size, 1);
         work->kernels->store(head, r / PAGE, r % PAGE, key, key + hidden);

@@ -63,7 +63,10 @@ static void quantize(const float *row, int width, const float *gain, float eps, 
 static void multiply(const int8_t *panel, int groups, const Group *tile, int rows, const float *extra,
                      Ending ending, float *out, size_t stride, int columns) {
     float sums[TILE][PANEL] __attribute__((aligned(64)));
-    memset(sums, 0, rows * sizeof sums[0]);
+    for (int r = 0; r < rows; r++) { /* a wide pass's outputs are far apart, and seldom in the cache */
+        __builtin_prefetch(out + r * stride, 1), __builtin_prefetch(out + r * stride + columns - 1, 1);
+        UNROLL for (int c = 0; c < PANEL; c += LANES) save(sums[r] + c, splat(0));
+    }
     accumulate(panel, groups, tile, rows, sums);
     const float *scales = (const float *)(panel + (size_t)groups * GROUP * PANEL);
     for (int r = 0; r < rows; r++, out += stride) {

@@ -7,7 +7,12 @@ static void embed_position(float *head, int head_dim, const float *gain, float e
         for (int i = 0; i < head_dim; i++) head[i] *= norm * gain[i];
     }
     float *restrict low = head, *restrict high = head + half;
-    for (int i = 0; i < half; i++) {
+    int i = 0;
+    for (; i + LANES <= half; i += LANES) {
+        vec a = load(low + i) * scale, b = load(high + i) * scale, cosine = load(turn + i), sine = load(turn + half + i);
+        save(low + i, a * cosine - b * sine), save(high + i, b * cosine + a * sine);
+    }
+    for (; i < half; i++) {
         float a = low[i] * scale, b = high[i] * scale;
         low[i] = a * turn[i] - b * turn[half + i];
         high[i] = b * turn[i] + a * turn[half + i];
