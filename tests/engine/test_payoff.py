@@ -3,7 +3,7 @@ import pytest
 from orchestra_engine.local.causal.payoff import Payoff
 
 
-def drafted_share(payoff, with_drafts, without, steps=400):
+def drafted_share(payoff, with_drafts, without, steps=1500):
     choices = []
     for _ in range(steps):
         choices.append(drafted := payoff.should_draft())

@@ -73,11 +73,13 @@ class CausalFamily:
         alone = costs.of(count) + sum(attention)  # a pass that gains one token for each of them
         row_seconds = (costs.of(rows + count) - costs.of(rows)) / count + min(attention)
         floor = max(row_seconds * count / alone, LOWEST_CHANCE)
-        drafted, tokens = floor < 1 and payoff.should_draft(), float(count)
+        # A request alone leaves most of a pass free, so its drafts always pay.
+        is_timed = costs.is_measured and 1 < len(canvases) == count and not other_rows
+        drafted, tokens = floor < 1 and (not is_timed or payoff.should_draft()), float(count)
         if drafted:
             drafts = self._fill(answering, floor, count / alone)
             tokens = self._share_width(answering, drafts, attention, rows, alone)
-        if costs.is_measured and len(canvases) == count and not other_rows:
+        if is_timed:
             self._timed = _Step(began, identities, alone * tokens / count, drafted)
 
     def _fill(self, canvases: Sequence[CausalCanvas], floor: float, rate: float) -> list[Draft]:
