@@ -1,5 +1,6 @@
 """Prices, returns, the holdout, and that `replay` predicts the proxy."""
 
+import itertools
 import json
 import random
 from dataclasses import replace
@@ -109,19 +110,33 @@ def test_the_interval_covers_the_true_saving_of_uneven_bills():
 
 
 @pytest.mark.parametrize("limits", [(6000, 2500), (None, None)])
-def test_replay_gives_what_the_proxy_does(limits, provider, proxy_for, tmp_path, capsys):
+def test_replay_gives_what_the_proxy_does(
+    limits, provider, proxy_for, tmp_path, capsys, monkeypatch
+):
+    # A compacted history names the state's folder and a random id, whose tokens count. So both
+    # get the same folder, and ids of digits, which all count alike.
+    numbers = itertools.count(10**11)
+    monkeypatch.setattr(f"{Session.__module__}.new_id", lambda: str(next(numbers)))
+    monkeypatch.setenv("ORCHESTRA_DATA_DIR", str(tmp_path))
+    (tmp_path / "proxy").symlink_to(tmp_path / "state")
     counter, cache = TokenCounter(), PrefixCache()
 
     def count(text):
         role, block = json.loads(text)
         return counter.messages([{"role": role, "content": [block]}], ANTHROPIC) * (role != "tools")
 
+    def read(body, kind):
+        # The provider counts as `replay` assumes. Block by block, a message's overhead repeats.
+        by_block, cached = cache.read(body, kind, count)
+        total = counter.system(body, ANTHROPIC) + counter.messages(body["messages"], ANTHROPIC)
+        return total, max(cached - (by_block - total), 0)
+
     def answer(seen):
         seen.output = counter.messages(agent.messages[-2:-1], ANTHROPIC)
         return Say("Fine.")
 
     provider.thinks, provider.script, agent = False, answer, Agent()
-    provider.cache.read = lambda body, kind: cache.read(body, kind, count)
+    provider.cache.read = read
     policy = replace(Policy.of(*limits), deadline=120)
     with proxy_for(provider.url, policy) as proxy:
         for _ in range(50):
