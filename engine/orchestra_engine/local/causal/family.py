@@ -73,7 +73,7 @@ class CausalFamily:
         alone = costs.of(count) + sum(attention)  # a pass that gains one token for each of them
         row_seconds = (costs.of(rows + count) - costs.of(rows)) / count + min(attention)
         floor = max(row_seconds * count / alone, LOWEST_CHANCE)
-        # A request alone leaves most of a pass free, so its drafts always pay.
+        # A request alone leaves most of a pass free, so timing it costs more than it saves.
         is_timed = costs.is_measured and 1 < len(canvases) == count and not other_rows
         drafted, tokens = floor < 1 and (not is_timed or payoff.should_draft()), float(count)
         if drafted:
