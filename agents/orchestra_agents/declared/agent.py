@@ -93,7 +93,8 @@ class ModelAgent(Agent[In, Out]):
                 f"{name} has tools, and a skill would not run them. Leave out takeover."
             )
         self.name, self._takeover = name, takeover
-        self._schema = None if output is str else self._settings.form.adapter.json_schema()
+        needs_schema = takeover is not None and output is not str
+        self._schema = self._settings.form.adapter.json_schema() if needs_schema else None
         self.description = instructions if description is None else description
         self.input_adapter = adapter_of(input, "input")
         self.output_adapter = self._settings.form.adapter
