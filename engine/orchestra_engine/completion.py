@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from orchestra_engine.slots import SlotReading
@@ -14,22 +14,29 @@ FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filte
 @dataclass(frozen=True, kw_only=True)
 class Usage:
     input_tokens: int = 0
-    """Cached tokens included."""
+    """Those read from a cache or written to one are included."""
     output_tokens: int = 0
     """Pinned and reasoning tokens included."""
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     pinned_tokens: int = 0
     """Output that was given, or forced by a grammar, and so cost no pass of its own."""
     passes: int = 0
     """Backbone passes that produced output. 0 where the model does not say."""
     cost: float = 0.0
-    """In US dollars."""
+    """In US dollars, of the calls whose price is known."""
+    unpriced_calls: int = 0
+    """Calls whose price is unknown, and which `cost` therefore leaves out."""
+
+    @property
+    def total_cost(self) -> float | None:
+        """In US dollars. None if the price of any call is unknown."""
+        return None if self.unpriced_calls else self.cost
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(
-            **{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)}
-        )
+        theirs = vars(other)
+        return Usage(**{name: value + theirs[name] for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True, kw_only=True)

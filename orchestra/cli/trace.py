@@ -18,11 +18,12 @@ from rich.text import Text
 
 from orchestra.cli.common import new_app
 from orchestra.tracing.critical_path import critical_path, split_phases
-from orchestra.tracing.statistics import StepStatistics, pair_steps, step_statistics
+from orchestra.tracing.statistics import StepStatistics, pair_steps, step_statistics, total_usage
 from orchestra.tracing.step import Status, Step
 from orchestra.tracing.store import RunFilter, RunSummary, TraceStore
 from orchestra.tracing.waterfall import Waterfall
-from orchestra.tracing.wording import format_seconds, one_line
+from orchestra.tracing.wording import format_cost, format_seconds, format_tokens, one_line
+from orchestra_engine.completion import Usage
 from orchestra_engine.errors import InputError
 
 app = new_app()
@@ -62,9 +63,19 @@ def list_runs(
     source, where = _select(selection or [], store or context.obj)
     runs = source.runs(where, limit=limit, slowest_first=slowest)
     if as_json:
-        _print_json([asdict(run) for run in runs])
+        _print_json([asdict(run) | {"cost": run.usage.total_cost} for run in runs])
     elif runs:
-        headings = ("run", "started", "agent", "status", "time", "steps", "tokens", "mostly")
+        headings = (
+            "run",
+            "started",
+            "agent",
+            "status",
+            "time",
+            "steps",
+            "tokens",
+            "cost",
+            "mostly",
+        )
         _print_table(headings, map(_run_cells, runs), num_left=4)
     else:
         typer.echo(_nothing_found(source), err=True)
@@ -78,7 +89,7 @@ def show(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Draw one run's waterfall and critical path."""
+    """Draw one run's waterfall, with its critical path and each step's tokens and cost."""
     source = _open(store or context.obj)
     root = source.tree("" if run == "last" else run)
     if root is None:
@@ -99,14 +110,16 @@ def stats(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Give p50 and p95 for each step."""
+    """Give each step's p50 and p95, and the tokens and cost of the model calls below it."""
     source, where = _select(selection or [], store or context.obj)
     statistics = step_statistics(source, where)
+    totals = total_usage(source, where)
+    rows = [(entry, totals.get((entry.kind, entry.name), Usage())) for entry in statistics]
     if as_json:
-        _print_json([asdict(entry) for entry in statistics])
+        _print_json([asdict(entry) | _spending(total) for entry, total in rows])
     elif statistics:
         headings = ("step", "calls", "failed", "p50", "p95", "tokens", "tok/pass", "cost")
-        _print_table(headings, map(_statistics_cells, statistics))
+        _print_table(headings, (_statistics_cells(*row) for row in rows))
     else:
         typer.echo(_nothing_found(source), err=True)
 
@@ -202,12 +215,13 @@ def _run_cells(run: RunSummary) -> list[str]:
         run.status,
         format_seconds(run.duration, zero=""),
         f"{run.steps:,}" if has_ended else "",
-        _count(run.usage.input_tokens + run.usage.output_tokens),
+        format_tokens(run.usage),
+        format_cost(run.usage),
         max(run.phases, key=run.phases.__getitem__, default=""),
     ]
 
 
-def _statistics_cells(entry: StepStatistics) -> list[str]:
+def _statistics_cells(entry: StepStatistics, total: Usage) -> list[str]:
     usage = entry.usage
     return [
         entry.label,
@@ -215,9 +229,9 @@ def _statistics_cells(entry: StepStatistics) -> list[str]:
         _count(entry.failures),
         format_seconds(entry.p50, zero=""),
         format_seconds(entry.p95, zero=""),
-        _count(usage.input_tokens + usage.output_tokens),
+        format_tokens(total),
         f"{entry.passed_tokens / usage.passes:.2f}" if usage.passes else "",
-        f"${usage.cost:.4g}" if usage.cost else "",
+        format_cost(total),
     ]
 
 
@@ -232,7 +246,7 @@ def _comparison_cells(old: StepStatistics | None, new: StepStatistics | None) ->
 
 
 def _step_records(root: Step) -> list[dict[str, Any]]:
-    critical, phases = critical_path(root), split_phases(root)
+    critical, phases, totals = critical_path(root), split_phases(root), root.usage_by_step()
     return [
         {
             "id": step.span_id,
@@ -246,10 +260,15 @@ def _step_records(root: Step) -> list[dict[str, Any]]:
             "critical": step in critical,
             "phases": phases[step],
             "usage": step.own_usage and asdict(step.own_usage),
+            **_spending(totals[step]),
             "attributes": step.attributes,
         }
         for step in root
     ]
+
+
+def _spending(total: Usage) -> dict[str, Any]:
+    return {"total_usage": asdict(total), "cost": total.total_cost}
 
 
 def _count(number: int) -> str:

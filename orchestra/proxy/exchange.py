@@ -179,8 +179,14 @@ class Compacting(Exchange):
         self._totals.requests += 1
         self._totals.bill += bill
         if usage is not None and self._call is not None:
+            is_priced = plan.terms.prices.is_known
             self._call[0].own_usage = Usage(
-                input_tokens=usage.input, output_tokens=usage.output, cached_tokens=usage.cached
+                input_tokens=usage.input,
+                output_tokens=usage.output,
+                cached_tokens=usage.cached,
+                cache_write_tokens=usage.written,
+                cost=bill.dollars if is_priced else 0.0,
+                unpriced_calls=int(not is_priced),
             )
         if usage is not None and self._session.policy.holdout:
             self._shared.state.add_bill(plan.conversation, plan.is_held_out, bill.dollars)

@@ -22,6 +22,11 @@ class Result(Outcome[Out]):
         return self.steps.usage
 
     @property
+    def cost(self) -> float | None:
+        """In US dollars. None if the price of any of the run's model calls is unknown."""
+        return self.steps.cost
+
+    @property
     def id(self) -> str:
         """What `orchestra trace show` takes."""
         return self.steps.span_id

@@ -12,10 +12,12 @@ USAGE_NAMES = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
     "pinned_tokens": "orchestra.usage.pinned_tokens",
     "passes": "orchestra.usage.passes",
     "cost": "orchestra.usage.cost",
+    "unpriced_calls": "orchestra.usage.unpriced_calls",
 }
 TIMING_NAMES = {
     **{phase: f"orchestra.time.{phase}" for phase in MODEL_PHASES},

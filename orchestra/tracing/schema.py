@@ -21,6 +21,8 @@ USAGE_COLUMNS = (
     "pinned_tokens",
     "passes",
     "cost",
+    "cache_write_tokens",
+    "unpriced_calls",
 )
 TIMING_COLUMNS = ("load", "queue", "retry", "prefill", "denoise", "batch_size")
 STEP_COLUMNS = (
@@ -55,6 +57,16 @@ MIGRATIONS = (
         "ALTER TABLE runs ADD COLUMN seen_ns INTEGER",
         "ALTER TABLE runs ADD COLUMN open_steps TEXT",
         "CREATE INDEX unended_runs ON runs (seen_ns) WHERE status = 'running'",
+    ),
+    (
+        "ALTER TABLE steps ADD COLUMN cache_write_tokens INTEGER DEFAULT 0",
+        "ALTER TABLE steps ADD COLUMN unpriced_calls INTEGER DEFAULT 0",
+        # Earlier versions stored an unknown price as 0. Only a local model reports passes.
+        """UPDATE steps SET unpriced_calls = 1
+            WHERE cost = 0 AND passes = 0 AND instr(attributes, '"server.address":')""",
+        """UPDATE runs SET usage = json_set(usage, '$.unpriced_calls',
+                (SELECT sum(unpriced_calls) FROM steps WHERE run_id = runs.id))
+            WHERE id IN (SELECT run_id FROM steps WHERE unpriced_calls)""",
     ),
 )
 

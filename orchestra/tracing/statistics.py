@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +55,7 @@ def step_statistics(
 ) -> list[StepStatistics]:
     """The greatest total time first; with `bucket_seconds`, one entry a bucket, oldest first."""
     of_runs, values = where.sql()
-    of_steps = "1" if where == ALL_RUNS else f"run_id IN (SELECT id FROM runs WHERE {of_runs})"
+    of_steps = _steps_condition(where)
     bucket_ns = min(max(round(bucket_seconds * 1e9), 1), 2**62) if bucket_seconds else None
     select = "SELECT kind, name, start_ns / ? AS bucket"
     rows = store.query(
@@ -77,6 +78,45 @@ def step_statistics(
     return [_statistics(row, work_by_group.get(row[:3], _NO_WORK), bucket_ns) for row in rows]
 
 
+def total_usage(store: TraceStore, where: RunFilter = ALL_RUNS) -> dict[tuple[str, str], Usage]:
+    """By kind and name, the usage of those steps and of all below them.
+
+    A call counts once for each name above it, even where an agent calls itself.
+    """
+    of_steps, values = _steps_condition(where), where.sql()[1]
+    sums = ", ".join(f"total({column})" for column in USAGE_COLUMNS)
+    calls = store.query(
+        f"SELECT parent_id, kind, name, {sums} FROM steps "
+        f"WHERE input_tokens NOT NULL AND {of_steps} GROUP BY 1, 2, 3",
+        values,
+    )
+    parents = {
+        row[0]: row[1:]
+        for row in store.query(
+            "SELECT span_id, parent_id, kind, name, input_tokens NOT NULL FROM steps "
+            f"WHERE {of_steps} AND span_id IN (SELECT parent_id FROM steps WHERE {of_steps})",
+            values * 2,
+        )
+    }
+    amounts: dict[tuple[str, str], list[Sequence[float]]] = defaultdict(list)
+    for parent_id, kind, name, *amount in calls:
+        groups, seen = {(kind, name)}, set()
+        while parent_id in parents and parent_id not in seen:  # received spans may form a loop
+            seen.add(parent_id)
+            parent_id, kind, name, is_call = parents[parent_id]
+            if is_call:  # the client's end of a remote call, which has counted the same tokens
+                groups.discard((kind, name))
+                break
+            groups.add((kind, name))
+        for group in groups:
+            amounts[group].append(amount)
+    totals = {}
+    for group, rows in amounts.items():
+        summed = dict(zip(USAGE_COLUMNS, map(sum, zip(*rows, strict=True)), strict=True))
+        totals[group] = Usage(**{name: int(summed[name]) for name in _COUNTS}, cost=summed["cost"])
+    return totals
+
+
 def pair_steps(
     before: Sequence[StepStatistics], after: Sequence[StepStatistics]
 ) -> list[tuple[StepStatistics | None, StepStatistics | None]]:
@@ -87,6 +127,11 @@ def pair_steps(
 def percentile(ordered: Sequence[float], fraction: float) -> float:
     """By nearest rank, so that it is always a value that was seen. 0 of nothing."""
     return ordered[math.ceil(fraction * len(ordered)) - 1] if ordered else 0.0
+
+
+def _steps_condition(where: RunFilter) -> str:
+    """A condition on the table `steps`, which takes the parameters of `where.sql()`."""
+    return "1" if where == ALL_RUNS else f"run_id IN (SELECT id FROM runs WHERE {where.sql()[0]})"
 
 
 def _statistics(row: Sequence[Any], work: Sequence[Any], bucket_ns: int | None) -> StepStatistics:

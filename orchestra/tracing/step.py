@@ -67,9 +67,23 @@ class Step:
         return total
 
     @property
+    def cost(self) -> float | None:
+        """In US dollars, of this step and all below it. None if any call's price is unknown."""
+        return self.usage.total_cost
+
+    @property
     def phases(self) -> dict[str, float]:
         """Seconds in each phase along the critical path. They add up to `duration`."""
         return phases_of(self)
+
+    def usage_by_step(self) -> dict[Step, Usage]:
+        """The `usage` of this step and of each below it, in one pass over the tree."""
+        nothing = Usage()
+        totals: dict[Step, Usage] = {}
+        for step in reversed(list(self)):
+            below = (totals[child] for child in step.children if totals[child] is not nothing)
+            totals[step] = step.own_usage or sum(below, nothing)
+        return totals
 
     def __iter__(self) -> Iterator[Step]:
         pending = [self]

@@ -13,7 +13,13 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from orchestra.tracing.critical_path import PHASES, critical_path
-from orchestra.tracing.wording import describe_usage, format_seconds, one_line
+from orchestra.tracing.wording import (
+    describe_usage,
+    format_cost,
+    format_seconds,
+    format_tokens,
+    one_line,
+)
 
 if TYPE_CHECKING:
     from orchestra.tracing.step import Step
@@ -42,6 +48,13 @@ class _Row:
     step: Step | None  # None: a line about steps that were left out
 
 
+@dataclass
+class _Column:
+    name: str
+    width: int
+    cells: dict[Step, str]
+
+
 class Waterfall:
     """A rich renderable; `str` gives plain text.
 
@@ -55,6 +68,7 @@ class Waterfall:
         self._critical = critical_path(root)
         self._rows = list(self._lay_out())
         self._phases = {row.step: row.step.phases for row in self._rows if row.step}
+        self._usage = root.usage_by_step()
 
     def __str__(self) -> str:
         output = io.StringIO()
@@ -73,29 +87,44 @@ class Waterfall:
         longest = max(cell_len(row.label) for row in rows if row.step)
         label_width = max(min(longest, _MAX_LABEL_WIDTH, width // 3 + 2), 4)
         room = width - 2 - label_width - _COLUMN_WIDTH - 1
-        columns: tuple[str, ...] = _PHASE_COLUMNS
-        has_timings = any(row.step and row.step.timings for row in rows)
-        if not has_timings or room - _COLUMN_WIDTH * len(columns) < _MIN_BAR_WIDTH:
-            columns = ()
-        bar_width = max(room - _COLUMN_WIDTH * len(columns), 1)
+        columns = self._columns(room - _MIN_BAR_WIDTH)
+        bar_width = max(room - sum(column.width for column in columns), 1)
 
-        headings = "".join(name.rjust(_COLUMN_WIDTH) for name in ("total", *columns))
+        headings = "total".rjust(_COLUMN_WIDTH) + "".join(c.name.rjust(c.width) for c in columns)
         yield Text(f"  {'step':<{label_width}}{headings}", style="bold")
         for row in rows:
             if row.step is None:
                 yield _fitted(Text(f"  {row.label}", style="dim"), width)
                 continue
-            step, phases = row.step, self._phases[row.step]
+            step = row.step
             style = "" if step.status == "ok" else "dim" if step.status == "cancelled" else "red"
             line = Text("● " if step in self._critical else "  ")
             line.append(_fitted(Text(row.label, style=style), label_width))
             line.append(format_seconds(step.duration).rjust(_COLUMN_WIDTH))
-            for name in columns:
-                line.append(format_seconds(phases[name], zero="").rjust(_COLUMN_WIDTH))
+            for column in columns:
+                line.append(column.cells[step].rjust(column.width))
             yield Text.assemble(line, " ", self._bar(step, bar_width))
         yield from self._legend(width)
-        if usage := describe_usage(self._root.usage):
+        if usage := describe_usage(self._usage[self._root]):
             yield Text(usage)
+
+    def _columns(self, room: int) -> list[_Column]:
+        """Those that fit. The bars show the phases too, so the shortest phases give way first."""
+        steps = self._phases
+        phases, spending = [], []
+        if any(step.timings for step in steps):
+            for name in _PHASE_COLUMNS:
+                cells = {step: format_seconds(steps[step][name], zero="") for step in steps}
+                phases.append(_Column(name, _COLUMN_WIDTH, cells))
+        for name, describe in (("tokens", format_tokens), ("cost", format_cost)):
+            cells = {step: describe(self._usage[step]) for step in steps}
+            if longest := max(map(len, cells.values())):
+                spending.append(_Column(name, max(longest, len(name)) + 2, cells))
+        columns = phases + spending
+        for column in sorted(phases, key=lambda c: steps[self._root][c.name]) + spending:
+            if sum(kept.width for kept in columns) > room:
+                columns.remove(column)
+        return columns
 
     def _lay_out(self) -> Iterator[_Row]:
         pending: list[tuple[Step | str, str, str]] = [(self._root, "", "")]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+
 from orchestra_engine.completion import Usage
 
 
@@ -15,6 +17,24 @@ def format_seconds(seconds: float, *, zero: str = "0") -> str:
     return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds / 60:.0f} min"
 
 
+def format_tokens(usage: Usage) -> str:
+    """Input and output together. Empty where there were none."""
+    tokens = usage.input_tokens + usage.output_tokens
+    return f"{tokens:,}" if tokens else ""
+
+
+def format_cost(usage: Usage) -> str:
+    """Such as "$0.0125", "unknown" or "$0.0125 + unknown". Empty where nothing was billed."""
+    parts = []
+    if usage.cost >= 10:
+        parts.append(f"${usage.cost:,.2f}")
+    elif usage.cost:
+        parts.append(f"${Decimal(f'{usage.cost:.4g}'):f}")  # four digits, and no exponent
+    if usage.unpriced_calls:
+        parts.append("unknown")
+    return " + ".join(parts)
+
+
 def describe_usage(usage: Usage) -> str:
     if not (usage.input_tokens or usage.output_tokens):
         return ""
@@ -22,8 +42,8 @@ def describe_usage(usage: Usage) -> str:
     parts = [f"{usage.input_tokens:,} tokens in{cached}", f"{usage.output_tokens:,} out"]
     if usage.passes:
         parts.append(f"{usage.passes:,} passes")
-    if usage.cost:
-        parts.append(f"${usage.cost:.4g}")
+    if cost := format_cost(usage):
+        parts.append(cost if usage.cost else f"cost {cost}")
     return ", ".join(parts)
 
 

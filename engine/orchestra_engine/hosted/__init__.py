@@ -1,6 +1,6 @@
 """Any OpenAI-compatible endpoint as a model."""
 
 from orchestra_engine.hosted.model import HostedModel
-from orchestra_engine.hosted.profiles import Prices
+from orchestra_engine.prices import Prices
 
 __all__ = ["HostedModel", "Prices"]

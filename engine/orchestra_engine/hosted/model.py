@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from anyio import Lock, create_task_group, sleep
+from anyio import Lock, create_task_group, sleep, to_thread
 from anyio.lowlevel import RunVar
 
 from orchestra_engine.completion import Chunk, Reading, Timings, Usage
@@ -22,7 +22,7 @@ from orchestra_engine.hosted.profiles import (
     MERCURY_MODELS,
     OWNERS,
     PROFILES,
-    Prices,
+    SELF_HOSTED_OWNERS,
     ProfileName,
     recognise,
 )
@@ -30,6 +30,7 @@ from orchestra_engine.hosted.reply import Reply
 from orchestra_engine.hosted.responses import responses_body
 from orchestra_engine.hosted.transport import Transport
 from orchestra_engine.hosted.wire import Candidate
+from orchestra_engine.prices import ListedModel, Prices, find_listed_model
 from orchestra_engine.protocols import Capabilities, collect
 from orchestra_engine.request import JsonSchema, Question, ReadRequest, Request
 
@@ -107,7 +108,8 @@ class HostedModel:
         self._profile_name = profile or recognise(name, self._endpoint.base.host)
         self._profile = PROFILES[self._profile_name or "generic"]
         known_window, known_prices = MERCURY_MODELS.get(name, (None, None))
-        self.prices = prices or known_prices
+        self._given_prices = prices or known_prices
+        self._is_self_hosted = False
         self._context_window = context_window or known_window
         self._small = small
         self._retries = retries
@@ -128,6 +130,15 @@ class HostedModel:
         return "orchestra" if self._profile.engine else "openai_compatible"
 
     @property
+    def prices(self) -> Prices | ListedModel | None:
+        """Those that were given, or else the listed ones. None where they are unknown."""
+        if self._given_prices is not None:
+            return self._given_prices
+        if self._is_self_hosted:
+            return Prices(input=0)
+        return find_listed_model(self.name, str(self._endpoint.base))
+
+    @property
     def server(self) -> tuple[str, int]:
         """The `server.address` and `server.port` of its spans."""
         return self._endpoint.origin[1:]
@@ -142,6 +153,7 @@ class HostedModel:
                 # Calls that waited behind a failed look-up do not each repeat it.
                 if self._capabilities is None and self._listing_failed < asked:
                     await self._identify()
+                    await to_thread.run_sync(lambda: self.prices)  # the first look-up is slow
         return self._capabilities or self._assumed_capabilities()
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -184,6 +196,8 @@ class HostedModel:
             return
         if self._profile_name is None and any(map(ollama.is_ollama, listings)):
             self._profile = PROFILES["ollama"]
+        # Ollama passes the models whose names end in "cloud" on to its paid service.
+        self._is_self_hosted = self._profile.truncates and not self.name.endswith("cloud")
         if self._profile.truncates and not self._context_window:
             self._context_window = await ollama.loaded_window(self._transport, self.name)
         named = [listing for listing in listings if listing.id == self.name]
@@ -191,9 +205,11 @@ class HostedModel:
         stand_ins = listings[:1] if len(listings) == 1 or self.name == "default" else []
         for listing in (named or stand_ins)[:1]:
             self._context_window = self._context_window or listing.context_length
+            self._is_self_hosted |= listing.owned_by in SELF_HOSTED_OWNERS
             if self._profile_name is None and listing.owned_by in OWNERS:
                 self._profile = PROFILES[OWNERS[listing.owned_by]]
             if self._profile.engine and isinstance(listing.capabilities, Capabilities):
+                self._is_self_hosted = listing.capabilities.grammars  # only a local model has them
                 self._capabilities = replace(
                     listing.capabilities,
                     context_window=self._context_window,
@@ -295,7 +311,10 @@ class HostedModel:
         await sleep(delay)
 
     def _priced(self, usage: Usage) -> Usage:
-        return replace(usage, cost=self.prices.cost(usage)) if self.prices else usage
+        """Given prices come first, then the cost that the server reported, then listed prices."""
+        if not (self._given_prices or usage.unpriced_calls) or (prices := self.prices) is None:
+            return usage
+        return replace(usage, cost=prices.cost(usage), unpriced_calls=0)
 
     async def _ask(
         self, read: ReadRequest, question: Question, calls: list[_Call]
@@ -342,5 +361,5 @@ class HostedModel:
             except Fault as fault:
                 await self._wait_or_raise(fault, call)
                 continue
-            usage = self._priced(event.usage.usage() if event.usage else Usage())
+            usage = self._priced(event.usage.usage() if event.usage else Usage(unpriced_calls=1))
             return Reading(answers=event.answers, usage=usage, timings=call.timings(event.timings))

@@ -1,13 +1,11 @@
-"""How servers of the one protocol differ, and what their tokens cost."""
+"""How servers of the one protocol differ."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from orchestra_engine.completion import Usage
-from orchestra_engine.errors import InputError
+from orchestra_engine.prices import Prices
 
 ProfileName: TypeAlias = Literal[
     "generic",
@@ -19,29 +17,6 @@ ProfileName: TypeAlias = Literal[
     "llama-cpp-python",
     "orchestra",
 ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prices:
-    """US dollars for a million tokens. Cached input costs as much as other input unless given."""
-
-    input: float
-    output: float = 0.0
-    cached: float | None = None
-
-    def __post_init__(self) -> None:
-        if not all(
-            math.isfinite(p) and p >= 0 for p in (self.input, self.output, self.cached or 0)
-        ):
-            raise InputError(f"The prices are {self}. Give dollars per million tokens, 0 or more.")
-
-    def cost(self, usage: Usage) -> float:
-        cached = min(usage.cached_tokens, usage.input_tokens)
-        return (
-            (usage.input_tokens - cached) * self.input
-            + cached * (self.input if self.cached is None else self.cached)
-            + usage.output_tokens * self.output
-        ) / 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +81,8 @@ _HOSTS: dict[str, ProfileName] = {
 }
 # What a server writes in `owned_by` in its list of models.
 OWNERS: dict[str, ProfileName] = {"orchestra": "orchestra", "me": "llama-cpp-python"}
+# Servers that run the weights on the user's own hardware, and so send no bill.
+SELF_HOSTED_OWNERS = frozenset({"llamacpp", "me", "organization_owner", "sglang", "vllm"})
 
 # Context window and list prices, from Inception's documentation of December 2026.
 MERCURY_MODELS = {

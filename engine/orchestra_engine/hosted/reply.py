@@ -120,6 +120,7 @@ class Reply:
             input_tokens=_tokens(len(json.dumps(asked, ensure_ascii=False))),
             output_tokens=_tokens(written + self._reasoning_characters),
             reasoning_tokens=_tokens(self._reasoning_characters),
+            unpriced_calls=1,
         )
 
     def completion(self, usage: Usage, timings: Timings) -> Completion:

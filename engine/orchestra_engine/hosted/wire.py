@@ -69,6 +69,7 @@ class Choice(Wire):
 
 class TokenDetails(Wire):
     cached_tokens: NonNegativeInt | None = None
+    cache_write_tokens: NonNegativeInt | None = None
     reasoning_tokens: NonNegativeInt | None = None
     pinned_tokens: NonNegativeInt | None = None
 
@@ -90,10 +91,12 @@ class TokenCounts(Wire):
             input_tokens=self.prompt_tokens or 0,
             output_tokens=self.completion_tokens or 0,
             cached_tokens=prompt.cached_tokens or self.cached_input_tokens or 0,
+            cache_write_tokens=prompt.cache_write_tokens or 0,
             reasoning_tokens=completion.reasoning_tokens or self.reasoning_tokens or 0,
             pinned_tokens=completion.pinned_tokens or 0,
             passes=self.passes or 0,
             cost=self.cost if isinstance(self.cost, float) else 0.0,
+            unpriced_calls=int(not isinstance(self.cost, float)),
         )
 
 

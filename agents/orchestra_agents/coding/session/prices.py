@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
 
 from orchestra_agents.coding.session.breakpoints import marks
 from orchestra_agents.coding.session.request import ModelRequest
 from orchestra_agents.coding.transcripts.dialects import ANTHROPIC
 from orchestra_engine.errors import InputError
+from orchestra_engine.prices import find_listed_model
 
 DEFAULT_MODEL = "claude-opus-5-6"
 """Claude Code's. Its prices stand in for those of a model that is not listed. Its cache reads are
@@ -22,7 +20,7 @@ _HOUR_WRITE = 2.0
 
 
 @dataclass(frozen=True)
-class Prices:
+class BillingRates:
     """In US dollars for a million tokens."""
 
     input: float
@@ -47,11 +45,11 @@ class PriceList:
         if not all(0 <= price < math.inf for price in astuple(self) if price is not None):
             raise InputError("A price is not a finite number of 0 or more. Give one, such as 3.")
 
-    def of(self, model: str) -> Prices:
+    def of(self, model: str) -> BillingRates:
         """The cache's prices follow the input's, in the model's own proportions."""
         listed = listed_prices(model[:200])
         scale = 1.0 if self.input is None else self.input / listed.input
-        return Prices(
+        return BillingRates(
             scale * listed.input,
             scale * listed.cache_read if self.cache_read is None else self.cache_read,
             scale * listed.cache_write if self.cache_write is None else self.cache_write,
@@ -62,23 +60,12 @@ class PriceList:
 
 
 @lru_cache(256)
-def listed_prices(model: str) -> Prices:
-    """The base tier, from the data that the installed package holds. Nothing is fetched."""
-    from genai_prices import Usage, calc_price
-
-    def amount(price: Any, default: float) -> float:
-        return default if price is None else float(getattr(price, "base", price))
-
-    with suppress(LookupError):
-        # Routers put the maker ahead of the name.
-        found = calc_price(Usage(), model.rpartition("/")[2]).model
-        listed = found.get_prices(datetime.now(UTC))
-        if plain := amount(listed.input_mtok, 0):
-            read, write = (
-                amount(p, plain) for p in (listed.cache_read_mtok, listed.cache_write_mtok)
-            )
-            output = amount(listed.output_mtok, plain)
-            return Prices(plain, read, write, output, window=found.context_window)
+def listed_prices(model: str) -> BillingRates:
+    """The model's base tier, or else the default model's."""
+    if (listed := find_listed_model(model)) and (base := listed.base_prices()).input:
+        read, write = (base.input if p is None else p for p in (base.cached, base.cache_write))
+        output = base.output or base.input
+        return BillingRates(base.input, read, write, output, window=listed.info.context_window)
     return replace(listed_prices(DEFAULT_MODEL), is_known=False, window=None)
 
 
@@ -93,7 +80,7 @@ class Terms:
     """After which the cache is surely gone."""
     needs_marks: bool
     """Whether the provider caches only up to the client's `cache_control` marks."""
-    prices: Prices
+    prices: BillingRates
 
     @classmethod
     def of(cls, request: ModelRequest, price_list: PriceList) -> Terms:
