@@ -27,6 +27,8 @@ class Capabilities:
     reads: bool = False
     fill_in_middle: bool = False
     canvas: bool = False
+    denoises: bool = False
+    """It is a diffusion model, and not a causal one that judges drafts."""
     small: bool = False
     """Fit for chores only: show it little, and check what it writes."""
 

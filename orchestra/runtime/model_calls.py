@@ -12,6 +12,7 @@ from orchestra.runtime.frame import Frame, current_frame
 from orchestra.runtime.limits import Claim
 from orchestra.runtime.resources import ModelSlot
 from orchestra.tracing import content, conventions
+from orchestra.tracing.critical_path import DENOISES
 from orchestra.tracing.step import Kind
 from orchestra_engine.completion import Chunk, Completion, Reading, Timings
 from orchestra_engine.errors import ModelError
@@ -47,6 +48,8 @@ async def stream(
         if run.recorder.captures_content:
             run.recorder.capture(frame.step, input=content.input_messages(request))
         load_seconds = await _load(frame, slot)
+        if slot.capabilities and slot.capabilities.denoises:
+            attributes[DENOISES] = True
         chunks = slot.model.stream(
             replace(request, whole=whole or request.whole, traceparent=frame.traceparent)
         )

@@ -2,46 +2,72 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, bisect_right
-from operator import attrgetter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestra.tracing.step import Step
 
 MODEL_PHASES = ("load", "queue", "retry", "prefill", "denoise")
-"""In the order in which a request goes through them."""
-PHASES = (*MODEL_PHASES, "fallback", "other")
-"""`other` is plain code, tools, and whatever a model does not account for."""
+"""The fields of `Timings`, in the order in which a request goes through them."""
+PHASES = (
+    *("load", "queue", "retry", "prefill", "decode", "denoise", "encode"),
+    *("model", "unfinished", "fallback", "other"),
+)
+"""`model` is a call that was answered with no account of its time, as a hosted model's is, and
+`unfinished` one that failed, was stopped or is still open. `other` is plain code and tools."""
+DENOISES = "denoises"
+"""The attribute that marks a call to a diffusion model. Every other model decodes."""
+REMOTE = "server.address"
+
+_WHOLE_PHASES = {"load": "load", "fallback": "fallback", "embed": "encode"}  # by kind of step
 _UNWINDING_NS = 50_000_000  # what a short step may take to stop
 
 
 def critical_path(root: Step) -> set[Step]:
     """The steps that would each, by ending sooner, have ended the run sooner."""
-    path, pending = set(), [root]
+    return set(own_times(root))
+
+
+def own_times(root: Step) -> dict[Step, int]:
+    """The critical path, parents first, with the nanoseconds that each step spent itself.
+
+    That is its duration less that of the children it waited for, so they add up to the root's.
+    """
+    times, pending = {}, [root]
     while pending:
         step = pending.pop()
-        path.add(step)
-        pending.extend(_awaited(step))
-    return path
+        own = step.duration_ns
+        if step.children:
+            awaited = _awaited(step)
+            own -= sum(child.duration_ns for child in awaited)
+            pending += awaited
+        times[step] = own
+    return times
 
 
 def phases_of(root: Step) -> dict[str, float]:
     """Seconds by phase along the critical path, so calls that overlap are counted once."""
-    return explain(root)[0]
+    return explain(root, own_times(root))[0]
 
 
-def explain(root: Step) -> tuple[dict[str, float], Step]:
-    """`phases_of`, and the step that itself spent the most time in the longest phase."""
-    phases, pending = dict.fromkeys(PHASES, 0.0), [root]
-    most = dict.fromkeys(PHASES, (0.0, root))
-    while pending:
-        step = pending.pop()
-        own = _own_phases(step)
-        awaited = _awaited(step) if own is None else []
-        pending += awaited
-        own = own or {}
-        own["other"] = step.duration - sum(own.values()) - sum(child.duration for child in awaited)
+def explain(root: Step, times: Mapping[Step, int]) -> tuple[dict[str, float], Step]:
+    """`phases_of`, and the step that itself spent the most time in the longest phase.
+
+    `times` are the root's `own_times`.
+    """
+    phases, most = dict.fromkeys(PHASES, 0.0), dict.fromkeys(PHASES, (0.0, root))
+    covered: set[Step] = set()  # below a step whose whole time is one phase
+    for step, own_ns in times.items():
+        if step in covered:
+            continue
+        own = own_phases(step)
+        if own is None:
+            own = {"other": own_ns / 1e9}
+        elif step.children:
+            covered.update(step)
         for name, seconds in own.items():
             phases[name] += seconds
             if seconds > most[name][0]:
@@ -54,31 +80,45 @@ def split_phases(root: Step) -> dict[Step, dict[str, float]]:
     """`phases_of` every step, in one pass."""
     split: dict[Step, dict[str, float]] = {}
     for step in reversed(list(root)):
-        phases, own = dict.fromkeys(PHASES, 0.0), _own_phases(step)
+        phases, own = dict.fromkeys(PHASES, 0.0), own_phases(step)
         for part in [split[child] for child in _awaited(step)] if own is None else [own]:
-            _add(phases, part)
+            for name, seconds in part.items():
+                phases[name] += seconds
         split[step] = _completed(phases, step)
     return split
 
 
-def _own_phases(step: Step) -> dict[str, float] | None:
-    """None for a step whose time is explained by its children."""
-    if step.kind in ("load", "fallback"):
-        return {step.kind: step.duration}
-    if step.kind == "embed":
-        return {"prefill": step.duration}
+def own_phases(step: Step) -> dict[str, float] | None:
+    """They add up to its duration. None for a step whose time is explained by its children."""
+    duration = step.duration_ns / 1e9
+    if step.kind in _WHOLE_PHASES:
+        return {_WHOLE_PHASES[step.kind]: duration}
     if step.children:
         return None
-    if step.timings is None:
+    if step.kind not in ("chat", "read"):
+        return {"other": duration}
+    phases = reported_phases(step)
+    claimed = sum(phases.values())
+    if claimed > duration:  # the clocks need not agree
+        return {name: seconds * duration / claimed for name, seconds in phases.items()}
+    is_itemised = "prefill" in phases or "decode" in phases or "denoise" in phases
+    rest = "unfinished" if step.status != "ok" else "other" if is_itemised else "model"
+    phases[rest] = phases.get(rest, 0.0) + duration - claimed
+    return phases
+
+
+def reported_phases(step: Step) -> dict[str, float]:
+    """A call's `Timings`, under the names of what the model really did. None of them is 0."""
+    if (timings := step.timings) is None:
         return {}
-    claimed = sum(getattr(step.timings, name) for name in MODEL_PHASES)
-    scale = min(step.duration / claimed, 1.0) if claimed else 1.0  # the clocks need not agree
-    return {name: getattr(step.timings, name) * scale for name in MODEL_PHASES}
-
-
-def _add(phases: dict[str, float], part: dict[str, float]) -> None:
-    for name, seconds in part.items():
-        phases[name] += seconds
+    phases = {"load": timings.load, "queue": timings.queue, "retry": timings.retry}
+    if REMOTE in step.attributes and not timings.batch_size:
+        # From outside, the wait for the first token may be a queue, a network or thinking.
+        phases["model"] = timings.prefill + timings.denoise
+    else:
+        phases["prefill"] = timings.prefill
+        phases["denoise" if DENOISES in step.attributes else "decode"] = timings.denoise
+    return {name: seconds for name, seconds in phases.items() if seconds}
 
 
 def _completed(phases: dict[str, float], step: Step) -> dict[str, float]:
@@ -89,13 +129,14 @@ def _completed(phases: dict[str, float], step: Step) -> dict[str, float]:
 
 def _awaited(step: Step) -> list[Step]:
     """The child that ended last, the one that ended last before that one began, and so on."""
-    if not step.children:
-        return []
+    if len(step.children) < 2:
+        return step.children
     losers = _losers(step)
-    chain: list[Step] = []
-    for child in sorted(step.children, key=attrgetter("end_ns"), reverse=True):
-        if child not in losers and (not chain or child.end_ns <= chain[-1].start_ns):
+    chain, began = [], math.inf
+    for child in sorted(step.children, key=lambda s: s.start_ns + s.duration_ns, reverse=True):
+        if child.start_ns + child.duration_ns <= began and child not in losers:
             chain.append(child)
+            began = child.start_ns
     return chain
 
 

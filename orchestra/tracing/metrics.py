@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry.metrics import Histogram, Meter
 
 from orchestra.tracing.conventions import FIRST_CHUNK, identify
-from orchestra.tracing.critical_path import MODEL_PHASES
+from orchestra.tracing.critical_path import reported_phases
 from orchestra.tracing.step import Step
 from orchestra_engine.completion import Usage
 
@@ -80,10 +80,8 @@ class Metrics:
                 histogram.record(step.attributes[FIRST_CHUNK], attributes)
         if step.own_usage is not None:
             self._record_usage(step.own_usage, attributes)
-        if step.timings is not None:
-            for phase in MODEL_PHASES:
-                if seconds := getattr(step.timings, phase):
-                    self._phases.record(seconds, {**attributes, "orchestra.phase": phase})
+        for phase, seconds in reported_phases(step).items():
+            self._phases.record(seconds, {**attributes, "orchestra.phase": phase})
 
     def record_chunk(self, step: Step, seconds: float) -> None:
         _, attributes = identify(step)

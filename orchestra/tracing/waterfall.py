@@ -30,12 +30,16 @@ _LOOKS = {
     "queue": ("░", "yellow"),
     "retry": ("×", "red"),
     "prefill": ("▓", "blue"),
-    "denoise": ("█", "green"),
+    "decode": ("█", "green"),
+    "denoise": ("▆", "bright_green"),
+    "encode": ("▚", "bright_blue"),
+    "model": ("▄", "bright_magenta"),
+    "unfinished": ("?", "bright_red"),
     "fallback": ("▞", "cyan"),
     "other": ("━", "bright_black"),
 }
-_ASCII = str.maketrans("▒░×▓█▞━─│├└●…µ", "%.x=#/--|+`*~u")
-_PHASE_COLUMNS = ("queue", "prefill", "denoise")
+_ASCII = str.maketrans("▒░×▓█▆▚▄▞━─│├└●…µ", "%.x=#@:o/--|+`*~u")
+_PHASE_COLUMNS = ("queue", "prefill", "decode", "denoise")
 _COLUMN_WIDTH = 9
 _MIN_BAR_WIDTH = 12
 _MAX_LABEL_WIDTH = 44
@@ -112,8 +116,8 @@ class Waterfall:
         """Those that fit. The bars show the phases too, so the shortest phases give way first."""
         steps = self._phases
         phases, spending = [], []
-        if any(step.timings for step in steps):
-            for name in _PHASE_COLUMNS:
+        for name in _PHASE_COLUMNS:
+            if any(split[name] for split in steps.values()):
                 cells = {step: format_seconds(steps[step][name], zero="") for step in steps}
                 phases.append(_Column(name, _COLUMN_WIDTH, cells))
         for name, describe in (("tokens", format_tokens), ("cost", format_cost)):

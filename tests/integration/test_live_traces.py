@@ -56,7 +56,7 @@ def test_spans_from_a_replica_arrive_over_otlp(visit):
 def test_a_real_engines_phases_and_passes_are_drawn(visit, small_model):
     page, server = visit(model=small_model)
     done = server.post(CHAT, json=HELLO | {"max_tokens": 8}).json()["usage"]
-    for phase in ("prefill", "denoise"):
+    for phase in ("prefill", "decode"):
         expect(page.locator(f".bar [data-cause={phase}]")).to_have_count(1)
     per_pass = f"Tokens per pass{done['completion_tokens'] / done['passes']:.2f}"
     expect(page.locator(".facts")).to_contain_text(per_pass)

@@ -20,10 +20,10 @@ def test_a_run_is_explained_by_its_critical_path(store):
     run = runs.describe(store, root.span_id)
     shown = {step["id"]: step for step in run["steps"]}
     assert {name: time for name, time in run["phases"].items() if time} == pytest.approx(
-        {"queue": 6, "prefill": 1, "denoise": 1, "other": 2}
+        {"queue": 6, "prefill": 1, "decode": 1, "other": 2}
     )
     assert shown[slow.span_id]["critical"] and not shown[quick.span_id]["critical"]
-    assert shown[slow.span_id]["phases"] == {"queue": 6, "prefill": 1, "denoise": 1}
+    assert shown[slow.span_id]["phases"] == {"queue": 6, "prefill": 1, "decode": 1}
     assert (run["tokens_per_pass"], run["batch_size"], run["culprit"]) == (2, 4, "chat small")
     assert runs.step_facts(store, root.trace_id, slow.span_id)["cached_tokens"] == 25
     assert runs.describe(store, "no such run") is None

@@ -178,7 +178,7 @@ def test_metrics(run_triage):
     assert points["gen_ai.invoke_agent.duration"][0].attributes["gen_ai.agent.name"] == "triage"
     assert points["gen_ai.execute_tool.duration"][0].attributes["error.type"] == "LookupError"
     phases = {p.attributes["orchestra.phase"] for p in points["orchestra.phase.duration"]}
-    assert phases == {"load", "queue", "retry", "prefill", "denoise", "fallback"}
+    assert phases == {"load", "queue", "retry", "prefill", "decode", "fallback"}
 
 
 def test_an_agents_own_calls_and_a_streams_chunks_are_counted():

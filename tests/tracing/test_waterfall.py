@@ -27,6 +27,27 @@ def test_the_critical_path_is_what_the_run_waited_for(make_step):
     assert names == {"root", "slow", "inner", "winner", "late"}
 
 
+@pytest.mark.parametrize(
+    ("fields", "spent"),
+    [
+        ({}, {"prefill": 0.02, "decode": 0.06, "other": 0.02}),
+        ({"attributes": {"denoises": True}}, {"prefill": 0.02, "denoise": 0.06, "other": 0.02}),
+        ({"attributes": {"server.address": "provider"}}, {"model": 0.1}),
+        ({"timings": None}, {"model": 0.1}),
+        ({"timings": None, "kind": "embed"}, {"encode": 0.1}),
+        ({"timings": Timings(load=0.03), "status": "timeout"}, {"load": 0.03, "unfinished": 0.07}),
+        *(
+            ({"timings": None, "status": status}, {"unfinished": 0.1})
+            for status in ("running", "interrupted", "cancelled", "error")
+        ),
+    ],
+)
+def test_a_phase_is_named_after_what_the_model_did(make_step, fields, spent):
+    fields = {"kind": "chat", "timings": Timings(prefill=0.02, denoise=0.06)} | fields
+    phases = make_step("root", 0, 100, make_step("m", 0, 100, **fields)).phases
+    assert {name: s for name, s in phases.items() if s > 1e-9} == pytest.approx(spent)
+
+
 def test_calls_that_share_a_batch_are_counted_once(make_step):
     timings = Timings(queue=0.01, prefill=0.03, denoise=0.04)
     calls = [make_step("m", 10, 90, kind="chat", timings=timings) for _ in range(8)]
@@ -34,7 +55,7 @@ def test_calls_that_share_a_batch_are_counted_once(make_step):
     root = make_step("root", 0, 170, *calls, make_step("of", 90, 170, deep, kind="fallback"))
     spent = {name: seconds for name, seconds in root.phases.items() if seconds}
     assert spent == pytest.approx(
-        {"queue": 0.01, "prefill": 0.03, "denoise": 0.04, "fallback": 0.08, "other": 0.01}
+        {"queue": 0.01, "prefill": 0.03, "decode": 0.04, "fallback": 0.08, "other": 0.01}
     )
 
 
@@ -68,12 +89,12 @@ def test_the_drawing(make_step):
     output = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
     Console(file=output, width=71, color_system=None).print(root)
     assert output.buffer.getvalue().decode().splitlines() == [
-        "  step            total    queue  prefill  denoise",
+        "  step            total    queue  prefill   decode",
         "* [b]root        100 ms    20 ms    20 ms    40 ms --------------------",
         "* + pick          20 ms                            ----",
         "  |   KeyError",
         "* ` chat small    80 ms    20 ms    20 ms    40 ms     ....====########",
-        "* critical path:  . queue 20 ms  = prefill 20 ms  # denoise 40 ms",
+        "* critical path:  . queue 20 ms  = prefill 20 ms  # decode 40 ms",
         "  - other 20 ms",
     ]
 

@@ -41,6 +41,7 @@ class LocalModel(EngineOwner["Engine"]):
             DEFAULT_CAPABILITIES,
             context_window=engine.window,
             fill_in_middle=engine.fills_middle,
+            denoises=not engine.family.left_to_right,
             small=engine.small,
         )
 

@@ -11,7 +11,7 @@ from statistics import median
 from typing import Any
 
 from orchestra.tracing import schema, unended
-from orchestra.tracing.critical_path import critical_path, explain
+from orchestra.tracing.critical_path import critical_path, explain, own_times
 from orchestra.tracing.step import Step
 from orchestra.tracing.store import RunFilter, TraceStore
 
@@ -61,7 +61,11 @@ def describe(store: TraceStore, run_id: str) -> dict[str, Any] | None:
     root = store.tree(run_id, outline=True)
     if root is None:
         return None
-    steps, critical, (phases, culprit) = list(root), critical_path(root), explain(root)
+    steps, critical, (phases, culprit) = (
+        list(root),
+        critical_path(root),
+        explain(root, own_times(root)),
+    )
     depths = _most_telling(steps, critical)
     attributes = _attributes(store, root, depths)
     open_steps = [step for step in steps if step.status in _UNENDED and step in critical]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class RecordModel(EngineOwner["RecordEngine"]):
     async def load(self) -> Capabilities:
         window = (await self.engine()).backbone.window
-        return Capabilities(context_window=window, canvas=True, small=True)
+        return Capabilities(context_window=window, canvas=True, denoises=True, small=True)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         engine, load = await self._timed_engine()
