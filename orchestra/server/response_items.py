@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
+import json
+from functools import cached_property
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from orchestra.server.errors import ApiError
-from orchestra.server.messages import ChosenFunction, FunctionDefinition, NamedSchema
+from orchestra.server.messages import ChosenFunction, NamedSchema
 from orchestra.server.parameters import EffortName, GenerationBody, TokenCount, checked_choice
+from orchestra.server.response_tools import ChosenTool, OfferedTools, Tools, function_name, one_of
 from orchestra_engine.request import JsonSchema, Message
 
-
-def _one_of(what: str, *supported: str) -> BeforeValidator:
-    """Gives a value that has no `type` the first one, and refuses another by name."""
-
-    def check(value: object) -> object:
-        if not isinstance(value, dict):
-            return value
-        if (kind := value.get("type") or supported[0]) not in supported:
-            raise ValueError(
-                f"{what} of type {kind!r:.60} is not supported; send {', '.join(supported)}"
-            )
-        return value | {"type": kind}
-
-    return BeforeValidator(check)
+# Coding agents send no limit, and one call of theirs may hold a whole file.
+_MAX_TOKENS_WITH_TOOLS = 4096
 
 
 class ContentPart(BaseModel):
@@ -37,10 +28,22 @@ def _as_text(content: str | list[ContentPart]) -> str:
 
 
 Content = Annotated[
-    list[Annotated[ContentPart, _one_of("a part", "input_text", "output_text", "text", "refusal")]]
+    list[Annotated[ContentPart, one_of("a part", "input_text", "output_text", "text", "refusal")]]
     | str,
     AfterValidator(_as_text),
 ]
+
+
+def _without_media(content: object) -> object:
+    """A client cannot take back what a tool returned, so a refusal would end its session."""
+    if not isinstance(content, list):
+        return content
+    note = {"text": "[An attachment was left out, because this model reads only text.]"}
+    media = ("input_image", "input_file", "input_audio", "encrypted_content")
+    return [note if isinstance(p, dict) and p.get("type") in media else p for p in content]
+
+
+ToolContent = Annotated[Content, BeforeValidator(_without_media)]
 
 
 class MessageItem(BaseModel):
@@ -53,13 +56,39 @@ class CallItem(BaseModel):
     type: Literal["function_call"]
     call_id: str
     name: str
+    namespace: str | None = None
     arguments: str
 
 
-class OutputItem(BaseModel):
-    type: Literal["function_call_output"]
+class CustomCallItem(BaseModel):
+    type: Literal["custom_tool_call"]
     call_id: str
-    output: Content
+    name: str
+    namespace: str | None = None
+    input: str
+
+    @property
+    def arguments(self) -> str:
+        return json.dumps({"input": self.input}, ensure_ascii=False)
+
+
+class OutputItem(BaseModel):
+    type: Literal["function_call_output", "custom_tool_call_output"]
+    call_id: str
+    output: ToolContent
+
+
+class AgentMessageItem(BaseModel):
+    """What one of Codex's agents tells another."""
+
+    type: Literal["agent_message"]
+    author: str
+    content: ToolContent
+
+
+class ToolsItem(BaseModel):
+    type: Literal["additional_tools"]
+    tools: Tools
 
 
 class ReasoningItem(BaseModel):
@@ -69,18 +98,20 @@ class ReasoningItem(BaseModel):
 
 
 InputItem: TypeAlias = Annotated[
-    MessageItem | CallItem | OutputItem | ReasoningItem,
+    MessageItem
+    | CallItem
+    | CustomCallItem
+    | OutputItem
+    | AgentMessageItem
+    | ToolsItem
+    | ReasoningItem,
     Field(discriminator="type"),
-    _one_of("an item", "message", "function_call", "function_call_output", "reasoning"),
+    one_of(
+        "an item",
+        *("message", "function_call", "function_call_output", "custom_tool_call"),
+        *("custom_tool_call_output", "agent_message", "additional_tools", "reasoning"),
+    ),
 ]
-
-
-class FlatTool(FunctionDefinition):
-    type: Literal["function"]
-
-
-class FlatToolChoice(ChosenFunction):
-    type: Literal["function"]
 
 
 class PlainFormat(BaseModel):
@@ -106,26 +137,40 @@ class ResponsesBody(GenerationBody):
 
     input: Annotated[list[InputItem], Field(min_length=1)] | str
     instructions: str | None = None
-    max_output_tokens: TokenCount = 1024
-    tools: list[Annotated[FlatTool, _one_of("a tool", "function")]] = Field([], max_length=1024)
-    tool_choice: Literal["auto", "required", "none"] | FlatToolChoice = "auto"
+    max_output_tokens: TokenCount | None = Field(None, description="1,024, or 4,096 with tools.")
+    tools: Tools = Field([])
+    tool_choice: Annotated[
+        Literal["auto", "required", "none"] | ChosenTool, one_of("a choice", "function", "custom")
+    ] = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
     include: list[str] = Field([])
     metadata: dict[str, Any] = Field({})
 
+    @cached_property
+    def offered_tools(self) -> OfferedTools:
+        added = [t for item in self.input if isinstance(item, ToolsItem) for t in item.tools]
+        return OfferedTools([*self.tools, *added])
+
+    @property
+    def max_tokens(self) -> int:
+        default = _MAX_TOKENS_WITH_TOOLS if self.offered_tools.by_name else 1024
+        return self.max_output_tokens or default
+
     def _arguments(self) -> dict[str, Any]:
         form = self.text.format
         schema = form.schema_ if isinstance(form, SchemaFormat) else {"type": "object"}
-        functions = [tool.model_dump(exclude={"type"}, exclude_none=True) for tool in self.tools]
+        choice: str | ChosenFunction = self.tool_choice
+        if isinstance(choice, ChosenTool):
+            choice = ChosenFunction(name=function_name(choice.namespace, choice.name))
         return {
             **super()._arguments(),
             "messages": self._messages(),
-            "max_tokens": self.max_output_tokens,
+            "max_tokens": self.max_tokens,
             "format": None if form.type == "text" else JsonSchema(schema),
-            "tools": [{"type": "function", "function": function} for function in functions],
-            "tool_choice": checked_choice(self.tool_choice, {tool.name for tool in self.tools}),
+            "tools": self.offered_tools.functions(),
+            "tool_choice": checked_choice(choice, self.offered_tools.by_name),
             "effort": self.reasoning.effort,
             "logprobs": "message.output_text.logprobs" in self.include,
         }
@@ -142,10 +187,13 @@ class ResponsesBody(GenerationBody):
             elif isinstance(item, OutputItem):
                 answered = {"role": "tool", "tool_call_id": item.call_id}
                 messages.append(answered | {"content": item.output})
-            elif isinstance(item, CallItem):
+            elif isinstance(item, AgentMessageItem):
+                messages.append({"role": "user", "content": f"From {item.author}:\n{item.content}"})
+            elif isinstance(item, CallItem | CustomCallItem):
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant", "content": None})
-                function = {"name": item.name, "arguments": item.arguments}
+                name = function_name(item.namespace, item.name)
+                function = {"name": name, "arguments": item.arguments}
                 call = {"id": item.call_id, "type": "function", "function": function}
                 messages[-1].setdefault("tool_calls", []).append(call)
         if not messages:

@@ -14,8 +14,8 @@ from orchestra_engine.completion import Chunk, Completion, Usage
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ECHOED = {
-    "instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "reasoning",
-    "temperature", "text", "tool_choice", "tools", "top_p",
+    "instructions", "metadata", "parallel_tool_calls", "reasoning",
+    "temperature", "text", "tool_choice", "top_p",
 }  # fmt: skip
 
 
@@ -24,11 +24,14 @@ class ResponseReplies:
 
     def __init__(self, body: ResponsesBody, model: str) -> None:
         self._most_calls = None if body.parallel_tool_calls else 1
+        self._tools = body.offered_tools
         self._head: Json = body.model_dump(include=_ECHOED, by_alias=True) | {
             "id": _new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),
             "model": model,
+            "max_output_tokens": body.max_tokens,
+            "tools": [tool.model_dump() for tool in body.tools if tool.type != "hosted"],
             "status": "in_progress",
             "output": [],
             "store": False,
@@ -49,10 +52,9 @@ class ResponseReplies:
             part = _text_part(completion.text) | {"logprobs": logprobs_json(completion)}
             output.append(self._message | {"status": status, "content": [part]})
         for call in completion.tool_calls[: self._most_calls]:
-            item = {"id": _new_id("fc"), "type": "function_call", "status": "completed"}
-            output.append(
-                item | {"call_id": call.id, "name": call.name, "arguments": call.arguments}
-            )
+            item = self._tools.call_item(call.name, call.arguments)
+            item_id = _new_id("fc" if item["type"] == "function_call" else "ctc")
+            output.append(item | {"id": item_id, "status": "completed", "call_id": call.id})
         return self._head | {
             "status": status,
             "incomplete_details": reason and {"reason": reason},
@@ -104,13 +106,12 @@ class ResponseReplies:
         yield self._event("content_part.done", **place, part=part)
 
     def _call(self, index: int, call: Json) -> Iterator[Json]:
-        begun = call | {"status": "in_progress", "arguments": ""}
+        field = "arguments" if call["type"] == "function_call" else "input"
+        begun = call | {"status": "in_progress", field: ""}
         yield self._event("output_item.added", output_index=index, item=begun)
-        place, arguments = {"item_id": call["id"], "output_index": index}, call["arguments"]
-        yield self._event("function_call_arguments.delta", **place, delta=arguments)
-        yield self._event(
-            "function_call_arguments.done", **place, name=call["name"], arguments=arguments
-        )
+        place, kind = {"item_id": call["id"], "output_index": index}, f"{call['type']}_{field}"
+        yield self._event(f"{kind}.delta", **place, delta=call[field])
+        yield self._event(f"{kind}.done", **place, name=call["name"], **{field: call[field]})
 
     def _event(self, kind: str, **fields: object) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
@@ -127,7 +128,10 @@ def _text_part(text: str) -> Json:
 def _usage(usage: Usage) -> Json:
     return {
         "input_tokens": usage.input_tokens,
-        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "input_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
         "output_tokens": usage.output_tokens,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.input_tokens + usage.output_tokens,

@@ -19,6 +19,7 @@ from tests.server.test_chat import JSON, sdk
 
 HELLO = {"model": "default", "input": "Hello"}
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}, "strict": False}
+MAPS = {"type": "namespace", "name": "maps", "description": "", "tools": [WEATHER]}
 
 
 def test_a_response_and_the_parameters_behind_it(serve):
@@ -126,7 +127,14 @@ def test_a_failure_in_mid_stream_raises_in_the_client(serve):
             "input[0].content[0]",
             "input_image",
         ),
-        ({"tools": [{"type": "web_search"}]}, "tools[0]", "web_search"),
+        ({"tools": [{"type": "computer"}]}, "tools[0]", "computer"),
+        ({"tool_choice": {"type": "web_search"}}, "tool_choice", "web_search"),
+        (
+            {"tools": [{"type": "web_search"}], "tool_choice": "required"},
+            "tool_choice",
+            "not among",
+        ),
+        ({"tools": [MAPS, WEATHER | {"name": "maps__weather"}]}, "tools", "Rename one"),
         ({"tool_choice": WEATHER}, "tool_choice", "not among"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema", "required"),
     ],
@@ -144,3 +152,40 @@ def test_any_body_is_a_request_or_a_400(change):
         assert parse(ResponsesBody, HELLO | change).request().messages
     except (ApiError, InputError) as error:
         assert ApiError.of(error).status == 400
+
+
+def test_namespaces_and_custom_tools_go_there_and_back(serve):
+    patch = {"type": "custom", "name": "patch"}
+    tools = [WEATHER, MAPS | {"tools": [WEATHER, patch]}, {"type": "web_search_preview"}]
+    tools.append(MAPS | {"name": "n" * 100})
+    calls = [tool_call("maps__weather", city="Oslo"), tool_call("maps__patch", input='a "é"\n')]
+    server = serve(ScriptedModel([calls, "Done."]))
+    events = [e.to_dict() for e in sdk(server).responses.create(**HELLO, tools=tools, stream=True)]
+    *_, last = [TypeAdapter(ResponseStreamEvent).validate_python(event) for event in events]
+    function, custom = last.response.output
+    assert (function.namespace, function.name) == ("maps", "weather")
+    assert (custom.namespace, custom.name, custom.input) == ("maps", "patch", 'a "é"\n')
+    assert [tool.type for tool in last.response.tools] == ["function", "namespace", "namespace"]
+
+    image = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
+    history = [
+        {"type": "additional_tools", "role": "developer", "tools": tools},
+        {"type": "agent_message", "author": "/root", "content": [{"text": "Look."}]},
+        function,
+        custom,
+        {"type": "function_call_output", "call_id": function.call_id, "output": image},
+        {"type": "custom_tool_call_output", "call_id": custom.call_id, "output": "ok"},
+    ]
+    choice = {"type": "custom", "namespace": "maps", "name": "patch"}
+    sdk(server).responses.create(model="default", input=history, tool_choice=choice)
+    first, second = server.model.requests
+    *names, long_name = [tool["function"]["name"] for tool in first.tools]
+    assert (names, len(long_name)) == (["weather", "maps__weather", "maps__patch"], 64)
+    assert (second.tools, second.tool_choice["function"]) == (first.tools, {"name": "maps__patch"})
+    task, asked, picture, patched = second.messages
+    sent = [
+        (c["function"]["name"], json.loads(c["function"]["arguments"])) for c in asked["tool_calls"]
+    ]
+    assert sent == [(call.name, json.loads(call.arguments)) for call in calls]
+    assert (task["content"], patched["content"]) == ("From /root:\nLook.", "ok")
+    assert "left out" in picture["content"]
