@@ -24,8 +24,8 @@ AGENT_NAMES = (
 BUILTIN_ROUTES = (
     Route(
         "summarizer",
-        "Summarizes a document, meeting, log or test output.",
-        ["Summarize this report", "Give me the gist of the meeting", "TL;DR of this build log"],
+        "Summarizes a document, meeting, chat thread or service log.",
+        ["Summarize this report", "Give me the gist of the meeting", "TL;DR of this thread"],
     ),
     Route(
         "tool-lookup",
@@ -41,6 +41,24 @@ BUILTIN_ROUTES = (
         "compactor",
         "Shortens an agent's conversation to a token budget.",
         ["Compact the chat history", "The context window is full", "Trim these messages to fit"],
+    ),
+    Route(
+        "triage",
+        "Reads a build or test log, and finds what failed, where and why.",
+        [
+            "Why did the build fail?",
+            "Which tests failed in this run?",
+            "Find the error in this CI log",
+        ],
+    ),
+    Route(
+        "extractor",
+        "Extracts the fields of a schema from a text.",
+        [
+            "Pull the date and total out of this invoice",
+            "Fill in this form from the email",
+            "Turn this text into a JSON record",
+        ],
     ),
 )
 

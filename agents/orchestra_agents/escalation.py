@@ -8,33 +8,29 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import anyio
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from orchestra_agents.agent import Agent
+from orchestra_agents.cascade import MODEL_FAILURES, Cause, escalate
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.declared.verification import check_record
 from orchestra_agents.forms.outputs import OutputError, as_text
 from orchestra_agents.skills import SkillChoice, open_skill
 from orchestra_agents.skills.recording import ExampleFile
 from orchestra_agents.validator import Validation, Validator, ValidatorInput
-from orchestra_engine.errors import ContextWindowError, InputError, ModelError, UnsupportedError
+from orchestra_engine.errors import InputError
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-Cause: TypeAlias = Literal[
-    "failed validation", "low confidence", "invalid output", "model error", "timeout", "audit"
-]
 Judgement: TypeAlias = bool | float | Validation
 """Whether an answer is right, the probability that it is, or the validator's findings."""
 
 AnswerCheck: TypeAlias = Callable[[Context, In, Out], Judgement | Awaitable[Judgement]]
-
-_MODEL_FAILURES = (ModelError, ContextWindowError, UnsupportedError, TimeoutError)
 
 
 class Answer(BaseModel, Generic[Out]):
@@ -161,7 +157,7 @@ class Escalate(Agent[In, Answer[Out]]):
         if self._skill or self._check or not ctx.has_model("deep"):
             try:
                 value, found = await self._first_attempt(ctx, input)
-            except _MODEL_FAILURES as error:
+            except MODEL_FAILURES as error:
                 if not ctx.has_model("deep"):
                     raise
                 doubt = Doubt(_cause_of(error))
@@ -176,15 +172,13 @@ class Escalate(Agent[In, Answer[Out]]):
         if draft is not None and not ctx.has_model("deep"):
             draft.reasons.append("There is no deep model to ask.")
             return draft
-        try:
-            with ctx.fallback(doubt.cause):
-                value = await ctx.run(self._deep, input, deep=True)
-        except _MODEL_FAILURES as error:
-            if draft is None:
-                raise
-            if not draft.verified:
-                draft.reasons.append(f"The deep model failed. {error}")
+        ask, failures = partial(ctx.run, self._deep, input, deep=True), list[str]()
+        second = await escalate(ctx, ask, failures, cause=doubt.cause, required=draft is None)
+        if second is None:
+            assert draft is not None
+            draft.reasons += [] if draft.verified else failures
             return draft
+        value = second.value
         if self._skill and draft and draft.verified:
             self._skill.note_audit(ctx, *map(to_jsonable_python, (draft.value, value)))
         return _answer_of(value, "deep", await self._judge(ctx, input, value, "deep"), doubt)

@@ -23,7 +23,7 @@ from benchmarks.eval import router, tool_chores, tool_lookup
 from benchmarks.eval.frame import Bench
 from orchestra import Context, Orchestra
 from orchestra.tools import ToolCatalog
-from orchestra_agents.retrieval.decision import CALIBRATION_FILE
+from orchestra_agents.calibration import CALIBRATION_FILE
 from orchestra_agents.retrieval.text import gist, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER, find_embedder
 from orchestra_agents.router.classifier import Classifier

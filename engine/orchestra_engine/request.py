@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from pydantic import BaseModel
 
 from orchestra_engine.errors import InputError
-from orchestra_engine.slots import SlotForm
+from orchestra_engine.slots import DescribedForm, SlotForm
 
 Message: TypeAlias = dict[str, Any]
 """A message in Chat Completions form."""
@@ -78,7 +78,7 @@ class Request:
     """Or one tool, as `{"type": "function", "function": {"name": ...}}`."""
     adapter: str | None = None
     """The folder of a LoRA adapter for a local model, in PEFT's layout."""
-    form: SlotForm | None = None
+    form: SlotForm | DescribedForm | None = None
     """A skill's slots, which the record denoiser fills from the `prompt`."""
     effort: Effort | None = None
     priority: int = 0

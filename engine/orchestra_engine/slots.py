@@ -40,6 +40,37 @@ class SlotForm:
     """The content of a safetensors file."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class DescribedSlot(Slot):
+    """A slot that a general skill reads about. An empty option is null, or in a slot of many, yes.
+
+    It has no parent. The first 48 tokens of its description, and of each option, are read.
+    """
+
+    description: str = ""
+
+
+KINDS = (
+    Slot(name="value", options=("null",), points=True),
+    Slot(name="values", points=True, many=True),
+    Slot(name="choice", options=("none",)),
+    Slot(name="flag", options=("yes",), many=True),
+    Slot(name="option", options=("chosen",)),
+)
+"""The slots of a general skill, which stand for the kinds of described ones."""
+
+
+@dataclass(frozen=True)
+class DescribedForm:
+    skill: SlotForm
+    """A general skill."""
+    slots: Sequence[DescribedSlot]
+
+    @property
+    def backbone(self) -> str:
+        return self.skill.backbone
+
+
 @dataclass(frozen=True)
 class SlotLesson:
     """A text, and what its slots should hold."""
@@ -47,6 +78,11 @@ class SlotLesson:
     text: str
     answers: Mapping[int, Sequence[Value]]
     """By slot. One of many holds all of its values, and any other may hold any one of them."""
+
+
+@dataclass(frozen=True)
+class DescribedLesson(SlotLesson):
+    slots: Sequence[DescribedSlot]
 
 
 @dataclass(frozen=True)

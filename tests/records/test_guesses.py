@@ -84,7 +84,7 @@ def test_training_scores_a_value_as_serving_does(tokenizer, monkeypatch, seed, s
     found = guess(LAYOUT, tokens, range(4), [slot], outputs)[slot]
     wanted = {slot: found.values if SLOTS[slot].many else found.values[:1]}
     loss = SlotLoss(LAYOUT, torch.device("cpu"))
-    value = loss([NoisedCanvas(tokens, {}, wanted)], torch.from_numpy(outputs)[None])
+    value = loss([NoisedCanvas(LAYOUT, tokens, {}, wanted)], torch.from_numpy(outputs)[None])
     assert math.exp(-value) == pytest.approx(found.probabilities[0], rel=1e-3)
 
 

@@ -49,12 +49,15 @@ def assert_matches_torch(folder, kernels):
 
 def assert_gradients_match_torch(folder, kernels):
     backbone, tokenizer, found = Backbone(str(folder)), Tokenizer(str(folder)), []
+    layout = Layout(SLOTS)
     batch = [
-        NoisedCanvas(tokenizer("go to the sea"), {0: [1]}, {1: [(11, 14)], 3: [0], 4: [(1, 3)]}),
-        NoisedCanvas(tokenizer("a b " * 30), {2: [(2, 2)]}, {0: [2], 1: [0], 3: []}),
+        NoisedCanvas(
+            layout, tokenizer("go to the sea"), {0: [1]}, {1: [(11, 14)], 3: [0], 4: [(1, 3)]}
+        ),
+        NoisedCanvas(layout, tokenizer("a b " * 30), {2: [(2, 2)]}, {0: [2], 1: [0], 3: []}),
     ]
     for each in kernels, None:
-        student = SlotStudent(backbone, tokenizer, Layout(SLOTS), "cpu", each)
+        student = SlotStudent(backbone, tokenizer, layout, "cpu", each)
         torch.manual_seed(0)
         trained = [student.adapter, *student.slot_parameters]
         for parameter in trained:

@@ -186,4 +186,4 @@ async def test_a_failing_model_leaves_the_encoders_answer(ask, reply):
     lookup = ToolLookup(TWINS, rerank=False)
     found = await ask(lookup, "Send an email", deep_model=ScriptedModel([reply]))
     assert (found.rung, found.fits) == ("encoder", True)
-    assert "could not be asked" in found.notes[0]
+    assert "The deep model failed." in found.notes[0]

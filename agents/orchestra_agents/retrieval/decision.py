@@ -1,34 +1,18 @@
-"""How sure an answer is, and the rungs that ask a model when it is in doubt."""
+"""Asks a model to choose among a few tools or routes, when the encoders are in doubt."""
 
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
-from contextlib import nullcontext
-from functools import cache
-from pathlib import Path
 
+from orchestra_agents.cascade import escalate
 from orchestra_agents.context import Context, Tier
-from orchestra_engine.errors import InputError, ModelError, ModelLoadError
+from orchestra_engine.errors import ModelError
 from orchestra_engine.request import JsonSchema, Question, ReadRequest, Request
 
-CALIBRATION_FILE = Path(__file__).with_name("calibration.json")
-"""Logistic weights, written by `python -m benchmarks.eval.fit`."""
 SHORTLIST = 4
 NONE = "none of these"
 MAX_OPTION_CHARACTERS = 200
-
-
-def probability(model: str, features: Mapping[str, float]) -> float:
-    weights = _calibration()[model]
-    logit = weights["bias"] + sum(weights[name] * value for name, value in features.items())
-    return (1 + math.tanh(logit / 2)) / 2
-
-
-@cache
-def _calibration() -> dict[str, dict[str, float]]:
-    return dict(json.loads(CALIBRATION_FILE.read_bytes()))
 
 
 def tier_to_ask(ctx: Context, wanted: bool | None, *, needs_fast: bool) -> Tier | None:
@@ -52,15 +36,9 @@ async def ask_model(
         for number, (name, about) in enumerate(options.items(), 1)
     }
     question = Question(f"Which {noun} can handle this request?", [*labels.values(), NONE])
-    try:
-        with ctx.fallback("low confidence") if tier == "deep" else nullcontext():
-            answer = await _answer(ctx, f"Request: {query}", question, tier)
-    except ModelLoadError:
-        raise
-    except (ModelError, InputError) as error:
-        notes.append(f"The {tier} model could not be asked. {error}")
-        return None
-    return {name: answer.get(label, 0.0) for name, label in labels.items()}
+    text = f"Request: {query}"
+    answer = await escalate(ctx, lambda: _answer(ctx, text, question, tier), notes, tier=tier)
+    return answer and {name: answer.value.get(label, 0.0) for name, label in labels.items()}
 
 
 async def _answer(ctx: Context, text: str, question: Question, tier: Tier) -> Mapping[str, float]:

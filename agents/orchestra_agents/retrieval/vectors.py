@@ -73,7 +73,7 @@ async def will_load(
             await trial()
             faults[name] = "", math.inf
         except ModelLoadError as error:
-            fault = f"The encoder {name} was not used. {error}"
+            fault = f"{name} was not used. {error}"
             faults[name] = fault, time.monotonic() + RETRY_SECONDS
     if fault := faults[name][0]:
         notes.append(fault)
@@ -82,7 +82,7 @@ async def will_load(
 
 async def optional_embedder(ctx: Context, name: str, notes: list[str]) -> Embedder | None:
     embedder = await find_embedder(ctx, name)
-    if embedder and await will_load(ctx, name, partial(embedder.query, ""), notes):
+    if embedder and await will_load(ctx, f"The encoder {name}", partial(embedder.query, ""), notes):
         return embedder
     return None
 

@@ -8,8 +8,9 @@ from typing import Annotated
 import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field
 
+from orchestra_agents.calibration import probability
 from orchestra_agents.context import Context, Rung
-from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, probability, tier_to_ask
+from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, tier_to_ask
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.retrieval.store import Vectors
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist

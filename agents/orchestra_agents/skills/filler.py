@@ -66,7 +66,10 @@ class Filler:
 
     async def attempt(self, ctx: Context, text: str, watch: Watcher | None = None) -> Attempt:
         request = self.request(text, show_canvas=watch is not None)
-        denoised = await _denoised(ctx, request, watch) if request else None
+        try:
+            denoised = await denoise(ctx, request, watch) if request else None
+        except ContextWindowError:
+            denoised = Completion(text="", finish_reason="length")
         written = await self._writer.write(ctx, text) if self._writer else None
         return await off_loop(len(text), lambda: self._judged(text, denoised, written))
 
@@ -129,19 +132,15 @@ class Filler:
         return None
 
 
-async def _denoised(ctx: Context, request: Request, watch: Watcher | None) -> Completion:
-    """It has no slots if the text is too long for the backbone."""
-    try:
-        if watch is None:
-            return await ctx.complete(request)
-        async with aclosing(ctx.stream(request)) as chunks:
-            async for chunk in chunks:
-                if chunk.canvas is not None:
-                    watch(chunk.canvas)
-        assert chunk.completion
-        return chunk.completion
-    except ContextWindowError:
-        return Completion(text="", finish_reason="length")
+async def denoise(ctx: Context, request: Request, watch: Watcher | None) -> Completion:
+    if watch is None:
+        return await ctx.complete(request)
+    async with aclosing(ctx.stream(request)) as chunks:
+        async for chunk in chunks:
+            if chunk.canvas is not None:
+                watch(chunk.canvas)
+    assert chunk.completion
+    return chunk.completion
 
 
 def _together(denoised: Completion | None, written: Completion | None) -> Completion:

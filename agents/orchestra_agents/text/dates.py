@@ -28,7 +28,10 @@ _UNTIL = r"(?<=\d)[-–]\d\d?(?!\d)"
 """The end of a range of days, as in "3-5 May", which is read as its first."""
 _YEAR = r"[12]\d{3}(?![\d:])"
 _DATE = re.compile(
-    rf"""(?<![\w/])(?<!\d[.:-])
+    rf"""(?: (?<![\w/])(?<!\d[.:-])
+      | (?<=\w[/:-])(?=\d\d?\.\d\d?\.\d{{4}})  # after an id, with separators of its own
+      | (?<=\w[/:])(?=\d{{4}}-\d\d-\d\d)
+      | (?<=\d{{5}}[/-])(?=\d\d?(?:/\d\d?/|-\d\d?-)\d{{4}}) )
     (?: (?:(?:{_WEEKDAY}|mon|tue|wed|thu|fri|sat|sun)\.?,?\ (?:the\ )?)?
         (?: (?P<year_first>\d{{4}}(?P<a>[-/.])\d\d?(?P=a)\d\d?|\d{{4}}年\d\d?月\d\d?日)
           | (?P<year_last>\d\d?(?P<b>[-/])\d\d?(?P=b)(?:\d\d){{1,2}}

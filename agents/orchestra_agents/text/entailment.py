@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestra_agents.calibration import probability
 from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Encoder
 
@@ -14,10 +14,6 @@ EXCERPT_WORDS = 150
 SENTENCE_CHARACTERS = 1000
 """A longer sentence may not fit in the encoder beside its excerpt, so it cannot pass there."""
 
-# A logistic fit on the tuning rows of SummEdits and WiCE, with both labels weighted equally.
-CONTRADICTION_WEIGHT = 0.226
-# Set, not fitted: those rows are mostly small edits, and a free fit lets plain inventions pass.
-NEUTRAL_WEIGHT = 0.25
 DOUBTFUL_SCORE = 0.65
 
 
@@ -47,6 +43,8 @@ async def support(encoder: Encoder, pairs: Sequence[tuple[str, str]]) -> list[Su
 def _probability(logits: Mapping[str, float]) -> float:
     over_contradiction = logits["entailment"] - logits["contradiction"]
     over_neutral = logits["entailment"] - logits["neutral"]
-    odds = CONTRADICTION_WEIGHT * over_contradiction + NEUTRAL_WEIGHT * min(0, over_neutral)
-    score = (1 + math.tanh(odds / 2)) / 2
+    # The first weight is fitted on the tuning rows of SummEdits and WiCE. The second is set: those
+    # rows are mostly small edits, and a free fit lets plain inventions pass.
+    features = {"over contradiction": over_contradiction, "under neutral": min(0, over_neutral)}
+    score = probability("entailment", features)
     return score if over_neutral > 0 else min(score, DOUBTFUL_SCORE)

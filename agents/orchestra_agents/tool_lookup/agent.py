@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from orchestra_agents.calibration import probability
 from orchestra_agents.context import Context, Rung, Tier
-from orchestra_agents.retrieval.decision import ask_model, probability, tier_to_ask
+from orchestra_agents.retrieval.decision import ask_model, tier_to_ask
 from orchestra_agents.retrieval.index import Hit
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist, without_values

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
+from orchestra_agents.calibration import probability
 from orchestra_agents.context import Context
-from orchestra_agents.retrieval.decision import probability
 from orchestra_agents.retrieval.index import Hit
 from orchestra_agents.retrieval.vectors import will_load
 from orchestra_agents.text.words import terms
@@ -53,7 +53,9 @@ async def second_look(
     encoder = await ctx.encoder(ENTAILMENT_ENCODER)
     if encoder is None:
         return kind, features
-    if not await will_load(ctx, encoder.name, partial(encoder.score, [("", "")]), notes):
+    if not await will_load(
+        ctx, f"The encoder {encoder.name}", partial(encoder.score, [("", "")]), notes
+    ):
         return kind, features
     pair = f"The user says: {query}", _as_wish(catalog.tools[hits[0].position])
     [logits] = await encoder.score([pair])

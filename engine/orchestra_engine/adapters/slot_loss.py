@@ -28,10 +28,15 @@ TAGGING_WEIGHT = 1.0
 
 @dataclass(frozen=True)
 class NoisedCanvas:
+    layout: Layout
     tokens: Tokens
     settled: Mapping[int, Held]
     wanted: Mapping[int, Held]
     """The right values of the open slots."""
+
+    @property
+    def positions(self) -> int:
+        return len(self.tokens) + self.layout.positions(self.settled)
 
 
 class SlotLoss:

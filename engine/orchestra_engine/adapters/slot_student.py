@@ -19,7 +19,8 @@ from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.local.records.backbone import Backbone
-from orchestra_engine.local.records.layout import KEYS, Layout
+from orchestra_engine.local.records.described import GENERAL, kind_of
+from orchestra_engine.local.records.layout import KEYS, QUERIES, Layout
 from orchestra_engine.local.records.pytorch import TorchEncoder, Updates
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.local.records.weights import SkillWeights
@@ -68,7 +69,7 @@ class SlotStudent:
             self._tokenizer.mask,
             self.slot_parameters,
         )
-        inputs = [self._layout.inputs(each.tokens, each.settled, table, mask) for each in canvases]
+        inputs = [each.layout.inputs(each.tokens, each.settled, table, mask) for each in canvases]
         lengths = [len(each.fixed) for each in inputs]
         firsts = accumulate(lengths, initial=0)
         rows = [
@@ -83,7 +84,30 @@ class SlotStudent:
         else:
             stream = self._layers.layers(stream, lengths, self._updates())
         outputs = linear(self._normed(stream, self._gains[1]), head, bias)
-        return self._loss(canvases, pad_sequence(outputs.split(lengths), batch_first=True))
+        if all(each.layout is self._layout for each in canvases):
+            return self._loss(canvases, pad_sequence(outputs.split(lengths), batch_first=True))
+        losses = []
+        for each, own in zip(canvases, outputs.split(lengths), strict=True):
+            gathered = each.layout.gathered(own, self._tensor)
+            losses.append(SlotLoss(each.layout, self._device)([each], gathered[None]))
+        return torch.stack(losses).sum()
+
+    @torch.no_grad()
+    def start_from(self, general: SkillWeights) -> None:
+        """Takes over a general skill's adapter, and for each slot what it knows of that kind."""
+        parts = [p for layer in general.adapter.layers for down, up in layer for p in (down, up.T)]
+        self.adapter.copy_(self._tensor(np.concatenate([part.ravel() for part in parts])))
+        embeddings, head, bias = self.slot_parameters
+        layout, known = self._layout, self._tensor(general.embeddings)
+        columns = [*range(GENERAL.logits.stop)]
+        if layout is GENERAL:
+            embeddings.copy_(known)
+        else:
+            embeddings[: len(layout.slots)] += known[[kind_of(slot) for slot in layout.slots]]
+            pointing = [kind_of(slot) for slot in layout.slots if slot.points]
+            columns[QUERIES.stop :] = [c for kind in pointing for c in GENERAL.role_columns(kind)]
+        head[: len(columns)] = self._tensor(general.head.weight)[columns]
+        bias[: len(columns)] = self._tensor(general.head.bias)[columns]
 
     def export(self) -> SkillWeights:
         def array(tensor: Tensor) -> Floats:

@@ -16,13 +16,15 @@ from orchestra_engine.local.hardware import choose_device, require_memory, threa
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.backbone import Backbone
 from orchestra_engine.local.records.backend import kernels_for
+from orchestra_engine.local.records.described import GENERAL, DescribedLayout
 from orchestra_engine.local.records.layout import Held, Layout
 from orchestra_engine.local.records.tokens import Tokenizer, Tokens
-from orchestra_engine.local.records.weights import write_weights
-from orchestra_engine.slots import Slot, SlotLesson
+from orchestra_engine.local.records.weights import read_weights, write_weights
+from orchestra_engine.slots import DescribedLesson, Slot, SlotForm, SlotLesson
 
 MAX_TOKENS = 4096
 ADAPTER_RATE = 1.5e-3
+GENERAL_RATE = 1e-3
 SLOT_RATE = 1.2e-3
 BATCH = 8
 MOST_STEPS = 1200
@@ -57,12 +59,40 @@ class SlotTrainer:
         lessons_of: Callable[[int], Sequence[SlotLesson]],
         work: Path,
         stop: threading.Event,
+        start: SlotForm | None = None,
     ) -> Path:
-        """`lessons_of` gives an epoch's. Returns a file under `work`, absent if `stop` was set."""
+        """`lessons_of` gives an epoch's, and `start` is a general skill to go on from.
+
+        Returns a file under `work`, absent if `stop` was set.
+        """
         layout = Layout(slots)
-        batches = self._batches(layout, lessons_of)
-        recipe = self._backbone.fingerprint, ADAPTER_RATE, SLOT_RATE, slots
-        digest = hashlib.sha256(repr(recipe).encode())
+        batches = _batches(self._canvases(layout, lessons_of))
+        return self._fit(layout, batches, work, stop, start, ADAPTER_RATE)
+
+    def train_general(
+        self, lessons: Sequence[DescribedLesson], work: Path, start: SlotForm | None = None
+    ) -> Path:
+        """One pass over the lessons, in their order, for a skill that reads described slots."""
+        canvases = []
+        for lesson in lessons:
+            layout = DescribedLayout(lesson.slots, self._tokenizer)
+            tokens = self._tokenizer(lesson.text)
+            if wanted := _in_tokens(layout, tokens, lesson):
+                canvases.append(NoisedCanvas(layout, tokens, {}, wanted))
+        batches = [canvases[first : first + BATCH] for first in range(0, len(canvases), BATCH)]
+        return self._fit(GENERAL, batches, work, threading.Event(), start, GENERAL_RATE)
+
+    def _fit(
+        self,
+        layout: Layout,
+        batches: list[list[NoisedCanvas]],
+        work: Path,
+        stop: threading.Event,
+        start: SlotForm | None,
+        rate: float,
+    ) -> Path:
+        recipe = self._backbone.fingerprint, rate, SLOT_RATE, layout.slots
+        digest = hashlib.sha256(repr(recipe).encode() + (start.weights if start else b""))
         for batch in batches:
             digest.update(repr([(c.tokens.ids, c.settled, c.wanted) for c in batch]).encode())
         path = work / f"{digest.hexdigest()[:16]}.safetensors"
@@ -74,13 +104,10 @@ class SlotTrainer:
         with torch_threads(1 if self._kernels else self._threads):
             arguments = self._backbone, self._tokenizer, layout, self._device, self._kernels
             student = SlotStudent(*arguments)
-            groups = (
-                (
-                    [student.adapter],
-                    ADAPTER_RATE * min(median(map(len, batches)) / BATCH, 1) ** 0.5,
-                ),
-                (student.slot_parameters, SLOT_RATE),
-            )
+            if start:
+                student.start_from(read_weights(start, self._backbone))
+            rate *= min(median(map(len, batches)) / BATCH, 1) ** 0.5
+            groups = ([student.adapter], rate), (student.slot_parameters, SLOT_RATE)
 
             def backward(step: int) -> None:
                 student.loss(batches[step]).backward()
@@ -94,14 +121,10 @@ class SlotTrainer:
             progress.unlink(missing_ok=True)
         return path
 
-    def _batches(
+    def _canvases(
         self, layout: Layout, lessons_of: Callable[[int], Sequence[SlotLesson]]
-    ) -> list[list[NoisedCanvas]]:
+    ) -> list[NoisedCanvas]:
         draw, stages = random.Random(0), 1 + max(_depth(layout, s) for s in layout.slots)
-
-        def positions(canvas: NoisedCanvas) -> int:
-            return len(canvas.tokens) + len(canvas.settled) + len(canvas.wanted)
-
         canvases: list[NoisedCanvas] = []
         for epoch in range(MOST_EPOCHS):
             more = []
@@ -112,19 +135,23 @@ class SlotTrainer:
             more = [canvas for canvas in more if canvas.wanted]
             canvases += draw.sample(more, len(more))
             is_enough = len(canvases) >= CANVASES_FOR_A_ROOT * len(lessons) ** 0.5
-            if is_enough or sum(map(positions, canvases + more)) > POSITION_BUDGET:
+            if is_enough or sum(c.positions for c in canvases + more) > POSITION_BUDGET:
                 break
-        most = BATCH * (1 + len(canvases) // (BATCH * MOST_STEPS))
-        batches, together = [], SORTED_BATCHES * most
-        for first in range(0, len(canvases), together):
-            drawn: list[list[NoisedCanvas]] = []
-            for canvas in sorted(canvases[first : first + together], key=positions):
-                size = len(drawn[-1]) + 1 if drawn else most + 1
-                if size > most or size * positions(canvas) > BATCH_POSITIONS:
-                    drawn.append([])
-                drawn[-1].append(canvas)
-            batches += draw.sample(drawn, len(drawn))
-        return batches
+        return canvases
+
+
+def _batches(canvases: list[NoisedCanvas]) -> list[list[NoisedCanvas]]:
+    most, draw = BATCH * (1 + len(canvases) // (BATCH * MOST_STEPS)), random.Random(0)
+    batches, together = [], SORTED_BATCHES * most
+    for first in range(0, len(canvases), together):
+        drawn: list[list[NoisedCanvas]] = []
+        for canvas in sorted(canvases[first : first + together], key=lambda each: each.positions):
+            size = len(drawn[-1]) + 1 if drawn else most + 1
+            if size > most or size * canvas.positions > BATCH_POSITIONS:
+                drawn.append([])
+            drawn[-1].append(canvas)
+        batches += draw.sample(drawn, len(drawn))
+    return batches
 
 
 def _depth(layout: Layout, slot: Slot) -> int:
@@ -158,4 +185,4 @@ def _noised(
         settle(opened())
     if (indexes := opened()) and draw.random() < REVEALING_SHARE:
         settle(draw.sample(indexes, draw.randrange(len(indexes))))
-    return NoisedCanvas(tokens, settled, {index: answers[index] for index in opened()})
+    return NoisedCanvas(layout, tokens, settled, {index: answers[index] for index in opened()})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from orchestra_engine.completion import Cell
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.local.records.guesses import Guesses, guess
@@ -23,10 +25,11 @@ class RecordCanvas:
 
     @property
     def positions(self) -> int:
-        return len(self.tokens) + len(self.shown)
+        return len(self.tokens) + self.layout.positions(self.settled)
 
     def accept(self, outputs: Floats) -> None:
         """`outputs` are the head's, for each position."""
+        outputs = self.layout.gathered(outputs, np.asarray)
         opened = [index for index in self.shown if index not in self.settled]
         self._guesses |= guess(self.layout, self.tokens, self.shown, opened, outputs)
         for index in opened:

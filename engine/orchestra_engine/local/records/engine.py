@@ -13,13 +13,14 @@ from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.backbone import Backbone
 from orchestra_engine.local.records.backend import make_backend
 from orchestra_engine.local.records.canvas import RecordCanvas
+from orchestra_engine.local.records.described import DescribedLayout
 from orchestra_engine.local.records.layout import Layout
 from orchestra_engine.local.records.scheduler import LoadedSkill, RecordJob, RecordScheduler
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.local.records.weights import read_weights
 from orchestra_engine.local.runner import Runner
 from orchestra_engine.request import Request
-from orchestra_engine.slots import SlotForm
+from orchestra_engine.slots import DescribedForm, SlotForm
 
 CHARACTERS_PER_TOKEN = 32
 """No real text averages more, so a longer one is refused without being tokenised."""
@@ -37,19 +38,27 @@ class RecordEngine:
         self._loading = threading.Lock()
 
     def prepares_at_once(self, request: Request) -> bool:
-        return request.form in self._skills and len(request.prompt or "") < INLINE_CHARACTERS
+        form = request.form
+        is_loaded = isinstance(form, SlotForm) and form in self._skills
+        return is_loaded and len(request.prompt or "") < INLINE_CHARACTERS
 
     def prepare(self, request: Request, send: Callable[[Chunk | Exception], None]) -> RecordJob:
         """Tokenises, and packs a skill that is new to it. It is safe on any thread."""
         form, text, window = request.form, request.prompt, self.backbone.window
         if form is None or text is None:
             raise UnsupportedError(f"{self.backbone.name} only fills forms. Give a skill's form.")
+        if isinstance(form, DescribedForm):
+            skill = self._skills.get(form.skill) or self._load(form.skill)
+            layout: Layout = DescribedLayout(form.slots, self.tokenizer)
+            room = window - layout.positions({})
+        else:
+            skill = self._skills.get(form) or self._load(form)
+            layout, room = skill.layout, window - len(form.slots)
         if len(text) > CHARACTERS_PER_TOKEN * window:
-            raise self._too_long(f"{len(text):,} characters", form)
-        if len(tokens := self.tokenizer(text)) + len(form.slots) > window:
-            raise self._too_long(f"{len(tokens):,} tokens", form)
-        skill = self._skills.get(form) or self._load(form)
-        canvas = RecordCanvas(skill.layout, tokens)
+            raise _too_long(f"{len(text):,} characters", room)
+        if len(tokens := self.tokenizer(text)) > room:
+            raise _too_long(f"{len(tokens):,} tokens", room)
+        canvas = RecordCanvas(layout, tokens)
         return RecordJob(canvas, skill, send, request.priority, request.show_canvas)
 
     def _load(self, form: SlotForm) -> LoadedSkill:
@@ -60,8 +69,8 @@ class RecordEngine:
                 self._skills[form] = LoadedSkill(Layout(form.slots), weights.embeddings, prepared)
             return self._skills[form]
 
-    def _too_long(self, size: str, form: SlotForm) -> ContextWindowError:
-        room = self.backbone.window - len(form.slots)
-        return ContextWindowError(
-            f"The text has {size}, and this skill reads at most {room:,} tokens. Split it."
-        )
+
+def _too_long(size: str, room: int) -> ContextWindowError:
+    return ContextWindowError(
+        f"The text has {size}, and this skill reads at most {room:,} tokens. Split it."
+    )

@@ -5,10 +5,10 @@ Stored skills were trained on this layout, so it cannot change within a format v
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.local.records.tokens import Tokens
 from orchestra_engine.slots import Slot
+
+Array = TypeVar("Array", bound=Any)
 
 START, END, INSIDE = ROLES = range(3)
 """A slot scores each token in these roles. A slot of many has no use for `END`."""
@@ -69,6 +71,14 @@ class Layout:
             if slot.parent is None
             or any(value in slot.parent_options for value in settled.get(slot.parent, ()))
         ]
+
+    def positions(self, settled: Mapping[int, Held]) -> int:
+        """How many follow the text."""
+        return len(self.shown(settled))
+
+    def gathered(self, outputs: Array, convert: Callable[[Any], Array]) -> Array:
+        """The head's outputs, with a row for each token and then for each slot that is shown."""
+        return outputs
 
     def inputs(
         self, tokens: Tokens, settled: Mapping[int, Held], table: NDArray[np.float16], mask: int

@@ -14,6 +14,7 @@ from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.hub import load_tokenizer
 from orchestra_engine.slots import Place
 
+DESCRIPTION_TOKENS = 48
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NEXT_MARK = r"(?<=([^\w\s]))(?!\1)[^\w\s]"
 """A mark after a different one gets its own token, so that a value can end between `)` and `,`."""
@@ -62,6 +63,12 @@ class Tokenizer:
 
     def ids(self, text: str) -> list[int]:
         return self(text).ids[1:-1]
+
+    def description(self, text: str) -> list[int]:
+        """The ids of its first tokens."""
+        spaced = " " + _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text[: 16 * DESCRIPTION_TOKENS])
+        ids: list[int] = self._tokenizer.encode(spaced, add_special_tokens=False).ids
+        return ids[:DESCRIPTION_TOKENS] if text else []
 
     def __call__(self, text: str) -> Tokens:
         # After a space, the first word has the same tokens as it would have further in.

@@ -1,0 +1,52 @@
+"""The one way in which an agent that is in doubt asks a model further up the cascade."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from orchestra_agents.context import Context, Tier
+from orchestra_engine.errors import ContextWindowError, ModelError, ModelLoadError, UnsupportedError
+
+T = TypeVar("T")
+
+Cause: TypeAlias = Literal[
+    "failed validation", "low confidence", "invalid output", "model error", "timeout", "audit"
+]
+
+MODEL_FAILURES = (ModelError, ContextWindowError, UnsupportedError, TimeoutError)
+
+
+@dataclass(frozen=True)
+class Escalated(Generic[T]):
+    """A model's answer, which may itself be None."""
+
+    value: T
+
+
+async def escalate(
+    ctx: Context,
+    ask: Callable[[], Awaitable[T]],
+    notes: list[str],
+    *,
+    cause: Cause = "low confidence",
+    tier: Tier = "deep",
+    required: bool = False,
+) -> Escalated[T] | None:
+    """None if there is no such model, or it fails, which `notes` then says.
+
+    The caller keeps the answer that it had. If it has none, the call is `required`, and a failure
+    is raised. So is a fast model that does not load, since every other step will need it too.
+    """
+    if not ctx.has_model(tier):
+        return None
+    try:
+        with ctx.fallback(cause) if tier == "deep" else nullcontext():
+            return Escalated(await ask())
+    except MODEL_FAILURES as error:
+        if required or (tier == "fast" and isinstance(error, ModelLoadError)):
+            raise
+        notes.append(f"The {tier} model failed. {error}")
+        return None
