@@ -38,7 +38,9 @@ async def ask_model(
     question = Question(f"Which {noun} can handle this request?", [*labels.values(), NONE])
     text = f"Request: {query}"
     answer = await escalate(ctx, lambda: _answer(ctx, text, question, tier), notes, tier=tier)
-    return answer and {name: answer.value.get(label, 0.0) for name, label in labels.items()}
+    if answer is None:
+        return None
+    return {name: answer.value.get(label, 0.0) for name, label in labels.items()}
 
 
 async def _answer(ctx: Context, text: str, question: Question, tier: Tier) -> Mapping[str, float]:
