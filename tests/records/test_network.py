@@ -16,6 +16,7 @@ from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.records.backbone import Backbone
 from orchestra_engine.local.records.layout import Layout
 from orchestra_engine.local.records.native import NativeEncoder
+from orchestra_engine.local.records.plain import NumpyEncoder
 from orchestra_engine.local.records.pytorch import TorchEncoder
 from orchestra_engine.local.records.tokens import Tokenizer
 from tests.engine.tiny import save_tiny
@@ -66,6 +67,16 @@ def assert_gradients_match_torch(folder, kernels):
         found.append([*student.adapter.grad.chunk(12), *(p.grad for p in trained[1:])])
     for ours, exact in zip(*found, strict=True):
         assert (ours - exact).norm() < 0.05 * exact.norm()
+
+
+def test_numpy_matches_torch(tmp_path):
+    save_tiny_encoder(tmp_path)
+    backbone, found = Backbone(str(tmp_path)), []
+    for encoder in NumpyEncoder(backbone), TorchEncoder(backbone, "cpu"):
+        skills = [encoder.prepare(random_weights(backbone, seed=seed)) for seed in range(3)]
+        found.append(encoder.run(canvases(encoder, skills)))
+    for ours, exact in zip(*found, strict=True):
+        assert ours.dtype == np.float32 and (ours - exact).std() < 0.002 * exact.std()
 
 
 def test_plain_torch_is_transformers_modernbert(tmp_path):

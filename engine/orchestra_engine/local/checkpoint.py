@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-import ml_dtypes  # noqa: F401  (importing it teaches numpy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -18,9 +19,11 @@ from safetensors import SafetensorError, safe_open
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.hub import find_file, require_file
 from orchestra_engine.local.architecture import Architecture
+from orchestra_engine.local.bfloat16 import widen
 from orchestra_engine.local.passes import Floats
 
 EMBEDDING = "model.embed_tokens.weight"
+_FLOATS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def read_json(model: str, filename: str, *, required: bool = False) -> dict[str, Any]:
@@ -69,41 +72,68 @@ class Tensors:
         index = {} if whole else read_json(model, "model.safetensors.index.json")
         shards = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
         self.files = [require_file(model, shard) for shard in shards]
-        self._homes = {}
+        self._homes: dict[str, Path] = {}
+        self._headers: dict[Path, tuple[int, dict[str, Any]]] = {}
+        """Where each file's data begins, and its table of tensors."""
         for path in self.files:
             try:
                 with safe_open(path, "np") as file:
                     self._homes.update(dict.fromkeys(file.keys(), path))
             except (SafetensorError, OSError) as error:
                 raise ModelLoadError(f"{path} is damaged ({error}). Download it again.") from error
+            with path.open("rb") as raw:
+                size = int.from_bytes(raw.read(8), "little")
+                self._headers[path] = 8 + size, json.loads(raw.read(size))
 
     def has(self, name: str) -> bool:
         return self._stored_name(name) in self._homes
 
     def read(self, name: str, *shape: int) -> NDArray[Any]:
+        """In the precision that it is stored in."""
+        import ml_dtypes  # noqa: F401  (it teaches numpy bfloat16, and is slow to import)
+
+        stored = self._checked(name, shape)
+        with safe_open(self._homes[stored], "np") as file:
+            tensor: NDArray[Any] = file.get_tensor(stored)
+        return tensor
+
+    def floats(self, name: str, *shape: int) -> Floats:
+        return self._first_floats(self._checked(name, shape), math.prod(shape)).reshape(shape)
+
+    def first_rows(self, ending: str) -> bytes:
+        """A sample of each matrix whose name ends so, which tells a model from its fine-tunes."""
+        names = (name for name in sorted(self._homes) if name.endswith(ending))
+        rows = (self._first_floats(n, math.prod(self._entry(n)["shape"][1:])) for n in names)
+        return b"".join(row.tobytes() for row in rows)
+
+    def _entry(self, stored: str) -> Any:
+        return self._headers[self._homes[stored]][1][stored]
+
+    def _checked(self, name: str, shape: tuple[int, ...]) -> str:
         stored = self._stored_name(name)
         if stored not in self._homes:
             raise ModelLoadError(
                 f"{self.model} has no tensor {stored}. Choose an unquantised checkpoint."
             )
-        with safe_open(self._homes[stored], "np") as file:
-            found = file.get_slice(stored)
-            if found.get_dtype() not in ("F32", "F16", "BF16") or tuple(found.get_shape()) != shape:
-                raise ModelLoadError(
-                    f"{stored} of {self.model} is {found.get_dtype()} {found.get_shape()}, and its "
-                    f"config.json implies floats {list(shape)}. Choose an unquantised checkpoint."
-                )
-            tensor: NDArray[Any] = file.get_tensor(stored)
-        return tensor
+        entry = self._entry(stored)
+        if entry["dtype"] not in _FLOATS or tuple(entry["shape"]) != shape:
+            raise self._unfit(stored, shape)
+        return stored
 
-    def first_rows(self, ending: str) -> bytes:
-        """A sample of each matrix whose name ends so, which tells a model from its fine-tunes."""
-        rows = []
-        for name in sorted(self._homes):
-            if name.endswith(ending):
-                with safe_open(self._homes[name], "np") as file:
-                    rows.append(file.get_slice(name)[:1].astype(np.float32).tobytes())
-        return b"".join(rows)
+    def _first_floats(self, stored: str, count: int) -> Floats:
+        path, entry = self._homes[stored], self._entry(stored)
+        if entry["dtype"] not in _FLOATS:
+            raise self._unfit(stored, entry["shape"])
+        offset = self._headers[path][0] + entry["data_offsets"][0]
+        values = np.fromfile(path, _FLOATS[entry["dtype"]], count, offset=offset)
+        return widen(values) if entry["dtype"] == "BF16" else values.astype(np.float32)
+
+    def _unfit(self, stored: str, shape: tuple[int, ...]) -> ModelLoadError:
+        entry = self._entry(stored)
+        return ModelLoadError(
+            f"{stored} of {self.model} is {entry['dtype']} {entry['shape']}, and its "
+            f"config.json implies floats {list(shape)}. Choose an unquantised checkpoint."
+        )
 
 
 class Checkpoint(Tensors):

@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -59,8 +60,9 @@ def choose_precision(options: Options, device: str, *, suits_kernels: bool) -> s
     tuned = device == "cpu" and bool(instruction_sets()) and suits_kernels
     if precision == "auto" and device == "cpu" and not tuned:
         say_once(
-            "The native kernels were not built, or do not suit this CPU or model, so plain torch "
-            "runs, several times slower. They need a C compiler at install time, and AVX2 or NEON."
+            "The native kernels were not built, or do not suit this CPU or model, so numpy or "
+            "plain torch runs, several times slower. They need a C compiler at install time, and "
+            "AVX2 or NEON."
         )
     if precision == "auto":
         return "int8" if tuned else "bfloat16" if _has_bfloat16(device) else "float32"
@@ -115,7 +117,7 @@ def _torch_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
 def choose_device(options: Options) -> str:
     device = options.device or read_settings().device
     # Importing torch takes longer than all the rest of a start, so look for a driver first.
-    if device == "cpu" or (device == "auto" and not _has_cuda_driver()):
+    if device == "cpu" or (device == "auto" and not (_has_cuda_driver() and find_spec("torch"))):
         return "cpu"
     import torch
 

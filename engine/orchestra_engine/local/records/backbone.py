@@ -56,7 +56,7 @@ class Backbone:
 
     def embedding(self) -> NDArray[np.float16]:
         name = f"{self._prefix}embeddings.tok_embeddings.weight"
-        return self.tensors.read(name, self.vocabulary, self.hidden).astype(np.float16)
+        return self.tensors.floats(name, self.vocabulary, self.hidden).astype(np.float16)
 
     @cached_property
     def embedding_gain(self) -> Floats:
@@ -84,7 +84,7 @@ class Backbone:
         return np.concatenate([np.cos(angles), np.sin(angles)], axis=2, dtype=np.float32)
 
     def _read(self, module: str, *shape: int) -> Floats:
-        return self.tensors.read(f"{self._prefix}{module}.weight", *shape).astype(np.float32)
+        return self.tensors.floats(f"{self._prefix}{module}.weight", *shape)
 
 
 def _require_modernbert(name: str, config: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.local.records.backbone import Backbone
 from orchestra_engine.local.records.native import NativeEncoder, supports
+from orchestra_engine.local.records.plain import NumpyEncoder
 from orchestra_engine.local.records.weights import SkillWeights
 
 
@@ -30,7 +31,7 @@ class RecordBackend(Protocol):
 
 
 def kernels_for(backbone: Backbone, options: Options) -> Kernels | None:
-    """None where plain torch has to run."""
+    """None where numpy or torch has to run."""
     precision = choose_precision(options, choose_device(options), suits_kernels=supports(backbone))
     return choose_kernels(thread_count(options)) if precision == "int8" else None
 
@@ -38,6 +39,8 @@ def kernels_for(backbone: Backbone, options: Options) -> Kernels | None:
 def make_backend(backbone: Backbone, options: Options) -> RecordBackend:
     if kernels := kernels_for(backbone, options):
         return NativeEncoder(backbone, kernels)
+    if options.precision == "auto" and choose_device(options) == "cpu":
+        return NumpyEncoder(backbone)
     from orchestra_engine.local.records.pytorch import TorchEncoder
 
     return TorchEncoder(backbone, choose_device(options))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, deserialize
@@ -14,13 +13,14 @@ from safetensors.numpy import save
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.local.adapter import Adapter, Update
 from orchestra_engine.local.adapter_file import MAX_RANK
+from orchestra_engine.local.bfloat16 import widen
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.local.records.backbone import MATRICES, Backbone
 from orchestra_engine.local.records.layout import Layout
 from orchestra_engine.slots import SlotForm
 
-_TYPES = {"BF16": ml_dtypes.bfloat16, "F32": np.float32, "U8": np.uint8}
+_TYPES = {"BF16": np.uint16, "F32": np.float32, "U8": np.uint8}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class SkillWeights:
 
 
 def write_weights(weights: SkillWeights, backbone: Backbone) -> bytes:
+    import ml_dtypes  # slow to import
+
     assert weights.head.bias is not None
     tensors: dict[str, NDArray[Any]] = {
         f"layers.{index}.{name}.{side}": matrix.astype(ml_dtypes.bfloat16)
@@ -66,7 +68,8 @@ def _checked(tensors: dict[str, NDArray[Any]], layout: Layout, backbone: Backbon
     def take(name: str, *shape: int) -> Floats:
         if tensors[name].shape != shape:
             raise KeyError(name)
-        return tensors[name].astype(np.float32)
+        stored = tensors[name]
+        return widen(stored) if stored.dtype == np.uint16 else stored.astype(np.float32)
 
     def update(name: str, outputs: int, inputs: int) -> Update:
         rank = min(len(tensors[f"{name}.down"]), MAX_RANK)
