@@ -118,6 +118,11 @@ class Request:
                 "JsonSchema.of(model) takes a pydantic type."
             )
 
+    @property
+    def requires_tool(self) -> bool:
+        """Whether `tool_choice` allows no answer but a tool call."""
+        return bool(self.tools) and self.tool_choice not in ("auto", "none")
+
 
 @dataclass(frozen=True)
 class Question:

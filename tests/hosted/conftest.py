@@ -12,7 +12,8 @@ def anyio_backend(request):
 
 @pytest.fixture(autouse=True)
 def no_keys(monkeypatch):
-    for name in (KEYS_VARIABLE, "OPENAI_BASE_URL", *(key for _, key in PROVIDERS.values())):
+    bases = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
+    for name in (KEYS_VARIABLE, *bases, *(key for _, key in PROVIDERS.values())):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -7,7 +7,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 
 from orchestra import JsonSchema, Question, ReadRequest, Request
 from orchestra_engine.completion import TokenLogprob
-from orchestra_engine.errors import ContextWindowError, UnsupportedError
+from orchestra_engine.errors import ContextWindowError, InputError, UnsupportedError
 from orchestra_engine.hosted.messages import messages_for
 from orchestra_engine.hosted.profiles import PROFILES
 from orchestra_engine.protocols import collect
@@ -47,13 +47,23 @@ async def test_only_what_the_caller_set_is_sent(connect, server):
     assert (await model.load()).small
 
 
-async def test_claude_gets_no_temperature_twice_and_a_schema_in_its_prompt(connect, server):
-    deprecated = refusal(400, "`temperature` is deprecated for this model.")
-    model = connect(deprecated, says('```json\n{"a": 1}\n```'), profile="anthropic")
+async def test_a_refused_field_is_dropped_and_a_refused_schema_prompted(connect, server):
+    fields = [refusal(400, words) for words in ("`temperature` ist veraltet.", "response_format?")]
+    model = connect(*fields, says('```json\n{"a": 1}\n```'))
     completion = await ask(model, temperature=0, format=JsonSchema({"required": ["a"]}), whole=True)
     assert completion.text == '{"a": 1}'
     assert "temperature" not in server.bodies[1]
-    assert '["a"]' in server.bodies[1]["messages"][0]["content"]
+    assert '["a"]' in server.bodies[2]["messages"][0]["content"]
+    await ask(model, temperature=0, format=JsonSchema({"required": ["b"]}))
+    assert "response_format" in server.bodies[3] and "temperature" not in server.bodies[3]
+
+
+async def test_a_change_that_did_not_help_is_forgotten(connect, server):
+    model = connect(*[refusal(400, "Something about temperature")] * 3, says("ok"))
+    with pytest.raises(InputError):
+        await ask(model, HELLO * 2, temperature=0)
+    await ask(model, HELLO * 2, temperature=0)
+    assert server.bodies[3] == server.bodies[0] != server.bodies[1] != server.bodies[2]
 
 
 async def test_an_adapter_is_refused(connect):
@@ -126,9 +136,11 @@ async def test_an_exceeded_context_is_recognised(connect, words):
         await ask(connect(Status(400, [{"error": {"code": 400, "message": words}}])))
 
 
-async def test_a_refused_order_of_roles_is_mended(connect, server):
-    order = refusal(400, "Unexpected role 'user' after role 'tool'")
-    ids = refusal(400, "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9.")
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_refused_order_of_roles_is_mended(connect, server, status):
+    def strict(body):
+        return refusal(status, "No.") if body["messages"] == history else says("ok")
+
     history = [
         *HELLO,
         *HELLO,
@@ -136,7 +148,7 @@ async def test_a_refused_order_of_roles_is_mended(connect, server):
         {"role": "tool", "tool_call_id": "call_1", "content": "-3"},
         *HELLO,
     ]
-    await ask(connect(order, ids, says("ok")), history)
+    await ask(connect(strict), history)
     sent = server.bodies[-1]["messages"]
     assert [m["role"] for m in sent] == ["user", "assistant", "tool", "assistant", "user"]
     assert sent[1]["tool_calls"][0]["id"] == sent[2]["tool_call_id"] != "call_1"

@@ -2,37 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from orchestra_engine.errors import UnsupportedError
-from orchestra_engine.hosted.faults import Fault
 from orchestra_engine.hosted.messages import messages_for
 from orchestra_engine.hosted.profiles import Profile
-from orchestra_engine.hosted.wire import REASONING_ITEMS
+from orchestra_engine.hosted.wire import CLAUDE_TURN, REASONING_ITEMS
 from orchestra_engine.request import Choices, JsonSchema, Regex, Request
 
-# A request still means much the same without these, so a refusal of one is not final.
-_OPTIONAL = (
-    "temperature",
-    "top_p",
-    "top_k",
-    "presence_penalty",
-    "frequency_penalty",
-    "seed",
-    "stream_options",
-    "reasoning_effort",
-    "logprobs",
-    "response_format",
-)
-# A bad schema or value is the caller's to mend; only a field that is not offered is dropped.
-_NOT_OFFERED = re.compile(
-    r"support|unavailable|unknown|unrecognized|deprecated|not (permitted|allowed|enabled)",
-    re.IGNORECASE,
-)
-_ROLE_ORDER = re.compile(r"must alternate|unexpected role|expected last role", re.IGNORECASE)
+
+def check_supported(model: str, request: Request, profile: Profile) -> None:
+    """Raises for what only a local model, or an Orchestra server with one, can honour."""
+    if request.adapter is not None or request.form:
+        raise UnsupportedError(
+            f"The hosted model {model!r} cannot load an adapter. Use its local model."
+        )
+    if not profile.engine and (fields := _grammar_fields(request)):
+        raise UnsupportedError(
+            f"The hosted model {model!r} cannot honour {' or '.join(fields)}. "
+            "Use a JsonSchema format, or a local model."
+        )
 
 
 def path_of(request: Request, profile: Profile) -> str:
@@ -47,10 +37,6 @@ def path_of(request: Request, profile: Profile) -> str:
 def build_body(
     model: str, request: Request, profile: Profile, reasoning_tokens: int
 ) -> dict[str, Any]:
-    if request.adapter is not None or request.form:
-        raise UnsupportedError(
-            f"The hosted model {model!r} cannot load an adapter. Use its local model."
-        )
     body: dict[str, Any] = {"model": model}
     if not (profile.poor_streams and (request.whole or request.tools)):
         body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -74,7 +60,7 @@ def build_body(
             body["suffix"] = request.suffix
             if not profile.engine:
                 body.pop("temperature", None)
-    body |= _form_fields(model, request, profile)
+    body |= _grammar_fields(request) | _schema_fields(request, profile)
     if request.stop and path_of(request, profile) == "responses":
         raise UnsupportedError(
             f"The hosted model {model!r} needs the Responses API, which has no stop. Leave it out."
@@ -82,38 +68,15 @@ def build_body(
     return {name: value for name, value in body.items() if name not in profile.without}
 
 
-def after_refusal(
-    profile: Profile, path: str, body: Mapping[str, Any], fault: Fault
-) -> Profile | None:
-    """A profile that avoids what the server refused; None if there is none."""
-    message = fault.fact
-    if profile.engine or fault.is_too_long or fault.status not in (400, 403, 404, 405, 422, 500):
-        return None
-    if path == "responses" and fault.status in (404, 405) and profile.responses == "for tools":
-        return replace(profile, responses="absent")
-    if path == "chat/completions":
-        if "v1/responses" in message and profile.responses in ("unneeded", "for tools"):
-            for_tools = "tools" in body and "tools" in message.lower()
-            return replace(profile, responses="for tools" if for_tools else "always", reasons=True)
-        if "max_tokens" in body and "max_completion_tokens" in message:
-            return replace(profile, limit_field="max_completion_tokens")
-        if _ROLE_ORDER.search(message):
-            return replace(profile, alternates=True)
-        if "tool call id" in message.lower() and "length of 9" in message:
-            return replace(profile, short_call_ids=True)
-    if not _NOT_OFFERED.search(message) or "invalid schema" in message.lower():
-        return None
-    blamed = fault.parameter.replace(".", "_") if fault.parameter else message.lower()
-    for name in _OPTIONAL:
-        if name in body and name in blamed:
-            return replace(profile, without=profile.without | {name})
-    return None
-
-
 def _chat_fields(request: Request, profile: Profile, reasoning_tokens: int) -> dict[str, Any]:
-    messages = messages_for(request, profile)
-    if path_of(request, profile) != "responses":
-        messages = [{k: v for k, v in m.items() if k != REASONING_ITEMS} for m in messages]
+    # What another API's model left in the history means nothing to this one.
+    foreign = {CLAUDE_TURN, REASONING_ITEMS}
+    if path_of(request, profile) == "responses":
+        foreign.remove(REASONING_ITEMS)
+    messages = [
+        {name: value for name, value in message.items() if name not in foreign}
+        for message in messages_for(request, profile)
+    ]
     fields: dict[str, Any] = {"messages": messages}
     if request.logprobs:
         fields["logprobs"] = True
@@ -138,29 +101,24 @@ def _chat_fields(request: Request, profile: Profile, reasoning_tokens: int) -> d
     return fields
 
 
-def _form_fields(model: str, request: Request, profile: Profile) -> dict[str, Any]:
+def _grammar_fields(request: Request) -> dict[str, Any]:
     fields: dict[str, Any] = {"opening": request.opening} if request.opening else {}
     match request.format:
         case Regex(pattern):
             fields["regex"] = pattern
         case Choices(options):
             fields["choices"] = list(options)
-    if fields and not profile.engine:
-        raise UnsupportedError(
-            f"The hosted model {model!r} cannot honour {' or '.join(fields)}. "
-            "Use a JsonSchema format, or a local model."
-        )
-    if isinstance(request.format, JsonSchema):
-        schema = dict(request.format.schema)
-        fields["response_format"] = (
-            {"type": "json_object", "schema": schema}
-            if profile.schema_in_json_object
-            else {
-                "type": "json_schema",
-                "json_schema": {"name": "output", "schema": schema, "strict": _is_strict(schema)},
-            }
-        )
     return fields
+
+
+def _schema_fields(request: Request, profile: Profile) -> dict[str, Any]:
+    if not (isinstance(request.format, JsonSchema) and profile.takes_schema(request.format)):
+        return {}
+    schema = dict(request.format.schema)
+    if profile.schema_in_json_object:
+        return {"response_format": {"type": "json_object", "schema": schema}}
+    named = {"name": "output", "schema": schema, "strict": _is_strict(schema)}
+    return {"response_format": {"type": "json_schema", "json_schema": named}}
 
 
 def _is_strict(schema: object) -> bool:

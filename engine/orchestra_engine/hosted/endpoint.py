@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import httpx
 
 from orchestra_engine.errors import InputError
+from orchestra_engine.hosted.profiles import HOSTS, ProfileName
 
 # A provider's own variable is read for its own host alone, and only over HTTPS.
 PROVIDERS = {
@@ -34,17 +35,27 @@ _KEY_ENTRY = re.compile(r"(\[[0-9a-f:]+\]|[\w.-]+)(?::(\d{1,5}))?=(.+)", re.IGNO
 class Endpoint:
     base: httpx.URL
     key: str | None = field(repr=False)
+    messages_api: bool = False
 
     @classmethod
-    def of(cls, url: str, api_key: str | None) -> Endpoint:
+    def of(cls, url: str, api_key: str | None, messages_api: bool = False) -> Endpoint:
         base = _base_url(url)
-        key = (_key_from_environment(base) if api_key is None else api_key).strip()
+        key = (_key_from_environment(base, messages_api) if api_key is None else api_key).strip()
         if key and not _HEADER_SAFE.fullmatch(key):
             raise InputError(
                 f"The API key for {base.host} holds a space, a line break or a character outside "
                 "ASCII. Copy the key again."
             )
-        return cls(base, key or None)
+        return cls(base, key or None, messages_api)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        headers = {"authorization": f"Bearer {self.key}"} if self.key else {}
+        if self.messages_api:
+            headers["anthropic-version"] = "2026-10-21"
+            if self.key and not _provider_of(self.base):  # some gateways read only this header
+                headers["x-api-key"] = self.key
+        return headers
 
     @property
     def address(self) -> str:
@@ -86,7 +97,22 @@ class Endpoint:
         return line if len(line) <= 300 else f"{line[:300]}…"
 
 
+def recognise(model: str, url: str) -> ProfileName | None:
+    """The profile that a model's URL gives away, without asking the server."""
+    parsed = _parse(url)
+    is_gateway = model.startswith("claude") and _is_named_by("ANTHROPIC_BASE_URL", parsed)
+    if is_gateway or parsed.path.rstrip("/").endswith("/messages"):
+        return "anthropic"
+    return HOSTS.get(parsed.host)
+
+
 def _base_url(url: str) -> httpx.URL:
+    parsed = _parse(url)
+    path = parsed.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/messages")
+    return parsed.copy_with(path=path or "/v1", fragment=None)
+
+
+def _parse(url: str) -> httpx.URL:
     # No message here repeats the URL, which may hold a key.
     try:
         parsed = httpx.URL(url.strip())
@@ -102,8 +128,7 @@ def _base_url(url: str) -> httpx.URL:
             "The model's URL holds a password or key, and URLs end up in logs. "
             f"Take it out and set {KEYS_VARIABLE}=HOST:PORT=KEY, or pass api_key."
         )
-    path = parsed.path.rstrip("/").removesuffix("/chat/completions")
-    return parsed.copy_with(path=path or "/v1", fragment=None)
+    return parsed
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int]:
@@ -114,7 +139,15 @@ def _provider_of(url: httpx.URL) -> tuple[str, str] | None:
     return PROVIDERS.get(url.host) if _origin(url) == ("https", url.host, 443) else None
 
 
-def _key_from_environment(url: httpx.URL) -> str:
+def _is_named_by(variable: str, url: httpx.URL) -> bool:
+    """Whether the variable holds a URL of the same server."""
+    try:
+        return _origin(httpx.URL(os.environ.get(variable, ""))) == _origin(url)
+    except httpx.InvalidURL:
+        return False
+
+
+def _key_from_environment(url: httpx.URL, messages_api: bool) -> str:
     for number, entry in enumerate(os.environ.get(KEYS_VARIABLE, "").split(","), 1):
         if not entry.strip():
             continue
@@ -128,13 +161,10 @@ def _key_from_environment(url: httpx.URL) -> str:
             return match[3]
     provider = _provider_of(url)
     variable = provider[1] if provider else None
-    if home := os.environ.get("OPENAI_BASE_URL"):
-        # The pair of variables says that this key is for that address, and so not for OpenAI.
-        try:
-            if _origin(httpx.URL(home)) == _origin(url):
-                return os.environ.get("OPENAI_API_KEY", "")
-        except httpx.InvalidURL:
-            pass
-        if variable == "OPENAI_API_KEY":
-            return ""
+    if messages_api and _is_named_by("ANTHROPIC_BASE_URL", url):
+        variable = "ANTHROPIC_API_KEY"
+    elif _is_named_by("OPENAI_BASE_URL", url):
+        variable = "OPENAI_API_KEY"
+    elif variable == "OPENAI_API_KEY" and os.environ.get("OPENAI_BASE_URL"):
+        return ""  # the pair of variables says that this key is for another server
     return os.environ.get(variable, "") if variable else ""

@@ -25,6 +25,14 @@ from orchestra_engine.hosted.endpoint import Endpoint
 MAX_WAIT = 60.0
 """Seconds. A server that asks for a longer wait gets no retry."""
 
+# The statuses of the errors that arrive inside a stream, by their type.
+_STATUSES = {
+    "invalid_request_error": 400,
+    "billing_error": 402,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+# The only wording that is read: most providers have no code for a prompt that is too long.
 _TOO_LONG = re.compile(
     r"context.length.exceeded|maximum (context|prompt) length|(prompt|input) is too long"
     r"|exceeds?.(the )?(available )?context"  # OpenAI's Responses, Anthropic, llama.cpp
@@ -62,10 +70,8 @@ class Fault(Exception):
         fields = error if isinstance(error, dict) else {}
         code, parameter = fields.get("code") or fields.get("type"), fields.get("param")
         if status == 200:  # an error inside a stream
-            blames_request = "invalid_request_error" in (fields.get("type"), code)
-            status = (
-                code if isinstance(code, int) and code >= 400 else 400 if blames_request else 500
-            )
+            by_type = _STATUSES.get(str(fields.get("type"))) or _STATUSES.get(str(code), 500)
+            status = code if isinstance(code, int) and code >= 400 else by_type
         words = endpoint.quote(str(fields.get("message") or error)).rstrip(".")
         return cls(
             f"answered {status}{f': {words}' if words else ''}",
@@ -91,12 +97,17 @@ class Fault(Exception):
             return self.retry_after + jitter if self.retry_after <= MAX_WAIT else None
         return min(backoff * 2.0 ** min(retries_made, 16), MAX_WAIT) * random.uniform(0.75, 1)
 
-    def error(self, model: str, endpoint: Endpoint, attempts: int) -> OrchestraError:
+    def error(
+        self, model: str, endpoint: Endpoint, attempts: int, closure: str = ""
+    ) -> OrchestraError:
+        """`closure` is the notice of a service that has closed. It replaces the usual remedies."""
         tries = f" ({attempts} attempts)" if attempts > 1 else ""
         fact = f"The server of {model!r} at {endpoint.address} {self.fact}{tries}."
         status = self.status or 0
         if self.is_too_long:
             return ContextWindowError(f"{fact} Shorten the prompt, or compact the conversation.")
+        if closure and status not in (400, 413, 422, 429):
+            return ModelLoadError(f"{fact} {closure}")
         if status in (401, 403):
             sent = "The key was refused." if endpoint.key else "No key is set for this host."
             return ModelLoadError(f"{fact} {sent} {endpoint.how_to_give_key()}")

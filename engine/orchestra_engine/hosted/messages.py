@@ -16,8 +16,8 @@ _CALL_ID_LENGTH = 9
 
 def messages_for(request: Request, profile: Profile) -> list[Message]:
     messages = [_as_text(m) if profile.text_only else m for m in request.messages]
-    if isinstance(request.format, JsonSchema) and "response_format" in profile.without:
-        messages = _with_schema(messages, request.format.schema)
+    if isinstance(request.format, JsonSchema) and not profile.takes_schema(request.format):
+        messages = with_schema(messages, request.format.schema)
     if profile.alternates:
         messages = _alternating(messages)
     return [_with_short_ids(m) for m in messages] if profile.short_call_ids else messages
@@ -35,7 +35,7 @@ def _as_text(message: Message) -> Message:
     return message | {"role": "system"} if message.get("role") == "developer" else message
 
 
-def _with_schema(messages: Sequence[Message], schema: Mapping[str, Any]) -> list[Message]:
+def with_schema(messages: Sequence[Message], schema: Mapping[str, Any]) -> list[Message]:
     rule = f"Reply with only JSON that is valid under this schema: {json.dumps(dict(schema))}"
     first, *rest = messages
     if first.get("role") == "system" and isinstance(first.get("content"), str):

@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible endpoint."""
+"""A model behind an OpenAI-compatible endpoint or Anthropic's Messages API."""
 
 from __future__ import annotations
 
@@ -8,27 +8,34 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+from urllib.parse import quote
 
-from anyio import Lock, create_task_group, sleep, to_thread
+from anyio import Lock, create_task_group, move_on_after, sleep, to_thread
 from anyio.lowlevel import RunVar
+from pydantic import ValidationError
 
 from orchestra_engine.completion import Chunk, Reading, Timings, Usage
 from orchestra_engine.errors import ContextWindowError, InputError, ModelError, OrchestraError
 from orchestra_engine.hosted import ollama, reads
-from orchestra_engine.hosted.body import after_refusal, build_body, path_of
-from orchestra_engine.hosted.endpoint import PROVIDERS, Endpoint
+from orchestra_engine.hosted.body import build_body, check_supported, path_of
+from orchestra_engine.hosted.claude.body import blank_stops, messages_body
+from orchestra_engine.hosted.claude.events import MessageDecoder
+from orchestra_engine.hosted.claude.features import ClaudeFeatures, read_features
+from orchestra_engine.hosted.endpoint import PROVIDERS, Endpoint, recognise
 from orchestra_engine.hosted.faults import Fault
 from orchestra_engine.hosted.profiles import (
     MERCURY_MODELS,
+    MERCURY_NOTICE,
     OWNERS,
     PROFILES,
     SELF_HOSTED_OWNERS,
+    Profile,
     ProfileName,
-    recognise,
 )
+from orchestra_engine.hosted.refusals import after_refusal
 from orchestra_engine.hosted.reply import Reply
-from orchestra_engine.hosted.responses import responses_body
-from orchestra_engine.hosted.transport import Transport
+from orchestra_engine.hosted.responses import chat_event, responses_body
+from orchestra_engine.hosted.transport import CONNECT_TIMEOUT, Decoder, Transport
 from orchestra_engine.hosted.wire import Candidate
 from orchestra_engine.prices import ListedModel, Prices, find_listed_model
 from orchestra_engine.protocols import Capabilities, collect
@@ -36,7 +43,7 @@ from orchestra_engine.request import JsonSchema, Question, ReadRequest, Request
 
 
 @dataclass
-class _Call:
+class _CallState:
     """One logical call, across its attempts."""
 
     began: float = field(default_factory=time.perf_counter)
@@ -62,13 +69,22 @@ class _Call:
         return Timings(retry=retry, prefill=first - self.attempt_began, denoise=now - first)
 
 
-class HostedModel:
-    """Any server that speaks OpenAI's Chat Completions, another Orchestra among them.
+@dataclass(frozen=True)
+class _WireRequest:
+    path: str
+    body: dict[str, Any]
+    chat_body: dict[str, Any]
+    """The body before its translation for the Responses API."""
+    decode: Decoder | None = None
 
-    `timeout` is the longest silence that an attempt bears, in seconds. `reasoning_tokens` is the
+
+class HostedModel:
+    """Claude, or any server that speaks OpenAI's Chat Completions, another Orchestra among them.
+
+    `timeout` is the longest silence that an attempt allows, in seconds. `reasoning_tokens` is the
     room that a reasoning model gets on top of a request's `max_tokens`. `extra_body` is merged
     into every request. Without `api_key`, the environment's key for this host is used, if any.
-    `small` says that the model is fit for chores only, so agents show it little and check it.
+    `small` says that the model suits only simple tasks, so agents check what it writes.
     """
 
     def __init__(
@@ -103,12 +119,16 @@ class HostedModel:
             if not (math.isfinite(value) and value >= least):
                 raise InputError(f"{option} is {value}. Give {least} or more.")
         self.name = name
-        self._endpoint = Endpoint.of(url, api_key)
-        self._transport = Transport(self._endpoint, timeout, connections)
-        self._profile_name = profile or recognise(name, self._endpoint.base.host)
+        self._profile_name = profile or recognise(name, url)
         self._profile = PROFILES[self._profile_name or "generic"]
-        known_window, known_prices = MERCURY_MODELS.get(name, (None, None))
-        self._given_prices = prices or known_prices
+        self._endpoint = Endpoint.of(url, api_key, self._profile.messages_api)
+        self._transport = Transport(self._endpoint, timeout, connections)
+        self._claude = ClaudeFeatures()
+        self._is_mercury = self._profile_name == "mercury"
+        known_models = MERCURY_MODELS if self._is_mercury else {}
+        known_window, known_prices = known_models.get(name, (None, None))
+        self._known_prices: Prices | None = known_prices
+        self._given_prices = prices
         self._is_self_hosted = False
         self._context_window = context_window or known_window
         self._small = small
@@ -127,6 +147,8 @@ class HostedModel:
     def provider(self) -> str:
         if self._endpoint.base.host in PROVIDERS:
             return PROVIDERS[self._endpoint.base.host][0]
+        if self._profile.messages_api:
+            return "anthropic"
         return "orchestra" if self._profile.engine else "openai_compatible"
 
     @property
@@ -136,7 +158,7 @@ class HostedModel:
             return self._given_prices
         if self._is_self_hosted:
             return Prices(input=0)
-        return find_listed_model(self.name, str(self._endpoint.base))
+        return self._known_prices or find_listed_model(self.name, str(self._endpoint.base))
 
     @property
     def server(self) -> tuple[str, int]:
@@ -158,7 +180,9 @@ class HostedModel:
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         await self.load()
-        async with aclosing(self._generate(request, _Call())) as chunks:
+        if self._profile.messages_api and (request.requires_tool or blank_stops(request)):
+            request = replace(request, whole=True)  # its text may yet be cut, or asked for again
+        async with aclosing(self._generate(request, _CallState())) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -168,7 +192,7 @@ class HostedModel:
             return await self._read_remotely(request)
         began = time.perf_counter()
         answers: dict[int, dict[str, float]] = {}
-        calls: list[_Call] = []
+        calls: list[_CallState] = []
 
         async def answer(index: int, question: Question) -> None:
             answers[index] = await self._ask(request, question, calls)
@@ -189,7 +213,9 @@ class HostedModel:
         await self._transport.aclose()
 
     async def _identify(self) -> None:
-        is_known = self._profile_name in ("openai", "anthropic", "mercury")
+        if self._profile.messages_api:
+            return await self._identify_claude()
+        is_known = self._profile_name in ("openai", "mercury")
         listings = [] if is_known else await self._transport.models()
         if listings is None:
             self._listing_failed = time.perf_counter()
@@ -218,6 +244,22 @@ class HostedModel:
                 return
         self._capabilities = self._assumed_capabilities()
 
+    async def _identify_claude(self) -> None:
+        with move_on_after(CONNECT_TIMEOUT):
+            try:
+                info = await self._transport.json(f"models/{quote(self.name, safe='')}")
+                self._claude = read_features(info)
+            except ValidationError:
+                pass  # a gateway's own description of the model
+            except Fault as fault:
+                if fault.status == 429 or (fault.status or 500) >= 500:
+                    self._listing_failed = time.perf_counter()
+                    return
+            self._context_window = self._context_window or self._claude.context_window
+            self._capabilities = self._assumed_capabilities()
+            return
+        self._listing_failed = time.perf_counter()
+
     def _assumed_capabilities(self) -> Capabilities:
         return Capabilities(
             context_window=self._context_window,
@@ -227,54 +269,77 @@ class HostedModel:
         )
 
     async def _generate(
-        self, request: Request, call: _Call, fields: Mapping[str, Any] | None = None
+        self, request: Request, call: _CallState, fields: Mapping[str, Any] | None = None
     ) -> AsyncGenerator[Chunk, None]:
+        profile = first_profile = self._profile
+        check_supported(self.name, request, profile)
         while True:
-            profile = self._profile
-            body = build_body(self.name, request, profile, self._reasoning_tokens)
-            if fields and profile.without.isdisjoint(fields):
-                body |= fields
-            path = path_of(request, profile)
-            sent = (responses_body(body) if path == "responses" else body) | self._extra_body
-            reply = Reply(body := body | self._extra_body)
+            wire = self._encode(request, profile, fields)
+            reply = Reply(wire.chat_body)
             try:
                 if profile.truncates and self._context_window:
-                    await ollama.check_fit(self._transport, body, self._context_window)
-                async with aclosing(self._attempt(request, path, sent, reply, call)) as chunks:
+                    await ollama.check_fit(self._transport, wire.chat_body, self._context_window)
+                async with aclosing(self._attempt(request, wire, reply, call)) as chunks:
                     async for chunk in chunks:
                         yield chunk
             except Fault as fault:
-                adapted = after_refusal(self._profile, path, body, fault)
+                adapted = None
+                if fault.status != 500 or call.failures >= self._retries:  # a 500 may just pass
+                    adapted = after_refusal(request, profile, wire.path, wire.chat_body, fault)
                 if adapted and adapted != profile:
-                    self._profile = adapted
+                    profile = adapted
                 elif profile.poor_streams and not (request.whole or fault.status or call.shown):
                     request = replace(request, whole=True)  # only a whole reply says what is wrong
                 else:
                     await self._wait_or_raise(fault, call)
                 continue
-            call.usage += self._priced(reply.usage())
+            if profile is not first_profile:
+                self._profile = profile
+            call.usage += self._priced(reply.usage(), reply.hour_write_tokens)
             call.candidates = reply.candidates
             if reply.only_reasoned and self._reasoning_tokens and not profile.reasons:
-                self._profile = replace(self._profile, reasons=True)
-                if not profile.instant:  # which had its room from the start
+                profile = self._profile = replace(profile, reasons=True)
+                if not profile.instant:  # Mercury had room to reason from the start
                     continue
+            only_answered = reply.finish_reason == "stop" and not reply.has_calls
+            if profile.messages_api and request.requires_tool and only_answered:
+                await self._wait_or_raise(Fault("did not call the required tool"), call)
+                continue
+            if profile.messages_api:
+                reply.cut_at(blank_stops(request))
             if isinstance(request.format, JsonSchema) and not call.shown:
                 reply.unfence()
             timings = call.timings(reply.server_timings if profile.engine else None)
             yield Chunk(
                 text=reply.text[len(call.shown) :],
-                canvas=() if body.get("diffusing") else None,
+                canvas=() if wire.body.get("diffusing") else None,
                 completion=reply.completion(call.usage, timings),
             )
             return
 
+    def _encode(
+        self, request: Request, profile: Profile, fields: Mapping[str, Any] | None
+    ) -> _WireRequest:
+        extra = self._extra_body
+        if profile.messages_api:
+            body, digest = messages_body(
+                self.name, request, profile, self._claude, self._reasoning_tokens, extra
+            )
+            return _WireRequest("messages", body, body, MessageDecoder(digest))
+        body = build_body(self.name, request, profile, self._reasoning_tokens)
+        if fields and profile.without.isdisjoint(fields):
+            body |= fields
+        if (path := path_of(request, profile)) == "responses":
+            return _WireRequest(path, responses_body(body) | extra, body | extra, chat_event)
+        return _WireRequest(path, body | extra, body | extra)
+
     async def _attempt(
-        self, request: Request, path: str, body: Mapping[str, Any], reply: Reply, call: _Call
+        self, request: Request, wire: _WireRequest, reply: Reply, call: _CallState
     ) -> AsyncGenerator[Chunk, None]:
         """Text that an earlier attempt showed is not shown again, and must come out the same."""
         call.begin_attempt()
         ended = False
-        exchange = self._transport.events(path, body, request.traceparent)
+        exchange = self._transport.events(wire.path, wire.body, request.traceparent, wire.decode)
         async with aclosing(exchange) as events:
             async for event in events:
                 if event is None:
@@ -296,31 +361,36 @@ class HostedModel:
             raise Fault("failed in the middle of its reply")
         self._check_resumed(reply, call)
 
-    def _check_resumed(self, reply: Reply, call: _Call) -> None:
+    def _check_resumed(self, reply: Reply, call: _CallState) -> None:
         if not reply.text.startswith(call.shown):
             raise ModelError(
                 f"The stream of {self.name!r} was cut after {len(call.shown)} characters, and the "
                 "retry began differently. Send the request again."
             ) from None
 
-    async def _wait_or_raise(self, fault: Fault, call: _Call) -> None:
+    async def _wait_or_raise(self, fault: Fault, call: _CallState) -> None:
         delay = fault.delay(call.failures, self._backoff)
         call.failures += 1
         if delay is None or call.failures > self._retries:
-            raise fault.error(self.name, self._endpoint, call.failures) from None
+            closure = MERCURY_NOTICE if self._is_mercury else ""
+            raise fault.error(self.name, self._endpoint, call.failures, closure) from None
         await sleep(delay)
 
-    def _priced(self, usage: Usage) -> Usage:
+    def _priced(self, usage: Usage, hour_write_tokens: int = 0) -> Usage:
         """Given prices come first, then the cost that the server reported, then listed prices."""
         if not (self._given_prices or usage.unpriced_calls) or (prices := self.prices) is None:
             return usage
-        return replace(usage, cost=prices.cost(usage), unpriced_calls=0)
+        if isinstance(prices, ListedModel):
+            cost = prices.cost(usage, hour_write_tokens=hour_write_tokens)
+        else:
+            cost = prices.cost(usage)
+        return replace(usage, cost=cost, unpriced_calls=0)
 
     async def _ask(
-        self, read: ReadRequest, question: Question, calls: list[_Call]
+        self, read: ReadRequest, question: Question, calls: list[_CallState]
     ) -> dict[str, float]:
         if "logprobs" not in self._profile.without and not self._profile.reasons:
-            calls.append(call := _Call())
+            calls.append(call := _CallState())
             request = reads.first_token_request(read, question)
             try:
                 await collect(self._generate(request, call, reads.LOGPROBS))
@@ -332,7 +402,7 @@ class HostedModel:
                 return answer
             if not call.candidates:
                 self._profile = replace(self._profile, without=self._profile.without | {"logprobs"})
-        calls.append(call := _Call())
+        calls.append(call := _CallState())
         completion = await collect(self._generate(reads.choice_request(read, question), call))
         if answer := reads.chosen(question, completion.text):
             return answer
@@ -348,7 +418,7 @@ class HostedModel:
             "questions": [asdict(question) for question in request.questions],
             "priority": request.priority,
         }
-        call = _Call()
+        call = _CallState()
         while True:
             call.begin_attempt()
             try:

@@ -1,11 +1,14 @@
-"""How servers of the one protocol differ."""
+"""How hosted models' servers differ."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from orchestra_engine.prices import Prices
+from orchestra_engine.request import JsonSchema
+
+_MAX_REFUSED_SCHEMAS = 256
 
 ProfileName: TypeAlias = Literal[
     "generic",
@@ -25,6 +28,8 @@ class Profile:
     seed_field: str = "seed"
     without: frozenset[str] = frozenset()
     """Request fields that the server lacks or has refused."""
+    refused_schemas: tuple[int, ...] = ()
+    """Hashes of the schemas that the server has refused, which go in the prompt instead."""
     temperatures: tuple[float, float] = (0.0, 2.0)
     instant: bool = False
     """`instant` is an effort, and the effort is always sent because its default varies."""
@@ -46,13 +51,21 @@ class Profile:
     """Streams carry no usage, errors or choice of tool, so they are used only for live text."""
     engine: bool = False
     """An Orchestra engine: grammars, openings, priorities and reads travel as they are."""
+    messages_api: bool = False
+    """Anthropic's Messages API, in place of Chat Completions."""
+
+    def takes_schema(self, format: JsonSchema) -> bool:
+        return not self.refused_schemas or hash(repr(format.schema)) not in self.refused_schemas
+
+    def refusing(self, format: JsonSchema) -> Profile:
+        refused = (*self.refused_schemas, hash(repr(format.schema)))
+        return replace(self, refused_schemas=refused[-_MAX_REFUSED_SCHEMAS:])
 
 
 PROFILES: dict[ProfileName, Profile] = {
     "generic": Profile(),
     "openai": Profile(limit_field="max_completion_tokens"),
-    # It ignores these in silence, so a schema has to go in the prompt.
-    "anthropic": Profile(without=frozenset({"response_format", "logprobs"}), temperatures=(0, 1)),
+    "anthropic": Profile(messages_api=True, reasons=True),
     "mistral": Profile(
         seed_field="random_seed",
         without=frozenset({"logprobs", "stream_options", "top_k"}),
@@ -73,7 +86,7 @@ PROFILES: dict[ProfileName, Profile] = {
     "orchestra": Profile(diffusing=True, engine=True),
 }
 
-_HOSTS: dict[str, ProfileName] = {
+HOSTS: dict[str, ProfileName] = {
     "api.anthropic.com": "anthropic",
     "api.inceptionlabs.ai": "mercury",
     "api.mistral.ai": "mistral",
@@ -90,8 +103,7 @@ MERCURY_MODELS = {
     "mercury-2.5": (260_000, Prices(input=0.20, cached=0.02, output=0.75)),
     "mercury-2": (128_000, Prices(input=0.25, cached=0.025, output=0.75)),
 }
-
-
-def recognise(name: str, host: str) -> ProfileName | None:
-    """The profile that a model's name or host gives away, without asking the server."""
-    return "mercury" if name.startswith("mercury") else _HOSTS.get(host)
+MERCURY_NOTICE = (
+    "Inception announced that its Mercury service ends after 28 December 2026. "
+    "Choose another model."
+)

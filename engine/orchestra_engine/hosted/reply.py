@@ -6,7 +6,7 @@ import json
 import math
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from orchestra_engine.completion import (
     Usage,
 )
 from orchestra_engine.hosted.wire import (
+    CLAUDE_TURN,
     REASONING_ITEMS,
     CallPart,
     Candidate,
@@ -33,7 +34,7 @@ _FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass
-class _Call:
+class _PartialCall:
     id: str
     name: str = ""
     arguments: str = ""
@@ -52,17 +53,20 @@ class Reply:
         """The likeliest first tokens, where they were asked for."""
         self._logprobs: list[TokenLogprob] = []
         self.server_timings: Timings | None = None
+        self.hour_write_tokens = 0
+        """Those of the cache writes that are kept for an hour, at a higher price."""
         self._frame_is_clean = True
         self._closed_early = False
         self._usage: Usage | None = None
-        self._calls: list[_Call] = []
-        self._open_calls: dict[int | None, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._open_calls: dict[int | None, _PartialCall] = {}
         self._reasoning_characters = 0
         self._extra: dict[str, Any] = {}
 
     def add(self, event: Event) -> None:
         if event.usage and (event.usage.prompt_tokens or event.usage.completion_tokens):
             self._usage = event.usage.usage()
+            self.hour_write_tokens = event.usage.hour_write_tokens or 0
         self.server_timings = event.timings or self.server_timings
         self._closed_early |= event.closed_early
         if not event.choices:
@@ -83,7 +87,7 @@ class Reply:
         for part in delta.tool_calls or ():
             self._add_to_call(part)
         self._reasoning_characters += len(delta.reasoning_content or delta.reasoning or "")
-        for name in ("reasoning_content", "reasoning_details", REASONING_ITEMS):
+        for name in ("reasoning_content", "reasoning_details", REASONING_ITEMS, CLAUDE_TURN):
             if value := getattr(delta, name):
                 self._extra[name] = self._extra[name] + value if name in self._extra else value
         if delta.refusal:
@@ -95,6 +99,12 @@ class Reply:
             self.text += "".join(cell.text for cell in self.canvas)
         return self._frame_is_clean
 
+    def cut_at(self, stops: Sequence[str]) -> None:
+        """Ends the text at the first stop sequence that follows some text."""
+        start = len(self.text) - len(self.text.lstrip())
+        if ends := [end for stop in stops if (end := self.text.find(stop, start)) >= 0]:
+            self.text, self.finish_reason = self.text[: min(ends)], "stop"
+
     def unfence(self) -> None:
         """A model that was only asked for JSON, and not held to it, may write Markdown."""
         if fenced := _FENCED.fullmatch(self.text):
@@ -103,6 +113,10 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         return not (self.text or self._calls)
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
 
     @property
     def only_reasoned(self) -> bool:
@@ -154,7 +168,7 @@ class Reply:
         # Parallel calls may all say index 0, so a new id at an index starts a new call.
         call = self._open_calls.get(part.index)
         if call is None or (part.id and call.id and part.id != call.id):
-            call = self._open_calls[part.index] = _Call(part.id or "")
+            call = self._open_calls[part.index] = _PartialCall(part.id or "")
             self._calls.append(call)
         if part.extra_content:
             call.extra["extra_content"] = part.extra_content

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any
@@ -17,12 +17,14 @@ from anyio.lowlevel import RunVar
 from orchestra_engine.errors import InputError, ModelError
 from orchestra_engine.hosted.endpoint import Endpoint
 from orchestra_engine.hosted.faults import Fault
-from orchestra_engine.hosted.responses import chat_event
 from orchestra_engine.hosted.wire import Event, Listing, Listings
 
 MAX_REPLY_BYTES = 128 * 2**20
-_CONNECT_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 10.0
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+Decoder = Callable[[Any], Any]
+"""Turns an event of another API into a Chat Completions chunk."""
 
 
 class Transport:
@@ -35,7 +37,7 @@ class Transport:
 
     async def models(self) -> list[Listing] | None:
         """What the server lists, if anything; None if it cannot be asked at the moment."""
-        with anyio.move_on_after(min(self._timeout, _CONNECT_TIMEOUT)), suppress(httpx.HTTPError):
+        with anyio.move_on_after(min(self._timeout, CONNECT_TIMEOUT)), suppress(httpx.HTTPError):
             async with self._client().stream("GET", self._endpoint.url("models")) as response:
                 if response.status_code in (408, 429, 500, 502, 503, 504):
                     return None
@@ -63,7 +65,11 @@ class Transport:
             raise Fault("sent something other than JSON") from None
 
     async def events(
-        self, path: str, body: Mapping[str, Any], traceparent: str | None
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        traceparent: str | None,
+        decode: Decoder | None = None,
     ) -> AsyncGenerator[Event | None, None]:
         """Each event of the reply, then None if the server marked its end."""
         client = self._client()
@@ -80,7 +86,7 @@ class Transport:
                 data = await self._body_of(response)
                 raise Fault.from_body(self._endpoint, response.status_code, data, response.headers)
             if "application/json" in response.headers.get("content-type", ""):
-                yield self._parse(path, await self._body_of(response))
+                yield self._parse(await self._body_of(response), decode)
                 yield None
                 return
             async with aclosing(server_sent_data(self._bytes_of(response))) as stream:
@@ -92,7 +98,7 @@ class Transport:
                                 pass
                         yield None
                         return
-                    yield self._parse(path, data)
+                    yield self._parse(data, decode)
         except httpx.HTTPError as error:
             raise Fault(self._describe(error)) from None
         finally:
@@ -108,11 +114,10 @@ class Transport:
     def _client(self) -> httpx.AsyncClient:
         client = self._clients.get()
         if client is None:
-            key = self._endpoint.key
             client = httpx.AsyncClient(
-                headers={"authorization": f"Bearer {key}"} if key else None,
+                headers=self._endpoint.headers,
                 timeout=httpx.Timeout(
-                    self._timeout, connect=min(self._timeout, _CONNECT_TIMEOUT), pool=None
+                    self._timeout, connect=min(self._timeout, CONNECT_TIMEOUT), pool=None
                 ),
                 limits=httpx.Limits(max_connections=self._connections),
                 verify=_certificates(),
@@ -135,11 +140,11 @@ class Transport:
     async def _body_of(self, response: httpx.Response) -> bytes:
         return b"".join([data async for data in self._bytes_of(response)])
 
-    def _parse(self, path: str, data: bytes) -> Event:
+    def _parse(self, data: bytes, decode: Decoder | None) -> Event:
         try:
             fields = json.loads(data)
-            if path == "responses":
-                fields = chat_event(fields)
+            if decode:
+                fields = decode(fields)
             if isinstance(fields, dict) and fields.get("error"):
                 raise Fault.from_body(self._endpoint, 200, json.dumps(fields).encode(), {})
             return Event.model_validate(fields)

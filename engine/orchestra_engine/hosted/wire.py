@@ -11,6 +11,8 @@ from orchestra_engine.protocols import Capabilities
 
 REASONING_ITEMS = "reasoning_items"
 """The field of a message that carries a Responses model's reasoning to its next turn."""
+CLAUDE_TURN = "claude_turn"
+"""The field of a message that carries Claude's thinking blocks to its next turn."""
 
 
 class Wire(BaseModel):
@@ -36,6 +38,7 @@ class Delta(Wire):
     reasoning_content: str | None = None
     reasoning_details: list[Any] | None = None
     reasoning_items: list[Any] | None = None
+    claude_turn: dict[str, Any] | None = None
     tool_calls: list[CallPart] | None = None
 
     @property
@@ -81,6 +84,7 @@ class TokenCounts(Wire):
     completion_tokens_details: TokenDetails | None = None
     cached_input_tokens: NonNegativeInt | None = None
     reasoning_tokens: NonNegativeInt | None = None
+    hour_write_tokens: NonNegativeInt | None = None
     passes: NonNegativeInt | None = None
     cost: NonNegativeFloat | dict[str, Any] | None = None
 
