@@ -7,6 +7,7 @@ from orchestra._lazy import lazy_exports
 if TYPE_CHECKING:
     from orchestra.evaluation import Evaluation as Evaluation
     from orchestra.evaluation import evaluate as evaluate
+    from orchestra.runtime import Approval as Approval
     from orchestra.runtime import Limits as Limits
     from orchestra.runtime import Orchestra as Orchestra
     from orchestra.runtime import Result as Result
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from orchestra_agents.compactor import CompactorInput as CompactorInput
     from orchestra_agents.compactor import CompactorOutput as CompactorOutput
     from orchestra_agents.context import Context as Context
+    from orchestra_agents.context import DeniedError as DeniedError
     from orchestra_agents.context import LimitError as LimitError
     from orchestra_agents.context import Outcome as Outcome
     from orchestra_agents.declared import ModelAgent as ModelAgent

@@ -14,7 +14,7 @@ PUBLIC = """
     PassageLookupOutput ReasonerInput ReasonerOutput RouterInput RouterOutput ToolLookupInput
     ToolLookupOutput SummarizerOutput Triage TriageInput TriageOutput ValidatorOutput
     ToolLookup UnsupportedError Validation Validator ValidatorInput agent grounded Skill teach
-    Evaluation evaluate
+    Evaluation evaluate Approval DeniedError
 """
 
 

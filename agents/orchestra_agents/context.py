@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeAlias, TypeVar, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    cast,
+    overload,
+)
 
 import anyio.to_thread
 
 from orchestra_engine.completion import Chunk, Completion, Reading
 from orchestra_engine.errors import OrchestraError
 from orchestra_engine.protocols import Capabilities, Encoder
-from orchestra_engine.request import ReadRequest, Request
+from orchestra_engine.request import Message, ReadRequest, Request
 
 if TYPE_CHECKING:
     from orchestra_agents.agent import Agent
+    from orchestra_agents.tool_lookup.tool import Tool
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -33,6 +52,17 @@ INLINE_CHARACTERS = 5000
 
 class LimitError(OrchestraError):
     """A run reached its limit on steps, tokens or cost. Trying again within it cannot help."""
+
+
+class DeniedError(OrchestraError):
+    """A person denied a tool's call or a pipeline's question."""
+
+    def __init__(self, name: str, reason: str = "") -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"A person denied {self.name!r}. {self.reason}".strip()
 
 
 @dataclass(frozen=True)
@@ -67,11 +97,13 @@ class Context(Protocol):
         timeout: float | None = None,
         stream: bool = False,
         deep: bool = False,
+        history: bool = True,
     ) -> Out:
         """Run another agent as a step of this one. Raises `TimeoutError` after `timeout` s.
 
         What that agent emits is dropped, unless `stream` passes it on as this agent's own.
         With `deep`, it and the agents that it calls get the deep model in place of the fast one.
+        Without `history`, it does not see the conversation; nor does an agent in a `map`.
         """
 
     async def map(
@@ -102,6 +134,45 @@ class Context(Protocol):
 
     async def race(self, *calls: Awaitable[T]) -> T:
         """The first call to succeed; the rest are cancelled. If all fail, the first's error."""
+
+    @overload
+    async def call(
+        self, tool: Callable[..., Awaitable[T]], /, *args: Any, **arguments: Any
+    ) -> T: ...
+    @overload
+    async def call(self, tool: Callable[..., T], /, *args: Any, **arguments: Any) -> T: ...
+    @overload
+    async def call(self, tool: Tool, /, *args: Any, **arguments: Any) -> Any: ...
+    async def call(self, tool: Any, /, *args: Any, **arguments: Any) -> Any:
+        """Run a function or tool as a step, once approved if it needs that.
+
+        A run that goes on after a pause or a crash gets the same result without calling it again.
+        """
+
+    async def call_tool(
+        self, tool: Tool, arguments: Mapping[str, Any], call_id: str | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """`call` for a model's call: the result as JSON, and the arguments that a person edited."""
+
+    async def approve(self, question: str, /, **details: Any) -> dict[str, Any]:
+        """Pause the run until a person decides. Gives the details, with the person's edits.
+
+        Raises `DeniedError` if the person says no.
+        """
+
+    @property
+    def deps(self) -> Any:
+        """What the caller gave as `deps`. No model sees it, and it is never stored."""
+
+    @property
+    def session(self) -> str | None: ...
+
+    @property
+    def history(self) -> list[Message]:
+        """The conversation before the run's input."""
+
+    def remember(self, messages: Sequence[Message]) -> None:
+        """Keep a model's tool calls and their results in the session, if there is one."""
 
     async def emit(self, text: str) -> None:
         """Add text to the run's stream. Does nothing unless `streaming`."""

@@ -30,6 +30,7 @@ COMMANDS = {
     "chores": "List what `takeover` has found, and pause, forget or export it.",
     "generate": "Generate text, and watch the canvas denoise.",
     "serve": "Serve the model, the sub-agents and the dashboard over HTTP.",
+    "approvals": "List what runs are waiting for, and approve or deny it.",
     "trace": "List, draw and compare traced runs.",
     "check": "Check that a checkpoint works, and how fast.",
     "distill": "Train a denoiser for a causal model.",

@@ -52,6 +52,10 @@ def serve(
     store: Annotated[
         Path | None, typer.Option(help="The trace file, if not the one `orchestra trace` reads.")
     ] = None,
+    durable: Annotated[
+        str | None,
+        typer.Option(metavar="FILE|URL", help="Keep runs and sessions in SQLite or Postgres."),
+    ] = None,
     max_requests: Annotated[
         int, typer.Option(min=1, help="Running and waiting together. Beyond it: 429.")
     ] = Limits.requests,
@@ -107,6 +111,7 @@ def serve(
         routes=read_routes(routes),
         skills=skill or (),
         audit=audit,
+        durable=durable or False,
     )
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port))
@@ -122,5 +127,5 @@ def serve(
             fleet = stack.enter_context(ray_cluster(ray_address, wanted))
             backend = RayBackend(recipe, fleet, access, listener.getsockname()[1])
         traces = TraceStore(local.orchestra.keep_runs(store))
-        service = Service(backend, local.agents, limits, local.skills)
+        service = Service(backend, local.agents, limits, local.skills, local.orchestra)
         anyio.run(lifecycle.serve, listener, service, traces, access)

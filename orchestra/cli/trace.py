@@ -30,6 +30,7 @@ app = new_app()
 
 _SELECTION_HELP = (
     "Words to find in a run's id, step names or errors, and any of agent=NAME, status=STATUS, "
+    "session=ID, "
     "since=WHEN, until=WHEN and store=FILE. WHEN is an age (90s, 15m, 2h, 7d) or an ISO date."
 )
 _AGE_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -163,9 +164,10 @@ def _open(path: Path | None) -> TraceStore:
 
 def _select(terms: Sequence[str], path: Path | None) -> tuple[TraceStore, RunFilter]:
     fields = dict(term.split("=", 1) for term in terms if "=" in term)
-    if unknown := fields.keys() - {"agent", "status", "since", "until", "store"}:
+    if unknown := fields.keys() - {"agent", "status", "session", "since", "until", "store"}:
         raise InputError(
-            f"Runs have no field {min(unknown)!r}. Give agent, status, since, until or store."
+            f"Runs have no field {min(unknown)!r}. "
+            "Give agent, status, session, since, until or store."
         )
     if fields.get("status", "ok") not in _STATUSES:
         raise InputError(f"status is {fields['status']!r}. Give one of {', '.join(_STATUSES)}.")
@@ -173,6 +175,7 @@ def _select(terms: Sequence[str], path: Path | None) -> tuple[TraceStore, RunFil
         search=" ".join(term for term in terms if "=" not in term),
         name=fields.get("agent"),
         status=fields.get("status"),
+        session=fields.get("session"),
         since=_moment(fields["since"]) if "since" in fields else None,
         until=_moment(fields["until"]) if "until" in fields else None,
     )

@@ -5,35 +5,52 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
+from orchestra.runtime.journal import Halt
 from orchestra_engine.errors import InputError, OrchestraError
 
 T = TypeVar("T")
+Begin = Callable[[int], Awaitable[Any]]
+"""Awaits the call of that index."""
 
 
 async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurrency: int) -> None:
-    """Call on 0 to `count` - 1. The first failure cancels the rest and is raised, ungrouped."""
+    """Call on 0 to `count` - 1. The first failure cancels the rest and is raised, ungrouped.
+
+    A call that pauses lets the rest run on, until each has ended or paused too.
+    """
     if concurrency < 1:
         raise InputError(f"concurrency is {concurrency}. Give 1 or more.")
     indices = iter(range(count))
     failures: list[Exception] = []
+    halts: list[Halt] = []
 
     async def work() -> None:
         try:
             for index in indices:
-                await outcome_of(call(index))
+                try:
+                    await outcome_of(call(index))
+                except Halt as halt:
+                    halts.append(halt)
         except Exception as error:
             failures.append(error)
             group.cancel_scope.cancel()
 
-    async with anyio.create_task_group() as group:
-        for _ in range(min(concurrency, count)):
-            group.start_soon(work)
-    if failures:
-        raise failures[0]
+    try:
+        async with anyio.create_task_group() as group:
+            for _ in range(min(concurrency, count)):
+                group.start_soon(work)
+        if failures:
+            raise failures[0]
+    except BaseException:
+        for halt in halts:
+            halt.withdraw()
+        raise
+    if halts:
+        raise Halt(strand for halt in halts for strand in halt.strands)
 
 
 async def outcome_of(call: Awaitable[T]) -> T:
@@ -47,32 +64,41 @@ async def outcome_of(call: Awaitable[T]) -> T:
         ) from error
 
 
-async def gather(calls: Sequence[Awaitable[T]]) -> tuple[T, ...]:
+async def gather(calls: Sequence[Awaitable[T]], begin: Begin) -> tuple[T, ...]:
     outputs: dict[int, T] = {}
 
     async def call(index: int) -> None:
-        outputs[index] = await calls[index]
+        outputs[index] = await begin(index)
 
     with _closing(calls):
         await for_each(call, len(calls), len(calls) or 1)
     return tuple(outputs[index] for index in range(len(calls)))
 
 
-async def race(calls: Sequence[Awaitable[T]]) -> T:
+async def race(calls: Sequence[Awaitable[T]], begin: Begin, only: int | None) -> tuple[int, T]:
+    """The winner's index and output. `only` is the winner of an earlier attempt."""
     if not calls:
         raise InputError("A race has no calls. Give at least one.")
-    winners: list[T] = []
+    if only is not None and only < len(calls):
+        with _closing(calls):
+            return only, await begin(only)
+    winners: list[tuple[int, T]] = []
     failures: dict[int, Exception] = {}
 
     async def call(index: int) -> None:
         try:
-            winners.append(await outcome_of(calls[index]))
+            winners.append((index, await outcome_of(begin(index))))
             scope.cancel()
         except Exception as error:
             failures[index] = error
 
-    with _closing(calls), anyio.CancelScope() as scope:
-        await for_each(call, len(calls), len(calls))
+    try:
+        with _closing(calls), anyio.CancelScope() as scope:
+            await for_each(call, len(calls), len(calls))
+    except Halt as halt:
+        if not winners:
+            raise
+        halt.withdraw()
     if winners:
         return winners[0]
     for index in range(1, len(calls)):

@@ -2,8 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any, TypeVar, cast
@@ -11,7 +21,7 @@ from typing import Any, TypeVar, cast
 import anyio
 
 from orchestra.runtime import concurrency as tasks
-from orchestra.runtime import model_calls
+from orchestra.runtime import model_calls, tool_calls
 from orchestra.runtime.frame import (
     Emit,
     Frame,
@@ -20,12 +30,14 @@ from orchestra.runtime.frame import (
     scope_remaining,
     timed_out,
 )
+from orchestra.runtime.journal import Halt, JournalEntry, Strand
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Attribute, Outcome, Tier
+from orchestra_agents.tool_lookup.tool import Tool, tool_of
 from orchestra_engine.completion import Chunk, Completion, Reading
 from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Capabilities, Encoder, collect
-from orchestra_engine.request import ReadRequest, Request
+from orchestra_engine.request import Message, ReadRequest, Request
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -35,9 +47,11 @@ T = TypeVar("T")
 class AgentContext:
     """One for each call of an agent. The protocol's docstrings apply."""
 
-    __slots__ = ("_emit", "_frame", "_streams")
+    __slots__ = ("_emit", "_frame", "_history", "_streams")
 
-    def __init__(self, frame: Frame, emit: Emit | None) -> None:
+    def __init__(self, frame: Frame, emit: Emit | None, history: list[Message] | None) -> None:
+        """Without a `history`, even an empty one, the agent is no part of the conversation."""
+        self._history = history
         self._frame = frame
         self._emit = emit
         self._streams: list[AsyncGenerator[Chunk, None]] = []
@@ -69,20 +83,33 @@ class AgentContext:
         timeout: float | None = None,
         stream: bool = False,
         deep: bool = False,
+        history: bool = True,
     ) -> Out:
         parent = self._here
         if deep:
-            parent = Frame(parent.run, parent.step, parent.span, parent.deadline, is_deep=True)
-        return await self._call(parent, agent, input, timeout, self._emit if stream else None)
+            parent = parent.twin()
+            parent.is_deep = True
+        strand = parent.run.journal.enter(parent.strand, name_of(agent), input)
+        emit, messages = self._emit if stream else None, self._history if history else None
+        if timeout is None:
+            return await _call(parent, strand, agent, input, None, emit, messages)
+        if _has_timed_out(parent, strand):
+            raise timed_out(strand.name, timeout)
+        try:
+            return await _call(parent, strand, agent, input, timeout, emit, messages)
+        except TimeoutError:
+            await _note_timeout(parent, strand)
+            raise
 
     async def map(
         self, agent: Agent[In, Out], inputs: Iterable[In], *, concurrency: int = 64
     ) -> list[Out]:
-        parent, items = self._here, _listed(inputs)
+        parent, items = self._here, listed(inputs)
         outputs: list[Any] = [None] * len(items)
+        strand_of = _fan_out(parent, name_of(agent), items)
 
         async def call(index: int) -> None:
-            outputs[index] = await self._call(parent, agent, items[index], None, None)
+            outputs[index] = await _call(parent, strand_of(index), agent, items[index])
 
         await tasks.for_each(call, len(items), concurrency)
         return outputs
@@ -95,27 +122,76 @@ class AgentContext:
         concurrency: int = 64,
         timeout: float | None = None,
     ) -> list[Outcome[Out]]:
-        here, items, seconds = self._here, _listed(inputs), checked_timeout(timeout)
-        deadline = min(here.deadline, monotonic() + seconds)
-        parent = Frame(here.run, here.step, here.span, deadline, here.is_deep)
+        parent, items, seconds = self._here.twin(), listed(inputs), checked_timeout(timeout)
+        parent.deadline = min(parent.deadline, monotonic() + seconds)
+        strand_of = _fan_out(parent, name_of(agent), items)
         outcomes: list[Outcome[Out] | None] = [None] * len(items)
 
         async def call(index: int) -> None:
-            child = self._call(parent, agent, items[index], None, None)
+            strand = strand_of(index)
+            if timeout is not None and _has_timed_out(parent, strand):
+                return
+            child = _call(parent, strand, agent, items[index])
             try:
                 outcomes[index] = Outcome(await tasks.outcome_of(child))
             except Exception as error:
                 outcomes[index] = Outcome(error=error)
 
-        with anyio.move_on_after(seconds):
+        with anyio.move_on_after(seconds) as scope:
             await tasks.for_each(call, len(items), concurrency)
+        if scope.cancelled_caught:
+            late = [strand_of(index) for index, outcome in enumerate(outcomes) if outcome is None]
+            await tasks.for_each(lambda index: _note_timeout(parent, late[index]), len(late), 64)
         return [outcome or Outcome(error=timed_out(agent.name, seconds)) for outcome in outcomes]
 
     async def gather(self, *calls: Awaitable[Any]) -> Any:
-        return await tasks.gather(calls)
+        return await tasks.gather(calls, self._branches("gather", calls)[1])
 
     async def race(self, *calls: Awaitable[T]) -> T:
-        return await tasks.race(calls)
+        journal, (strand, begin) = self._frame.run.journal, self._branches("race", calls)
+        earlier = strand and journal.replay(strand)
+        winner, output = await tasks.race(calls, begin, earlier.value if earlier else None)
+        if strand is not None and earlier is None:
+            await journal.record(JournalEntry(strand.key, "race", "", value=winner))
+        return output
+
+    async def call(self, tool: Any, /, *args: Any, **arguments: Any) -> Any:
+        tool = tool_of(tool)
+        names = list(tool.properties)[: len(args)]
+        if len(names) < len(args) or arguments.keys() & names:
+            raise InputError(
+                f"{tool.name} was given too many arguments, or one twice. "
+                f"It takes {', '.join(tool.properties) or 'none'}."
+            )
+        output, _ = await self.call_tool(tool, dict(zip(names, args, strict=True)) | arguments)
+        output = copy.deepcopy(output)  # the journal has it too
+        return output if tool.restore is None else tool.restore(output)
+
+    async def call_tool(
+        self, tool: Tool, arguments: Mapping[str, Any], call_id: str | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        return await tool_calls.call(
+            self, self._here, self._frame.step.name, tool, arguments, call_id
+        )
+
+    async def approve(self, question: str, /, **details: Any) -> dict[str, Any]:
+        return details | copy.deepcopy(await tool_calls.approve(self._here, question, details))
+
+    @property
+    def deps(self) -> Any:
+        return self._frame.run.deps
+
+    @property
+    def session(self) -> str | None:
+        return self._frame.run.session
+
+    @property
+    def history(self) -> list[Message]:
+        return list(self._history or ())
+
+    def remember(self, messages: Sequence[Message]) -> None:
+        if self._history is not None and self._frame.run.session is not None:
+            self._frame.run.remembered.append(list(messages))
 
     async def emit(self, text: str) -> None:
         if self._emit is not None and text:
@@ -173,10 +249,7 @@ class AgentContext:
     @contextmanager
     def tool(self, name: str, *, call_id: str | None = None) -> Iterator[None]:
         self._frame.run.ledger.count_step()
-        attributes = {"gen_ai.tool.type": "function", "gen_ai.agent.name": self._frame.step.name}
-        if call_id:
-            attributes["gen_ai.tool.call.id"] = call_id
-        with self._here.open("tool", name, attributes):
+        with self._here.open_tool(name, call_id, self._frame.step.name):
             yield
 
     @contextmanager
@@ -201,17 +274,61 @@ class AgentContext:
         frame = current_frame.get()
         return frame if frame is not None and frame.run is self._frame.run else self._frame
 
-    @staticmethod
-    async def _call(
-        parent: Frame, agent: Agent[In, Out], input: In, timeout: float | None, emit: Emit | None
-    ) -> Out:
-        await parent.run.checkpoint()
-        parent.run.ledger.count_step()
-        with parent.open("agent", name_of(agent), {}) as frame:
-            if timeout is None:
-                return await AgentContext(frame, emit).serve(agent, input)
-            with frame.time_limit(timeout):
-                return await AgentContext(frame, emit).serve(agent, input)
+    def _branches(
+        self, name: str, calls: Sequence[Awaitable[Any]]
+    ) -> tuple[Strand | None, tasks.Begin]:
+        """Gives each call a strand, so that it has the same place in every attempt."""
+        parent, journal = self._here, self._frame.run.journal
+        if journal.current_task() is not parent.strand.task:  # its calls go by their content
+            return None, calls.__getitem__
+        strand = parent.strand.branch(name, parent.strand.task, None)
+
+        async def begin(index: int) -> Any:
+            if parent.strand.asks > strand.asks:  # the caller swallowed a pause
+                raise Halt
+            frame = parent.twin()
+            frame.strand = Strand(strand, "", index, journal.current_task(), None)
+            token = current_frame.set(frame)
+            try:
+                return await calls[index]
+            finally:
+                current_frame.reset(token)
+
+        return strand, begin
+
+
+async def _call(
+    parent: Frame,
+    strand: Strand,
+    agent: Agent[In, Out],
+    input: In,
+    timeout: float | None = None,
+    emit: Emit | None = None,
+    history: list[Message] | None = None,
+) -> Out:
+    await parent.run.checkpoint()
+    parent.run.ledger.count_step()
+    with parent.open("agent", strand.name, {}, strand) as frame:
+        if timeout is None:
+            return await AgentContext(frame, emit, history).serve(agent, input)
+        with frame.time_limit(timeout):
+            return await AgentContext(frame, emit, history).serve(agent, input)
+
+
+def _fan_out(parent: Frame, name: str, items: list[Any]) -> Callable[[int], Strand]:
+    journal = parent.run.journal
+    strand = journal.enter(parent.strand, f"map {name}", items)
+    return lambda index: Strand(strand, name, index, journal.current_task(), None)
+
+
+def _has_timed_out(parent: Frame, strand: Strand) -> bool:
+    """In an earlier attempt, whose way the run must go again."""
+    journal = parent.run.journal
+    return bool(journal.earlier) and journal.replay(strand) is not None
+
+
+async def _note_timeout(parent: Frame, strand: Strand) -> None:
+    await parent.run.journal.record(JournalEntry(strand.key, "timeout", ""))
 
 
 def name_of(agent: Agent[Any, Any]) -> str:
@@ -223,7 +340,7 @@ def name_of(agent: Agent[Any, Any]) -> str:
     return getattr(agent, "name", None) or type(agent).__name__
 
 
-def _listed(inputs: Iterable[T]) -> list[T]:
+def listed(inputs: Iterable[T]) -> list[T]:
     if isinstance(inputs, str | bytes):
         raise InputError("The inputs are one string, not several inputs. Put it in a list.")
     return list(inputs)

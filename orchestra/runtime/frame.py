@@ -14,13 +14,16 @@ import anyio
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
+from orchestra.runtime.journal import Journal, Strand, is_halt
 from orchestra.runtime.limits import Ledger, Limits
 from orchestra.runtime.resources import Resources
 from orchestra.tracing.recorder import Recorder, traceparent
 from orchestra.tracing.step import Kind, Status, Step
 from orchestra_engine.errors import InputError
+from orchestra_engine.request import Message
 
 Emit = Callable[[str], Awaitable[None]]
+Listener = Callable[[dict[str, Any]], Awaitable[None]]
 
 _TURN_SECONDS = 0.002
 _TIMER_SLACK_SECONDS = 0.002  # an event loop may fire a timer a little early
@@ -33,13 +36,26 @@ class Run:
         self.resources = resources
         self.recorder = recorder
         self.ledger = Ledger(limits)
+        self.journal = Journal()
+        self.session: str | None = None
+        self.deps: Any = None
+        self.listener: Listener | None = None
+        self.remembered: list[list[Message]] = []
+        """The tool calls and results that its session should keep."""
         self._turn_ends = monotonic() + _TURN_SECONDS
 
     def root(self, name: str, parent: str | None) -> Frame:
         if parent is None and (outer := current_frame.get()) and outer.span is None:
             parent = outer.traceparent  # a run within a run, with no provider to link them
-        deadline = monotonic() + scope_remaining()
-        return Frame(self, *self.recorder.start_root(name, parent), deadline)
+        return self.frame_of(*self.recorder.start_root(name, parent))
+
+    def frame_of(self, root: Step, span: trace.Span | None) -> Frame:
+        strand = Strand(None, root.name, 1, self.journal.current_task(), None)
+        return Frame(self, root, span, monotonic() + scope_remaining(), False, strand)
+
+    async def tell(self, event: dict[str, Any]) -> None:
+        if self.listener is not None:
+            await self.listener(event)
 
     def checkpoint(self) -> Awaitable[None]:
         """Steps that never wait must still let timers fire and other tasks run.
@@ -56,33 +72,58 @@ class Run:
 class Frame:
     """Entering makes it the parent of new steps, and of the application's own spans."""
 
-    __slots__ = ("_otel_token", "_token", "deadline", "is_deep", "run", "span", "step")
+    __slots__ = ("_otel_token", "_token", "deadline", "is_deep", "run", "span", "step", "strand")
 
     def __init__(
-        self, run: Run, step: Step, span: trace.Span | None, deadline: float, is_deep: bool = False
+        self,
+        run: Run,
+        step: Step,
+        span: trace.Span | None,
+        deadline: float,
+        is_deep: bool,
+        strand: Strand,
     ) -> None:
         self.run = run
         self.step = step
         self.span = span
         self.deadline = deadline  # on the clock of time.monotonic
         self.is_deep = is_deep
+        self.strand = strand
 
     def tier(self, asked: str) -> str:
         return "deep" if self.is_deep else asked
 
-    def open(self, kind: Kind, name: str, attributes: dict[str, Any]) -> Frame:
+    def open(
+        self, kind: Kind, name: str, attributes: dict[str, Any], strand: Strand | None = None
+    ) -> Frame:
         step, span = self.run.recorder.start(kind, name, attributes, self.step, self.span)
-        return Frame(self.run, step, span, self.deadline, self.is_deep)
+        return Frame(self.run, step, span, self.deadline, self.is_deep, strand or self.strand)
+
+    def open_tool(
+        self, name: str, call_id: str | None, agent: str, strand: Strand | None = None
+    ) -> Frame:
+        attributes = {"gen_ai.tool.type": "function", "gen_ai.agent.name": agent}
+        if call_id:
+            attributes["gen_ai.tool.call.id"] = call_id
+        return self.open("tool", name, attributes, strand)
+
+    def twin(self) -> Frame:
+        """The same step, for a call that has a deadline, a tier or a strand of its own."""
+        return Frame(self.run, self.step, self.span, self.deadline, self.is_deep, self.strand)
 
     def close(self, error: BaseException | None) -> None:
         status: Status = "ok"
         if isinstance(error, Exception):
             status = "timeout" if isinstance(error, TimeoutError) else "error"
+            if error is self.run.journal.fault:  # the run is kept, and can be recovered
+                status = "interrupted"
             self.step.error = type(error).__name__
             self.run.recorder.capture(self.step, error=error)
         elif error is not None:
             is_late = monotonic() + _TIMER_SLACK_SECONDS >= self.deadline
             status = "timeout" if is_late else "cancelled"
+            if is_halt(error):
+                status = "waiting" if self.run.journal.fault is None else "interrupted"
         self.run.recorder.finish(self.step, self.span, status)
 
     @property

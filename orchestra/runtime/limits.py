@@ -105,6 +105,10 @@ class Ledger:
             self._dearest_calls[model_name] = usage.cost
         self._check(self._tokens)
 
+    def restore(self, usage: Usage) -> None:
+        """What earlier attempts spent. Their steps are counted as they are replayed."""
+        self._tokens, self._cost = usage.input_tokens + usage.output_tokens, usage.cost
+
     def _hold(self, claim: Claim, sign: int) -> None:
         self._claimed_tokens += sign * claim.tokens
         self._claimed_cost += sign * claim.cost

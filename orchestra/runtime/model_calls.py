@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
+from pydantic import TypeAdapter
 
+from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame, current_frame
+from orchestra.runtime.journal import JournalEntry, fingerprint
 from orchestra.runtime.limits import Claim
 from orchestra.runtime.resources import ModelSlot
 from orchestra.tracing import content, conventions
 from orchestra.tracing.critical_path import DENOISES
 from orchestra.tracing.step import Kind
+from orchestra_agents.context import LimitError
 from orchestra_engine.completion import Chunk, Completion, Reading, Timings
 from orchestra_engine.errors import ModelError
 from orchestra_engine.protocols import Encoder
@@ -32,12 +37,20 @@ async def stream(
 ) -> AsyncGenerator[Chunk, None]:
     """The frame is never entered: a generator would leak it into the code that reads from it."""
     run = parent.run
-    await run.checkpoint()
     form = request.form
     tier = "fast" if form else parent.tier(tier)
+    key, mark, earlier = _place(parent, f"chat {tier}", _question_of(request))
+    await run.checkpoint()
+    if earlier is not None:
+        recorded: Completion = _adapter(Completion).validate_python(earlier.outcome())
+        if recorded.text:
+            yield Chunk(text=recorded.text)
+        yield Chunk(completion=recorded)
+        return
     slot = run.resources.denoiser(form.backbone) if form else run.resources.slot(tier)
     frame, claim = await _open_call(parent, "chat", slot, tier, request, ends_alone=whole)
     attributes = frame.step.attributes
+    run.journal.in_flight += whole  # a stream ends only if its reader goes on
     try:
         tokens_left = run.ledger.tokens_left
         if tokens_left is not None and tokens_left < request.max_tokens:
@@ -76,10 +89,13 @@ async def stream(
     except BaseException as error:
         attributes.setdefault(_FINISH_REASONS, ["error"])
         frame.close(error)
+        await _record_failure(parent, key, mark, error)
         raise
     finally:
+        run.journal.in_flight -= whole
         run.ledger.release(claim)
     frame.close(None)  # before the last chunk, since a reader may stop there
+    await run.journal.record(JournalEntry(key, "chat", mark, "done", completion))
     yield chunk
 
 
@@ -91,8 +107,12 @@ async def close_stream(chunks: AsyncGenerator[Chunk, None]) -> None:
 
 async def read(parent: Frame, request: ReadRequest, tier: str) -> Reading:
     run = parent.run
-    await run.checkpoint()
     tier = parent.tier(tier)
+    key, mark, earlier = _place(parent, f"read {tier}", [request.text, request.questions])
+    await run.checkpoint()
+    if earlier is not None:
+        recorded: Reading = _adapter(Reading).validate_python(earlier.outcome())
+        return recorded
     slot = run.resources.slot(tier)
     frame, claim = await _open_call(parent, "read", slot, tier, request, ends_alone=True)
     try:
@@ -103,9 +123,48 @@ async def read(parent: Frame, request: ReadRequest, tier: str) -> Reading:
             reading = await slot.model.read(replace(request, traceparent=frame.traceparent))
             run.recorder.capture(frame.step, output=reading.answers)
             _account(frame, reading, load_seconds)
-            return reading
+    except Exception as error:
+        await _record_failure(parent, key, mark, error)
+        raise
     finally:
         run.ledger.release(claim)
+    await run.journal.record(JournalEntry(key, "read", mark, "done", reading))
+    return reading
+
+
+def _question_of(request: Request) -> object:
+    """What must be the same for an earlier attempt's answer to stand.
+
+    A model that is offered tools may act otherwise if it is asked again, so its answer stands
+    though its instructions and tools have changed, or its history was compacted another way.
+    """
+    if request.tools:
+        return [message.get("content") for message in request.messages[-1:]]
+    return [request.messages, request.prompt, request.suffix, request.opening, request.format]
+
+
+def _place(parent: Frame, name: str, question: object) -> tuple[str, str, JournalEntry | None]:
+    """The call's key and fingerprint, and the answer that an earlier attempt got."""
+    journal = parent.run.journal
+    strand, mark = journal.enter(parent.strand, name, question), fingerprint(question)
+    earlier = journal.replay(strand)
+    if earlier is None or earlier.fingerprint != mark:
+        return strand.key, mark, None
+    parent.run.ledger.count_step()
+    return strand.key, mark, earlier
+
+
+async def _record_failure(parent: Frame, key: str, mark: str, error: BaseException) -> None:
+    """A pipeline may have gone another way for it, which a replay must go too."""
+    if isinstance(error, Exception) and not isinstance(error, LimitError):
+        await parent.run.journal.record(
+            JournalEntry(key, "model", mark, failure=SavedError.of(error))
+        )
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 async def _open_call(

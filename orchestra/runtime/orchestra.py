@@ -2,39 +2,64 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import anyio
 
-from orchestra.runtime.context import AgentContext, name_of
-from orchestra.runtime.frame import Emit, Frame, Run
+from orchestra.runtime import recovery
+from orchestra.runtime.approvals import Approval
+from orchestra.runtime.context import AgentContext, listed, name_of
+from orchestra.runtime.conversation import checked_session
+from orchestra.runtime.frame import Listener, Run
 from orchestra.runtime.limits import Limits
+from orchestra.runtime.manager import RunManager, RunSettings
 from orchestra.runtime.resources import ModelSlot, Resources
 from orchestra.runtime.result import Result
 from orchestra.runtime.streaming import Stream, open_stream
 from orchestra.tracing.recorder import Recorder
 from orchestra.tracing.step import Step
 from orchestra.tracing.telemetry import Telemetry
-from orchestra_agents.agent import Agent, FunctionAgent
+from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context, Tier
 from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Model
+from orchestra_engine.request import Message
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
+    from orchestra.runtime.durable import DurableRuns
     from orchestra_engine.local.options import Options
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 AgentT = TypeVar("AgentT", bound=Agent[Any, Any])
 ModelChoice: TypeAlias = Model | str | os.PathLike[str] | None
+
+
+class RunOptions(TypedDict, total=False):
+    timeout: float | None
+    """Seconds for each attempt. The wait for an approval does not count."""
+    limits: Limits | None
+    traceparent: str | None
+    session: str | None
+    """The id of the conversation that the run is a turn of."""
+    history: Sequence[Message]
+    """The conversation so far, for a caller that keeps it. It goes ahead of a session's."""
+    deps: Any
+    """What agents and tools get as `ctx.deps`, in place of the orchestra's own."""
+    on_event: Listener | None
+    """Awaited with each piece of text, tool call, tool result and approval, as a dict."""
+    durable: bool
+    """False keeps a run without a session out of the orchestra's database."""
 
 
 class Orchestra:
@@ -45,6 +70,9 @@ class Orchestra:
     fast model is Granite 4.0 350M and there is no deep one.
 
     `store` keeps runs in a SQLite file: True for the one that `orchestra trace` reads, or a path.
+
+    `durable` makes runs and sessions outlast the process: True for a SQLite file in the data
+    folder, a path, or a Postgres URL. A session is compacted at `compact_at` tokens.
     """
 
     def __init__(
@@ -56,6 +84,9 @@ class Orchestra:
         encoders: bool = True,
         limits: Limits | None = None,
         store: bool | str | os.PathLike[str] = False,
+        durable: bool | str | os.PathLike[str] = False,
+        deps: Any = None,
+        compact_at: int | None = None,
         capture_content: bool | None = None,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
@@ -72,46 +103,36 @@ class Orchestra:
         self.agents: dict[str, Agent[Any, Any]] = {}
         for agent in agents:
             self.register(agent)
+        if compact_at is not None and not (isinstance(compact_at, int) and compact_at >= 256):
+            raise InputError(f"compact_at is {compact_at!r}. Give 256 tokens or more.")
+        self._database = _open_database(durable) if durable else None
+        self._manager = RunManager(
+            self._resources, self._telemetry, self._find_agent, self._database, deps, compact_at
+        )
 
     async def run(
-        self,
-        agent: Agent[In, Out],
-        input: In,
-        *,
-        timeout: float | None = None,
-        limits: Limits | None = None,
-        traceparent: str | None = None,
+        self, agent: Agent[In, Out], input: In, **options: Unpack[RunOptions]
     ) -> Result[Out]:
-        """Raises what the agent raises, `TimeoutError` after `timeout` s, or `LimitError`."""
-        result = await self._run(agent, input, timeout, limits, traceparent, None)
-        if result.error is not None:
-            raise result.error
-        return result
+        """Raises what the agent raises, `TimeoutError` after `timeout` s, or `LimitError`.
+
+        A run that needs a person's approval returns at once, with `result.approvals`.
+        """
+        return (await self.try_run(agent, input, **options)).unless_failed()
 
     async def try_run(
-        self,
-        agent: Agent[In, Out],
-        input: In,
-        *,
-        timeout: float | None = None,
-        limits: Limits | None = None,
-        traceparent: str | None = None,
+        self, agent: Agent[In, Out], input: In, **options: Unpack[RunOptions]
     ) -> Result[Out]:
         """Like `run`, but a failure comes back as `result.error`, beside its steps and usage."""
-        return await self._run(agent, input, timeout, limits, traceparent, None)
+        options["limits"] = options.get("limits") or self._limits
+        return await self._manager.start(agent, input, RunSettings(**options))  # type: ignore[arg-type]
 
     def run_sync(
-        self,
-        agent: Agent[In, Out],
-        input: In,
-        *,
-        timeout: float | None = None,
-        limits: Limits | None = None,
+        self, agent: Agent[In, Out], input: In, **options: Unpack[RunOptions]
     ) -> Result[Out]:
         """`run` for code that cannot await. It works in a notebook, and from many threads."""
         from orchestra.runtime.blocking import wait_for
 
-        return wait_for(partial(self.run, agent, input, timeout=timeout, limits=limits))
+        return wait_for(partial(self.run, agent, input, **options))
 
     async def map(
         self,
@@ -119,43 +140,95 @@ class Orchestra:
         inputs: Iterable[In],
         *,
         concurrency: int = 64,
-        timeout: float | None = None,
-        limits: Limits | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result[list[Out]]:
         """`Context.map` as a run of its own."""
-
-        async def fan_out(ctx: Context, inputs: Iterable[In]) -> list[Out]:
-            return await ctx.map(agent, inputs, concurrency=concurrency)
-
-        mapper = FunctionAgent(fan_out)
-        mapper.name = f"map {name_of(agent)}"
-        return await self.run(mapper, inputs, timeout=timeout, limits=limits)
+        return await self.run(_Mapper(agent, concurrency), listed(inputs), **options)
 
     def stream(
-        self,
-        agent: Agent[In, Out],
-        input: In,
-        *,
-        timeout: float | None = None,
-        limits: Limits | None = None,
-        traceparent: str | None = None,
+        self, agent: Agent[In, Out], input: In, **options: Unpack[RunOptions]
     ) -> AbstractAsyncContextManager[Stream[Out]]:
         """Read what the agent emits as it runs. Leaving the block cancels the run."""
-        return open_stream(partial(self._run, agent, input, timeout, limits, traceparent))
+
+        async def run(listener: Listener) -> Result[Out]:
+            own = options.get("on_event")
+
+            async def tell_both(event: dict[str, Any]) -> None:
+                await listener(event)
+                if own is not None:
+                    await own(event)
+
+            heard: RunOptions = {**options, "on_event": tell_both}
+            return await self.try_run(agent, input, **heard)
+
+        return open_stream(run)
 
     async def route(
-        self,
-        task: str,
-        *,
-        default: Agent[str, Any] | None = None,
-        timeout: float | None = None,
-        limits: Limits | None = None,
+        self, task: str, *, default: Agent[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Result[Any]:
         """Run the registered agent whose description suits the task, or else `default`."""
         from orchestra.runtime.routing import Dispatcher
 
-        dispatcher = Dispatcher(self.agents, default)
-        return await self.run(dispatcher, task, timeout=timeout, limits=limits)
+        return await self.run(Dispatcher(self.agents, default), task, **options)
+
+    async def approvals(self, session: str | None = None) -> list[Approval]:
+        """What runs are waiting for, the oldest first."""
+        waiting = await self._manager.approvals()
+        return [approval for approval in waiting if session in (None, approval.session)]
+
+    async def approve(
+        self,
+        approval: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        deps: Any = None,
+        on_event: Listener | None = None,
+    ) -> Result[Any]:
+        """Let a waiting run go on, with any `arguments` changed, until it ends or waits again.
+
+        It raises if the decision is refused. If the run then fails, that is in `result.error`.
+        """
+        return await self._manager.decide(approval, True, arguments, "", deps, on_event)
+
+    async def deny(
+        self, approval: str, reason: str = "", *, deps: Any = None, on_event: Listener | None = None
+    ) -> Result[Any]:
+        """Like `approve`, but a model is told `reason`, and a pipeline gets a `DeniedError`."""
+        return await self._manager.decide(approval, False, None, reason, deps, on_event)
+
+    async def recover(self, deps: Callable[[Result[Any]], Any] | None = None) -> list[Result[Any]]:
+        """Go on with every run whose process died or that was cancelled, and give the results.
+
+        `deps` gives the dependencies of a run that began with its own. A run that cannot go on
+        here stays `interrupted`, and its result's `error` says why.
+        """
+        return await recovery.recover_all(self._manager, deps)
+
+    async def keep_recovering(self) -> NoReturn:
+        """`recover` for a server: it goes on with the runs of any process that dies meanwhile."""
+        await recovery.keep_recovering(self._manager)
+
+    async def result(self, run: str) -> Result[Any]:
+        """How a run stands that is durable, has waited, or belongs to a session."""
+        return await self._manager.result_of(*await self._manager.load(run))
+
+    async def runs(self, session: str) -> list[Result[Any]]:
+        """A session's runs, the oldest first."""
+        store = self._manager.store
+        runs = await store.runs_of(checked_session(session))
+        return [await self._manager.result_of(store, run) for run in runs]
+
+    async def history(self, session: str) -> list[Message]:
+        """A session's conversation, as Chat Completions messages."""
+        return copy.deepcopy(await self._manager.store.conversation(checked_session(session)))
+
+    async def forget(self, session: str) -> None:
+        """Delete a session and its runs, the waiting ones too. Their traces stay."""
+        await self._manager.forget(checked_session(session))
+
+    @property
+    def is_durable(self) -> bool:
+        return self._database is not None
 
     @asynccontextmanager
     async def context(
@@ -167,8 +240,10 @@ class Orchestra:
         traceparent: str | None = None,
     ) -> AsyncIterator[Context]:
         """A run whose body is the `async with` block."""
-        with self._begin(name, limits, traceparent) as frame, frame.time_limit(timeout):
-            context = AgentContext(frame, None)
+        run = Run(self._resources, Recorder(self._telemetry), limits or self._limits)
+        run.deps = self._manager.deps
+        with run.root(name, traceparent) as frame, frame.time_limit(timeout):
+            context = AgentContext(frame, None, None)
             try:
                 yield context
             finally:
@@ -215,6 +290,8 @@ class Orchestra:
                 await self._resources.aclose()
             finally:
                 await anyio.to_thread.run_sync(self._telemetry.close)
+                if self._database is not None:
+                    await anyio.to_thread.run_sync(self._database.close)
 
     def close(self) -> None:
         from orchestra.runtime.blocking import wait_for
@@ -233,27 +310,39 @@ class Orchestra:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    async def _run(
-        self,
-        agent: Agent[In, Out],
-        input: In,
-        timeout: float | None,
-        limits: Limits | None,
-        traceparent: str | None,
-        emit: Emit | None,
-    ) -> Result[Out]:
-        await anyio.lowlevel.checkpoint()
-        frame = self._begin(name_of(agent), limits, traceparent)
-        try:
-            with frame, frame.time_limit(timeout):
-                output = await AgentContext(frame, emit).serve(agent, input)
-        except Exception as error:
-            return Result(error=error, steps=frame.step)
-        return Result(output, steps=frame.step)
+    def _find_agent(self, name: str) -> Agent[Any, Any] | None:
+        """The agent of a run that another process began."""
+        if name in self.agents:
+            return self.agents[name]
+        if name == "route":
+            from orchestra.runtime.routing import Dispatcher
 
-    def _begin(self, name: str, limits: Limits | None, traceparent: str | None) -> Frame:
-        run = Run(self._resources, Recorder(self._telemetry), limits or self._limits)
-        return run.root(name, traceparent)
+            return Dispatcher(self.agents, None)
+        mapped = self.agents.get(name.removeprefix("map "))
+        return None if mapped is None else _Mapper(mapped, 64)
+
+
+class _Mapper(Agent[list[In], list[Out]]):
+    def __init__(self, agent: Agent[In, Out], concurrency: int) -> None:
+        self.name = f"map {name_of(agent)}"
+        self._agent, self._concurrency = agent, concurrency
+
+    async def run(self, ctx: Context, inputs: list[In], /) -> list[Out]:
+        return await ctx.map(self._agent, inputs, concurrency=self._concurrency)
+
+    def parse(self, data: Any) -> list[In]:
+        return [self._agent.parse(item) for item in data]
+
+
+def _open_database(choice: bool | str | os.PathLike[str]) -> DurableRuns:
+    if find_spec("dbos") is None:
+        raise InputError(
+            "Durable runs need DBOS, which is not installed. "
+            "Install it with `pip install 'orchestra-dllm[durable]'`."
+        )
+    from orchestra.runtime.durable import DurableRuns
+
+    return DurableRuns(None if isinstance(choice, bool) else choice)
 
 
 def _slot(choice: ModelChoice, default: str) -> ModelSlot | None:

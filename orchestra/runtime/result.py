@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from orchestra.tracing.step import Step
+from orchestra.runtime import conversation
+from orchestra.runtime.approvals import Approval
+from orchestra.tracing import conventions
+from orchestra.tracing.step import Status, Step
 from orchestra_agents.context import Outcome
 from orchestra_engine.completion import Usage
 
@@ -16,6 +19,30 @@ Out = TypeVar("Out")
 class Result(Outcome[Out]):
     steps: Step = field(kw_only=True)
     """The root of the latency tree."""
+    approvals: list[Approval] = field(default_factory=list, kw_only=True)
+    """What the run waits for. Until they are decided it has no output."""
+    _said: str = field(default="", kw_only=True)
+
+    @property
+    def status(self) -> Status:
+        return self.steps.status
+
+    @property
+    def session(self) -> str | None:
+        return self.steps.attributes.get(conventions.SESSION)
+
+    @property
+    def text(self) -> str:
+        """The run's reply in a chat: its output as text, or else what it waits for."""
+        if self.status == "waiting":
+            return conversation.waiting_notice(self.approvals)
+        return conversation.reply_of(self.output, self._said)
+
+    def unless_failed(self) -> Result[Out]:
+        """Raises the run's error. Waiting is no failure."""
+        if self.error is not None and self.status != "waiting":
+            raise self.error
+        return self
 
     @property
     def usage(self) -> Usage:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from orchestra.runtime.frame import Emit
+from orchestra.runtime.frame import Listener
 from orchestra.runtime.result import Result
 from orchestra_engine.errors import InputError
 
@@ -39,17 +39,24 @@ class Stream(Generic[Out]):
             return await self._pieces.receive()
         except anyio.EndOfStream:
             pass
-        raise self.result.error or StopAsyncIteration
+        self.result.unless_failed()
+        raise StopAsyncIteration
 
 
 @asynccontextmanager
-async def open_stream(run: Callable[[Emit], Awaitable[Result[Out]]]) -> AsyncIterator[Stream[Out]]:
+async def open_stream(
+    run: Callable[[Listener], Awaitable[Result[Out]]],
+) -> AsyncIterator[Stream[Out]]:
     send, receive = anyio.create_memory_object_stream[str](_BUFFERED_PIECES)
     stream: Stream[Out] = Stream(receive)
 
+    async def hear(event: dict[str, Any]) -> None:
+        if event["type"] == "text":
+            await send.send(event["text"])
+
     async def produce() -> None:
         with send:
-            stream._result = await run(send.send)
+            stream._result = await run(hear)
 
     try:
         with send, receive:

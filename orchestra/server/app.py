@@ -15,10 +15,12 @@ from orchestra.server.dashboard import dashboard_router
 from orchestra.server.errors import ApiError
 from orchestra.server.exchange import EXPOSED_HEADERS, HUNG_UP
 from orchestra.server.guards import Guard
-from orchestra.server.openapi import add_work_routes, describe_agent
+from orchestra.server.openapi import add_work_routes
 from orchestra.server.options import Access, Limits
 from orchestra.server.otlp import otlp_router
 from orchestra.server.routes import service_router
+from orchestra.server.run_routes import run_router
+from orchestra.server.schemas import describe_agent
 from orchestra.server.service import Service
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import OrchestraError
@@ -39,6 +41,7 @@ def create_app(service: Service | None, store: TraceStore, access: Access) -> Fa
         for name, agent in service.agents.items():
             describe_agent(name, agent)  # refuses an agent that cannot be served
         app.include_router(service_router(service))
+        app.include_router(run_router(service))
     app.include_router(dashboard_router(service, store, limits))
     app.include_router(otlp_router(store, limits))
     if service is not None:
@@ -52,7 +55,7 @@ def create_app(service: Service | None, store: TraceStore, access: Access) -> Fa
         app.add_middleware(
             CORSMiddleware,
             allow_origins=access.allowed_origins,
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             expose_headers=EXPOSED_HEADERS,
         )

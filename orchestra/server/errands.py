@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from orchestra.server.errors import ApiError
 from orchestra_agents.context import Tier
 from orchestra_engine.completion import Usage
 from orchestra_engine.protocols import Capabilities
-from orchestra_engine.request import ReadRequest, Request
+from orchestra_engine.request import Message, ReadRequest, Request
+
+if TYPE_CHECKING:
+    from orchestra.server.errors import ApiError
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A person's decision on an approval."""
+
+    approval: str
+    approved: bool
+    arguments: dict[str, Any] | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    about: Literal["approvals", "run", "session", "deletion"]
+    id: str
+    """Of the run or the session."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +41,14 @@ class Errand:
     tier: Tier = "fast"
     skill: str | None = None
     """The name of the skill that answers the `request`."""
+    session: str | None = None
+    history: Sequence[Message] = ()
+    wants_text: bool = False
+    """The receipt also gives the agent's output as a chat's reply."""
+    ruling: Ruling | None = None
+    """In place of an agent and its input: the decision with which a waiting run goes on."""
+    inquiry: Inquiry | None = None
+    """Nothing is run, and the receipt's value is the answer."""
     affinity: str | None = None
     """Errands that agree in this go to the same replica."""
     timeout: float | None = None
@@ -31,7 +58,12 @@ class Errand:
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
     value: Any = None
-    """A `Completion`, a `Reading` or an agent's output as JSON; for a listener, a `Chunk`."""
+    """A `Completion`, a `Reading` or an agent's output as JSON."""
+    is_event: bool = False
+    """It is for a listener, and its value is a `Chunk`, or an event of an agent's run."""
+    run: dict[str, Any] = field(default_factory=dict)
+    """How an agent's run stands, as JSON."""
+    text: str = ""
     error: ApiError | None = None
     run_id: str
     trace_id: str
@@ -53,7 +85,10 @@ class Backend(Protocol):
         """Returns once the models are loaded."""
 
     async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
-        """A listener hears each chunk of a generation. Cancelling this frees the request."""
+        """A listener hears each chunk or event. Cancelling this frees the request."""
+
+    async def keep_recovering(self) -> None:
+        """Goes on with interrupted runs, until it is cancelled."""
 
     async def problem(self) -> str | None:
         """Why no errand can run just now, if that is so."""

@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
+from orchestra.runtime.approvals import ConflictError, NotFoundError
+from orchestra.runtime.saved import DatabaseError
 from orchestra_engine.errors import (
     ContextWindowError,
     InputError,
@@ -28,10 +30,13 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 _KNOWN: list[tuple[type[Exception], int, str]] = [
     (ContextWindowError, 400, "context_length_exceeded"),
     (UnsupportedError, 400, "unsupported"),
+    (NotFoundError, 404, "not_found"),
+    (ConflictError, 409, "conflict"),
     (InputError, 400, "invalid_input"),
     (OverloadedError, 429, "rate_limit_reached"),
     (ModelError, 502, "model_error"),
     (TimeoutError, 504, "timeout"),
+    (DatabaseError, 503, "database_error"),
     (OrchestraError, 422, "run_failed"),
 ]
 
@@ -53,7 +58,7 @@ class ApiError(Exception):
         self.status, self.code, self.message, self.param = status, code, message, param
 
     @classmethod
-    def of(cls, error: Exception) -> ApiError:
+    def of(cls, error: Exception, *, is_logged: bool = False) -> ApiError:
         """What a client is told. A bug's text may hold secrets, so it goes to the log alone."""
         if isinstance(error, ApiError):
             return error
@@ -62,7 +67,8 @@ class ApiError(Exception):
         for kind, status, code in _KNOWN:
             if isinstance(error, kind):
                 return cls(status, code, str(error) or "The time limit ran out. Ask for less.")
-        logger.error("A request failed.", exc_info=error)
+        if not is_logged:
+            logger.error("A request failed.", exc_info=error)
         message = f"The request failed with {type(error).__name__}. See the server's log."
         return cls(500, "server_error", message)
 

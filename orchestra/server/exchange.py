@@ -19,6 +19,7 @@ from orchestra.server.errors import ApiError
 from orchestra.server.service import Service
 
 HUNG_UP = 499
+SESSION_HEADER = "x-session-id"
 EXPOSED_HEADERS = ["x-run-id", "x-trace-id", "x-usage", "server-timing", "retry-after"]
 
 
@@ -37,11 +38,42 @@ class Exchange(Response):
         self.route = route
         self.farewell: Callable[[ApiError | None], object] = lambda error: None
         """Gives a stream's last event, if it has one."""
+        self.success = 200
+        """The status of a whole reply."""
         self._handle = handle
+        self._outlives_client = False
         self._facts: dict[str, str] = {}
         self._is_streaming = False
 
+    @property
+    def session(self) -> str | None:
+        """A header's bytes are read as UTF-8, as a query's are."""
+        header = self._request.headers.get(SESSION_HEADER)
+        if header is None:
+            return self._request.query_params.get("session")
+        return header.encode("latin-1").decode(errors="surrogateescape")
+
+    @property
+    def wants_events(self) -> bool:
+        if (flag := self._request.query_params.get("stream")) is not None:
+            return flag.lower() not in ("false", "0")
+        return "text/event-stream" in self._request.headers.get("accept", "")
+
     async def perform(self, errand: Errand, listener: Listener | None = None) -> Any:
+        receipt = await self.try_perform(errand, listener)
+        if receipt.error is not None:
+            raise receipt.error
+        return receipt.value
+
+    async def try_perform(self, errand: Errand, listener: Listener | None = None) -> Receipt:
+        """A run that failed has a receipt too. A durable or approved one goes on with no client."""
+        is_durable = (
+            self.service.is_durable
+            and errand.request is None
+            and (errand.session is not None or errand.name in self.service.own_agents)
+        )
+        self._outlives_client = is_durable or errand.ruling is not None
+
         async def hear(receipt: Receipt) -> None:
             assert listener is not None
             self._facts = _identity(receipt)
@@ -52,9 +84,7 @@ class Exchange(Response):
         receipt = await self.service.backend.perform(errand, listener and hear)
         self._facts = _identity(receipt) | _costs(receipt)
         self.service.metrics.count(self.route, receipt)
-        if receipt.error is not None:
-            raise receipt.error
-        return receipt.value
+        return receipt
 
     async def event(self, data: object) -> None:
         if not self._is_streaming:
@@ -73,8 +103,8 @@ class Exchange(Response):
         try:
             with self.service.admit():
                 reply = await self._work(await read_json(self._request, self.service.limits))
-            response = Response(_encode(reply), 200, self._facts, "application/json")
-            status = 200
+            response = Response(encode(reply), self.success, self._facts, "application/json")
+            status = self.success
             self.service.metrics.duration.labels(self.route).observe(self._elapsed())
         except ClientDisconnect:
             return
@@ -93,7 +123,8 @@ class Exchange(Response):
         async def watch_client() -> None:
             while (await self._request.receive())["type"] != "http.disconnect":
                 pass
-            group.cancel_scope.cancel()
+            if not self._outlives_client:
+                group.cancel_scope.cancel()
 
         async with anyio.create_task_group() as group:
             group.start_soon(watch_client)
@@ -114,11 +145,11 @@ class Exchange(Response):
 def _server_sent(event: object) -> bytes:
     """An event with a `type` is named by it."""
     name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-    data = event.encode() if isinstance(event, str) else _encode(event)
+    data = event.encode() if isinstance(event, str) else encode(event)
     return b"%sdata: %s\n\n" % (name.encode(), data)
 
 
-def _encode(data: object) -> bytes:
+def encode(data: object) -> bytes:
     """Some clients split a stream at every Unicode line break, so none is written raw."""
     encoded = to_json(data, inf_nan_mode="null")
     for line_break in "\x85\u2028\u2029":

@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio.to_thread
 
+from orchestra.server.agent_models import answer_as_model
 from orchestra.server.errands import Errand, Receipt
 from orchestra.server.errors import ApiError
 from orchestra.server.exchange import Exchange
@@ -36,6 +37,9 @@ _MOST_HOSTED_TOKENS = 4096
 async def generate(
     kind: type[ChoicesBody | ResponsesBody], exchange: Exchange, data: Any
 ) -> Json | None:
+    name = data.get("model") if isinstance(data, dict) else None
+    if kind in (ChatBody, ResponsesBody) and name in list(exchange.service.chat_inputs):
+        return await _ask_agent(kind, exchange, data)
     body: ChoicesBody | ResponsesBody = parse(kind, data)
     tier = exchange.service.tier_of(body.model)
     model = exchange.service.served(body.model)
@@ -50,11 +54,7 @@ async def generate(
     errand = Errand(
         name=exchange.route, request=request, tier=tier, skill=skill, affinity=body.prompt_cache_key
     )
-    replies = (
-        ResponseReplies(body, model.name)
-        if isinstance(body, ResponsesBody)
-        else ChoiceReplies(body, model.name)
-    )
+    replies = _replies(body, model.name)
     if not body.stream:
         return replies.whole(await exchange.perform(errand))
 
@@ -65,3 +65,22 @@ async def generate(
     exchange.farewell = replies.farewell
     await exchange.perform(errand, relay)
     return None
+
+
+async def _ask_agent(
+    kind: type[ChoicesBody | ResponsesBody], exchange: Exchange, data: Json
+) -> Json | None:
+    """On Responses, a `conversation` is a session."""
+    session = data.pop("conversation", None) if kind is ResponsesBody else None
+    session = session.get("id", "") if isinstance(session, dict) else session
+    body: ChoicesBody | ResponsesBody = parse(kind, data)
+    request = await anyio.to_thread.run_sync(body.request)
+    session = exchange.session if session is None else session
+    replies = _replies(body, body.model)
+    return await answer_as_model(exchange, body.model, request, session, replies, body.stream)
+
+
+def _replies(body: ChoicesBody | ResponsesBody, model: str) -> ChoiceReplies | ResponseReplies:
+    if isinstance(body, ResponsesBody):
+        return ResponseReplies(body, model)
+    return ChoiceReplies(body, model)

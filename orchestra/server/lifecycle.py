@@ -59,6 +59,8 @@ async def serve(
         except Exception as error:
             failure = error
             stopping.set()
+        else:
+            await service.backend.keep_recovering()
 
     config = uvicorn.Config(
         create_app(service, store, access),

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, get_args
 
-from orchestra.runtime import Orchestra
+from orchestra.runtime import Orchestra, Result
+from orchestra.runtime.frame import Listener as EventListener
 from orchestra.runtime.frame import current_frame
-from orchestra.server.errands import Errand, Listener, Receipt, ServedModel
+from orchestra.server.errands import Errand, Listener, Receipt, Ruling, ServedModel
 from orchestra.server.errors import ApiError
+from orchestra.server.runs import look_up, output_of, run_json
 from orchestra.server.skills import complete_with
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.extractor import Extractor
 from orchestra_agents.skills import Skill
 from orchestra_engine.completion import Chunk, Completion, Reading
-from orchestra_engine.errors import InputError
+from orchestra_engine.errors import InputError, UnsupportedError
 from orchestra_engine.hub import DEFAULT_MODEL
 from orchestra_engine.local.model import DEFAULT_CAPABILITIES, LocalModel
 from orchestra_engine.protocols import Model
@@ -33,6 +36,7 @@ class LocalBackend:
         """Each skill is a model, and an extractor among the agents."""
         self.orchestra = orchestra
         self.agents = dict(agents)
+        self.is_replica = False
         self.skills: dict[str, Skill] = {}
         for skill in skills:
             if skill.name in (*self.agents, "default", "deep"):
@@ -41,6 +45,7 @@ class LocalBackend:
             self.agents[skill.name].name = skill.name
 
     async def start(self) -> dict[Tier, ServedModel]:
+        await self.orchestra.approvals()  # so that a database that cannot be used is refused now
         for skill in self.skills.values():  # so that a wrong backbone is refused now
             async with self.orchestra.context(f"load {skill.name}") as ctx:
                 await skill.attempt(ctx, skill.name)
@@ -55,32 +60,93 @@ class LocalBackend:
         return ServedModel(model.name, await model.load())
 
     async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
-        is_agent = errand.request is None
+        if errand.session is not None or errand.ruling or errand.inquiry:
+            self._require_shared_runs()
+        if errand.inquiry is not None:
+            answer = await look_up(self.orchestra, self.agents, errand.inquiry)
+            return Receipt(value=answer, run_id="", trace_id="")
         skill = self.skills.get(errand.skill or "")
-        agent = self.agents[errand.name] if is_agent else _ModelCall(errand, listener, skill)
-        result = await self.orchestra.try_run(
-            agent,
-            agent.parse(errand.input) if is_agent else errand.request,
-            timeout=errand.timeout,
-            traceparent=errand.traceparent,
-        )
-        value = None
-        if result.error is None:
-            value = agent.dump(result.output) if is_agent else result.output
-        return Receipt(
-            value=value,
-            error=None if result.error is None else ApiError.of(result.error),
-            run_id=result.id,
-            trace_id=result.steps.trace_id,
-            usage=result.usage,
-            phases=result.steps.phases,
-        )
+        agent: Agent[Any, Any] | None
+        if errand.request is not None:
+            result = await self.orchestra.try_run(
+                _ModelCall(errand, listener, skill),
+                errand.request,
+                timeout=errand.timeout,
+                traceparent=errand.traceparent,
+                durable=False,
+            )
+            return _receipt(result, result.output if result.ok else None)
+        on_event = listener and _relay_to(listener)
+        if errand.ruling is not None:
+            result = await self._decide(errand.ruling, on_event)
+            agent = self.agents.get(result.steps.name)
+        else:
+            agent = self.agents[errand.name]
+            result = await self.orchestra.try_run(
+                agent,
+                agent.parse(errand.input),
+                timeout=errand.timeout,
+                traceparent=errand.traceparent,
+                session=errand.session,
+                history=errand.history,
+                on_event=on_event,
+                # A built-in agent has no effects, so its caller can simply ask again.
+                durable=agent is self.orchestra.agents.get(errand.name),
+            )
+        if result.status == "waiting":
+            self._require_shared_runs()
+        receipt = _receipt(result, output_of(result, agent))
+        text = result.text if errand.wants_text and receipt.error is None else ""
+        return replace(receipt, run=run_json(result, receipt.value, receipt.error), text=text)
+
+    async def _decide(self, ruling: Ruling, on_event: EventListener | None) -> Result[Any]:
+        if ruling.approved:
+            return await self.orchestra.approve(
+                ruling.approval, ruling.arguments, on_event=on_event
+            )
+        return await self.orchestra.deny(ruling.approval, ruling.reason, on_event=on_event)
+
+    def _require_shared_runs(self) -> None:
+        if self.is_replica and not self.orchestra.is_durable:
+            raise UnsupportedError(
+                "Replicas share sessions and approvals only through a database. "
+                "Give the orchestra durable=, or serve it with --durable."
+            )
+
+    async def keep_recovering(self) -> None:
+        if self.orchestra.is_durable:
+            await self.orchestra.keep_recovering()
 
     async def problem(self) -> str | None:
         return None
 
     async def aclose(self) -> None:
         await self.orchestra.aclose()
+
+
+def _receipt(result: Result[Any], value: Any) -> Receipt:
+    failure = None if result.status == "waiting" else result.error
+    return Receipt(
+        value=value,
+        error=None if failure is None else ApiError.of(failure),
+        run_id=result.id,
+        trace_id=result.steps.trace_id,
+        usage=result.usage,
+        phases=result.steps.phases,
+    )
+
+
+def _relay_to(listener: Listener) -> EventListener:
+    first: dict[str, Any] = {}
+
+    async def relay(event: dict[str, Any]) -> None:
+        if event["type"] == "run":  # it comes before all others
+            first.update(event)
+        await listener(
+            Receipt(value=event, is_event=True, run_id=first["id"], trace_id=first["trace"])
+        )
+
+    return relay
 
 
 class _ModelCall(Agent[Any, Any]):
@@ -111,4 +177,6 @@ class _ModelCall(Agent[Any, Any]):
     async def _tell(self, chunk: Chunk) -> None:
         if self._listener and (frame := current_frame.get()):
             step = frame.step
-            await self._listener(Receipt(value=chunk, run_id=step.span_id, trace_id=step.trace_id))
+            await self._listener(
+                Receipt(value=chunk, is_event=True, run_id=step.span_id, trace_id=step.trace_id)
+            )

@@ -26,6 +26,7 @@ class Recipe:
     routes: Sequence[Any] = ()
     skills: Sequence[Path] = ()
     audit: float = 0.0
+    durable: bool | str = False
     folder: Path = field(default_factory=Path.cwd)
     """Where the module is looked for first."""
 
@@ -44,6 +45,11 @@ class Recipe:
                     f"{self.target} is an Orchestra, which names its own models. Leave out "
                     "--model and --deep-model, or serve a list of agents."
                 )
+            if self.durable:
+                raise InputError(
+                    f"{self.target} is an Orchestra, which names its own database. Leave out "
+                    "--durable, and give it durable=."
+                )
             return found
         agents = found if isinstance(found, list | tuple) else [found]
         for agent in agents:
@@ -52,4 +58,4 @@ class Recipe:
                     f"{self.target} holds a value of type {type(agent).__name__}. "
                     "Name an Orchestra, an agent, or a list of agents."
                 )
-        return Orchestra(self.model, self.deep_model, agents=agents)
+        return Orchestra(self.model, self.deep_model, agents=agents, durable=self.durable)

@@ -108,7 +108,9 @@ class ChoiceReplies:
 
 def cautions(completion: Completion) -> Json:
     """Our own fields, which say how far the text can be trusted."""
-    verdict = {"skill": completion.extra["skill"]} if "skill" in completion.extra else {}
+    verdict = {
+        name: completion.extra[name] for name in ("skill", "run") if name in completion.extra
+    }
     return verdict | ({"closed_early": True} if completion.closed_early else {})
 
 

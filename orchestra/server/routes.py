@@ -13,12 +13,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
 from orchestra.server.errands import Errand
-from orchestra.server.errors import ApiError
 from orchestra.server.exchange import Exchange
 from orchestra.server.generation import GENERATION_ROUTES, generate
-from orchestra.server.openapi import describe_agent
 from orchestra.server.parameters import ReadBody, parse
 from orchestra.server.replies import Json, usage_json
+from orchestra.server.schemas import describe_agent
 from orchestra.server.service import ALIASES, Service
 
 
@@ -36,17 +35,6 @@ def service_router(service: Service) -> APIRouter:
         offer(path, route, partial(generate, body))
     offer("/v1/read", "read", _read)
 
-    @router.post("/v1/agents/{name:path}", include_in_schema=False)
-    async def run_agent(name: str) -> Response:
-        if name not in service.agents:
-            message = f"There is no agent {name[:200]!r}. Choose from {', '.join(service.agents)}."
-            raise ApiError(404, "agent_not_found", message)
-
-        async def handle(exchange: Exchange, data: Any) -> Any:
-            return await exchange.perform(Errand(name=name, input=data))
-
-        return Exchange(service, f"agents/{name}", handle)
-
     @router.get("/v1/agents")
     async def list_agents() -> Json:
         """The agents, each with the JSON Schema of its input and of its output."""
@@ -55,12 +43,13 @@ def service_router(service: Service) -> APIRouter:
 
     @router.get("/v1/models")
     async def list_models() -> Json:
-        """The loaded models, each under its own name and as `default` or `deep`; the skills."""
+        """The loaded models, also as `default` and `deep`; the skills; your agents that chat."""
         await service.ready.wait()
         names = [
             name for tier, model in service.models.items() for name in (model.name, ALIASES[tier])
         ]
         names += service.skills
+        names += [name for name in service.own_agents if name in service.chat_inputs]
         return {"object": "list", "data": [await get_model(name) for name in dict.fromkeys(names)]}
 
     @router.get("/v1/models/{model:path}")

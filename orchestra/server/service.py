@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import anyio
 
+from orchestra.runtime import Orchestra
 from orchestra.server.errands import Backend, ServedModel
 from orchestra.server.errors import ApiError
 from orchestra.server.metrics import Metrics
 from orchestra.server.options import Limits
+from orchestra.server.schemas import chat_input
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Tier
 from orchestra_engine.protocols import Capabilities
@@ -33,11 +36,15 @@ class Service:
         agents: Mapping[str, Agent[Any, Any]],
         limits: Limits,
         skills: Iterable[str] = (),
+        orchestra: Orchestra | None = None,
     ) -> None:
+        """`orchestra` says which of the agents are the user's own, and whether they are durable."""
         self.backend = backend
         self.agents = agents
         self.limits = limits
         self.skills = list(skills)
+        self.own_agents = list(orchestra.agents) if orchestra else []
+        self.is_durable = orchestra is not None and orchestra.is_durable
         self.metrics = Metrics()
         self.models: dict[Tier, ServedModel] = {}
         self.ready = anyio.Event()
@@ -85,7 +92,16 @@ class Service:
         for scope in self._open:
             scope.cancel()
 
+    @cached_property
+    def chat_inputs(self) -> dict[str, str]:
+        """The agents that are models too, and whether each takes text or messages."""
+        taken = {*self.skills, *ALIASES.values(), *(model.name for model in self.models.values())}
+        inputs = {name: chat_input(agent) for name, agent in self.agents.items()}
+        return {name: kind for name, kind in inputs.items() if kind and name not in taken}
+
     def served(self, model: str) -> ServedModel:
+        if model in self.chat_inputs:
+            return ServedModel(model, Capabilities())
         if model in self.skills:
             return ServedModel(model, Capabilities(grammars=True, small=True))
         return self.models[self.tier_of(model)]
@@ -99,6 +115,12 @@ class Service:
         if model == ALIASES["fast"]:
             message = "This server has no model. Start it with another --model than none."
             raise ApiError(400, "unsupported", message, "model")
+        if model in self.agents:
+            message = (
+                f"The agent {model} takes neither text nor messages, so it is no model here. "
+                f"Post its input to /v1/agents/{model}."
+            )
+            raise ApiError(404, "model_not_found", message, "model")
         message = f"This server has no model {model[:200]!r}. Ask for `default`, or see /v1/models."
         raise ApiError(404, "model_not_found", message, "model")
 

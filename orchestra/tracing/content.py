@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -76,7 +76,7 @@ def _call_part(call_id: object, name: object, arguments: object) -> dict[str, An
 
 def _as_text(value: object) -> str:
     try:
-        text = str(value) if isinstance(value, str | Exception) else _as_json(value)
+        text = str(value) if isinstance(value, str | Exception) else json_text(value)
     except (ValueError, TypeError, RecursionError):  # circular, or otherwise beyond JSON
         text = f"<{type(value).__name__}>"
     if len(text) > MAX_CONTENT_CHARACTERS:
@@ -84,11 +84,13 @@ def _as_text(value: object) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _as_json(value: object) -> str:
+def json_text(value: object, describe: Callable[[object], str] = repr) -> str:
+    """`describe` stands in for whatever JSON cannot hold."""
+
     def one_level(item: object) -> object:
         # An iterator is named and not read: reading it would take it from the agent.
         if hasattr(item, "__next__"):
-            return repr(item)
-        return to_jsonable_python(item, fallback=repr, bytes_mode="base64")
+            return describe(item)
+        return to_jsonable_python(item, fallback=describe, bytes_mode="base64")
 
     return json.dumps(value, default=one_level, ensure_ascii=False)

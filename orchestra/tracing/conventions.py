@@ -28,6 +28,8 @@ KIND = "orchestra.kind"
 STATUS = "orchestra.status"
 PROVIDER = "gen_ai.provider.name"
 COMPACTED = "gen_ai.conversation.compacted"
+SESSION = "gen_ai.conversation.id"
+ATTEMPTS = "attempts"
 FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
 
 # kind: the operation, and the attribute that holds the step's name

@@ -14,7 +14,7 @@ MODEL_PHASES = ("load", "queue", "retry", "prefill", "denoise")
 """The fields of `Timings`, in the order in which a request goes through them."""
 PHASES = (
     *("load", "queue", "retry", "prefill", "decode", "denoise", "encode"),
-    *("model", "unfinished", "fallback", "other"),
+    *("model", "unfinished", "fallback", "approval", "other"),
 )
 """`model` is a call that was answered with no account of its time, as a hosted model's is, and
 `unfinished` one that failed, was stopped or is still open. `other` is plain code and tools."""
@@ -22,7 +22,8 @@ DENOISES = "denoises"
 """The attribute that marks a call to a diffusion model. Every other model decodes."""
 REMOTE = "server.address"
 
-_WHOLE_PHASES = {"load": "load", "fallback": "fallback", "embed": "encode"}  # by kind of step
+# By kind of step.
+_WHOLE_PHASES = {"load": "load", "fallback": "fallback", "embed": "encode", "approval": "approval"}
 _UNWINDING_NS = 50_000_000  # what a short step may take to stop
 
 

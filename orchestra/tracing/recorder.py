@@ -36,6 +36,15 @@ class Recorder:
 
     def start_root(self, name: str, traceparent: str | None) -> tuple[Step, trace.Span | None]:
         """The parent is `traceparent` if that is valid, else the application's current span."""
+        step, span = self._open_root(name, traceparent)
+        if self._writer is not None:
+            self._writer.add(step, step)
+        return step, span
+
+    def now_ns(self) -> int:
+        return self._epoch_ns + perf_counter_ns()
+
+    def _open_root(self, name: str, traceparent: str | None) -> tuple[Step, trace.Span | None]:
         context = None
         if traceparent is not None:
             context = TraceContextTextMapPropagator().extract({"traceparent": traceparent}) or None
@@ -46,8 +55,6 @@ class Recorder:
         step.trace_id = f"{trace_id or _ids.getrandbits(128):032x}"
         if parent.is_valid:
             step.parent_id = f"{parent.span_id:016x}"
-        if self._writer is not None:
-            self._writer.add(step, step)
         return step, span
 
     def start(

@@ -68,6 +68,10 @@ MIGRATIONS = (
                 (SELECT sum(unpriced_calls) FROM steps WHERE run_id = runs.id))
             WHERE id IN (SELECT run_id FROM steps WHERE unpriced_calls)""",
     ),
+    (
+        "ALTER TABLE runs ADD COLUMN session TEXT",
+        "CREATE INDEX runs_by_session ON runs (session) WHERE session NOT NULL",
+    ),
 )
 
 _encode = json.JSONEncoder(default=str, separators=(",", ":")).encode

@@ -12,8 +12,12 @@ from orchestra_engine.completion import Timings, Usage
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Kind: TypeAlias = Literal["agent", "chat", "read", "embed", "tool", "code", "load", "fallback"]
-Status: TypeAlias = Literal["running", "ok", "error", "timeout", "cancelled", "interrupted"]
+Kind: TypeAlias = Literal[
+    "agent", "chat", "read", "embed", "tool", "code", "load", "fallback", "approval"
+]
+Status: TypeAlias = Literal[
+    "running", "waiting", "ok", "error", "timeout", "cancelled", "interrupted"
+]
 
 
 @dataclass(slots=True, eq=False, repr=False)

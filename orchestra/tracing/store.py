@@ -14,7 +14,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from orchestra.tracing import schema, unended
+from orchestra.tracing import conventions, schema, unended
 from orchestra.tracing.step import Status, Step, label
 from orchestra_engine.completion import Usage
 from orchestra_engine.errors import InputError
@@ -39,6 +39,7 @@ class RunFilter:
     label or error."""
     name: str | None = None
     status: str | None = None
+    session: str | None = None
     since: float | None = None
     until: float | None = None
 
@@ -47,6 +48,7 @@ class RunFilter:
         conditions = {
             "runs.name = ?": self.name and schema.storable(self.name),
             f"{unended.status_sql()} = ?": self.status,
+            "runs.session = ?": self.session and schema.storable(self.session),
             "runs.start_ns >= ?": None if self.since is None else self.since * 1e9,
             "runs.start_ns < ?": None if self.until is None else self.until * 1e9,
         }
@@ -83,6 +85,7 @@ class RunSummary:
     escalations: int
     usage: Usage
     phases: dict[str, float]
+    session: str | None = None
 
 
 class TraceStore:
@@ -115,7 +118,7 @@ class TraceStore:
         order, more = where.slowness_sql() if slowest_first else ("start_ns", [])
         rows = self.query(
             f"SELECT id, trace_id, name, start_ns, {unended.duration_sql()}, "
-            f"{unended.status_sql()}, error, steps, escalations, usage, phases "
+            f"{unended.status_sql()}, error, steps, escalations, usage, phases, session "
             f"FROM runs WHERE {condition} ORDER BY {order} DESC LIMIT ? OFFSET ?",
             [*values, *more, min(limit, 2**62), min(offset, 2**62)],
         )
@@ -165,7 +168,17 @@ class TraceStore:
             self.write([(root, step) for root in roots for step in root])
 
     def write(self, batch: Sequence[tuple[Step, Step | None]]) -> None:
-        """In one transaction: each finished step with its run's root; None where a run begins."""
+        """In one transaction: each finished step with its run's root; None where a run begins.
+
+        A run that begins again brings its earlier steps with it, which replace those kept so far.
+        """
+        latest = {root.span_id: root for root, _ in batch}
+        batch = [(root, step) for root, step in batch if latest[root.span_id] is root]
+        resumed = [
+            (root.span_id,)
+            for root, step in batch
+            if step is None and conventions.ATTEMPTS in root.attributes
+        ]
         steps = [schema.step_row(root.span_id, step) for root, step in batch if step is not None]
         steps.sort(key=len)
         # A run that begins and ends within the batch needs only its last row.
@@ -173,13 +186,14 @@ class TraceStore:
         runs = [_run_row(root, has_ended) for root, has_ended in ended.items()]
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
+            connection.executemany("DELETE FROM steps WHERE run_id = ?", resumed)
             for width, rows in groupby(steps, key=len):
                 columns = ", ".join(schema.STEP_COLUMNS[: width - 1])
                 marks = ", ".join("?" * width)
                 connection.executemany(
                     f"INSERT INTO steps (run_id, {columns}) VALUES ({marks})", rows
                 )
-            connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 13}, NULL)", runs)
+            connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 13}, NULL, ?)", runs)
             _prune(connection, self.max_bytes)
             connection.execute("COMMIT")
 
@@ -255,8 +269,10 @@ def _prune(connection: sqlite3.Connection, max_bytes: int) -> None:
 
 def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
     identity = (root.span_id, root.trace_id, root.parent_id, schema.storable(root.name))
+    session = root.attributes.get(conventions.SESSION)
+    session = None if session is None else schema.storable(str(session))
     if not has_ended:
-        labels = schema.storable(root.name.casefold())
+        labels = schema.storable(f"{root.name}\n{session or ''}".casefold())
         return (
             *identity,
             root.start_ns,
@@ -269,6 +285,7 @@ def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
             "{}",
             labels,
             time.time_ns(),
+            session,
         )
     steps = list(root)
     names = {label(*pair) for pair in {(step.kind, step.name) for step in steps}} | {
@@ -284,13 +301,14 @@ def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
         sum(step.kind == "fallback" for step in steps),
         json.dumps({name: value for name, value in vars(root.usage).items() if value}),
         json.dumps({name: round(value, 9) for name, value in root.phases.items() if value}),
-        schema.storable("\n".join(names).casefold()),
+        schema.storable("\n".join([*names, session or ""]).casefold()),
         None,
+        session,
     )
 
 
 def _summary(row: Sequence[Any]) -> RunSummary:
-    id, trace_id, name, start, duration, status, error, steps, escalations, usage, phases = row
+    id, trace_id, name, start, duration, status, error, steps, escalations, usage, phases = row[:-1]
     return RunSummary(
         id=id,
         trace_id=trace_id,
@@ -303,6 +321,7 @@ def _summary(row: Sequence[Any]) -> RunSummary:
         escalations=escalations,
         usage=Usage(**json.loads(usage)),
         phases=json.loads(phases),
+        session=row[-1],
     )
 
 

@@ -36,10 +36,12 @@ _LOOKS = {
     "model": ("▄", "bright_magenta"),
     "unfinished": ("?", "bright_red"),
     "fallback": ("▞", "cyan"),
+    "approval": ("_", "bright_yellow"),
     "other": ("━", "bright_black"),
 }
 _ASCII = str.maketrans("▒░×▓█▆▚▄▞━─│├└●…µ", "%.x=#@:o/--|+`*~u")
 _PHASE_COLUMNS = ("queue", "prefill", "decode", "denoise")
+_STATUS_STYLES = {"cancelled": "dim", "waiting": "yellow"}
 _COLUMN_WIDTH = 9
 _MIN_BAR_WIDTH = 12
 _MAX_LABEL_WIDTH = 44
@@ -101,7 +103,7 @@ class Waterfall:
                 yield _fitted(Text(f"  {row.label}", style="dim"), width)
                 continue
             step = row.step
-            style = "" if step.status == "ok" else "dim" if step.status == "cancelled" else "red"
+            style = "" if step.status == "ok" else _STATUS_STYLES.get(step.status, "red")
             line = Text("● " if step in self._critical else "  ")
             line.append(_fitted(Text(row.label, style=style), label_width))
             line.append(format_seconds(step.duration).rjust(_COLUMN_WIDTH))
@@ -198,6 +200,8 @@ def _label(step: Step) -> str:
 def _remark(step: Step) -> str:
     """Why a step escalated, and how it failed, unless it only passed on a child's failure."""
     remarks = [str(step.attributes.get("reason", ""))] if step.kind == "fallback" else []
+    if step.kind == "approval" and "decision" in step.attributes:
+        remarks.append(str(step.attributes["decision"]))
     if step.status != "ok" and _ending(step) not in map(_ending, step.children):
         remarks.append(_ending(step))
     return one_line("; ".join(remarks))

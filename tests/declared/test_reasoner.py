@@ -159,3 +159,25 @@ async def test_a_conversation_goes_on_and_the_output_is_typed():
 async def test_a_wrong_task_is_refused(task):
     with pytest.raises(InputError):
         await run(Reasoner(), [], task)
+
+
+@pytest.mark.parametrize("second", ["Right.", "Wrong again."])
+async def test_a_rejected_draft_is_neither_streamed_nor_kept(second):
+    def look() -> str:
+        return "Found."
+
+    looking = Completion(text="I will look.", tool_calls=[tool_call("look")])
+    deep = ScriptedModel(["Wrong.", looking, second])
+    reasoner = Reasoner(tools=[look], check=lambda ctx, messages, value: value == "Right.")
+    async with Orchestra(None, deep) as orchestra, orchestra.stream(reasoner, "Go") as stream:
+        streamed = "".join([text async for text in stream])
+    reasoning = stream.result.output
+    last = "Right." if second == "Right." else "I could not find an answer that I can confirm."
+    assert (reasoning.value, reasoning.verified) == (second, second == "Right.")
+    assert streamed == f"I will look.\n\n{last}"
+    assert [each["content"] for each in reasoning.messages] == [
+        "Go",
+        "I will look.",
+        "Found.",
+        last,
+    ]

@@ -79,7 +79,9 @@ def thread_server(store, model=None, *, access=None, limits=None, engine=True, *
     async def prepare():
         orchestra = Orchestra(model, **options)
         agents = builtin_agents() | orchestra.agents
-        service = Service(LocalBackend(orchestra, agents), agents, limits or Limits())
+        service = Service(
+            LocalBackend(orchestra, agents), agents, limits or Limits(), (), orchestra
+        )
         return service if engine else None, anyio.Event()
 
     with start_blocking_portal() as portal, listen("127.0.0.1", 0) as listener:

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from orchestra import InputError, Orchestra, Question, ReadRequest, Request, agent
-from orchestra.server.openapi import describe_agent
+from orchestra.server.schemas import describe_agent
 from orchestra.testing import FunctionModel
 from tests.server.harness import CHAT, HELLO, eventually
 

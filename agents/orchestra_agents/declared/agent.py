@@ -107,9 +107,9 @@ class ModelAgent(Agent[In, Out]):
             ]
 
     async def run(self, ctx: Context, input: In, /) -> Out:
-        messages = [*self._example_turns, {"role": "user", "content": as_text(input)}]
+        messages = [*self._example_turns, *ctx.history, {"role": "user", "content": as_text(input)}]
         loop = ToolLoop(ctx, self._settings, self._tier, messages)
-        if self._takeover is None:
+        if self._takeover is None or ctx.history:  # a skill reads one text, not a conversation
             return await loop.answer()
         settings, adapter, outputs = self._settings, self.output_adapter, []
 

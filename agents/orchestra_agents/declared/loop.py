@@ -58,8 +58,10 @@ class ToolLoop(Generic[Out]):
         self.settings = settings
         self.tier = tier
         self.messages = list(messages)
-        """The conversation, without the system prompt. It only grows."""
+        """The conversation, without the system prompt."""
         self.turns = 0
+        self.holds_drafts = False
+        """Text is streamed only once it is known not to be an answer, which a check must pass."""
         self._has_emitted = False
 
     async def answer(self) -> Out:
@@ -67,6 +69,7 @@ class ToolLoop(Generic[Out]):
         constrained = (await self.ctx.capabilities(self.tier)).grammars
         prompt = f"{settings.instructions}\n\n{form.rule(constrained=constrained)}".strip()
         retries_left, must_answer = settings.retries, False
+        await self._answer_pending_calls()
         while True:
             self.turns += 1
             self.ctx.annotate(turns=self.turns)
@@ -81,6 +84,8 @@ class ToolLoop(Generic[Out]):
             )
             completion = await self.complete(request)
             if completion.tool_calls and may_call and not completion.closed_early:
+                if self.holds_drafts and form.format is None:
+                    await self.say(completion.text)
                 await self._call_tools(completion)
                 continue
             if completion.text.strip():
@@ -100,6 +105,11 @@ class ToolLoop(Generic[Out]):
                 self.tell(f"{error} Answer again{', in JSON alone' if form.format else ''}.")
                 must_answer = True
 
+    async def say(self, text: str) -> None:
+        if text:
+            await self.ctx.emit("\n\n" + text if self._has_emitted else text)
+            self._has_emitted = True
+
     def tell(self, feedback: str) -> None:
         self.messages.append({"role": "user", "content": f"{_FEEDBACK} {feedback}"})
 
@@ -116,7 +126,7 @@ class ToolLoop(Generic[Out]):
         return text
 
     async def complete(self, request: Request) -> Completion:
-        if not self.ctx.streaming or self.settings.form.format is not None:
+        if not self.ctx.streaming or self.holds_drafts or self.settings.form.format is not None:
             return await self.ctx.complete(request, tier=self.tier)
         gap = "\n\n" if self._has_emitted else ""
         async with aclosing(self.ctx.stream(request, tier=self.tier)) as chunks:
@@ -129,14 +139,35 @@ class ToolLoop(Generic[Out]):
         raise OutputError("The model's stream ended without a completion. Try the run again.")
 
     async def _call_tools(self, completion: Completion) -> None:
-        calls = completion.tool_calls
+        exchange = [assistant_message(completion), *await self._results(completion.tool_calls)]
+        self.messages += exchange
+        self.ctx.remember(exchange)
+
+    async def _answer_pending_calls(self) -> None:
+        """A conversation may end in calls that have no result yet, which no model accepts."""
+        answered = set()
+        for message in reversed(self.messages):
+            if message.get("role") != "tool":
+                break
+            answered.add(message.get("tool_call_id"))
+        calls = [
+            ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
+            for call in message.get("tool_calls") or ()
+            if call["id"] not in answered
+        ]
+        if calls:
+            self.messages += (results := await self._results(calls))
+            self.ctx.remember(results)
+
+    async def _results(self, calls: Sequence[ToolCall]) -> list[Message]:
         if self.settings.parallel_tools:
             results = list(await self.ctx.gather(*map(self.result_of, calls)))
         else:
             results = [await self.result_of(call) for call in calls]
-        self.messages.append(assistant_message(completion))
-        for call, text in zip(calls, results, strict=True):
-            self.messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+        return [
+            {"role": "tool", "tool_call_id": call.id, "content": text}
+            for call, text in zip(calls, results, strict=True)
+        ]
 
     def _require_whole(self, completion: Completion) -> None:
         name = self.settings.name

@@ -15,7 +15,7 @@ from orchestra_agents.context import Context, Tier
 from orchestra_agents.declared.agent import TEXT
 from orchestra_agents.declared.loop import LoopSettings
 from orchestra_agents.declared.toolbox import Callee, Callees
-from orchestra_agents.escalation import Answer, AnswerCheck, judge
+from orchestra_agents.escalation import Answer, AnswerCheck, Doubt, judge
 from orchestra_agents.forms.outputs import OutputForm, as_text
 from orchestra_agents.reasoner.finding import FIND_TOOLS
 from orchestra_agents.reasoner.loop import RECALL, TARGET_SHARE, LeadLoop
@@ -35,6 +35,8 @@ INSTRUCTIONS = (
     "Complete the user's task. Use the tools for facts and actions, and say only what their "
     "results show. If something fails, try another way or say that it failed."
 )
+NO_ANSWER = "I could not find an answer that I can confirm."
+"""What is streamed, and kept in `messages`, in place of an answer that failed its check."""
 _LARGEST_TRIGGER = 100_000
 _WINDOW_SHARE = 0.7
 """Of the window that the reply leaves. The rest is for tool definitions and other tokenizers."""
@@ -46,7 +48,7 @@ class Reasoning(Answer[T], Generic[T]):
     turns: int
     compactions: int
     messages: list[Message] = Field(default=[], exclude=True, repr=False)
-    """The whole conversation. Add a user message and run it again to go on."""
+    """The conversation, without rejected drafts. Add a user message and run it again to go on."""
 
 
 ReasonerOutput = Reasoning
@@ -112,6 +114,8 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
 
     async def run(self, ctx: Context, input: ReasonerInput, /) -> Reasoning[Out]:
         messages, request = _conversation(input)
+        if not isinstance(input, list):
+            messages = [*ctx.history, *messages]
         tier: Tier = "deep" if ctx.has_model("deep") else "fast"
         trigger = await self._trigger(ctx, tier)
         compactor = RollingCompactor(
@@ -123,7 +127,16 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
         async with compactor:
             loop = LeadLoop(ctx, self._settings, tier, messages, self._lookup, compactor)
             await loop.find_tools(request)
-            value, reasons = await self._checked_answer(ctx, loop)
+            loop.holds_drafts = self._check is not None
+            value, doubt = await self._checked_answer(ctx, loop)
+        reasons = doubt.reasons if doubt else []
+        kept = self._kept(loop, len(messages))
+        if doubt and doubt.cause == "failed validation":
+            kept.append({"role": "assistant", "content": NO_ANSWER})
+        else:
+            kept.append(loop.messages[-1])
+        if loop.holds_drafts and self._settings.form.format is None:
+            await loop.say(kept[-1]["content"])
         ctx.annotate(rung=tier, verified=not reasons, compactions=compactor.compactions)
         return Reasoning(
             value=value,
@@ -132,27 +145,34 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
             reasons=reasons,
             turns=loop.turns,
             compactions=compactor.compactions,
-            messages=loop.messages,
+            messages=kept,
         )
 
-    async def _checked_answer(self, ctx: Context, loop: LeadLoop[Out]) -> tuple[Out, list[str]]:
+    async def _checked_answer(self, ctx: Context, loop: LeadLoop[Out]) -> tuple[Out, Doubt | None]:
         revisions = 0
         while True:
             value = await loop.answer()
             if self._check is None:
-                return value, ["The check is switched off."]
+                return value, Doubt("low confidence", ["The check is switched off."])
             doubt = await judge(ctx, self._check, self._evidence(loop), value, self._min_confidence)
             if doubt is None:
-                return value, []
+                return value, None
             has_turns = loop.turns < self._settings.max_turns
             if doubt.cause != "failed validation" or revisions >= self._revisions or not has_turns:
-                return value, doubt.reasons
+                return value, doubt
             revisions += 1
             ctx.annotate(revisions=revisions)
             loop.tell(
                 f"A check of your answer found this: {' '.join(doubt.reasons[:8])} Confirm it with "
                 "a tool or correct it, and then give your whole answer again."
             )
+
+    @staticmethod
+    def _kept(loop: LeadLoop[Out], given: int) -> list[Message]:
+        """What it was given and the tool calls since: no draft, and no feedback on one."""
+        later = loop.messages[given:]
+        work = [each for each in later if each["role"] == "tool" or each.get("tool_calls")]
+        return [*loop.messages[:given], *work]
 
     def _evidence(self, loop: LeadLoop[Out]) -> list[Message]:
         # Feedback quotes what was unsupported, and would then pass for its source.

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache, lru_cache, partial
 from typing import Annotated, Any, TypeAlias, get_type_hints
 
 import anyio.to_thread
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
+from pydantic_core import to_json
 
+from orchestra_agents.context import Context
 from orchestra_engine.errors import InputError
 
 MAX_NAME_CHARACTERS = 256
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+
+ApprovalRule: TypeAlias = bool | Callable[..., bool | Awaitable[bool]]
+"""Whether a call waits for a person. A function takes any of the arguments by name, and `ctx`."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +41,19 @@ class Tool:
     """A JSON Schema of the arguments."""
     server: str | None = None
     """The MCP server that offers it. Its name is then `SERVER__NAME`."""
-    handler: Callable[[Mapping[str, Any]], Awaitable[Any]] | None = field(
+    handler: Callable[..., Awaitable[Any]] | None = field(default=None, repr=False, compare=False)
+    """Takes the arguments, and then the `Context` if `takes_context`."""
+    _: KW_ONLY
+    approval: ApprovalRule = field(default=False, repr=False, compare=False)
+    takes_context: bool = field(default=False, repr=False, compare=False)
+    parse: Callable[[Mapping[str, Any]], dict[str, Any]] | None = field(
         default=None, repr=False, compare=False
     )
+    """Gives the arguments as a function would get them, or refuses them."""
+    restore: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
+    """Gives a result that was kept as JSON its type again."""
+    is_agent: bool = field(default=False, repr=False, compare=False)
+    """All that it does goes through the `Context`, so it can be begun again at no risk."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and 0 < len(self.name.strip()) <= MAX_NAME_CHARACTERS):
@@ -53,6 +75,23 @@ class Tool:
                 f"The parameters of {self.name!r} are {self.parameters!r:.60}. Give a JSON Schema "
                 "whose `properties` is an object and whose `required` is a list of names."
             )
+        if not isinstance(self.approval, bool):
+            self._check_rule(self.approval)
+
+    def _check_rule(self, rule: object) -> None:
+        if not callable(rule):
+            raise InputError(
+                f"The approval of {self.name!r} is {rule!r:.60}. "
+                "Give True, or a function of the tool's arguments."
+            )
+        for name, parameter in inspect.signature(rule).parameters.items():
+            is_needed = parameter.default is parameter.empty
+            is_named = parameter.kind is not parameter.VAR_KEYWORD
+            if is_needed and is_named and name != "ctx" and name not in self.properties:
+                raise InputError(
+                    f"The approval of {self.name!r} takes {name!r}, which the tool does not. "
+                    f"Choose from {', '.join([*self.properties, 'ctx'])}."
+                )
 
     @property
     def own_name(self) -> str:
@@ -68,14 +107,24 @@ class Tool:
     def required(self) -> list[str]:
         return list(self.parameters.get("required") or [])
 
-    async def call(self, arguments: Mapping[str, Any]) -> Any:
-        """Run the function or MCP tool behind this definition. Sync code runs in a thread."""
+    async def call(self, arguments: Mapping[str, Any], ctx: Context | None = None) -> Any:
+        """Run the function or MCP tool behind this definition. Sync code runs in a thread.
+
+        A pipeline uses `ctx.call`, which also asks for an approval and keeps the result.
+        """
         if self.handler is None:
             raise InputError(
                 f"The tool {self.name!r} is only a definition and cannot be called. "
                 "Make it from a function or from a connected MCP client."
             )
-        return await self.handler(arguments)
+        if ctx is None and (self.takes_context or self.approval):
+            raise InputError(
+                f"The tool {self.name!r} needs a run, for its approval or its ctx. "
+                "Call it with `await ctx.call(tool, ...)`."
+            )
+        return await (
+            self.handler(arguments, ctx) if self.takes_context else self.handler(arguments)
+        )
 
     def to_openai(self) -> dict[str, Any]:
         """The Chat Completions form."""
@@ -97,8 +146,13 @@ def properties_of(schema: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
 ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
 
 
-def as_tool(source: ToolLike) -> Tool:
-    """A tool from a function, or from Chat Completions, Responses, Anthropic or MCP JSON."""
+def as_tool(source: ToolLike, *, approval: ApprovalRule | None = None) -> Tool:
+    """A tool from a function, or from Chat Completions, Responses, Anthropic or MCP JSON.
+
+    With `approval`, a call pauses its run until a person decides.
+    """
+    if approval is not None:
+        return replace(as_tool(source), approval=approval)
     if isinstance(source, Tool):
         return source
     if isinstance(source, Mapping):
@@ -106,6 +160,15 @@ def as_tool(source: ToolLike) -> Tool:
     if callable(source):
         return _from_function(source)
     raise InputError(f"{source!r:.60} is not a tool. Give a function or a JSON tool definition.")
+
+
+def tool_of(source: ToolLike) -> Tool:
+    """`as_tool` for every call. Reading a function's signature takes about a millisecond."""
+    is_function = callable(source) and isinstance(source, Hashable)
+    return _cached_tool(source) if is_function else as_tool(source)
+
+
+_cached_tool = lru_cache(maxsize=256)(as_tool)
 
 
 def _from_json(definition: Mapping[str, Any]) -> Tool:
@@ -137,6 +200,8 @@ def _from_function(function: Callable[..., Any]) -> Tool:
         hints = get_type_hints(
             original if inspect.isclass(original) else annotated, None, None, True
         )
+        contexts = [p for p in parameters if _is_context(p.name, hints)]
+        in_order, parameters = parameters, [p for p in parameters if p not in contexts]
         # Aliases let a parameter be called `schema`, `json` or `_id`, which a field may not.
         fields: dict[str, Any] = {
             f"field_{index}": (
@@ -159,7 +224,7 @@ def _from_function(function: Callable[..., Any]) -> Tool:
         if notes.get(key):
             entry.setdefault("description", notes[key])
 
-    async def handler(arguments: Mapping[str, Any]) -> Any:
+    def parse(arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
             values = [value for _, value in model.model_validate(arguments)]
         except ValidationError as error:
@@ -167,7 +232,24 @@ def _from_function(function: Callable[..., Any]) -> Tool:
                 f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()
             )
             raise InputError(f"The arguments of {name} are wrong. {faults}") from error
-        given = list(zip(parameters, values, strict=True))
+        return {p.name: value for p, value in zip(parameters, values, strict=True)}
+
+    @cache
+    def result_adapter() -> TypeAdapter[Any]:
+        return TypeAdapter(original if inspect.isclass(original) else hints.get("return", Any))
+
+    def restore(result: Any) -> Any:
+        try:
+            return result_adapter().validate_json(to_json(result))
+        except (ValidationError, PydanticUserError) as error:
+            raise InputError(
+                f"{name} has run, but its result does not fit its return annotation. "
+                "Annotate it with the type that it returns."
+            ) from error
+
+    async def handler(arguments: Mapping[str, Any], ctx: Context | None = None) -> Any:
+        values = parse(arguments) | {p.name: ctx for p in contexts}
+        given = [(p, values[p.name]) for p in in_order]
         call = partial(
             function,
             *(value for p, value in given if p.kind is p.POSITIONAL_ONLY),
@@ -177,4 +259,16 @@ def _from_function(function: Callable[..., Any]) -> Tool:
         result = call() if is_async else await anyio.to_thread.run_sync(call)
         return await result if inspect.isawaitable(result) else result
 
-    return Tool(name, (docstring.description or "").strip(), schema, handler=handler)
+    return Tool(
+        name,
+        (docstring.description or "").strip(),
+        schema,
+        handler=handler,
+        takes_context=bool(contexts),
+        parse=parse,
+        restore=restore,
+    )
+
+
+def _is_context(name: str, hints: Mapping[str, Any]) -> bool:
+    return hints[name] is Context if name in hints else name == "ctx"

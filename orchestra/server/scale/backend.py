@@ -25,7 +25,6 @@ from orchestra.server.scale.affinity import affinity_key
 from orchestra.server.scale.cluster import Fleet
 from orchestra.server.scale.replica import Collector, Replica
 from orchestra_agents.context import Tier
-from orchestra_engine.completion import Chunk
 from orchestra_engine.errors import ModelLoadError
 
 _ROUTER = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
@@ -61,7 +60,7 @@ class RayBackend:
                     answer = await call
                 else:
                     async for answer in call:
-                        if isinstance(answer, Receipt) and isinstance(answer.value, Chunk):
+                        if isinstance(answer, Receipt) and answer.is_event:
                             await listener(answer)
         except (RayError, RayServeException) as error:
             # It is not sent again here: part of it may have run, and an agent may have effects.
@@ -75,6 +74,9 @@ class RayBackend:
             raise answer
         assert answer is not None
         return answer
+
+    async def keep_recovering(self) -> None:
+        """The replicas do, as they have the models."""
 
     async def problem(self) -> str | None:
         try:

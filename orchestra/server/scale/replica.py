@@ -36,9 +36,11 @@ class Replica:
     async def __init__(self, recipe: Recipe, collector: Collector, threads: int) -> None:  # type: ignore[misc]
         os.environ.setdefault("ORCHESTRA_THREADS", str(threads))
         self._backend = recipe.build()
+        self._backend.is_replica = True
         self._backend.orchestra.stop_keeping_runs()
         self._provider = _export_spans(collector)
         self._models = await self._backend.start()
+        self._recovery = asyncio.create_task(self._backend.keep_recovering())
 
     async def models(self) -> dict[Tier, ServedModel]:
         return self._models
@@ -63,6 +65,8 @@ class Replica:
             task.cancel()
 
     async def __del__(self) -> None:
+        if hasattr(self, "_recovery"):
+            self._recovery.cancel()
         if hasattr(self, "_provider"):
             await anyio.to_thread.run_sync(self._provider.force_flush)
             await self._backend.aclose()

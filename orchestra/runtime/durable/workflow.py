@@ -1,0 +1,132 @@
+"""An attempt at a run as a DBOS workflow, whose steps are the run's finished calls.
+
+DBOS knows a step by its number, and the branches of a fan-out reach their calls in no fixed order.
+So the pipeline stays on the caller's event loop, and the workflow, in a thread, checkpoints
+whatever calls have finished since its last step. Each call waits for its checkpoint.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dbos import DBOS, DurableObject, SetWorkflowID
+from dbos import error as dbos_error
+
+from orchestra.runtime.approvals import ConflictError
+from orchestra_engine.errors import OrchestraError
+
+WORKFLOW = "orchestra.attempt"
+
+
+@DBOS.durable_object("orchestra.index")
+class Index(DurableObject):
+    """Finds the waiting runs, or a session's attempts, without a scan of all workflows."""
+
+
+class _Abandoned(BaseException):
+    """No `Exception`, so DBOS leaves the workflow pending, as if its process had died."""
+
+
+@dataclass(frozen=True)
+class _Item:
+    kind: Literal["entry", "end", "abandon"]
+    data: Any = None
+    done: Future[None] = field(default_factory=Future)
+
+    def __post_init__(self) -> None:
+        self.done.set_running_or_notify_cancel()  # it is written even if its caller leaves
+
+
+class Checkpoints:
+    def __init__(self, workflow_id: str, start: Any) -> None:
+        self._id = workflow_id
+        self._items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
+        self._started = _Item("entry")
+        self._taken = [self._started]
+        self._guard = threading.Lock()
+        self._closed: Exception | None = None
+        _live[workflow_id] = self
+        threading.Thread(target=self._work, args=[start], name=WORKFLOW, daemon=True).start()
+
+    async def started(self) -> None:
+        await asyncio.wrap_future(self._started.done)
+
+    async def write(self, kind: Literal["entry", "end", "abandon"], data: Any = None) -> None:
+        item = _Item(kind, data)
+        with self._guard:
+            if self._closed is not None:
+                raise self._closed
+            self._items.put(item)
+        await asyncio.wrap_future(item.done)
+
+    async def abandon(self) -> None:
+        with suppress(OrchestraError):
+            await self.write("abandon")
+
+    def checkpoint_all(self) -> Any:
+        """The workflow's body. Calls that finish during one commit share the next."""
+        while True:
+            self._settle(None)
+            self._taken = [self._items.get()]
+            while not self._items.empty():
+                self._taken.append(self._items.get())
+            if entries := [item.data for item in self._taken if item.kind == "entry"]:
+                DBOS.run_step({"name": "calls"}, _identity, entries)
+            for item in self._taken:
+                if item.kind == "abandon":
+                    raise _Abandoned
+                if item.kind == "end":
+                    return item.data
+
+    def _work(self, start: Any) -> None:
+        error: Exception | None = None
+        try:
+            with SetWorkflowID(self._id, workflow_id_reuse_policy="reject"):
+                _attempt(start)
+        except dbos_error.DBOSWorkflowIDInUseError:
+            error = ConflictError("Another process has gone on with this run. Look it up there.")
+        except BaseException as failure:
+            cause = failure.__cause__ if isinstance(failure, _Abandoned) else failure
+            if cause is not None:
+                error = OrchestraError(
+                    f"The run could not be saved ({type(cause).__name__}): its database has "
+                    "failed, or another process has taken it over. Recover it, or look it up."
+                )
+                error.__cause__ = cause
+        _live.pop(self._id, None)
+        with self._guard:
+            self._closed = error or OrchestraError("The run has ended. Await its calls within it.")
+        self._settle(error)
+        while not self._items.empty():
+            self._items.get().done.set_exception(self._closed)
+
+    def _settle(self, error: Exception | None) -> None:
+        taken, self._taken = self._taken, []
+        for item in taken:
+            if error is None:
+                item.done.set_result(None)
+            else:
+                item.done.set_exception(error)
+
+
+_live: dict[str, Checkpoints] = {}
+
+
+@DBOS.workflow(name=WORKFLOW)
+def _attempt(start: Any) -> Any:
+    try:
+        return _live[str(DBOS.workflow_id)].checkpoint_all()
+    except _Abandoned:
+        raise
+    except BaseException as error:
+        raise _Abandoned from error
+
+
+def _identity(entries: list[Any]) -> list[Any]:
+    return entries

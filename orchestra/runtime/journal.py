@@ -1,0 +1,188 @@
+"""A run's finished calls, from which it can be replayed up to where it stopped.
+
+A run that goes on is begun again from its input. Each call finds its earlier outcome by its place
+in the tree of calls, which, unlike the order of the calls, does not depend on their timing.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, Literal, NoReturn
+
+import anyio
+
+from orchestra.runtime.approvals import Ask
+from orchestra.runtime.failures import SavedError
+from orchestra.tracing.content import json_text
+from orchestra_engine.errors import OrchestraError
+
+_POLL_SECONDS = 0.01
+
+
+class Halt(BaseException):
+    """Unwinds a run that waits, or that cannot go on. `except Exception` lets it pass."""
+
+    def __init__(self, strands: Iterable[Strand] = ()) -> None:
+        super().__init__("The run has paused. Let this pass.")
+        self.strands = list(strands)
+        """Those that wait for an approval."""
+
+    def withdraw(self) -> None:
+        """Another branch has settled the matter, so nobody waits for these answers."""
+        for strand in self.strands:
+            if strand.asks:
+                strand.count_ask(-1)
+
+
+@dataclass(frozen=True, slots=True)
+class JournalEntry:
+    key: str
+    name: str
+    fingerprint: str
+    state: Literal["begun", "paused", "done"] = "done"
+    """Only a tool that may run at most once is noted as `begun`."""
+    value: Any = None
+    failure: SavedError | None = None
+    is_once: bool = False
+
+    def outcome(self) -> Any:
+        if self.failure is not None:
+            raise self.failure.error()
+        return self.value
+
+
+class Strand:
+    """One call, within which one task makes further calls in a fixed order."""
+
+    __slots__ = ("_content", "_counts", "_key", "_number", "asks", "name", "parent", "task")
+
+    def __init__(
+        self, parent: Strand | None, name: str, number: int | None, task: object, content: object
+    ) -> None:
+        self.parent = parent
+        self.name = name
+        self.task = task
+        self.asks = 0
+        """Approvals that wait in this call or below it."""
+        self._number = number
+        self._content = content
+        self._counts: dict[str, int] = {}
+        self._key = "" if parent is None else None
+
+    def branch(self, name: str, task: object, content: object) -> Strand:
+        """The calls of a task that the pipeline began itself come in any order, so those are
+        told apart by their `content`."""
+        if task is not self.task:
+            return Strand(self, name, None, task, content)
+        number = self._counts[name] = self._counts.get(name, 0) + 1
+        return Strand(self, name, number, task, None)
+
+    @property
+    def key(self) -> str:
+        if self._key is None:
+            assert self.parent is not None
+            name, number, counts = self.name, self._number, self.parent._counts
+            if number is None:
+                name = f"{name}~{fingerprint(self._content)}"
+                number = counts[name] = counts.get(name, 0) + 1
+            self._key = f"{self.parent.key}/{name}#{number}"
+        return self._key
+
+    def lineage(self) -> Iterable[Strand]:
+        strand: Strand | None = self
+        while strand is not None:
+            yield strand
+            strand = strand.parent
+
+    def count_ask(self, change: int) -> None:
+        for strand in self.lineage():
+            strand.asks += change
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.current_task = _task_finder()
+        self.can_wait = False
+        """The body of `orchestra.context` cannot be begun again, so it keeps no entries."""
+        self.entries: dict[str, JournalEntry] = {}
+        """Of a run that no store keeps unless it comes to wait."""
+        self.asks: list[Ask] = []
+        """Every approval of the run so far, decided or not."""
+        self.asking: dict[Strand, Ask] = {}
+        self.earlier: dict[str, JournalEntry] = {}
+        """The entries of earlier attempts that this one has not come to yet."""
+        self.earlier_asks: dict[str, Ask] = {}
+        self.save: Callable[[JournalEntry], Awaitable[None]] | None = None
+        """Of a run that a store keeps. It returns once the entry is committed."""
+        self.on_replay: Callable[[], None] = lambda: None
+        self.fault: Exception | None = None
+        """Why this attempt cannot go on. The run itself is not lost."""
+        self.is_approved = False
+        """A pipeline's own question was approved, so every tool from now on runs at most once."""
+        self.open_tools: dict[Strand, JournalEntry] = {}
+        self.in_flight = 0
+        self._is_closed = False
+
+    def enter(self, strand: Strand, name: str, content: object) -> Strand:
+        """The place of a call. Code that swallowed a pause, or cleans up after one, stops here."""
+        task = self.current_task()
+        if self._is_closed or (strand.asks and task is strand.task):
+            raise Halt
+        return strand.branch(name, task, content)
+
+    def replay(self, strand: Strand) -> JournalEntry | None:
+        entry = self.earlier.pop(strand.key, None)
+        if entry is not None:
+            self.on_replay()
+        return entry
+
+    async def record(self, entry: JournalEntry) -> None:
+        if self.save is None:
+            if self.can_wait:
+                self.entries[entry.key] = entry
+        else:
+            try:
+                await self.save(entry)
+            except OrchestraError as error:
+                self.stop(error)
+
+    def stop(self, fault: Exception) -> NoReturn:
+        self.fault, self._is_closed = self.fault or fault, True
+        raise Halt from fault
+
+    @property
+    def pending(self) -> list[Ask]:
+        return [ask for strand, ask in self.asking.items() if strand.asks]
+
+    async def close(self) -> None:
+        """Lets the calls finish that the pipeline's own tasks still have in flight."""
+        self._is_closed = True
+        while self.in_flight:
+            await anyio.sleep(_POLL_SECONDS)
+
+
+def fingerprint(content: object) -> str:
+    try:
+        text = json_text(content, describe=lambda item: type(item).__name__)
+    except (ValueError, TypeError, RecursionError):  # circular, or with keys that JSON lacks
+        text = type(content).__name__
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def is_halt(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Halt) is not None
+    return isinstance(error, Halt)
+
+
+def _task_finder() -> Callable[[], object]:
+    """`anyio.get_current_task` would cost more than the rest of a step."""
+    try:
+        asyncio.current_task()
+    except RuntimeError:
+        return sys.modules["trio"].lowlevel.current_task  # type: ignore[no-any-return]
+    return asyncio.current_task

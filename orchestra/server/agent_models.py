@@ -1,0 +1,70 @@
+"""An agent that takes text or messages, as a model on Chat Completions and Responses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from orchestra.server.errands import Errand, Receipt
+from orchestra.server.errors import ApiError
+from orchestra.server.exchange import Exchange
+from orchestra.server.replies import ChoiceReplies, Json
+from orchestra.server.response_replies import ResponseReplies
+from orchestra_engine.completion import Chunk, Completion
+from orchestra_engine.request import Request
+
+
+async def answer_as_model(
+    exchange: Exchange,
+    name: str,
+    request: Request,
+    session: str | None,
+    replies: ChoiceReplies | ResponseReplies,
+    is_stream: bool,
+) -> Json | None:
+    """The agent's tools run here, so the client sees only its text."""
+    errand = _errand(name, exchange.service.chat_inputs[name] == "text", request, session)
+    said: list[str] = []
+
+    async def send(chunk: Chunk) -> None:
+        said.append(chunk.text)
+        for event in replies.events(chunk) if is_stream else ():
+            await exchange.event(event)
+
+    async def relay(receipt: Receipt) -> None:
+        if receipt.value["type"] == "text":
+            await send(Chunk(text=receipt.value["text"]))
+
+    exchange.farewell = replies.farewell
+    # An agent that returns nothing says all that it has to say as it runs.
+    only_emits = exchange.service.agents[name].output_adapter.core_schema["type"] == "none"
+    receipt = await exchange.try_perform(errand, relay if is_stream or only_emits else None)
+    if receipt.error is not None:
+        raise receipt.error
+    so_far = "".join(said)
+    if receipt.text not in so_far:
+        await send(Chunk(text=f"\n\n{receipt.text}" if so_far else receipt.text))
+    extra = {"run": receipt.run}
+    completion = Completion(text="".join(said), usage=receipt.usage, extra=extra)
+    if not is_stream:
+        return replies.whole(completion)
+    await send(Chunk(completion=completion))
+    return None
+
+
+def _errand(name: str, takes_text: bool, request: Request, session: str | None) -> Errand:
+    """The input is what the user has said since the last reply, and the rest is its history."""
+    for param, value in (("tools", request.tools), ("response_format", request.format)):
+        if value:
+            message = f"{name} is an agent, which has its own tools and output. Leave out {param}."
+            raise ApiError(400, "unsupported_parameter", message, param)
+    earlier = list(request.messages)
+    new: list[Any] = []
+    while earlier and earlier[-1]["role"] == "user":
+        new.insert(0, earlier.pop())
+    if not new:
+        message = f"{name} is an agent, which answers a user. End the messages with a user's."
+        raise ApiError(400, "invalid_value", message, "messages")
+    if session is not None:  # it has the earlier turns, though the client may send them again
+        earlier = [message for message in earlier if message["role"] == "system"]
+    input = "\n\n".join(message["content"] for message in new) if takes_text else new
+    return Errand(name=name, input=input, history=earlier, session=session, wants_text=True)

@@ -1,0 +1,116 @@
+"""The routes that run an agent, decide an approval, and look up a run or a session."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from starlette.responses import Response
+
+from orchestra.server.errands import Errand, Inquiry, Receipt, Ruling
+from orchestra.server.errors import ApiError
+from orchestra.server.exchange import Exchange, encode
+from orchestra.server.service import Service
+
+ACCEPTED = 202
+
+
+class DecisionBody(BaseModel):
+    """Approve or deny what a run waits for. The answer comes when the run ends or waits again."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    approved: StrictBool
+    arguments: dict[str, Any] | None = Field(None, description="Those to change, if approved.")
+    reason: str | None = Field(None, description="What the model is told, if denied.")
+
+
+def run_router(service: Service) -> APIRouter:
+    router = APIRouter()
+
+    async def look_up(inquiry: Inquiry) -> Response:
+        with service.admit():
+            await service.ready.wait()
+            errand = Errand(name=inquiry.about, inquiry=inquiry, timeout=service.limits.run_seconds)
+            receipt = await service.backend.perform(errand, None)
+        return Response(encode(receipt.value), media_type="application/json")
+
+    @router.post("/v1/agents/{name:path}", include_in_schema=False)
+    async def run_agent(name: str) -> Response:
+        if name not in service.agents:
+            message = f"There is no agent {name[:200]!r}. Choose from {', '.join(service.agents)}."
+            raise ApiError(404, "agent_not_found", message)
+
+        async def handle(exchange: Exchange, data: Any) -> Any:
+            receipt = await _relay(
+                exchange, Errand(name=name, input=data, session=exchange.session)
+            )
+            if receipt.error is not None:
+                raise receipt.error
+            if receipt.run["status"] != "waiting":
+                return receipt.value
+            exchange.success = ACCEPTED
+            return receipt.run
+
+        return Exchange(service, f"agents/{name}", handle)
+
+    @router.get("/v1/approvals")
+    async def list_approvals(session: str = "") -> Response:
+        """What runs are waiting for, the oldest first."""
+        return await look_up(Inquiry("approvals", session))
+
+    @router.post("/v1/approvals/{approval}", include_in_schema=False)
+    async def decide(approval: str) -> Response:
+        async def handle(exchange: Exchange, data: Any) -> Any:
+            errand = Errand(name="approvals", ruling=_ruling(approval, data))
+            return (await _relay(exchange, errand)).run
+
+        return Exchange(service, "approvals", handle)
+
+    @router.get("/v1/runs/{run}")
+    async def get_run(run: str) -> Response:
+        """How a run stands that is durable, has waited, or belongs to a session."""
+        return await look_up(Inquiry("run", run))
+
+    @router.get("/v1/sessions/{session:path}")
+    async def get_session(session: str) -> Response:
+        """A session's conversation and its runs."""
+        return await look_up(Inquiry("session", session))
+
+    @router.delete("/v1/sessions/{session:path}")
+    async def delete_session(session: str) -> Response:
+        """Delete a session and its runs. Their traces stay."""
+        return await look_up(Inquiry("deletion", session))
+
+    return router
+
+
+async def _relay(exchange: Exchange, errand: Errand) -> Receipt:
+    """A stream ends with the event `done`, which holds the run, or with `error`."""
+    if not exchange.wants_events:
+        return await exchange.try_perform(errand)
+
+    async def relay(receipt: Receipt) -> None:
+        await exchange.event(receipt.value)
+
+    exchange.farewell = lambda error: error and {"type": "error", **error.body()}
+    receipt = await exchange.try_perform(errand, relay)
+    if receipt.error is not None:
+        raise receipt.error
+    await exchange.event({"type": "done", **receipt.run})
+    return receipt
+
+
+def _ruling(approval: str, data: Any) -> Ruling:
+    try:
+        body = DecisionBody.model_validate(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0]) if fault["loc"] else "The body"
+        message = f'{name} is wrong: {fault["msg"]}. Send {{"approved": true}}, or false.'
+        raise ApiError(400, "invalid_value", message, name if fault["loc"] else None) from error
+    if body.arguments and not body.approved:
+        message = "A denial has no arguments. Leave them out, or approve."
+        raise ApiError(400, "invalid_value", message, "arguments")
+    return Ruling(approval, body.approved, body.arguments, body.reason or "")

@@ -1,0 +1,93 @@
+"""Keeps a run one tree of steps, however often it stops and goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry import trace
+
+from orchestra.tracing import conventions
+from orchestra.tracing.recorder import Recorder, traceparent
+from orchestra.tracing.step import Kind, Status, Step
+from orchestra.tracing.telemetry import Telemetry
+
+_REPEATABLE = ("agent", "code", "embed", "fallback")
+
+
+class ResumableRecorder(Recorder):
+    """Says which steps have changed, and leaves out those that only repeat an earlier attempt."""
+
+    def __init__(self, telemetry: Telemetry) -> None:
+        super().__init__(telemetry)
+        self._changed: dict[Step, None] = {}
+        self._parents: dict[Step, Step] = {}
+        self._is_catching_up = False
+        self._replayed_ns = 0
+
+    def resume_root(self, first: Step) -> tuple[Step, trace.Span | None]:
+        """In OpenTelemetry, where a span cannot reopen, it is a child of the first attempt."""
+        root, span = self._open_root(first.name, traceparent(first, None))
+        root.span_id, root.parent_id, root.start_ns = first.span_id, first.parent_id, first.start_ns
+        root.attributes.update(first.attributes)
+        return root, span
+
+    def adopt(self, steps: Iterable[Step], attempt: int, has_calls: bool) -> None:
+        """Puts the steps of the earlier attempts below the root."""
+        self.root.attributes[conventions.ATTEMPTS] = attempt
+        self.root.children = tree_of([self.root, *steps]).children
+        self._is_catching_up = has_calls
+        if self._writer is not None:
+            for step in self.root:
+                self._writer.add(self.root, step)
+
+    def note_replay(self, is_last: bool) -> None:
+        self._replayed_ns = self.now_ns()
+        self._is_catching_up &= not is_last
+
+    def take_changes(self) -> list[Step]:
+        changed, self._changed = self._changed, {}
+        return flattened(changed)
+
+    def start(
+        self,
+        kind: Kind,
+        name: str,
+        attributes: dict[str, Any],
+        parent: Step,
+        parent_span: trace.Span | None,
+    ) -> tuple[Step, trace.Span | None]:
+        step, span = super().start(kind, name, attributes, parent, parent_span)
+        self._changed[step], self._parents[step] = None, parent
+        self._is_catching_up &= kind in _REPEATABLE or kind == "load"
+        return step, span
+
+    def finish(self, step: Step, span: trace.Span | None, status: Status) -> None:
+        parent = self._parents.pop(step, None)
+        is_old = self._is_catching_up or step.start_ns <= self._replayed_ns
+        if parent and is_old and step.kind in _REPEATABLE and not step.children:
+            parent.children.remove(step)
+            self._changed.pop(step, None)
+        else:
+            self._changed[step] = None
+            super().finish(step, span, status)
+
+
+def flattened(steps: Iterable[Step]) -> list[Step]:
+    return [replace(step, attributes=dict(step.attributes), children=[]) for step in steps]
+
+
+def tree_of(steps: Sequence[Step]) -> Step:
+    """The first is the root. Of a step that is listed twice, the later listing holds."""
+    root, *others = flattened(steps)
+    found = {step.span_id: step for step in others if step.span_id != root.span_id}
+    for step in sorted(found.values(), key=lambda step: step.start_ns):
+        parent = found.get(step.parent_id or "", root)
+        step.parent_id = parent.span_id
+        parent.children.append(step)
+    for step in reversed(list(root)[1:]):
+        if step.status == "running":
+            end_ns = max([step.start_ns, *(child.end_ns for child in step.children)])
+            step.status, step.duration_ns = "interrupted", end_ns - step.start_ns
+    return root
