@@ -49,7 +49,7 @@ class Timings:
     prefill: float = 0.0
     denoise: float = 0.0
     batch_size: float = 0.0
-    """Mean number of requests in the passes that this one took part in. 0 where unknown."""
+    """The mean number of requests in the passes that this one took part in. 0 if unknown."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ToolCall:
 class TokenLogprob:
     text: str
     logprob: float
-    """Among the tokens that the format allowed, before temperature. 0 for a pinned token."""
+    """Its log probability among the allowed tokens, before temperature. 0 for a pinned token."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ class Completion:
     closed_early: bool = False
     """The token limit was near, so the shortest valid ending was pinned. Its values are filler."""
     logprobs: Sequence[TokenLogprob] = ()
-    """If they were asked for. Joined, their `text` is what the model wrote, tool calls included."""
+    """Present if they were requested. Their `text` joins to the output, tool calls included."""
     slots: Sequence[SlotReading | None] = ()
     """For a request with a `form`, each slot's reading. None where a slot did not apply."""
     usage: Usage = field(default_factory=Usage)
@@ -93,7 +93,7 @@ class Cell:
     text: str
     state: Literal["noise", "draft", "pinned", "settled"]
     slot: str | None = None
-    """Its name, on a record's canvas."""
+    """The slot's name, on a record's canvas."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ class Chunk:
     canvas: Sequence[Cell] | None = None
     """With `show_canvas`: the open positions after all committed text. Replaces the last one."""
     completion: Completion | None = None
-    """On the last chunk only."""
+    """Only the last chunk has it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ class Capabilities:
     denoises: bool = False
     """It is a diffusion model, and not a causal one that judges drafts."""
     small: bool = False
-    """Fit for chores only: show it little, and check what it writes."""
+    """It suits only simple tasks, so agents give it short prompts and check what it writes."""
 
 
 class Model(Protocol):
@@ -42,7 +42,7 @@ class Model(Protocol):
         """The `gen_ai.provider.name` of its spans."""
 
     async def load(self) -> Capabilities:
-        """Get ready, once. `stream` and `read` do so themselves on first use."""
+        """Loads the model once. `stream` and `read` call this on first use."""
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """The last chunk holds the completion. Closing the generator cancels the request."""

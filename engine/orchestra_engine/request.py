@@ -66,7 +66,7 @@ class Request:
     presence_penalty: float = 0.0
     """Taken off the logit of each token that the answer already holds."""
     frequency_penalty: float = 0.0
-    """Likewise, once for each time that it holds it."""
+    """Taken off a token's logit once for each time that the answer already holds it."""
     logprobs: bool = False
     """Report each token's probability, in `Completion.logprobs`."""
     seed: int | None = None
@@ -75,7 +75,7 @@ class Request:
     tools: Sequence[Mapping[str, Any]] = ()
     """OpenAI-style: `{"type": "function", "function": {"name", "description", "parameters"}}`."""
     tool_choice: Literal["auto", "required", "none"] | Mapping[str, Any] = "auto"
-    """Or one tool, as `{"type": "function", "function": {"name": ...}}`."""
+    """It may also name one tool, as `{"type": "function", "function": {"name": ...}}`."""
     adapter: str | None = None
     """The folder of a LoRA adapter for a local model, in PEFT's layout."""
     form: SlotForm | DescribedForm | None = None

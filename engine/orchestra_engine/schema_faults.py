@@ -24,7 +24,7 @@ from referencing import Registry
 from orchestra_engine.errors import InputError
 
 CHECK_SECONDS = 10.0
-"""Of processor time."""
+"""The limit on processor time for one check."""
 PATTERN_SECONDS = 1.0
 
 _DATA = {"const", "enum", "default", "examples"}
@@ -156,7 +156,7 @@ def _unique_items(validator: Any, is_asked: bool, value: Any, schema: Any) -> Fa
 
 
 def _identity(value: Any) -> Hashable:
-    """Equal for equal JSON values: 1 is 1.0, and is not true."""
+    """A key that is equal for equal JSON values: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, _identity(inner)) for key, inner in value.items())
     if isinstance(value, list):

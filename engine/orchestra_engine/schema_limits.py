@@ -41,7 +41,7 @@ _PATTERN_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\\[])*\]|\{\s*(\d+)[\d\s,]*\}|."
 
 
 def check_request_limits(request: Request) -> None:
-    """Of a request's format and tools, which become one grammar."""
+    """Checks a request's format and tools, which become one grammar."""
     form = request.format
     both = [form and vars(form), request.tools]  # a tool's schema lies four levels down in this
     objects, characters = _check_size(both, "The format and tools", MAX_DEPTH + 4)
@@ -64,7 +64,10 @@ def check_request_limits(request: Request) -> None:
 def check_schema_limits(
     schema: object, what: str = "The schema", *, for_grammar: bool = False
 ) -> None:
-    """It need not be valid. Only a grammar needs every reference to lead somewhere."""
+    """The schema need not be valid.
+
+    Every reference must resolve only if it is to become a grammar.
+    """
     _check_size(schema, what, MAX_DEPTH)
     if not isinstance(schema, Mapping):
         return
@@ -78,7 +81,7 @@ def check_schema_limits(
 
 
 def check_pattern_limits(pattern: str, what: str = "The pattern") -> None:
-    """A compiler writes out the least count of each repeat, and nested counts multiply."""
+    """A regex compiler unrolls each repeat to its minimum count, and nested counts multiply."""
     if len(pattern) > MAX_PATTERN:
         raise InputError(
             f"{what} has {len(pattern):,} characters and the limit is {MAX_PATTERN:,}. Shorten it."

@@ -14,7 +14,7 @@ from triton.runtime import JITFunction, driver
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.checkpoint import Checkpoint, read_json
 from orchestra_engine.local.pytorch.cuda import network
-from orchestra_engine.local.pytorch.cuda.weights import Weights
+from orchestra_engine.local.pytorch.cuda.weights import DeviceWeights
 
 model, capability, *capacities = sys.argv[1], *map(int, sys.argv[2:])
 shared = {}
@@ -37,7 +37,7 @@ driver.set_active(
     )
 )
 architecture = Architecture.from_config(read_json(model, "config.json"))
-weights = Weights(Checkpoint(model, architecture), torch.device("cpu"), torch.bfloat16)
+weights = DeviceWeights(Checkpoint(model, architecture), torch.device("cpu"), torch.bfloat16)
 cache = torch.empty(architecture.layers, 8, dtype=torch.bfloat16)
 for capacity in capacities:
     order = torch.empty(32 * capacity, dtype=torch.int32)

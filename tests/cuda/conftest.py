@@ -26,7 +26,7 @@ KINDS = {
     "biased": {"attention_bias": True, "mlp_bias": True, "num_hidden_layers": 1},
     "normed": {"model_type": "qwen3", "num_attention_heads": 4, "num_key_value_heads": 2},
     "granite": {"model_type": "granitemoehybrid", **GRANITE_4, "layer_types": ["attention"] * 2},
-    "unturned": {"model_type": "smollm3", "no_rope_layers": [0, 1], "pad_token_id": 0},
+    "no_rope": {"model_type": "smollm3", "no_rope_layers": [0, 1], "pad_token_id": 0},
     "odd heads": {"head_dim": 24},
     "wide": {
         "hidden_size": 960,

@@ -34,7 +34,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: facts.capability)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (facts.free, facts.free))
     monkeypatch.setattr(hardware, "choose_device", lambda _: "cuda")
-    hardware.say_once.cache_clear()
+    hardware.warn_once.cache_clear()
     return facts
 
 

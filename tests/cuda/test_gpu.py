@@ -132,7 +132,7 @@ async def test_diffusion_checkpoints_write_what_they_do_on_the_cpu(tmp_path, fam
 
 
 async def test_a_model_that_the_kernels_do_not_suit_runs_on_plain_torch(checkpoint, caplog):
-    hardware.say_once.cache_clear()
+    hardware.warn_once.cache_clear()
     request, texts = Request(prompt="one two", max_tokens=20), []
     for device in ("cuda", "cpu"):
         model = LocalModel(checkpoint("odd heads").model, device=device, precision="float32")

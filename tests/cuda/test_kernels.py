@@ -35,7 +35,7 @@ def assert_matches_torch(backend, checkpoint, passes):
         assert_alike(backend.run(segments), oracle.run(segments))
 
 
-@pytest.mark.parametrize("kind", ["llama", "biased", "normed", "granite", "unturned"])
+@pytest.mark.parametrize("kind", ["llama", "biased", "normed", "granite", "no_rope"])
 def test_a_mixed_batch_over_scattered_and_shared_pages_matches_torch(backend, checkpoint, kind):
     passes = [
         [segment(23, pages=[9, 2], reads=[0, 22]), segment(5, pages=[4], reads=[])],
@@ -84,15 +84,15 @@ def test_passes_beyond_the_largest_bucket_and_chunk_match_torch(backend, checkpo
 
 
 def test_an_answer_larger_than_the_usual_buffer_is_whole(backend):
-    from orchestra_engine.local.pytorch.cuda.backend import Exchange
+    from orchestra_engine.local.pytorch.cuda.backend import TransferBuffers
 
     built, asked = backend("biased"), [segment(2, pages=[0])]
-    expected, usual = built.run(asked), built._exchange
-    built._exchange = Exchange(built.cache.device, 4096, 8)
+    expected, usual = built.run(asked), built._buffers
+    built._buffers = TransferBuffers(built.cache.device, 4096, 8)
     try:
         assert_alike(built.run(asked), expected)
     finally:
-        built._exchange = usual
+        built._buffers = usual
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from orchestra_engine.errors import InputError, ModelLoadError
 from orchestra_engine.hub import load_tokenizer
-from orchestra_engine.local.diffusion.declarations import DECLARATIONS, Source
+from orchestra_engine.local.diffusion.declarations import DECLARATIONS, CheckpointMetadata
 from orchestra_engine.local.loading import load_engine
 from orchestra_engine.local.options import Options
 from tests.diffusion.tiny import CHATML, SPECIAL, write_checkpoint
@@ -38,7 +38,9 @@ def with_config(folder, **config):
     ],
 )
 def test_what_a_config_leaves_out(checkpoint, kind, name, expected):
-    layout = DECLARATIONS[kind].layout(Source(name, {}, load_tokenizer(checkpoint("sdar")), None))
+    layout = DECLARATIONS[kind].layout(
+        CheckpointMetadata(name, {}, load_tokenizer(checkpoint("sdar")), None)
+    )
     assert (layout.mask, layout.attention, layout.block) == expected
 
 

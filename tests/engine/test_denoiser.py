@@ -12,18 +12,18 @@ from safetensors.numpy import load_file, save_file
 from orchestra import Request
 from orchestra.cli import dispatch
 from orchestra_engine.distill.corpus import Corpus
-from orchestra_engine.distill.network import Network
-from orchestra_engine.distill.shards import Answer, read_shard
+from orchestra_engine.distill.network import DenoiserNetwork
+from orchestra_engine.distill.shards import RecordedAnswer, read_shard
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.local.canvas import Task
+from orchestra_engine.local.causal.acceptance import AcceptanceRates
+from orchestra_engine.local.causal.candidates import CandidateTokens
 from orchestra_engine.local.causal.denoiser import MAX_DISTANCE, Denoiser
 from orchestra_engine.local.causal.denoiser_file import SHIPPED, read_denoiser
 from orchestra_engine.local.causal.denoising import Denoising, denoise
 from orchestra_engine.local.causal.draft import Draft
-from orchestra_engine.local.causal.lexicon import Lexicon
-from orchestra_engine.local.causal.odds import Odds
-from orchestra_engine.local.causal.seeds import Text
-from orchestra_engine.local.hardware import say_once
+from orchestra_engine.local.causal.seeds import NgramIndex
+from orchestra_engine.local.hardware import warn_once
 from tests.engine.driving import ask, checkpoint_of, opened, run_together
 from tests.engine.tiny import save_tiny
 
@@ -72,30 +72,40 @@ def test_inference_computes_what_was_trained(tiny, distilled, monkeypatch, repea
     answer = next(read_shard(shard))
     more = np.tile(answer.tokens[: answer.prompt_length], repeats - 1)
     tokens, picked = np.concatenate([more, answer.tokens]), answer.picked + len(more)
-    answer = Answer(tokens, answer.prompt_length + len(more), picked, answer.states)
+    answer = RecordedAnswer(tokens, answer.prompt_length + len(more), picked, answer.states)
     corpus = Corpus([answer], checkpoint)
     torch.manual_seed(0)
-    network, batch = Network(checkpoint.embedding(), corpus).eval(), corpus.batch(0, len(corpus))
+    network, batch = (
+        DenoiserNetwork(checkpoint.embedding(), corpus).eval(),
+        corpus.batch(0, len(corpus)),
+    )
     with torch.no_grad():
         for parameter in (*network.blocks.parameters(), *network.output.parameters()):
             parameter += 0.05 * torch.randn_like(parameter)
         trained = network(batch).softmax(2).numpy()
     twin = Denoiser(network.export(), checkpoint.embedding(), None)
     for row, end in enumerate(picked[corpus._starts]):
-        text, lexicon = Text(tokens[: answer.prompt_length].tolist()), Lexicon(twin)
+        text, candidates = (
+            NgramIndex(tokens[: answer.prompt_length].tolist()),
+            CandidateTokens(twin),
+        )
         text.extend(tokens[answer.prompt_length : end].tolist())
         twin.embed(text.tokens)
         distance = int(batch.distances[row])
         if distance == MAX_DISTANCE:
             continue
-        lexicon.read(text.tokens[: end - distance])
-        draft = Draft(Task(prompt=[0], max_tokens=9), text, Odds(), 9, 9, 0)
-        item = Denoising(draft, lexicon, batch.states[row].numpy().reshape(3, -1), end - distance)
+        candidates.read(text.tokens[: end - distance])
+        draft = Draft(Task(prompt=[0], max_tokens=9), text, AcceptanceRates(), 9, 9, 0)
+        item = Denoising(
+            draft, candidates, batch.states[row].numpy().reshape(3, -1), end - distance
+        )
         item.settled = batch.given[row, -1].tolist()
         denoise(twin, [item])
         columns = [*corpus.shortlist, *batch.extras[row].tolist(), None]
-        expected = trained[row][:, [columns.index(token) for token in (*lexicon.tokens, None)]]
-        np.testing.assert_allclose(item.chances / item.chances.sum(1)[:, None], expected, rtol=0.02)
+        expected = trained[row][:, [columns.index(token) for token in (*candidates.tokens, None)]]
+        np.testing.assert_allclose(
+            item.probabilities / item.probabilities.sum(1)[:, None], expected, rtol=0.02
+        )
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -127,7 +137,7 @@ def test_a_denoiser_refuses_another_backbone(tmp_path, distilled):
 
 
 def test_a_backbone_without_a_denoiser_says_so(tiny, caplog):
-    say_once.cache_clear()
+    warn_once.cache_clear()
     with opened(tiny) as engine:
         assert engine.family.description == "seeded canvases"
     assert "has no trained denoiser" in caplog.text

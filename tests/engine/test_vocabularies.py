@@ -15,7 +15,7 @@ from orchestra_engine.hub import DEFAULT_MODEL
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.structure.grammars import Grammars, json_rule
 from orchestra_engine.local.structure.keys import UsedKeys
-from orchestra_engine.local.structure.tool_calls import Toolbox
+from orchestra_engine.local.structure.tool_calls import ToolGrammar
 from tests.engine.driving import ask, complete, opened
 from tests.engine.test_structure import tool
 from tests.engine.tiny import TEMPLATE, save_tiny
@@ -75,7 +75,7 @@ def granite():
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call["name"])
 def test_granite_may_end_a_call_in_its_own_tokens(granite, call):
     chat, grammars = granite
-    rules = Toolbox(chat, ask("Go", tools=TOOLS, tool_choice=tool(call["name"]))).rules()
+    rules = ToolGrammar(chat, ask("Go", tools=TOOLS, tool_choice=tool(call["name"]))).rules()
     guide = grammars.guide(rules, [], 200)
     for token in chat.tokenizer.encode(f"<tool_call>\n{json.dumps(call)}\n</tool_call>").ids:
         assert guide.allows(token)

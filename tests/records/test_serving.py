@@ -10,10 +10,10 @@ import pytest
 
 from orchestra import ContextWindowError, LimitError, Limits, ModelLoadError, Orchestra, Request
 from orchestra_engine.errors import OverloadedError
+from orchestra_engine.local.fair_share import LOW_PRIORITY_SLOWDOWN, FairShare
 from orchestra_engine.local.model import LocalModel
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.engine import RecordEngine
-from orchestra_engine.local.turns import COURTESY, Turns
 from tests.records.tiny import SLOTS, random_form, save_tiny_encoder
 
 pytestmark = pytest.mark.anyio
@@ -119,10 +119,10 @@ async def test_weights_of_another_backbone_or_other_slots_are_refused(tiny, tmp_
             await ctx.complete(ask(replace(form, slots=SLOTS[:2])))
 
 
-@pytest.mark.parametrize(("priority", "ratio"), [(0, 1), (1, COURTESY)])
+@pytest.mark.parametrize(("priority", "ratio"), [(0, 1), (1, LOW_PRIORITY_SLOWDOWN)])
 def test_models_share_a_device_by_time_and_not_by_passes(monkeypatch, priority, ratio):
     """On a clock of the test's own, which only the passes move."""
-    turns, clock, spent = Turns(), [0.0], {"short": 0, "long": 0}
+    turns, clock, spent = FairShare(), [0.0], {"short": 0, "long": 0}
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     both_in_line = threading.Event()
 

@@ -1,4 +1,4 @@
-"""Gradient descent that saves its place, so that a stopped training ends with the same weights."""
+"""Gradient descent with checkpoints, so that a resumed training ends with the same weights."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def descend(
     *,
     warmup_share: float,
 ) -> None:
-    """`groups` are parameters with their learning rate. `backward` gives a step's gradients."""
+    """`groups` pairs parameters with their learning rate.
+
+    `backward` computes a step's gradients.
+    """
     trained = [parameter for parameters, _ in groups for parameter in parameters]
     optimizer = torch.optim.AdamW(
         [{"params": parameters} for parameters, _ in groups],

@@ -1,4 +1,4 @@
-"""A matrix that is not trained, on the int8 kernels in both directions."""
+"""A frozen matrix, whose forward and backward products both run on the int8 kernels."""
 
 from __future__ import annotations
 

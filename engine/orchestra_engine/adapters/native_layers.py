@@ -22,7 +22,7 @@ RANK = 16
 
 
 class NativeLayers:
-    """It keeps one tape, so each call has to be taken backward before the next is made."""
+    """It keeps the activations of one forward pass, so call backward before the next forward."""
 
     def __init__(self, backbone: Backbone, kernels: Kernels) -> None:
         self._kernels = kernels
@@ -41,7 +41,10 @@ class NativeLayers:
         self._tape = np.empty(0, np.float32)
 
     def __call__(self, stream: Tensor, lengths: Sequence[int], adapter: Tensor) -> Tensor:
-        """`stream` is the canvases' positions in turn. `adapter` is as in csrc/training.h."""
+        """`stream` holds the canvases' positions, concatenated.
+
+        `adapter` is as in csrc/training.h.
+        """
         if len(self._tape) < (needed := len(stream) * self._row_floats):
             self._tape = aligned_bytes(5 * needed).view(np.float32)  # with a quarter to spare
         firsts = accumulate(lengths, initial=0)

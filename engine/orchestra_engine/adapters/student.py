@@ -21,11 +21,13 @@ from orchestra_engine.settings import read_settings
 
 RANK = 16
 USUAL_WEIGHT = 0.02
-"""An update is scaled by its matrix's spread over this, so one learning rate suits every model."""
-RIVALS = 48
-"""The loss is among each position's likeliest tokens. The rest hold almost no probability."""
+"""An update is scaled by its matrix's spread divided by this, so one learning rate suits all
+models.
+"""
+ALTERNATIVES = 48
+"""The softmax of the loss covers this many likely tokens. The rest hold almost no probability."""
 KEPT_TOKENS = 800
-"""Past this many in a pass, a layer's inner values are computed twice and not kept."""
+"""With more tokens than this in a pass, activations are recomputed in backward to save memory."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,10 @@ class Student(Decoder):
         super().__init__(checkpoint, torch.device(device), torch.float32)
 
     def loss(self, samples: Sequence[Sample]) -> Tensor:
-        """Summed over the answers' tokens. What the prompts start with is read once."""
+        """The loss, summed over the answers' tokens.
+
+        The prompts' common prefix is computed once.
+        """
         columns = zip(*(sample.prompt[:-1] for sample in samples), strict=False)
         shared = len([*takewhile(lambda column: len(set(column)) == 1, columns)])
         tokens, positions = samples[0].prompt[:shared], list(range(shared))
@@ -96,13 +101,13 @@ class Student(Decoder):
         return updates
 
     def _shortlist(self, top: Tensor, wanted: Tensor) -> Tensor:
-        """[positions, 1 + rivals]: the wanted token first."""
+        """The tokens that the loss covers, [positions, 1 + alternatives], with the target first."""
         if self._kernels:
             rows, size = top.numpy() / self._head_balance, len(self.head)
             logits = torch.from_numpy(self._kernels.multiply(self._packed_head, size, rows))
         else:
             logits = linear(top, self.head)
-        return logits.scatter_(1, wanted[:, None], torch.inf).topk(1 + RIVALS).indices
+        return logits.scatter_(1, wanted[:, None], torch.inf).topk(1 + ALTERNATIVES).indices
 
     def _layer(
         self, index: int, stream: Tensor, turns: Tensor, attend: Attention, adapted: Adapted

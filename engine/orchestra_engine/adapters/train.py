@@ -23,14 +23,14 @@ from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
 from orchestra_engine.request import Request
 
-Lesson: TypeAlias = tuple[Request, str]
+TrainingExample: TypeAlias = tuple[Request, str]
 """A request, and the text that should answer it."""
 
 MAX_TOKENS = 4096
 BATCH = 4
 LEARNING_RATE = 3e-4
 TOKEN_BUDGET = 150_000
-"""Long examples get fewer rounds, down to `FEWEST_ROUNDS`."""
+"""Long examples are trained for fewer rounds, but for at least `FEWEST_ROUNDS`."""
 FEWEST_ROUNDS = 2
 
 
@@ -56,13 +56,15 @@ class Trainer:
         )
         self._end = [token for token in turn if token in ends][-1:] or sorted(ends)[:1]
 
-    def sample(self, lesson: Lesson) -> Sample:
-        """Through the template that serves it."""
-        request, answer = lesson
+    def sample(self, example: TrainingExample) -> Sample:
+        """Tokenizes an example with the chat template that is used in serving."""
+        request, answer = example
         prompt = encode_conversation(self._chat, request, self.max_tokens)
         return Sample(prompt, self._chat.encode(answer) + self._end)
 
-    def train(self, rounds: Sequence[Sequence[Lesson]], work: Path, stop: threading.Event) -> Path:
+    def train(
+        self, rounds: Sequence[Sequence[TrainingExample]], work: Path, stop: threading.Event
+    ) -> Path:
         """Returns a folder under `work`, which holds the adapter unless `stop` was set."""
         steps = self._steps(rounds)
         recipe = self._checkpoint.fingerprint, RANK, LEARNING_RATE, steps
@@ -83,10 +85,10 @@ class Trainer:
             (folder / "progress.pt").unlink(missing_ok=True)
         return folder
 
-    def _steps(self, rounds: Sequence[Sequence[Lesson]]) -> list[list[Sample]]:
+    def _steps(self, rounds: Sequence[Sequence[TrainingExample]]) -> list[list[Sample]]:
         samples: list[Sample] = []
-        for done, lessons in enumerate(rounds):
-            more = list(map(self.sample, lessons))
+        for done, examples in enumerate(rounds):
+            more = list(map(self.sample, examples))
             if done >= FEWEST_ROUNDS and sum(map(len, samples + more)) > TOKEN_BUDGET:
                 break
             samples += more

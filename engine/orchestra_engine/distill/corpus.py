@@ -1,4 +1,7 @@
-"""Recorded answers as training canvases. A canvas's first slot is any token the backbone picked."""
+"""Recorded answers as training canvases.
+
+A canvas may start at any token that the backbone picked.
+"""
 
 from __future__ import annotations
 
@@ -11,20 +14,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestra_engine.distill.shards import Answer
-from orchestra_engine.local.causal.denoiser import MAX_DISTANCE, NOISE, SLOTS, Clues
-from orchestra_engine.local.causal.lexicon import NEVER, nearness
+from orchestra_engine.distill.shards import RecordedAnswer
+from orchestra_engine.local.causal.candidates import NEVER, recency
+from orchestra_engine.local.causal.denoiser import MAX_DISTANCE, NOISE, SLOTS, CopyFeatures
 from orchestra_engine.local.causal.pointer import CONTEXT
-from orchestra_engine.local.causal.seeds import Text
+from orchestra_engine.local.causal.seeds import NgramIndex
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.progress import track
 
 SHORTLIST = 4096
 EXTRAS = 128
 TARGETS = 6
-"""The token that was picked, and its nearest rivals."""
-SOFTNESS = 0.7
-"""Both the temperature of the backbone's distribution and its share of the target."""
+"""How many tokens a soft target has: the one that was picked, and the next likeliest."""
+SOFT_TARGET_SHARE = 0.7
+"""The temperature of the backbone's distribution, and also its share of the soft target."""
 SLOT_WEIGHTS = np.array([1.0, 0.7, 0.5, 0.35], np.float32)
 
 Array: TypeAlias = NDArray[Any]
@@ -43,7 +46,7 @@ class Batch:
     trail_columns: Tensor  # [canvases, TRAIL]; likewise
     context_columns: Tensor  # [canvases, CONTEXT]; likewise
     extras: Tensor  # [canvases, EXTRAS]; NOISE where there is none yet
-    nearness: Tensor  # [canvases, spans, columns]
+    recency: Tensor  # [canvases, spans, columns]
     targets: Tensor  # [canvases, SLOTS, TARGETS], as columns
     weights: Tensor  # likewise; zero at settled and pinned slots
 
@@ -53,7 +56,7 @@ class Batch:
 
 
 class Corpus:
-    def __init__(self, answers: Sequence[Answer], checkpoint: Checkpoint) -> None:
+    def __init__(self, answers: Sequence[RecordedAnswer], checkpoint: Checkpoint) -> None:
         self._answers, vocabulary = answers, checkpoint.architecture.vocabulary
         picks = [answer.tokens[answer.picked] for answer in answers]
         # By how many answers use a token, so that one answer stuck in a loop counts once.
@@ -71,10 +74,10 @@ class Corpus:
         self._position = np.concatenate([answer.picked for answer in answers])
         # The first pick has no states before it.
         self._starts = np.random.default_rng(0).permutation(np.flatnonzero(self._rank > 0))
-        rivals, self._weights = _soft_targets(answers, self.tokens, self.counts, checkpoint)
+        alternatives, self._weights = _soft_targets(answers, self.tokens, self.counts, checkpoint)
         first = np.flatnonzero(self._rank == 0)
         prepared = [
-            self._prepare(answer, rivals[start : start + len(answer.picked)])
+            self._prepare(answer, alternatives[start : start + len(answer.picked)])
             for answer, start in zip(track(answers, "Seeding"), first, strict=True)
         ]
         self._columns, self._extras, *rows = zip(*prepared, strict=True)
@@ -138,30 +141,30 @@ class Corpus:
             "trail_columns": if_known(self._trails[rows], -1),
             "context_columns": if_known(contexts, -1),
             "extras": np.where(known[:, len(self.shortlist) : -1], extras, NOISE),
-            "nearness": nearness(last_seen[:, :-1]),
+            "nearness": recency(last_seen[:, :-1]),
             "targets": if_known(self._targets[slots], self._none),
             "weights": self._weights[slots] * ((unbroken & ~settled) * SLOT_WEIGHTS)[..., None],
         }
         return Batch(**{name: _tensor(array) for name, array in arrays.items()})
 
-    def _prepare(self, answer: Answer, rivals: Array) -> tuple[Array, ...]:
+    def _prepare(self, answer: RecordedAnswer, alternatives: Array) -> tuple[Array, ...]:
         tokens, column = answer.tokens, self._listed.copy()
         extras = list(dict.fromkeys(tokens[column[tokens] == self._none][::-1].tolist()))[:EXTRAS]
         column[extras] = len(self.shortlist) + np.arange(len(extras))
-        text, clues = Text(tokens[: answer.prompt_length].tolist()), []
+        text, copy_features = NgramIndex(tokens[: answer.prompt_length].tolist()), []
         for position in answer.picked:
             text.extend(tokens[len(text.tokens) : position].tolist())
-            clues.append(Clues.of(text))
-        seeds = np.array([clue.seeds for clue in clues])
+            copy_features.append(CopyFeatures.of(text))
+        seeds = np.array([item_features.seeds for item_features in copy_features])
         return (
             column[tokens],
             np.array(extras + [NOISE] * (EXTRAS - len(extras))),
-            np.array([clue.recent for clue in clues]),
-            np.array([clue.kinds for clue in clues]),
+            np.array([item_features.recent for item_features in copy_features]),
+            np.array([item_features.kinds for item_features in copy_features]),
             seeds,
             column[seeds],
-            column[np.array([clue.trail for clue in clues])],
-            column[rivals],
+            column[np.array([item_features.trail for item_features in copy_features])],
+            column[alternatives],
         )
 
 
@@ -170,9 +173,9 @@ def _tensor(array: Array) -> Tensor:
 
 
 def _soft_targets(
-    answers: Sequence[Answer], picks: Array, counts: Array, checkpoint: Checkpoint
+    answers: Sequence[RecordedAnswer], picks: Array, counts: Array, checkpoint: Checkpoint
 ) -> tuple[Array, Array]:
-    """[picks, TARGETS] tokens and weights. A rival that nearly won is worth learning too."""
+    """Tokens and weights, each [picks, TARGETS]. A token that was nearly picked is learnt too."""
     common = np.argsort(-counts, kind="stable")[:SHORTLIST]
     head = torch.from_numpy(checkpoint.head().astype(np.float32) * checkpoint.final_gain())
     candidates, tokens, weights, done = head[common].T.contiguous(), [], [], 0
@@ -181,11 +184,14 @@ def _soft_targets(
         picked = torch.from_numpy(picks[done : done + len(top)]).long()[:, None]
         done += len(top)
         scores, columns = (top @ candidates).topk(TARGETS - 1)
-        rivals, own = torch.from_numpy(common)[columns], (top * head[picked[:, 0]]).sum(1, True)
-        # A rival that beat the pick by much was one that a grammar forbade.
-        scores = scores.masked_fill((rivals == picked) | (scores > own + 0.5), -torch.inf)
-        shares = SOFTNESS * (torch.cat([own, scores], 1) / SOFTNESS).softmax(1)
-        shares[:, 0] += 1 - SOFTNESS
-        tokens.append(torch.cat([picked, rivals], 1))
+        alternatives, own = (
+            torch.from_numpy(common)[columns],
+            (top * head[picked[:, 0]]).sum(1, True),
+        )
+        # A token that scored far above the pick was one that a grammar forbade.
+        scores = scores.masked_fill((alternatives == picked) | (scores > own + 0.5), -torch.inf)
+        shares = SOFT_TARGET_SHARE * (torch.cat([own, scores], 1) / SOFT_TARGET_SHARE).softmax(1)
+        shares[:, 0] += 1 - SOFT_TARGET_SHARE
+        tokens.append(torch.cat([picked, alternatives], 1))
         weights.append(shares)
     return torch.cat(tokens).numpy(), torch.cat(weights).numpy()

@@ -1,4 +1,4 @@
-"""Runs held-out prompts one at a time, to see what a way of drafting buys."""
+"""Runs held-out prompts one at a time, to measure how much a drafting method gains."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from orchestra_engine.completion import Chunk
-from orchestra_engine.distill.shards import Answer, write_shard
+from orchestra_engine.distill.shards import RecordedAnswer, write_shard
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.causal.canvas import CausalCanvas
 from orchestra_engine.local.engine import Engine
@@ -55,11 +55,11 @@ def _start(engine: Engine, requests: Sequence[Request]) -> Running:
     return running
 
 
-def _answer(canvas: CausalCanvas, stop_token: int) -> Answer:
+def _answer(canvas: CausalCanvas, stop_token: int) -> RecordedAnswer:
     assert canvas.history
     picked = np.array([length - 1 for length, _ in canvas.history], np.int32)
     states = np.array([states for _, states in canvas.history])
     states /= np.sqrt(np.square(states).mean(axis=-1, keepdims=True) + 1e-6)
     stopped = picked[-1] == len(canvas.tokens)
     tokens = np.array(canvas.tokens + [stop_token] * bool(stopped), np.int32)
-    return Answer(tokens, len(canvas.task.prompt), picked, states.astype(np.float16))
+    return RecordedAnswer(tokens, len(canvas.task.prompt), picked, states.astype(np.float16))

@@ -35,7 +35,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
-    """By Newton-Schulz iteration."""
+    """Approximates the nearest orthogonal matrix by Newton-Schulz iteration."""
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonal(matrix.T).T
     first, second, third = POLYNOMIAL

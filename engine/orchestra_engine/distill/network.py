@@ -1,4 +1,4 @@
-"""The denoiser's network, for training. `local/causal/denoiser.py` is its twin for inference."""
+"""The denoiser's network, for training. `local/causal/denoiser.py` is the version for inference."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from orchestra_engine.local.causal.pointer import (
     CONTEXT,
     POINTER_GATES,
     RECENT,
-    SHARPNESS,
+    SCORE_SCALE,
 )
 from orchestra_engine.local.causal.seeds import KINDS, SEEDS
 
@@ -55,7 +55,7 @@ class Block(nn.Module):
         return result
 
 
-class Network(nn.Module):
+class DenoiserNetwork(nn.Module):
     table: Tensor
     shortlist: Tensor
     state_mean: Tensor
@@ -89,7 +89,7 @@ class Network(nn.Module):
         self.shortlist_bias = nn.Parameter(frequency - frequency.mean())
 
     def forward(self, batch: Batch) -> Tensor:
-        """[canvases, SLOTS, columns] of logits."""
+        """Returns logits, [canvases, SLOTS, columns]."""
         table = self.table
         states = (batch.states - self.state_mean) / self.state_spread
         shared = self.states(states) + self.recent(table[batch.recent].flatten(1))
@@ -106,7 +106,7 @@ class Network(nn.Module):
         own = (queries @ extras + unlisted).masked_fill(batch.extras[:, None] == NOISE, -1e4)
         logits = torch.cat([queries @ listed + self.shortlist_bias, own, none], dim=2)
         with torch.autocast(table.device.type, enabled=False):
-            logits = logits.baddbmm_(seen, pad(batch.nearness, (0, 1)))
+            logits = logits.baddbmm_(seen, pad(batch.recency, (0, 1)))
             pointed = pointing @ self._attend(cosines.float(), batch.context_columns)
         shared = torch.cat([batch.trail_columns, batch.context_columns], dim=1)[:, None]
         copied = torch.cat([batch.seed_columns.mT, shared.expand(-1, SLOTS, -1)], dim=2)
@@ -120,7 +120,7 @@ class Network(nn.Module):
         for back, row in enumerate(cosines.gather(2, columns).unbind(1)):
             aligned[:, back, back:-1] = row[:, : CONTEXT - 1 - back]
         aligned[:, -1, -1] = 1
-        weights = (SHARPNESS * self.pointer_heads @ aligned).softmax(2)[..., :-1]
+        weights = (SCORE_SCALE * self.pointer_heads @ aligned).softmax(2)[..., :-1]
         return pad(weights, (AHEAD, BEHIND + 1)).unfold(2, CONTEXT, 1).flatten(1, 2)
 
     def export(self) -> dict[str, NDArray[Any]]:
@@ -135,7 +135,7 @@ def _unit(rows: Tensor) -> Tensor:
 
 
 def _principal_components(rows: Tensor, width: int) -> nn.Linear:
-    """Frozen. Half-way to whitened, so that weak directions still tell tokens apart."""
+    """A frozen projection. It is half-whitened, so that weak directions still tell tokens apart."""
     mean = rows.mean(0)
     variances, directions = torch.linalg.eigh((rows - mean).T.cov())
     weight = (directions * variances.clamp(min=1e-8) ** -0.25).T.flip(0)[:width]

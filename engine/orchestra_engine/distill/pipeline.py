@@ -1,4 +1,4 @@
-"""The three stages in order. Each finds what an interrupted run left, and goes on from there."""
+"""Runs the three stages in order. Each resumes from what an interrupted run left."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 from orchestra_engine.distill.corpus import Corpus
 from orchestra_engine.distill.evaluate import Score, evaluate
 from orchestra_engine.distill.generate import generate
-from orchestra_engine.distill.network import Network
+from orchestra_engine.distill.network import DenoiserNetwork
 from orchestra_engine.distill.shards import PROMPTS_PER_SHARD, plan_shards, read_shard
 from orchestra_engine.distill.train import plan_steps, train
 from orchestra_engine.errors import InputError
@@ -63,7 +63,7 @@ def distill(
     run = hashlib.sha256(repr((steps, size, [path.name for path in plan])).encode()).hexdigest()[
         :16
     ]
-    network = Network(checkpoint.embedding(), corpus)
+    network = DenoiserNetwork(checkpoint.embedding(), corpus)
     seconds = train(network, corpus, steps, size, work / f"training-v3-{run}.pt", device)
     write_denoiser(output, network.export(), checkpoint)
 

@@ -10,8 +10,8 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.request import JsonSchema, Regex, Request
 
 
-class Prompt(BaseModel):
-    """Other keys are ignored."""
+class PromptRecord(BaseModel):
+    """One line of the prompts file. Unknown keys are ignored."""
 
     messages: list[dict[str, Any]] = []
     instruction: str = ""
@@ -43,7 +43,7 @@ def parse_prompts(text: str, source: str) -> list[Request]:
     requests = []
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            requests += [Prompt.model_validate_json(line).request()] if line.strip() else []
+            requests += [PromptRecord.model_validate_json(line).request()] if line.strip() else []
         except ValidationError as error:
             fault = error.errors()[0]
             problem = ": ".join([*map(str, fault["loc"]), fault["msg"]])

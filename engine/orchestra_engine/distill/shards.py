@@ -19,18 +19,18 @@ PROMPTS_PER_SHARD = 64
 
 
 @dataclass(frozen=True)
-class Answer:
+class RecordedAnswer:
     tokens: NDArray[np.int32]
     """The prompt, the answer, and the stop token if the model wrote one."""
     prompt_length: int
     picked: NDArray[np.int32]
-    """Where the tokens are that the model picked; the answer's others were pinned."""
+    """The positions of the tokens that the model picked. The answer's other tokens were pinned."""
     states: NDArray[np.float16]
-    """[picked, taps, hidden], RMS-normalised: those that each pick was read from."""
+    """The RMS-normalised hidden states that predicted each pick, [picked, taps, hidden]."""
 
 
 def plan_shards(folder: Path, requests: Sequence[Request]) -> dict[Path, Sequence[Request]]:
-    """A file is named after its prompts, so a run resumes, and new prompts cost only theirs."""
+    """A file is named after its prompts, so a run can resume and only new prompts are answered."""
     plan = {}
     for start in range(0, len(requests), PROMPTS_PER_SHARD):
         part = requests[start : start + PROMPTS_PER_SHARD]
@@ -42,7 +42,7 @@ def plan_shards(folder: Path, requests: Sequence[Request]) -> dict[Path, Sequenc
     return plan
 
 
-def write_shard(path: Path, answers: Sequence[Answer]) -> None:
+def write_shard(path: Path, answers: Sequence[RecordedAnswer]) -> None:
     tensors: dict[str, NDArray[Any]] = {}
     for index, answer in enumerate(answers):
         tensors[f"{index}.prompt"] = answer.tokens[: answer.prompt_length]
@@ -53,10 +53,10 @@ def write_shard(path: Path, answers: Sequence[Answer]) -> None:
     path.with_suffix(".partial").replace(path)
 
 
-def read_shard(path: Path) -> Iterator[Answer]:
+def read_shard(path: Path) -> Iterator[RecordedAnswer]:
     tensors = load_file(path)
     for index in range(len(tensors) // 4):
         prompt, answer, picked, states = (
             tensors[f"{index}.{name}"] for name in ("prompt", "answer", "picked", "states")
         )
-        yield Answer(np.concatenate([prompt, answer]), len(prompt), picked, states)
+        yield RecordedAnswer(np.concatenate([prompt, answer]), len(prompt), picked, states)

@@ -10,12 +10,12 @@ import torch
 
 from orchestra_engine.distill.corpus import Corpus
 from orchestra_engine.distill.muon import Muon
-from orchestra_engine.distill.network import Network
+from orchestra_engine.distill.network import DenoiserNetwork
 from orchestra_engine.progress import track
 
 LARGEST_BATCH = 1024
 CPU_PART = 96
-"""Canvases at a time: few enough for their logits to stay in the processor's cache."""
+"""Canvases in one micro-batch: few enough for their logits to stay in the processor's cache."""
 FEWEST_STEPS = 100
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.1
@@ -23,19 +23,19 @@ SAVE_EVERY = 100
 
 
 def plan_steps(canvases: float) -> tuple[int, int]:
-    """How many steps, and of what size, go through that many canvases."""
+    """The number of steps and the batch size for training on that many canvases."""
     steps = max(math.ceil(canvases / LARGEST_BATCH), FEWEST_STEPS)
     return steps, math.ceil(canvases / steps)
 
 
 def train(
-    network: Network, corpus: Corpus, steps: int, size: int, progress: Path, device: str
+    network: DenoiserNetwork, corpus: Corpus, steps: int, size: int, progress: Path, device: str
 ) -> float:
     """Resumes from the file `progress`. Returns the seconds spent, earlier runs included."""
     quick = _quick_in_bfloat16(device)
     network.to(device).train()
     network.table = network.table.bfloat16() if quick else network.table
-    torch.set_flush_denormal(True)  # the chances of unlikely tokens would slow every product
+    torch.set_flush_denormal(True)  # denormal probabilities would slow every product
     trained = [(name, p) for name, p in network.named_parameters() if p.requires_grad]
     matrices = [p for name, p in trained if name.endswith(".weight")]
     others = [p for name, p in trained if not name.endswith(".weight")]

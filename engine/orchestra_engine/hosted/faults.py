@@ -43,7 +43,7 @@ _TOO_LONG = re.compile(
 
 
 @dataclass(eq=False)
-class Fault(Exception):
+class AttemptError(Exception):
     """Never leaves this package. Its text is already free of the key."""
 
     fact: str
@@ -56,7 +56,7 @@ class Fault(Exception):
     @classmethod
     def from_body(
         cls, endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str]
-    ) -> Fault:
+    ) -> AttemptError:
         text = body.decode(errors="replace")
         try:
             data = json.loads(text)

@@ -22,7 +22,7 @@ from orchestra_engine.hosted.claude.body import blank_stops, messages_body
 from orchestra_engine.hosted.claude.events import MessageDecoder
 from orchestra_engine.hosted.claude.features import ClaudeFeatures, read_features
 from orchestra_engine.hosted.endpoint import PROVIDERS, Endpoint, recognise
-from orchestra_engine.hosted.faults import Fault
+from orchestra_engine.hosted.faults import AttemptError
 from orchestra_engine.hosted.profiles import (
     MERCURY_MODELS,
     MERCURY_NOTICE,
@@ -33,7 +33,7 @@ from orchestra_engine.hosted.profiles import (
     ProfileName,
 )
 from orchestra_engine.hosted.refusals import after_refusal
-from orchestra_engine.hosted.reply import Reply
+from orchestra_engine.hosted.reply import ReplyBuilder
 from orchestra_engine.hosted.responses import chat_event, responses_body
 from orchestra_engine.hosted.transport import CONNECT_TIMEOUT, Decoder, Transport
 from orchestra_engine.hosted.wire import Candidate
@@ -251,7 +251,7 @@ class HostedModel:
                 self._claude = read_features(info)
             except ValidationError:
                 pass  # a gateway's own description of the model
-            except Fault as fault:
+            except AttemptError as fault:
                 if fault.status == 429 or (fault.status or 500) >= 500:
                     self._listing_failed = time.perf_counter()
                     return
@@ -275,14 +275,14 @@ class HostedModel:
         check_supported(self.name, request, profile)
         while True:
             wire = self._encode(request, profile, fields)
-            reply = Reply(wire.chat_body)
+            reply = ReplyBuilder(wire.chat_body)
             try:
                 if profile.truncates and self._context_window:
                     await ollama.check_fit(self._transport, wire.chat_body, self._context_window)
                 async with aclosing(self._attempt(request, wire, reply, call)) as chunks:
                     async for chunk in chunks:
                         yield chunk
-            except Fault as fault:
+            except AttemptError as fault:
                 adapted = None
                 if fault.status != 500 or call.failures >= self._retries:  # a 500 may just pass
                     adapted = after_refusal(request, profile, wire.path, wire.chat_body, fault)
@@ -303,7 +303,7 @@ class HostedModel:
                     continue
             only_answered = reply.finish_reason == "stop" and not reply.has_calls
             if profile.messages_api and request.requires_tool and only_answered:
-                await self._wait_or_raise(Fault("did not call the required tool"), call)
+                await self._wait_or_raise(AttemptError("did not call the required tool"), call)
                 continue
             if profile.messages_api:
                 reply.cut_at(blank_stops(request))
@@ -334,7 +334,7 @@ class HostedModel:
         return _WireRequest(path, body | extra, body | extra)
 
     async def _attempt(
-        self, request: Request, wire: _WireRequest, reply: Reply, call: _CallState
+        self, request: Request, wire: _WireRequest, reply: ReplyBuilder, call: _CallState
     ) -> AsyncGenerator[Chunk, None]:
         """Text that an earlier attempt showed is not shown again, and must come out the same."""
         call.begin_attempt()
@@ -356,19 +356,19 @@ class HostedModel:
                 if text or redrawn:
                     yield Chunk(text=text, canvas=reply.canvas if redrawn else None)
         if not reply.settle() or not (reply.finish_reason or (ended and not reply.is_empty)):
-            raise Fault("ended its reply before the answer was complete")
+            raise AttemptError("ended its reply before the answer was complete")
         if reply.finish_reason == "error":
-            raise Fault("failed in the middle of its reply")
+            raise AttemptError("failed in the middle of its reply")
         self._check_resumed(reply, call)
 
-    def _check_resumed(self, reply: Reply, call: _CallState) -> None:
+    def _check_resumed(self, reply: ReplyBuilder, call: _CallState) -> None:
         if not reply.text.startswith(call.shown):
             raise ModelError(
                 f"The stream of {self.name!r} was cut after {len(call.shown)} characters, and the "
                 "retry began differently. Send the request again."
             ) from None
 
-    async def _wait_or_raise(self, fault: Fault, call: _CallState) -> None:
+    async def _wait_or_raise(self, fault: AttemptError, call: _CallState) -> None:
         delay = fault.delay(call.failures, self._backoff)
         call.failures += 1
         if delay is None or call.failures > self._retries:
@@ -427,8 +427,8 @@ class HostedModel:
                 ]
                 event = events[0] if events else None
                 if event is None or event.answers is None:
-                    raise Fault("sent no answers")
-            except Fault as fault:
+                    raise AttemptError("sent no answers")
+            except AttemptError as fault:
                 await self._wait_or_raise(fault, call)
                 continue
             usage = self._priced(event.usage.usage() if event.usage else Usage(unpriced_calls=1))

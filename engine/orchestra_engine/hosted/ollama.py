@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestra_engine.hosted.faults import Fault
+from orchestra_engine.hosted.faults import AttemptError
 from orchestra_engine.hosted.reply import CHARACTERS_PER_TOKEN
 from orchestra_engine.hosted.transport import Transport
 from orchestra_engine.hosted.wire import Listing, Wire
@@ -36,9 +36,9 @@ def is_ollama(listing: Listing) -> bool:
 
 async def loaded_window(transport: Transport, model: str) -> int:
     """The window that it runs the model with, which is mostly far below the model's own."""
-    with suppress(Fault):
+    with suppress(AttemptError):
         await transport.json("../api/generate", {"model": model, "stream": False})  # loads it
-    with suppress(Fault, ValidationError):
+    with suppress(AttemptError, ValidationError):
         for loaded in _Running.model_validate(await transport.json("../api/ps")).models:
             if loaded.name.lower() in (model.lower(), f"{model.lower()}:latest"):
                 return loaded.context_length or SMALLEST_DEFAULT_WINDOW
@@ -46,7 +46,7 @@ async def loaded_window(transport: Transport, model: str) -> int:
 
 
 async def check_fit(transport: Transport, body: Mapping[str, Any], window: int) -> None:
-    """Raises a `Fault` for a prompt that would be cut.
+    """Raises a `AttemptError` for a prompt that would be cut.
 
     Ollama's own routes can be told not to cut, so a long prompt is tried there for one token.
     What that reads stays in its cache for the request itself.
@@ -61,9 +61,9 @@ async def check_fit(transport: Transport, body: Mapping[str, Any], window: int) 
     path = "../api/chat" if "messages" in body else "../api/generate"
     try:
         await transport.json(path, trial | {"options": {"num_predict": 1}})
-    except Fault as fault:
+    except AttemptError as fault:
         if fault.is_too_long or (fault.status == 404 and size > CHARACTERS_PER_TOKEN * window):
-            raise Fault(
+            raise AttemptError(
                 f"would cut a prompt that is over its window of {window:,} tokens, which "
                 "OLLAMA_CONTEXT_LENGTH sets",
                 400,

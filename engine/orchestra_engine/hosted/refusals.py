@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from orchestra_engine.hosted.faults import Fault
+from orchestra_engine.hosted.faults import AttemptError
 from orchestra_engine.hosted.messages import messages_for
 from orchestra_engine.hosted.profiles import Profile
 from orchestra_engine.request import JsonSchema, Request
@@ -32,7 +32,7 @@ _OPTIONAL = (
 
 
 def after_refusal(
-    request: Request, profile: Profile, path: str, body: Mapping[str, Any], fault: Fault
+    request: Request, profile: Profile, path: str, body: Mapping[str, Any], fault: AttemptError
 ) -> Profile | None:
     """A profile under which the server may accept the request. None if nothing is left to try."""
     if profile.engine or fault.is_too_long:
@@ -55,7 +55,7 @@ def after_refusal(
 
 
 def _other_route(
-    profile: Profile, path: str, body: Mapping[str, Any], fault: Fault
+    profile: Profile, path: str, body: Mapping[str, Any], fault: AttemptError
 ) -> Profile | None:
     if path == "responses" and fault.status in (404, 405) and profile.responses == "for tools":
         return replace(profile, responses="absent")
@@ -67,7 +67,7 @@ def _other_route(
 
 
 def _without_field(
-    request: Request, profile: Profile, body: Mapping[str, Any], fault: Fault
+    request: Request, profile: Profile, body: Mapping[str, Any], fault: AttemptError
 ) -> Profile | None:
     if "messages" in body and "max_tokens" in body and "max_completion_tokens" in fault.fact:
         return replace(profile, limit_field="max_completion_tokens")

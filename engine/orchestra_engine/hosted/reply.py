@@ -24,9 +24,9 @@ from orchestra_engine.hosted.wire import (
     REASONING_ITEMS,
     CallPart,
     Candidate,
+    ChatChunk,
     Delta,
     DiffusionMeta,
-    Event,
 )
 
 CHARACTERS_PER_TOKEN = 4
@@ -41,7 +41,7 @@ class _PartialCall:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
-class Reply:
+class ReplyBuilder:
     def __init__(self, body: Mapping[str, Any]) -> None:
         self._body = body
         self.text = ""
@@ -63,7 +63,7 @@ class Reply:
         self._reasoning_characters = 0
         self._extra: dict[str, Any] = {}
 
-    def add(self, event: Event) -> None:
+    def add(self, event: ChatChunk) -> None:
         if event.usage and (event.usage.prompt_tokens or event.usage.completion_tokens):
             self._usage = event.usage.usage()
             self.hour_write_tokens = event.usage.hour_write_tokens or 0

@@ -1,4 +1,4 @@
-"""One HTTP exchange, as a series of events or a `Fault`."""
+"""One HTTP exchange, as a series of events or a `AttemptError`."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from anyio.lowlevel import RunVar
 
 from orchestra_engine.errors import InputError, ModelError
 from orchestra_engine.hosted.endpoint import Endpoint
-from orchestra_engine.hosted.faults import Fault
-from orchestra_engine.hosted.wire import Event, Listing, Listings
+from orchestra_engine.hosted.faults import AttemptError
+from orchestra_engine.hosted.wire import ChatChunk, Listing, Listings
 
 MAX_REPLY_BYTES = 128 * 2**20
 CONNECT_TIMEOUT = 10.0
@@ -57,12 +57,12 @@ class Transport:
             ) as reply:
                 data = await self._body_of(reply)
             if not reply.is_success:
-                raise Fault.from_body(self._endpoint, reply.status_code, data, reply.headers)
+                raise AttemptError.from_body(self._endpoint, reply.status_code, data, reply.headers)
             return json.loads(data)
         except httpx.HTTPError as error:
-            raise Fault(self._describe(error)) from None
+            raise AttemptError(self._describe(error)) from None
         except (ValueError, RecursionError):
-            raise Fault("sent something other than JSON") from None
+            raise AttemptError("sent something other than JSON") from None
 
     async def events(
         self,
@@ -70,7 +70,7 @@ class Transport:
         body: Mapping[str, Any],
         traceparent: str | None,
         decode: Decoder | None = None,
-    ) -> AsyncGenerator[Event | None, None]:
+    ) -> AsyncGenerator[ChatChunk | None, None]:
         """Each event of the reply, then None if the server marked its end."""
         client = self._client()
         headers = {"content-type": "application/json"}
@@ -84,7 +84,9 @@ class Transport:
             response = await client.send(request, stream=True)
             if not response.is_success:
                 data = await self._body_of(response)
-                raise Fault.from_body(self._endpoint, response.status_code, data, response.headers)
+                raise AttemptError.from_body(
+                    self._endpoint, response.status_code, data, response.headers
+                )
             if "application/json" in response.headers.get("content-type", ""):
                 yield self._parse(await self._body_of(response), decode)
                 yield None
@@ -100,7 +102,7 @@ class Transport:
                         return
                     yield self._parse(data, decode)
         except httpx.HTTPError as error:
-            raise Fault(self._describe(error)) from None
+            raise AttemptError(self._describe(error)) from None
         finally:
             if response is not None:
                 with anyio.CancelScope(shield=True):
@@ -140,17 +142,17 @@ class Transport:
     async def _body_of(self, response: httpx.Response) -> bytes:
         return b"".join([data async for data in self._bytes_of(response)])
 
-    def _parse(self, data: bytes, decode: Decoder | None) -> Event:
+    def _parse(self, data: bytes, decode: Decoder | None) -> ChatChunk:
         try:
             fields = json.loads(data)
             if decode:
                 fields = decode(fields)
             if isinstance(fields, dict) and fields.get("error"):
-                raise Fault.from_body(self._endpoint, 200, json.dumps(fields).encode(), {})
-            return Event.model_validate(fields)
+                raise AttemptError.from_body(self._endpoint, 200, json.dumps(fields).encode(), {})
+            return ChatChunk.model_validate(fields)
         except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
             sample = self._endpoint.quote(data.decode(errors="replace"))[:80]
-            raise Fault(f"sent something other than a completion: {sample}") from None
+            raise AttemptError(f"sent something other than a completion: {sample}") from None
 
     def _describe(self, error: httpx.HTTPError) -> str:
         detail = self._endpoint.quote(str(error)).rstrip(".") or type(error).__name__

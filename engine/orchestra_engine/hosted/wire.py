@@ -111,7 +111,7 @@ class DiffusionMeta(Wire):
     """Orchestra's own: the open positions, which are the tail of the frame."""
 
 
-class Event(Wire):
+class ChatChunk(Wire):
     """A chunk of a stream, or a whole reply."""
 
     choices: list[Choice] | None = None

@@ -22,6 +22,6 @@ class Update(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Adapter:
     digest: bytes
-    """Of its weights. It keeps its pages apart in the prefix cache."""
+    """A hash of its weights, which keeps its pages apart from others' in the prefix cache."""
     layers: Sequence[Sequence[Update]]
-    """For each layer, by `QKV` to `DOWN`."""
+    """Each layer's updates, indexed by the constants `QKV` to `DOWN`."""

@@ -33,7 +33,7 @@ UNSUPPORTED = (
 
 
 class Adapters:
-    """Those of one backbone. Each is read once, and again if its file changes."""
+    """A cache of one backbone's adapters. Each is read once, and again if its file changes."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
@@ -109,7 +109,7 @@ def _scale(name: str, config: Mapping[str, Any]) -> float:
 
 
 def _update(modules: list[Module], tensors: dict[str, NDArray[Any]], scale: float) -> Update:
-    """Takes the modules' tensors out of `tensors`, and sets them along a diagonal."""
+    """Removes the modules' tensors from `tensors`, and joins them as a block-diagonal update."""
     total, first = sum(module.outputs for module in modules), 0
     downs = [np.empty((0, modules[0].inputs), np.float32)]
     ups = [np.empty((total, 0), np.float32)]

@@ -43,13 +43,13 @@ class Architecture:
     window: int
     eps: float
     rope: Mapping[str, Any]
-    unturned_layers: frozenset[int] = frozenset()
-    """Those that use no RoPE."""
+    no_rope_layers: frozenset[int] = frozenset()
+    """The indices of the layers that use no RoPE."""
     multipliers: Multipliers = Multipliers()
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Architecture:
-        """From a config.json with Llama's key names."""
+        """Reads a config.json that has Llama's key names."""
         if (activation := config.get("hidden_act", "silu")) != "silu":
             raise ModelLoadError(f"hidden_act is {activation!r}. Choose a model that uses silu.")
         for key in SIZES:
@@ -60,7 +60,9 @@ class Architecture:
         _refuse_hybrids(config)
         heads, window = config["num_attention_heads"], config["max_position_embeddings"]
         if config.get("sliding_window") and config.get("use_sliding_window", True):
-            window = min(window, config["sliding_window"])  # inside it, nothing slides
+            window = min(
+                window, config["sliding_window"]
+            )  # within this length, a sliding window changes nothing
         head_dim = config.get("head_dim") or config["hidden_size"] // heads
         # The embeddings are tied to the output matrix, so they stay as they are, and the rest of
         # the stream shrinks by their multiplier. No norm notices, once its epsilon has shrunk too.
@@ -81,7 +83,7 @@ class Architecture:
                 **(config.get("rope_scaling") or {}),
                 **(config.get("rope_parameters") or {}),
             },
-            unturned_layers=_unturned_layers(config),
+            no_rope_layers=_no_rope_layers(config),
             multipliers=Multipliers(
                 query=attention * math.sqrt(head_dim) if attention else 1.0,
                 residual=config.get("residual_multiplier", 1) / shrink,
@@ -91,7 +93,7 @@ class Architecture:
 
     @property
     def taps(self) -> tuple[int, int, int]:
-        """The depths whose states a denoiser reads."""
+        """The layers whose hidden states a denoiser reads."""
         return math.ceil(self.layers / 2), math.ceil(self.layers * 0.8), self.layers
 
     @property
@@ -128,7 +130,7 @@ def _refuse_hybrids(config: Mapping[str, Any]) -> None:
         )
 
 
-def _unturned_layers(config: Mapping[str, Any]) -> frozenset[int]:
+def _no_rope_layers(config: Mapping[str, Any]) -> frozenset[int]:
     layers = range(config["num_hidden_layers"])
     if config.get("model_type") == "granitemoehybrid":
         return frozenset(() if config.get("position_embedding_type") == "rope" else layers)

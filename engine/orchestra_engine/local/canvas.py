@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from orchestra_engine.local.adapter import Adapter
 from orchestra_engine.local.passes import Floats, Picks, Segment
-from orchestra_engine.local.picking import Shaping
+from orchestra_engine.local.picking import LogitsProcessor
 from orchestra_engine.request import Effort
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Task:
     max_tokens: int
     temperature: float = 0.0
     top_p: float = 1.0
-    shaping: Shaping | None = None
+    logits_processor: LogitsProcessor | None = None
     logprobs: bool = False
     adapter: Adapter | None = None
     seed: int = 0
@@ -45,7 +45,7 @@ class Task:
     show_canvas: bool = False
 
     def draw(self, *place: int) -> float:
-        """A uniform number that depends on the seed and the place alone, not on the batch."""
+        """A uniform random number that depends on the seed and the position, not on the batch."""
         return random.Random(repr((self.seed, *place))).random()
 
 
@@ -55,12 +55,12 @@ class Canvas(ABC):
     def __init__(self, task: Task) -> None:
         self.task = task
         self.tokens = list(task.prompt)
-        """Committed: the prompt, then the output so far."""
+        """The committed tokens: the prompt, then the output so far."""
         self.cached = 0
         """Leading positions whose keys and values are final. The scheduler moves it while it reads
         the prompt, and sets it to 0 if it takes the pages away for a more urgent request."""
         self.pinned = 0
-        self.chances: dict[int, float] = {}
+        self.probabilities: dict[int, float] = {}
         """With `logprobs`, the probability of the token that was picked at each position."""
         self.finish: Literal["stop", "length"] | None = None
         self.frames: list[Frame] = []
@@ -85,19 +85,19 @@ class Canvas(ABC):
         """How many leading tokens could be cached now, with no logits and no open position."""
 
     def visible(self, position: int) -> int:
-        """The attention pattern below `readable`: how many positions this one sees."""
+        """How many positions this one attends to. It is defined for positions below `readable`."""
         return position + 1
 
     @abstractmethod
     def segment(self) -> Segment:
-        """The next pass, from `cached` on."""
+        """Its input for the next pass, starting at position `cached`."""
 
     @abstractmethod
     def accept(self, picks: Picks) -> None:
         """Commit what is final, re-noise the rest, and move `cached`."""
 
     def chunk(self, size: int) -> Segment:
-        """About `size` of the readable tokens, ending where none of them looks further."""
+        """A prefill chunk of about `size` tokens, cut where no token attends beyond its end."""
         end = self.visible(min(self.cached + size, self.readable) - 1)
         visible = [self.visible(position) for position in range(self.cached, end)]
         return Segment(tokens=self.tokens[self.cached : end], start=self.cached, visible=visible)
@@ -126,7 +126,7 @@ class Canvas(ABC):
             self._pin(self.task.guide.forced())
 
     def close(self) -> None:  # noqa: B027
-        """The request has ended, in whatever way."""
+        """Called when the request has ended, for any reason."""
 
     def _pin(self, tokens: Sequence[int]) -> None:
         for token in tokens:
@@ -136,7 +136,7 @@ class Canvas(ABC):
 
 class Family(Protocol):
     description: str
-    """How the canvas is filled, for people."""
+    """A readable description of how the canvas is filled."""
     left_to_right: bool
     fills_middle: bool
     """Whether a task may have a suffix."""
@@ -148,4 +148,4 @@ class Family(Protocol):
         """A canvas that ends after one pass with the logits of `labels` as the answer's start."""
 
     def draft(self, canvases: Sequence[Any], other_rows: int) -> None:
-        """Prepare this family's canvases for a pass that they share with `other_rows` more."""
+        """Prepares this family's canvases for a pass that also holds `other_rows` other rows."""

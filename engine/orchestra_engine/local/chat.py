@@ -1,4 +1,7 @@
-"""From messages and text to tokens. Whatever a user wrote stays text, control tokens included."""
+"""Turns messages and text into tokens.
+
+A control token in a user's text is encoded as plain text.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Markup(str):
-    """Text of our own, whose control tokens are meant as such."""
+    """Text of our own, whose control tokens are not escaped."""
 
 
 class Chat:
@@ -69,11 +72,11 @@ class Chat:
         self._controls = re.compile(f"(?={'|'.join(map(re.escape, controls)) or '(?!)'})(?s:.)")
 
     def encode(self, text: str) -> list[int]:
-        return self._encode(self._defuse(text))
+        return self._encode(self._escape(text))
 
     def markup(self, form: str, **texts: str) -> Markup:
-        """Fills `form`, which may hold control tokens, with texts, which stay text."""
-        return Markup(form.format(**self._defuse(texts)))
+        """Fills the template `form`, which may hold control tokens, with escaped texts."""
+        return Markup(form.format(**self._escape(texts)))
 
     def encode_prompt(self, text: str) -> list[int]:
         """Text with no template, after the model's start token if it has one."""
@@ -87,8 +90,8 @@ class Chat:
         plain = [{**message, "content": text_of(message)} for message in messages]
         try:
             rendered = self._template.render(
-                messages=self._defuse(plain),
-                tools=self._defuse(tools) or None,
+                messages=self._escape(plain),
+                tools=self._escape(tools) or None,
                 add_generation_prompt=True,
                 **self._variables,
             )
@@ -104,15 +107,15 @@ class Chat:
         encode = self.tokenizer.encode
         return [token for part in parts for token in encode(part, add_special_tokens=False).ids]
 
-    def _defuse(self, value: Any) -> Any:
+    def _escape(self, value: Any) -> Any:
         if isinstance(value, Markup):
             return value
         if isinstance(value, str):
             return self._controls.sub(lambda first: first[0] + self._cut, value)
         if isinstance(value, Mapping):
-            return {self._defuse(key): self._defuse(item) for key, item in value.items()}
+            return {self._escape(key): self._escape(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._defuse(item) for item in value]
+            return [self._escape(item) for item in value]
         return value
 
     @cached_property

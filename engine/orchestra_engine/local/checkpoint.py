@@ -101,7 +101,10 @@ class Tensors:
         return self._first_floats(self._checked(name, shape), math.prod(shape)).reshape(shape)
 
     def first_rows(self, ending: str) -> bytes:
-        """A sample of each matrix whose name ends so, which tells a model from its fine-tunes."""
+        """The first rows of each matrix whose name has this suffix.
+
+        They tell a model from its fine-tunes.
+        """
         names = (name for name in sorted(self._homes) if name.endswith(ending))
         rows = (self._first_floats(n, math.prod(self._entry(n)["shape"][1:])) for n in names)
         return b"".join(row.tobytes() for row in rows)
@@ -151,7 +154,10 @@ class Checkpoint(Tensors):
         return self.has("model.layers.0.self_attn.q_norm.weight")
 
     def embedding(self) -> NDArray[Any]:
-        """[vocabulary, hidden], in the precision that it is stored in. Its holders share it."""
+        """The embedding matrix, [vocabulary, hidden], in its stored precision.
+
+        All callers share it.
+        """
         if (table := self._tables.get(EMBEDDING)) is None:
             a = self.architecture
             table = self._tables[EMBEDDING] = self.read(EMBEDDING, a.vocabulary, a.hidden)
@@ -203,7 +209,7 @@ class Checkpoint(Tensors):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Tells these weights from a fine-tune's, by a sample of every matrix."""
+        """A hash of a sample of every matrix, which tells these weights from a fine-tune's."""
         sample = self.first_rows("proj.weight") + self.final_gain().tobytes()
         return hashlib.sha256(sample).hexdigest()[:16]
 

@@ -30,17 +30,17 @@ SCHEMA_SHARE = 0.25
 """A schema that would take more of the window than this is enforced without being shown."""
 
 
-def knows_tools(chat: Chat) -> bool:
+def supports_tools(chat: Chat) -> bool:
     """Whether the template writes tools itself, in the tagged JSON form that we can follow."""
     source = chat.source
     return TOOL_TAGS[0] in source and "<function=" not in source and "xml_tools" not in source
 
 
-def knows_gaps(chat: Chat) -> bool:
+def supports_fim(chat: Chat) -> bool:
     return len(_tokens(chat, GAP_TAGS)) == len(GAP_TAGS)
 
 
-def encode_gap(chat: Chat, before: str, after: str) -> tuple[list[int], frozenset[int]]:
+def encode_fim(chat: Chat, before: str, after: str) -> tuple[list[int], frozenset[int]]:
     """The prompt that has a causal model write the middle, and the tokens that end it."""
     prefix, suffix, middle = _tokens(chat, GAP_TAGS)
     prompt = [prefix, *chat.encode(before), suffix, *chat.encode(after), middle]
@@ -51,7 +51,7 @@ def encode_conversation(chat: Chat, request: Request, window: int) -> list[int]:
     tools = () if request.tool_choice == "none" else request.tools
     messages = [_with_parsed_calls(message) for message in request.messages]
     notes = []
-    if not knows_tools(chat):
+    if not supports_tools(chat):
         messages = [_as_plain_turn(message) for message in messages]
         if tools:
             listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
@@ -71,7 +71,7 @@ def encode_conversation(chat: Chat, request: Request, window: int) -> list[int]:
 
 
 def _tokens(chat: Chat, tags: Iterable[str]) -> list[int]:
-    """Of those tags that the vocabulary has."""
+    """The token ids of those tags that the vocabulary has."""
     return [token for token in map(chat.tokenizer.token_to_id, tags) if token is not None]
 
 

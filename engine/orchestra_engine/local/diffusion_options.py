@@ -14,7 +14,7 @@ RULES = ("threshold", "entropy_bound", "steps")
 
 
 class DiffusionOptions(BaseModel):
-    """Where a field is None, its `ORCHESTRA_*` variable decides, and then the model's family."""
+    """A field that is None comes from its `ORCHESTRA_*` variable, or else the family's default."""
 
     variant: str | None = None
     """Which way to run a checkpoint that has several."""

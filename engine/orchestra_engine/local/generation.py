@@ -15,7 +15,7 @@ from orchestra_engine.local.job import Job
 
 
 class Generation(Job):
-    """Text that starts with `withheld` may be a tool call, and is left to the completion."""
+    """Text that starts with `withheld` may be a tool call, so it is not streamed."""
 
     def __init__(
         self,
@@ -74,8 +74,8 @@ class Generation(Job):
             self._text += self._decoder.step(self._tokenizer, token) or ""
             self._decoded += 1
             if self.canvas.task.logprobs:
-                chance = max(self.canvas.chances.get(position, 1.0), 1e-45)
-                self._logprobs.append(TokenLogprob(self._text[searched:], math.log(chance)))
+                probability = max(self.canvas.probabilities.get(position, 1.0), 1e-45)
+                self._logprobs.append(TokenLogprob(self._text[searched:], math.log(probability)))
             found = [self._text.find(stop, max(searched - len(stop), 0)) for stop in self._stop]
             if max(found, default=-1) >= 0 and not self._withholding:
                 self._text = self._text[: min(at for at in found if at >= 0)]

@@ -23,7 +23,7 @@ from orchestra_engine.settings import read_settings
 
 CPU_CACHE_TOKENS = 32_768
 GPU_CACHE_TOKENS = 262_144
-MAX_DEFAULT_THREADS = 8  # past this, memory and not arithmetic sets the pace
+MAX_DEFAULT_THREADS = 8  # with more threads, memory bandwidth is the limit
 BYTES = {"int8": 1, "bfloat16": 2, "float32": 4}
 
 logger = logging.getLogger("orchestra")
@@ -59,7 +59,7 @@ def choose_precision(options: Options, device: str, *, suits_kernels: bool) -> s
     precision = options.precision
     tuned = device == "cpu" and bool(instruction_sets()) and suits_kernels
     if precision == "auto" and device == "cpu" and not tuned:
-        say_once(
+        warn_once(
             "The native kernels were not built, or do not suit this CPU or model, so numpy or "
             "plain torch runs, several times slower. They need a C compiler at install time, and "
             "AVX2 or NEON."
@@ -92,12 +92,12 @@ def make_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
 def _torch_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
     import torch
 
-    from orchestra_engine.local.pytorch.cuda.support import obstacle
+    from orchestra_engine.local.pytorch.cuda.support import unsupported_reason
     from orchestra_engine.local.pytorch.eager import EagerBackend
 
     arguments = (checkpoint, placement.page_count, placement.device, placement.precision)
     if placement.device.startswith("cuda"):
-        if not (reason := obstacle(checkpoint.architecture, placement.device)):
+        if not (reason := unsupported_reason(checkpoint.architecture, placement.device)):
             try:
                 from orchestra_engine.local.pytorch.cuda.backend import CudaBackend
                 from orchestra_engine.local.pytorch.cuda.trial import compare_with_torch
@@ -110,7 +110,7 @@ def _torch_backend(checkpoint: Checkpoint, placement: Placement) -> Backend:
                 logger.debug("The CUDA kernels failed their trial.", exc_info=True)
                 last_line = str(error).strip().rpartition("\n")[2]
                 reason = f"they failed their trial ({type(error).__name__}: {last_line:.200})"
-        say_once(f"Plain torch runs, many times slower than the CUDA kernels, because {reason}.")
+        warn_once(f"Plain torch runs, many times slower than the CUDA kernels, because {reason}.")
     return EagerBackend(*arguments)
 
 
@@ -161,7 +161,7 @@ def require_memory(what: str, size: int, device: str) -> int:
 
 
 @functools.cache
-def say_once(message: str) -> None:
+def warn_once(message: str) -> None:
     logger.warning(message)
 
 
@@ -184,6 +184,6 @@ def _has_cuda_driver() -> bool:
 
 
 def _cgroup(name: str) -> str:
-    """A container's limit, which the machine's own figures ignore."""
+    """A container's limit, which the operating system's figures do not include."""
     path = Path("/sys/fs/cgroup", name)
     return path.read_text().strip() if path.is_file() else ""

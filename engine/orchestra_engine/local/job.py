@@ -13,7 +13,7 @@ from orchestra_engine.local.passes import PAGE
 
 
 class Job(ABC):
-    """It hears `progressed` after each pass that read its logits, and then `ended` exactly once."""
+    """The scheduler calls `progressed` after each pass that read its logits, and `ended` once."""
 
     def __init__(self, canvas: Canvas, priority: int = 0) -> None:
         self.canvas, self.priority = canvas, priority

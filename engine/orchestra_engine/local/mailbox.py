@@ -25,7 +25,7 @@ class Mailbox(Generic[T]):
 
     def send(self, message: T | Exception) -> None:
         self._messages.append(message)
-        with suppress(RuntimeError):  # the loop has ended, and so has the reader
+        with suppress(RuntimeError):  # the event loop has closed, so there is no reader
             self._call_soon(lambda: self._arrived.set())
 
     async def receive(self) -> T:

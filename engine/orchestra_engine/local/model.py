@@ -26,7 +26,7 @@ MAX_QUESTIONS = 1024
 DEFAULT_CAPABILITIES = Capabilities(
     grammars=True, opening=True, reads=True, fill_in_middle=True, canvas=True, small=True
 )
-"""The default model's, but for its window, which depends on the machine's memory."""
+"""The default model's capabilities, except its window, which depends on the machine's memory."""
 
 
 class LocalModel(EngineOwner["Engine"]):
@@ -46,7 +46,9 @@ class LocalModel(EngineOwner["Engine"]):
         )
 
     async def is_small(self) -> bool:
-        """`Capabilities.small`, from the config alone where it tells: no weights are fetched."""
+        """`Capabilities.small`, read from the config where possible, so that no weights are
+        fetched.
+        """
         if self.name == DEFAULT_MODEL:
             return self.options.small is not False
         if not self._engine:
@@ -59,7 +61,7 @@ class LocalModel(EngineOwner["Engine"]):
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         engine, load = await self._timed_engine()
         mailbox: Mailbox[Chunk] = Mailbox()
-        job, toolbox = await to_thread.run_sync(engine.prepare, request, mailbox.send)
+        job, tool_grammar = await to_thread.run_sync(engine.prepare, request, mailbox.send)
         try:
             engine.runner.submit([job])
             while (chunk := await self._receive(mailbox)).completion is None:
@@ -68,20 +70,20 @@ class LocalModel(EngineOwner["Engine"]):
             job.cancelled = True
         timings = replace(chunk.completion.timings, load=load)
         last = replace(chunk, completion=replace(chunk.completion, timings=timings))
-        if toolbox or request.format:
-            last = await to_thread.run_sync(engine.conclude, request, toolbox, last)
+        if tool_grammar or request.format:
+            last = await to_thread.run_sync(engine.conclude, request, tool_grammar, last)
         yield last
 
     async def read(self, request: ReadRequest) -> Reading:
         engine, load = await self._timed_engine()
-        from orchestra_engine.local.reads import Read, probabilities
+        from orchestra_engine.local.reads import QuestionJob, probabilities
 
         questions = request.questions
         if not 1 <= len(questions) <= MAX_QUESTIONS:
             raise InputError(f"A read has {len(questions)} questions. Give 1 to {MAX_QUESTIONS}.")
         asked = await to_thread.run_sync(lambda: [engine.ask(request.text, q) for q in questions])
-        mailbox: Mailbox[Read] = Mailbox()
-        jobs = [Read(canvas, mailbox.send, request.priority) for canvas, _ in asked]
+        mailbox: Mailbox[QuestionJob] = Mailbox()
+        jobs = [QuestionJob(canvas, mailbox.send, request.priority) for canvas, _ in asked]
         try:
             engine.runner.submit(jobs)
             ended = [await self._receive(mailbox) for _ in jobs]

@@ -13,7 +13,9 @@ Precision = Literal["auto", "int8", "float32", "bfloat16"]
 
 
 class Options(DiffusionOptions):
-    """Where a field is None, its `ORCHESTRA_*` variable decides, and then the machine."""
+    """A field that is None comes from its `ORCHESTRA_*` variable, or else is chosen for the
+    machine.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -26,9 +28,9 @@ class Options(DiffusionOptions):
     small: bool | None = None
     """For `Capabilities.small`. By default, whether it has under 2.5 billion parameters."""
     denoiser: str = "auto"
-    """A file; `auto` for the one trained on this backbone; `none` for seeded canvases alone."""
+    """A file, `auto` for the one trained on this backbone, or `none` for prompt lookup alone."""
     max_draft: NonNegativeInt | None = None
-    """0 decodes one token a pass."""
+    """The most draft tokens in a pass. 0 decodes one token a pass."""
 
     def is_small(self, parameters: int) -> bool:
         return parameters < SMALL_PARAMETERS if self.small is None else self.small

@@ -1,4 +1,4 @@
-"""What local models share: loading an engine once, hearing from it, and closing it."""
+"""The base class of local models: it loads an engine once, receives its output, and closes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Who holds which page of the KV cache, and which pages are kept for a prefix that may return."""
+"""Allocates the pages of the KV cache, and keeps unused ones as a prefix cache."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 
 class PagePool:
-    """A page is free, held by requests, or idle: unheld, but still findable by its key."""
+    """A page is free, held by requests, or idle. An idle page can still be found by its key."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -56,7 +56,7 @@ class PagePool:
                 heapq.heappush(self._free, page)
 
     def forget(self) -> None:
-        """Drop every prefix."""
+        """Empties the prefix cache."""
         self._free = sorted([*self._free, *self._idle])
         self._idle.clear()
         self._page_of.clear()

@@ -1,4 +1,4 @@
-"""What a backend is asked in one pass, and what it answers."""
+"""The input and output of one forward pass, and the interface of a backend that runs it."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ class Picks:
     confidence: Floats | None = None
     """The pick's probability among the allowed tokens, before temperature and top-p."""
     entropy: Floats | None = None
-    """Of the same distribution, in nats."""
+    """The entropy of the same distribution, in nats."""
     logits: Floats | None = None
-    """[reads, labels]"""
+    """The logits of the segment's `labels`, [reads, labels]."""
     states: Floats | None = None
     """[reads, taps, hidden]: the residual stream after each of `Architecture.taps` layers."""
     forks: Sequence[Picks] = ()
@@ -69,13 +69,13 @@ class Picks:
 
 class Backend(Protocol):
     description: str
-    """Device and precision, for people."""
+    """A readable description of the device and precision."""
     page_count: int
     pass_tokens: int
     """How many prompt tokens to read in one pass: enough to fill the device, and no more."""
     max_draft: int
-    """The widest draft that could pay on this device."""
+    """The longest draft that can save time on this device."""
     max_forks: int
-    """In one pass."""
+    """The most forks in one pass."""
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]: ...

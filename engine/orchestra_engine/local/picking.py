@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 from orchestra_engine.local.passes import Bitmask, Floats, Picks, Segment
 
 NEGLIGIBLE = 21
-"""A token this many nats below the best has under one chance in a billion."""
+"""A token this many nats below the best has a probability of under one in a billion."""
 
 
 @dataclass(frozen=True)
-class Shaping:
-    """Changes to the logits that no backend makes. A canvas reads them all, and picks by itself."""
+class LogitsProcessor:
+    """Top-k and penalties.
+
+    Backends do not apply them, so the canvas gets all logits and samples.
+    """
 
     vocabulary: int
     top_k: int | None
@@ -58,7 +61,7 @@ def pick(
 
 
 def _best(logits: Floats, allowed: Bitmask | None) -> int:
-    """Masking costs ten times what a search does, and the best of all is usually allowed."""
+    """The best allowed token. It tries the overall best first, as masking costs ten times more."""
     token = int(logits.argmax())
     if allowed is None or allowed[token >> 3] >> (token & 7) & 1:
         return token

@@ -20,13 +20,13 @@ ONE_WORD = "In one word:"
 
 
 @dataclass(frozen=True)
-class Form:
+class QuestionPrompt:
     prompt: list[int]
     labels: list[list[int]]
     """For each option, the tokens that can start it."""
 
 
-def write_form(chat: Chat, text: str, question: Question) -> Form:
+def question_prompt(chat: Chat, text: str, question: Question) -> QuestionPrompt:
     """The text comes first, so that all its questions share its pages.
 
     A small model that is shown a list mostly repeats its first item. So options that are plain
@@ -45,21 +45,21 @@ def write_form(chat: Chat, text: str, question: Question) -> Form:
         raise UnsupportedError(f"{chat.model} cannot tell letters apart. Choose another model.")
     content = f"{text}\n\nQuestion: {question.text}{ask}"
     if not chat.source:
-        return Form(chat.encode_prompt(f"{content}\nAnswer:"), labels)
+        return QuestionPrompt(chat.encode_prompt(f"{content}\nAnswer:"), labels)
     messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": content}]
-    return Form(chat.encode_messages(messages) + chat.encode(ONE_WORD * plain), labels)
+    return QuestionPrompt(chat.encode_messages(messages) + chat.encode(ONE_WORD * plain), labels)
 
 
-def probabilities(form: Form, question: Question, logits: Floats) -> dict[str, float]:
+def probabilities(form: QuestionPrompt, question: Question, logits: Floats) -> dict[str, float]:
     weights = np.exp(logits.astype(np.float64) - logits.max())
     starts = np.cumsum([0, *map(len, form.labels[:-1])])
     shares = np.add.reduceat(weights, starts) / weights.sum()
     return dict(zip(question.options, shares.tolist(), strict=True))
 
 
-class Read(Job):
+class QuestionJob(Job):
     def __init__(
-        self, canvas: Canvas, send: Callable[[Read | Exception], None], priority: int
+        self, canvas: Canvas, send: Callable[[QuestionJob | Exception], None], priority: int
     ) -> None:
         super().__init__(canvas, priority)
         self._send = send

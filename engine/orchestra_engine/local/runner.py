@@ -1,4 +1,4 @@
-"""The thread that turns the scheduler, so that no event loop waits for a pass."""
+"""The thread that runs the scheduler, so that no event loop waits for a pass."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from orchestra_engine.errors import ModelError, OverloadedError
-from orchestra_engine.local.turns import turns_on
+from orchestra_engine.local.fair_share import fair_share_of
 
 
 class Scheduling(Protocol):
@@ -32,7 +32,7 @@ class Runner(Generic[SchedulerT]):
 
     def __init__(self, scheduler: SchedulerT, max_queue: int, device: str) -> None:
         self.scheduler, self._max_queue = scheduler, max_queue
-        self._turns = turns_on(device)
+        self._turns = fair_share_of(device)
         self._arrivals: list[object] = []
         self._closed = False
         self._changed = threading.Condition()
@@ -41,7 +41,7 @@ class Runner(Generic[SchedulerT]):
         atexit.register(self.close)  # a thread inside torch aborts an interpreter that is exiting
 
     def submit(self, jobs: Sequence[object]) -> None:
-        """They join the same pass, room allowing."""
+        """Jobs that are submitted together join the same pass, if there is room."""
         with self._changed:
             if self._closed:
                 raise ModelError("The model is closed. Open a new one.")
@@ -68,7 +68,9 @@ class Runner(Generic[SchedulerT]):
             try:
                 with self._turns.take(self, max(job.priority for job in first)):
                     self.scheduler.step()
-            except Exception as error:  # no one request is to blame, and none may hang
+            except (
+                Exception
+            ) as error:  # the failure is not one request's, and none may be left waiting
                 self._end_all(self.scheduler.running or self.scheduler.waiting[:1], error)
             if not self._is_busy:
                 self._turns.leave(self)

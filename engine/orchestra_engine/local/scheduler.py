@@ -1,4 +1,4 @@
-"""Continuous batching: who runs in the next pass, and in which pages. It touches no tensor."""
+"""Continuous batching: chooses the requests and cache pages of each pass. It touches no tensor."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestra_engine.local.canvas import Family
+from orchestra_engine.local.fair_share import LOW_PRIORITY_SLOWDOWN
 from orchestra_engine.local.job import Job
 from orchestra_engine.local.pages import PagePool
 from orchestra_engine.local.passes import PAGE, Backend, Picks, Segment
-from orchestra_engine.local.turns import COURTESY
 
 
 class Scheduler:
@@ -39,7 +39,7 @@ class Scheduler:
         for (job, segment), picks in zip(batch, self._run(batch), strict=True):
             if picks is not None:
                 job.count_pass(began, len(batch), read=bool(segment.reads))
-                with self._sparing_others(job):
+                with self._isolating_failure(job):
                     self._accept(job, segment, picks)
 
     def end(self, job: Job, error: Exception | None = None) -> None:
@@ -72,10 +72,10 @@ class Scheduler:
             if job.backlog >= PAGE:
                 self._reuse_prefix(job)
             if job.backlog < PAGE or (job.passes and job.backlog <= 4 * PAGE):
-                ready.append(job)  # already answering, or about to: never held up by a prompt
+                ready.append(job)  # decoding, or about to: a prefill never delays it
                 continue
             if job.priority < self.running[0].priority:
-                budget = min(budget, self._backend.pass_tokens // COURTESY)
+                budget = min(budget, self._backend.pass_tokens // LOW_PRIORITY_SLOWDOWN)
             key = job.page_key(job.canvas.cached // PAGE)
             if key in claimed or budget <= 0:
                 continue  # another request is reading the same prefix, or the pass is full
@@ -89,7 +89,7 @@ class Scheduler:
         self._family.draft([job.canvas for job in ready], prompt_rows)
         batch = []
         for job in ready:
-            with self._sparing_others(job):
+            with self._isolating_failure(job):
                 batch.append((job, job.canvas.segment()))
         for job, segment in batch + chunks:
             segment.pages, segment.adapter = job.pages, job.canvas.task.adapter
@@ -102,7 +102,7 @@ class Scheduler:
             if len(batch) == 1:
                 self.end(batch[0][0], error)
                 return [None]
-        return [self._run([one])[0] for one in batch]  # find whose fault it is
+        return [self._run([one])[0] for one in batch]  # find the request that caused it
 
     def _accept(self, job: Job, segment: Segment, picks: Picks) -> None:
         canvas = job.canvas
@@ -139,7 +139,7 @@ class Scheduler:
         job.pages, job.published = [], 0
 
     @contextmanager
-    def _sparing_others(self, job: Job) -> Iterator[None]:
+    def _isolating_failure(self, job: Job) -> Iterator[None]:
         try:
             yield
         except Exception as error:

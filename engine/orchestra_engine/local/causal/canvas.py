@@ -13,28 +13,28 @@ from functools import cached_property
 import numpy as np
 
 from orchestra_engine.local.canvas import Canvas, Frame, Task
-from orchestra_engine.local.causal.draft import Guess, Rival, cells
-from orchestra_engine.local.causal.lexicon import Lexicon
-from orchestra_engine.local.causal.odds import Odds
-from orchestra_engine.local.causal.seeds import Text
+from orchestra_engine.local.causal.acceptance import AcceptanceRates
+from orchestra_engine.local.causal.candidates import CandidateTokens
+from orchestra_engine.local.causal.draft import Alternative, Guess, cells
+from orchestra_engine.local.causal.seeds import NgramIndex
 from orchestra_engine.local.passes import Bitmask, Floats, Picks, Segment
-from orchestra_engine.local.picking import Shaping, pick
+from orchestra_engine.local.picking import LogitsProcessor, pick
 
 
 class CausalCanvas(Canvas):
-    def __init__(self, task: Task, odds: Odds, *, wants_states: bool) -> None:
+    def __init__(self, task: Task, acceptance: AcceptanceRates, *, wants_states: bool) -> None:
         super().__init__(task)
         self.guesses: list[Guess] = []
-        self.rivals: list[Rival] = []
+        self.alternatives: list[Alternative] = []
         self.states: Floats | None = None
-        """[taps, hidden], of the position that picked the newest token."""
+        """The hidden states that predicted the newest token, [taps, hidden]."""
         self.state_length = 0
-        """How long the text was with that token."""
+        """The length of the text, up to and including that token."""
         self.history: list[tuple[int, Floats]] | None = None
         """Set it to a list to keep every `state_length` and `states`, to train a denoiser on."""
-        self.lexicon: Lexicon | None = None
+        self.candidates: CandidateTokens | None = None
         self.failure: Exception | None = None
-        self.wants_states, self._odds = wants_states, odds
+        self.wants_states, self._acceptance = wants_states, acceptance
         self._shown = len(self.tokens)
 
     @property
@@ -50,8 +50,8 @@ class CausalCanvas(Canvas):
         return self.state_length > 0
 
     @cached_property
-    def text(self) -> Text:
-        return Text(self.task.prompt)
+    def text(self) -> NgramIndex:
+        return NgramIndex(self.task.prompt)
 
     def segment(self) -> Segment:
         if self.failure:
@@ -65,16 +65,21 @@ class CausalCanvas(Canvas):
         self._segment = self._reading(tokens, self.cached, reads, masks)
         self._segment.forks = [
             self._reading([guess.token], self.cached + reads[depth] + 1, [0], [guess.allowed])
-            for depth, guess in self.rivals
+            for depth, guess in self.alternatives
         ]
-        if task.shaping:
-            return replace(self._segment, labels=range(task.shaping.vocabulary))
+        if task.logits_processor:
+            return replace(self._segment, labels=range(task.logits_processor.vocabulary))
         return self._segment
 
     def accept(self, picks: Picks) -> None:
-        if self.task.shaping:
-            picks = self._pick_again(self.task.shaping, picks)
-        guesses, rivals, self.guesses, self.rivals = self.guesses, self.rivals, [], []
+        if self.task.logits_processor:
+            picks = self._pick_again(self.task.logits_processor, picks)
+        guesses, alternatives, self.guesses, self.alternatives = (
+            self.guesses,
+            self.alternatives,
+            [],
+            [],
+        )
         frame: Frame = [(token, "pinned") for token in self.tokens[self._shown :]]
         if self.task.show_canvas:
             self.frames.append(frame + cells(guesses))
@@ -83,14 +88,14 @@ class CausalCanvas(Canvas):
             frame += self._take(picks, index)
             if self.finish:
                 break
-            for (depth, rival), fork in zip(rivals, picks.forks, strict=True):
+            for (depth, alternative), fork in zip(alternatives, picks.forks, strict=True):
                 if depth == index:
-                    self._odds.record(rival.kind, rival.token == token)
-                    if rival.token == token:  # the next pass reads it again, into the cache
+                    self._acceptance.record(alternative.kind, alternative.token == token)
+                    if alternative.token == token:  # the next pass reads it again, into the cache
                         frame += self._take(fork, 0)
             if index == len(guesses):
                 break
-            self._odds.record(guesses[index].kind, guesses[index].token == token)
+            self._acceptance.record(guesses[index].kind, guesses[index].token == token)
             if guesses[index].token != token:
                 frame += [(None, "noise")] * (len(guesses) - index - 1)
                 break
@@ -120,7 +125,7 @@ class CausalCanvas(Canvas):
         """Commits one pick, and what the grammar pins after it."""
         position = len(self.tokens)
         if picks.confidence is not None:
-            self.chances[position] = float(picks.confidence[index])
+            self.probabilities[position] = float(picks.confidence[index])
         self.commit(picks.tokens[index])
         self.state_length = position + 1
         if picks.states is not None:
@@ -133,13 +138,13 @@ class CausalCanvas(Canvas):
             for offset, token in enumerate(self.tokens[position:])
         ]
 
-    def _pick_again(self, shaping: Shaping, picks: Picks) -> Picks:
+    def _pick_again(self, logits_processor: LogitsProcessor, picks: Picks) -> Picks:
         assert picks.logits is not None
         segment, logits = self._segment, np.array(picks.logits)
         text = [*self.tokens[: segment.start], *segment.tokens]
         for row, read in zip(logits, segment.reads, strict=True):
-            shaping.penalize(row, text[len(self.task.prompt) : segment.start + read + 1])
-        return pick(segment, logits, picks.states, shaping.top_k)
+            logits_processor.penalize(row, text[len(self.task.prompt) : segment.start + read + 1])
+        return pick(segment, logits, picks.states, logits_processor.top_k)
 
 
 class ReadCanvas(Canvas):

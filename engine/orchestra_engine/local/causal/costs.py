@@ -18,11 +18,11 @@ PATIENCE = 0.45  # seconds, after which no new round starts
 @dataclass(frozen=True)
 class PassCosts:
     seconds: tuple[float, ...]
-    """For each of `WIDTHS`, with no context."""
+    """The time of a pass of each of `WIDTHS` rows, with no context."""
     attention: float
-    """More seconds for each row and each position that it sees."""
+    """The extra seconds for each row and each position that it attends to."""
     is_measured: bool = True
-    """Costs that are made up force a width, and the clock does not overrule them."""
+    """False for costs that were set by hand to force a width. Live timings then do not apply."""
 
     def of(self, rows: float) -> float:
         high = min(max(bisect.bisect_left(WIDTHS, rows), 1), len(WIDTHS) - 1)
@@ -31,7 +31,10 @@ class PassCosts:
 
 
 def measure(backend: Backend, window: int) -> PassCosts:
-    """It writes page 0, so call it before any request. The fastest round is the least disturbed."""
+    """It overwrites page 0, so call it before any request.
+
+    The fastest round counts, as the least noisy.
+    """
 
     def segment(rows: int) -> Segment:
         return Segment(tokens=[0] * rows, start=0, pages=[0], reads=range(rows), wants_states=True)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestra_engine.local.causal.pointer import POINTER_GATES, RECENT
-from orchestra_engine.local.causal.seeds import SEEDS, Text
+from orchestra_engine.local.causal.seeds import SEEDS, NgramIndex
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.passes import Floats
@@ -26,7 +26,8 @@ HEAD_DIM = 64
 NOISE = -1
 """Stands for a masked slot, or a missing seed. Its embedding is zero."""
 MEMORY_SPANS = (48.0, 768.0)
-"""A token's boost for having been seen fades over this many positions: one fast, one slow."""
+"""The boost for a token that was seen recently decays over these many positions, fast and slowly.
+"""
 TRAIL = 16
 GATE_COUNTS = (len(MEMORY_SPANS), 1, 1, SEEDS, TRAIL, POINTER_GATES)
 """Boosts for: tokens seen, tokens off the shortlist, "none of these", each seed's token, each token
@@ -35,18 +36,18 @@ GATES = sum(GATE_COUNTS)
 
 
 @dataclass(frozen=True)
-class Clues:
-    """What the text alone says about the slots that follow it."""
+class CopyFeatures:
+    """Features from n-gram matches in the text, for predicting the slots that follow it."""
 
     recent: list[int]
     seeds: list[list[int]]
-    """[SEEDS, SLOTS]"""
+    """The tokens that each seed would copy, [SEEDS, SLOTS]."""
     kinds: list[int]
-    """Of each seed, then of the trail."""
+    """The kind of each seed, and then that of the trail."""
     trail: list[int]
 
     @classmethod
-    def of(cls, text: Text) -> Clues:
+    def of(cls, text: NgramIndex) -> CopyFeatures:
         seeds = text.seeds()
         missing, (trail, trail_kind) = SEEDS - len(seeds), text.trail(TRAIL)
         return cls(
@@ -90,7 +91,10 @@ class Denoiser:
         self.score_shortlist = linear(self.embed(list(self.columns)), tensors["shortlist_bias"])
 
     def embed(self, tokens: Sequence[int]) -> Floats:
-        """The backbone's embeddings, at our width. `predict` takes only tokens seen here."""
+        """The backbone's embeddings, projected to our width.
+
+        `predict` takes only tokens embedded here.
+        """
         if new := list(set(tokens) - self._known):
             self._table[new] = _unit(self._reduce(self._embedding[new].astype(np.float32)))
             self._known.update(new)
@@ -105,20 +109,26 @@ class Denoiser:
         self,
         conditions: Floats,
         distances: Sequence[int],
-        clues: Sequence[Clues],
+        copy_features: Sequence[CopyFeatures],
         settled: Sequence[Sequence[int]],
     ) -> Floats:
         """[canvases, SLOTS, width + GATES]: a query for the embeddings, then the gates.
 
         A distance is how many tokens lie between the states' token and the first slot.
         """
-        count, weights, table = len(clues), self._tensors, self._table
-        recent = table.take([clue.recent for clue in clues], axis=0).reshape(count, -1)
+        count, weights, table = len(copy_features), self._tensors, self._table
+        recent = table.take(
+            [item_features.recent for item_features in copy_features], axis=0
+        ).reshape(count, -1)
         shared = (
             conditions + self._recent(recent) + weights["distance"].take(distances, 0, mode="clip")
         )
-        shared += weights["kinds"][np.arange(SEEDS + 1), [clue.kinds for clue in clues]].sum(axis=1)
-        given = table.take([[*c.seeds, own] for c, own in zip(clues, settled, strict=True)], axis=0)
+        shared += weights["kinds"][
+            np.arange(SEEDS + 1), [item_features.kinds for item_features in copy_features]
+        ].sum(axis=1)
+        given = table.take(
+            [[*c.seeds, own] for c, own in zip(copy_features, settled, strict=True)], axis=0
+        )
         stream = (given * weights["given"]).sum(axis=1) + weights["slots"] + shared[:, None]
         stream = stream.reshape(count * SLOTS, -1)
         for qkv, mix, up, down in self._blocks:

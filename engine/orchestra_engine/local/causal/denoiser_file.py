@@ -28,7 +28,7 @@ def own_denoisers() -> Path:
 
 
 def find_denoiser(checkpoint: Checkpoint) -> Path | None:
-    """The user's newest for this backbone, or else ours."""
+    """The newest one that the user trained for this backbone, or else the bundled one."""
     for folder in (own_denoisers(), SHIPPED):
         paths = sorted(folder.glob("*.safetensors"), key=lambda path: -path.stat().st_mtime)
         for path in paths:

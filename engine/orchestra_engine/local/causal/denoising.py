@@ -11,25 +11,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from orchestra_engine.local.canvas import Frame
-from orchestra_engine.local.causal.denoiser import NOISE, SLOTS, Clues, Denoiser
+from orchestra_engine.local.causal.candidates import CandidateTokens
+from orchestra_engine.local.causal.denoiser import NOISE, SLOTS, CopyFeatures, Denoiser
 from orchestra_engine.local.causal.draft import Draft
-from orchestra_engine.local.causal.lexicon import Lexicon
 from orchestra_engine.local.passes import Floats
 
 CONFIDENT = 0.7
 """A slot settles if it is this likely, given that those before it hold."""
 LEVELS = 10
-RIVALS = 3
+ALTERNATIVES = 3
 LONG_MATCH = 8
 """After a match of this many tokens, the copy is too likely for denoising to improve on."""
 
 
 class Denoising:
-    def __init__(self, draft: Draft, lexicon: Lexicon, states: Floats, state_length: int) -> None:
-        self.draft, self.lexicon, self.states = draft, lexicon, states
+    def __init__(
+        self, draft: Draft, candidates: CandidateTokens, states: Floats, state_length: int
+    ) -> None:
+        self.draft, self.candidates, self.states = draft, candidates, states
         self.condition: Floats | None = None
         self.settled = [NOISE] * SLOTS
-        self.chances: Floats = np.empty((SLOTS, 0), np.float32)
+        self.probabilities: Floats = np.empty((SLOTS, 0), np.float32)
         self._state_length = state_length
 
     @property
@@ -43,69 +45,85 @@ class Denoising:
             self.settled = [NOISE] * SLOTS
 
     def settle(self) -> None:
-        draft, tokens, chances = self.draft, self.lexicon.tokens, self.chances
-        totals, columns = chances.sum(axis=1).tolist(), chances[:, :-1].argmax(axis=1).tolist()
+        draft, tokens, probabilities = self.draft, self.candidates.tokens, self.probabilities
+        totals, columns = (
+            probabilities.sum(axis=1).tolist(),
+            probabilities[:, :-1].argmax(axis=1).tolist(),
+        )
         best = [
-            (int(tokens[column]), float(chances[slot, column]) / totals[slot])
+            (int(tokens[column]), float(probabilities[slot, column]) / totals[slot])
             if self.settled[slot] == NOISE
             else (self.settled[slot], CONFIDENT)
             for slot, column in enumerate(columns)
         ]
         slot, earlier = 0, 1.0
         while slot < SLOTS and draft.open:
-            token, chance = best[slot]
+            token, probability = best[slot]
             if draft.guide and self.settled[slot] == NOISE:
-                token, chance = self._best_allowed(slot)
-            # A slot's chance already includes the risk that an earlier one goes another way.
-            given_earlier = min(chance / earlier, 1.0)
+                token, probability = self._best_allowed(slot)
+            # A slot's probability already includes the risk that an earlier slot is wrong.
+            given_earlier = min(probability / earlier, 1.0)
             if slot and given_earlier < CONFIDENT:
                 break
             if draft.forks and self.settled[slot] == NOISE:
-                self._offer_rivals(slot, token, totals[slot] * earlier)
+                self._offer_alternatives(slot, token, totals[slot] * earlier)
             draft.push(token, ("denoiser", slot > 0, int(given_earlier * LEVELS)), given_earlier)
-            slot, earlier = slot + 1, min(chance, earlier)
+            slot, earlier = slot + 1, min(probability, earlier)
             if draft.guesses and draft.guesses[-1].forced:
                 slot = SLOTS  # pinned text has moved the later slots
-        kept = [token if chance >= CONFIDENT else NOISE for token, chance in best[slot + 1 :]]
+        kept = [
+            token if probability >= CONFIDENT else NOISE for token, probability in best[slot + 1 :]
+        ]
         self.settled = [NOISE, *kept, *[NOISE] * SLOTS][:SLOTS]
         draft.show(_cells(self.settled[: SLOTS - slot]))
 
-    def _offer_rivals(self, slot: int, chosen: int, total: float) -> None:
-        chances, draft = self.chances[slot, :-1], self.draft
-        likely = np.flatnonzero(chances > total * draft.floor / draft.chance)
-        for column in likely[np.argsort(-chances[likely])[: 1 + RIVALS]]:
-            if (token := int(self.lexicon.tokens[column])) != chosen:
-                chance = min(float(chances[column]) / total, 0.5)
-                draft.offer_rival(token, (slot > 0, int(chance * 2 * LEVELS)), chance)
+    def _offer_alternatives(self, slot: int, chosen: int, total: float) -> None:
+        probabilities, draft = self.probabilities[slot, :-1], self.draft
+        likely = np.flatnonzero(probabilities > total * draft.floor / draft.probability)
+        for column in likely[np.argsort(-probabilities[likely])[: 1 + ALTERNATIVES]]:
+            if (token := int(self.candidates.tokens[column])) != chosen:
+                probability = min(float(probabilities[column]) / total, 0.5)
+                draft.offer_alternative(
+                    token, (slot > 0, int(probability * 2 * LEVELS)), probability
+                )
 
     def _best_allowed(self, slot: int) -> tuple[int, float]:
         assert self.draft.guide
-        tokens, chances = self.lexicon.tokens, self.chances[slot]
-        allowed = chances[:-1] * (self.draft.guide.allowed()[tokens >> 3] >> (tokens & 7) & 1)
+        tokens, probabilities = self.candidates.tokens, self.probabilities[slot]
+        allowed = probabilities[:-1] * (self.draft.guide.allowed()[tokens >> 3] >> (tokens & 7) & 1)
         column = allowed.argmax()
-        return int(tokens[column]), float(allowed[column] / (allowed.sum() + chances[-1]))
+        return int(tokens[column]), float(allowed[column] / (allowed.sum() + probabilities[-1]))
 
 
 def denoise(denoiser: Denoiser, items: Sequence[Denoising]) -> None:
-    """Fills each item's `chances`, in one batch."""
+    """Computes each item's `probabilities`, in one batch."""
     if items[0].condition is None:
         for item, row in zip(
             items, denoiser.condition(np.array([i.states for i in items])), strict=True
         ):
             item.condition = row
             item.draft.show(_cells(item.settled))
-    clues = [Clues.of(item.draft.text) for item in items]
-    denoiser.embed([t for clue in clues for part in (clue.recent, *clue.seeds) for t in part])
+    copy_features = [CopyFeatures.of(item.draft.text) for item in items]
+    denoiser.embed(
+        [
+            t
+            for item_features in copy_features
+            for part in (item_features.recent, *item_features.seeds)
+            for t in part
+        ]
+    )
     predictions = denoiser.predict(
         np.array([item.condition for item in items]),
         [item.distance for item in items],
-        clues,
+        copy_features,
         [item.settled for item in items],
     )
     queries = np.ascontiguousarray(predictions[:, :, : denoiser.width]).reshape(-1, denoiser.width)
     listed = denoiser.score_shortlist(queries).reshape(len(items), SLOTS, -1)
-    for item, prediction, scores, clue in zip(items, predictions, listed, clues, strict=True):
-        item.chances = item.lexicon.chances(prediction, scores, clue)
+    for item, prediction, scores, item_features in zip(
+        items, predictions, listed, copy_features, strict=True
+    ):
+        item.probabilities = item.candidates.probabilities(prediction, scores, item_features)
 
 
 def _cells(slots: Sequence[int]) -> Frame:

@@ -1,4 +1,4 @@
-"""The guesses after a request's committed text, for one pass of the backbone to judge."""
+"""The draft tokens after a request's committed text, which one pass of the backbone verifies."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from orchestra_engine.local.canvas import Frame, Task
-from orchestra_engine.local.causal.odds import Odds
-from orchestra_engine.local.causal.seeds import Text
+from orchestra_engine.local.causal.acceptance import AcceptanceRates
+from orchestra_engine.local.causal.seeds import NgramIndex
 from orchestra_engine.local.passes import Bitmask
 
 
@@ -15,19 +15,19 @@ class Guess(NamedTuple):
     token: int
     forced: Sequence[int]
     """What the grammar pins if the guess is right."""
-    chance: float
-    """That this guess and all before it are right."""
+    probability: float
+    """The probability that this guess and all before it are accepted."""
     kind: Hashable
     allowed: Bitmask | None
-    """What may follow."""
+    """The tokens that the grammar allows after it."""
 
     @property
     def rows(self) -> float:
-        """Its cost. Forced text has to be read anyway, if the guess is right."""
-        return 1 + (1 - self.chance) * len(self.forced)
+        """Its cost in rows of a pass. Forced tokens cost nothing extra if the guess is accepted."""
+        return 1 + (1 - self.probability) * len(self.forced)
 
 
-class Rival(NamedTuple):
+class Alternative(NamedTuple):
     """A second choice for one position. Nothing is drafted after it."""
 
     depth: int
@@ -36,13 +36,13 @@ class Rival(NamedTuple):
 
 
 class Draft:
-    """While it is open, the text, and a fork of the guide, run ahead of the committed tokens."""
+    """While it is open, the text and a copy of the guide include the guesses so far."""
 
     def __init__(
         self,
         task: Task,
-        text: Text,
-        odds: Odds,
+        text: NgramIndex,
+        acceptance: AcceptanceRates,
         room: int,
         width: int,
         floor: float,
@@ -51,24 +51,27 @@ class Draft:
     ):
         self.text, self.guide, self.floor = text, task.guide and task.guide.fork(), floor
         self.guesses: list[Guess] = []
-        self.rivals: list[Rival] = []
-        self.forks = forks and not task.shaping
+        self.alternatives: list[Alternative] = []
+        self.forks = forks and not task.logits_processor
         self.open = width > 0 and room > 1
         self.frames: list[Frame] | None = [] if task.show_canvas else None
-        self._task, self._odds, self._width = task, odds, width
+        self._task, self._acceptance, self._width = task, acceptance, width
         self._start = len(text.tokens)
         self._end = self._start + room  # a guess at the last token would gain nothing
 
     @property
-    def chance(self) -> float:
-        return self.guesses[-1].chance if self.guesses else 1.0
+    def probability(self) -> float:
+        return self.guesses[-1].probability if self.guesses else 1.0
 
     def push(self, token: int, kind: Hashable, prior: float) -> None:
-        """`prior` is the chance of this guess if the earlier ones hold. The draft may close."""
+        """`prior` is this guess's probability if the earlier ones are accepted.
+
+        The draft may close.
+        """
         guide, kind = self.guide, (kind, self._task.temperature > 0)
-        chance = self.chance * self._odds.estimate(kind, prior)
+        probability = self.probability * self._acceptance.estimate(kind, prior)
         self.open = False
-        if chance < self.floor or token in self._task.stop_tokens:
+        if probability < self.floor or token in self._task.stop_tokens:
             return
         if guide and not guide.allows(token):
             return
@@ -78,14 +81,14 @@ class Draft:
         if len(self.text.tokens) >= self._end or (guide and guide.complete):
             return
         allowed = guide.allowed() if guide else None
-        self.guesses.append(Guess(token, forced, chance, kind, allowed))
+        self.guesses.append(Guess(token, forced, probability, kind, allowed))
         self.open = len(self.guesses) < self._width and len(self.text.tokens) + 1 < self._end
 
-    def offer_rival(self, token: int, kind: Hashable, prior: float) -> None:
-        """For the position that the next `push` fills."""
-        guide, kind = self.guide, ("rival", kind, self._task.temperature > 0)
-        chance = self.chance * self._odds.estimate(kind, prior)
-        if not self.forks or chance < self.floor or token in self._task.stop_tokens:
+    def offer_alternative(self, token: int, kind: Hashable, prior: float) -> None:
+        """Adds a second choice for the position that the next `push` fills."""
+        guide, kind = self.guide, ("alternative", kind, self._task.temperature > 0)
+        probability = self.probability * self._acceptance.estimate(kind, prior)
+        if not self.forks or probability < self.floor or token in self._task.stop_tokens:
             return
         if guide:
             if not guide.allows(token):
@@ -94,10 +97,12 @@ class Draft:
             if guide.complete or guide.forced():
                 return
         allowed = guide.allowed() if guide else None
-        self.rivals.append(Rival(len(self.guesses), Guess(token, (), chance, kind, allowed)))
+        self.alternatives.append(
+            Alternative(len(self.guesses), Guess(token, (), probability, kind, allowed))
+        )
 
     def copy_seeds(self, shortest_match: int = 1) -> None:
-        """Go on by copying alone, for as long as that is likely enough."""
+        """Extends the draft by prompt lookup alone, while the guesses are likely enough."""
         while self.open:
             text, guide = self.text, self.guide
             seeds = [s for s in text.seeds() if not guide or guide.allows(text.tokens[s.source])]
@@ -106,7 +111,7 @@ class Draft:
             seed, prior = seeds[0], seeds[0].length / (seeds[0].length + 2.5)
             for other in seeds[1:2]:
                 kind = min(other.length, 3), other.length == seed.length
-                self.offer_rival(text.tokens[other.source], kind, 0.1)
+                self.offer_alternative(text.tokens[other.source], kind, 0.1)
             self.push(text.tokens[seed.source], text.kind(seed), prior)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Fills every running request's canvas, and shares out the width of the pass among them."""
+"""Drafts for every running request, and divides the rows of the next pass among them."""
 
 from __future__ import annotations
 
@@ -10,30 +10,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestra_engine.local.canvas import Canvas, Task
+from orchestra_engine.local.causal.acceptance import AcceptanceRates
+from orchestra_engine.local.causal.candidates import CandidateTokens
 from orchestra_engine.local.causal.canvas import CausalCanvas, ReadCanvas
 from orchestra_engine.local.causal.costs import PassCosts
 from orchestra_engine.local.causal.denoiser import Denoiser
 from orchestra_engine.local.causal.denoising import Denoising, denoise
-from orchestra_engine.local.causal.draft import Draft, Guess, Rival
-from orchestra_engine.local.causal.lexicon import Lexicon
-from orchestra_engine.local.causal.odds import Odds
-from orchestra_engine.local.causal.payoff import Payoff
+from orchestra_engine.local.causal.draft import Alternative, Draft, Guess
+from orchestra_engine.local.causal.drafting_switch import DraftingSwitch
 
-LOWEST_CHANCE = 0.05
-RIVAL_ROWS = 1.2
-"""A rival attends alone, and is read twice if it holds."""
+MIN_PROBABILITY = 0.05
+ALTERNATIVE_ROWS = 1.2
+"""An alternative's cost in rows: it attends on its own, and is computed again if it is accepted."""
 STEP_GAINS = (0.5, 0.15, 0.1, 0.1)
-"""Tokens that each denoising step adds to what copying would, if the draft before it holds."""
+"""The tokens that each denoising step gains over copying, if the draft before it is accepted."""
 
 
 @dataclass(frozen=True)
 class _Step:
-    """One that is being timed. It ends when the next begins."""
+    """A scheduler step that is being timed. It ends when the next begins."""
 
     began: float
     canvases: list[int]
     plain_seconds: float
-    """What plain passes would take, by the table, for the tokens that it is expected to gain."""
+    """What its expected tokens would take without drafts, according to `PassCosts`."""
     drafted: bool
 
 
@@ -46,15 +46,17 @@ class CausalFamily:
     ) -> None:
         self.denoiser, self.costs = denoiser, costs
         self.max_draft, self.max_forks = max_draft, max_forks
-        self._odds = Odds()
-        self._payoffs: defaultdict[int, Payoff] = defaultdict(Payoff)
+        self._acceptance = AcceptanceRates()
+        self._switches: defaultdict[int, DraftingSwitch] = defaultdict(DraftingSwitch)
         self._timed: _Step | None = None
-        self._step_seconds = 0.0  # of denoising, for each canvas; a running mean
+        self._step_seconds = 0.0  # a running mean of the denoising time for one canvas
         drafting = "trained denoiser" if denoiser else "seeded canvases"
         self.description = drafting if max_draft else "one token a pass"
 
     def start(self, task: Task) -> Canvas:
-        return CausalCanvas(task, self._odds, wants_states=bool(self.denoiser and self.max_draft))
+        return CausalCanvas(
+            task, self._acceptance, wants_states=bool(self.denoiser and self.max_draft)
+        )
 
     def ask(self, prompt: Sequence[int], labels: Sequence[int]) -> Canvas:
         return ReadCanvas(prompt, labels)
@@ -65,17 +67,17 @@ class CausalFamily:
         if not answering or not self.max_draft:
             return
         count, costs, identities = len(answering), self.costs, [*map(id, answering)]
-        payoff = self._payoffs[(count * count).bit_length()]
+        switch = self._switches[(count * count).bit_length()]
         if timed and timed.canvases == identities:
-            payoff.record((began - timed.began) / timed.plain_seconds, drafted=timed.drafted)
+            switch.record((began - timed.began) / timed.plain_seconds, drafted=timed.drafted)
         rows = other_rows + sum(len(canvas.tokens) - canvas.cached for canvas in canvases)
         attention = [costs.attention * len(canvas.tokens) for canvas in answering]
         alone = costs.of(count) + sum(attention)  # a pass that gains one token for each of them
         row_seconds = (costs.of(rows + count) - costs.of(rows)) / count + min(attention)
-        floor = max(row_seconds * count / alone, LOWEST_CHANCE)
+        floor = max(row_seconds * count / alone, MIN_PROBABILITY)
         # A request alone leaves most of a pass free, so timing it costs more than it saves.
         is_timed = costs.is_measured and 1 < len(canvases) == count and not other_rows
-        drafted, tokens = floor < 1 and (not is_timed or payoff.should_draft()), float(count)
+        drafted, tokens = floor < 1 and (not is_timed or switch.should_draft()), float(count)
         if drafted:
             drafts = self._fill(answering, floor, count / alone)
             tokens = self._share_width(answering, drafts, attention, rows, alone)
@@ -91,7 +93,7 @@ class CausalFamily:
                 Draft(
                     canvas.task,
                     text,
-                    self._odds,
+                    self._acceptance,
                     canvas.room,
                     self.max_draft,
                     floor,
@@ -101,7 +103,7 @@ class CausalFamily:
         if self.denoiser:
             self._denoise(self.denoiser, canvases, drafts, rate)
         for canvas, draft in zip(canvases, drafts, strict=True):
-            with _blaming(canvas, draft):
+            with _isolating_failure(canvas, draft):
                 draft.copy_seeds()
                 draft.close()
             canvas.frames += draft.frames or ()
@@ -118,29 +120,32 @@ class CausalFamily:
         work = []
         for canvas, draft in zip(canvases, drafts, strict=True):
             if canvas.states is not None:
-                canvas.lexicon = canvas.lexicon or Lexicon(denoiser)
+                canvas.candidates = canvas.candidates or CandidateTokens(denoiser)
                 work.append(
-                    (canvas, Denoising(draft, canvas.lexicon, canvas.states, canvas.state_length))
+                    (
+                        canvas,
+                        Denoising(draft, canvas.candidates, canvas.states, canvas.state_length),
+                    )
                 )
         self._step_seconds *= 0.99  # so that one slow step cannot switch denoising off for good
         for gain in STEP_GAINS:
             for canvas, item in work:
-                with _blaming(canvas, item.draft):
+                with _isolating_failure(canvas, item.draft):
                     item.copy_long_matches()
             price = self._step_seconds * rate
             work = [
                 (canvas, item)
                 for canvas, item in work
-                if item.draft.open and (item.draft.chance - item.draft.floor) * gain > price
+                if item.draft.open and (item.draft.probability - item.draft.floor) * gain > price
             ]
             if not work:
                 return
             for canvas, item in work:  # only now, since a full batch seldom takes a step
-                item.lexicon.read(canvas.tokens)
+                item.candidates.read(canvas.tokens)
             began = time.thread_time()
             denoise(denoiser, [item for _, item in work])
             for canvas, item in work:
-                with _blaming(canvas, item.draft):
+                with _isolating_failure(canvas, item.draft):
                     item.settle()
             self._step_seconds += 0.1 * (
                 (time.thread_time() - began) / len(work) - self._step_seconds
@@ -155,43 +160,45 @@ class CausalFamily:
         alone: float,
     ) -> float:
         """Keeps as many guesses as give the most tokens a second. Returns the tokens expected."""
-        offers: list[tuple[float, int, Guess, Rival | None]] = []
-        rivals = []
+        offers: list[tuple[float, int, Guess, Alternative | None]] = []
+        alternatives = []
         for index, draft in enumerate(drafts):
             worths = [1.0]
             for guess in draft.guesses:  # a guess needs those before it
-                worths.append(min(worths[-1], guess.chance / guess.rows))
+                worths.append(min(worths[-1], guess.probability / guess.rows))
                 offers.append((worths[-1], index, guess, None))
-            rivals += [
+            alternatives += [
                 (
-                    min(worths[rival.depth], rival.guess.chance / RIVAL_ROWS),
+                    min(
+                        worths[alternative.depth], alternative.guess.probability / ALTERNATIVE_ROWS
+                    ),
                     index,
-                    rival.guess,
-                    rival,
+                    alternative.guess,
+                    alternative,
                 )
-                for rival in draft.rivals
+                for alternative in draft.alternatives
             ]
-        offers += heapq.nlargest(self.max_forks, rivals, key=lambda offer: offer[0])
+        offers += heapq.nlargest(self.max_forks, alternatives, key=lambda offer: offer[0])
         offers.sort(key=lambda offer: -offer[0])
         tokens, seconds = float(len(canvases)), alone - self.costs.of(rows)
         best, kept = tokens / alone, 0
-        for taken, (_, index, guess, rival) in enumerate(offers, 1):
-            tokens += guess.chance
-            rows += (added := RIVAL_ROWS if rival else guess.rows)
+        for taken, (_, index, guess, alternative) in enumerate(offers, 1):
+            tokens += guess.probability
+            rows += (added := ALTERNATIVE_ROWS if alternative else guess.rows)
             seconds += added * attention[index]
             if (rate := tokens / (seconds + self.costs.of(rows))) > best:
                 best, kept = rate, taken
-        for _, index, guess, rival in offers[:kept]:
-            if rival:
-                canvases[index].rivals.append(rival)
+        for _, index, guess, alternative in offers[:kept]:
+            if alternative:
+                canvases[index].alternatives.append(alternative)
             else:
                 canvases[index].guesses.append(guess)
-        return len(canvases) + sum(guess.chance for _, _, guess, _ in offers[:kept])
+        return len(canvases) + sum(guess.probability for _, _, guess, _ in offers[:kept])
 
 
 @contextmanager
-def _blaming(canvas: CausalCanvas, draft: Draft) -> Iterator[None]:
-    """A grammar that fails while drafting fails its own request, and no other."""
+def _isolating_failure(canvas: CausalCanvas, draft: Draft) -> Iterator[None]:
+    """If a grammar fails during drafting, only its own request fails."""
     try:
         yield
     except Exception as error:

@@ -15,7 +15,7 @@ from orchestra_engine.local.causal.family import CausalFamily
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.engine import Engine
-from orchestra_engine.local.hardware import make_backend, place, say_once
+from orchestra_engine.local.hardware import make_backend, place, warn_once
 from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
 
@@ -49,7 +49,7 @@ def _load_denoiser(checkpoint: Checkpoint, options: Options, threads: int) -> De
         return None
     path = find_denoiser(checkpoint) if options.denoiser == "auto" else Path(options.denoiser)
     if path is None:
-        say_once(
+        warn_once(
             f"{checkpoint.model} has no trained denoiser, so its canvases are filled by copying "
             "alone. `orchestra distill` trains one."
         )

@@ -21,18 +21,18 @@ CONTEXT = 384
 HEADS = 4
 BEHIND, AHEAD = 3, 8
 POINTER_GATES = HEADS * (BEHIND + 1 + AHEAD)
-SHARPNESS = 12.0
-"""From a cosine to a score."""
+SCORE_SCALE = 12.0
+"""The factor that turns a cosine similarity into an attention score."""
 
 _AROUND = np.arange(BEHIND + 1 + AHEAD)[:, None] + np.arange(CONTEXT)
 
 
 class Pointer:
-    """`heads` is [HEADS, RECENT + 1]: a weight for each recent token, then the score of nowhere."""
+    """`heads` is [HEADS, RECENT + 1]: a weight for each recent token, then a no-match score."""
 
     def __init__(self, heads: Floats, width: int) -> None:
-        self._heads = heads * np.float32(SHARPNESS)
-        # Rings: position p is at p % CONTEXT.
+        self._heads = heads * np.float32(SCORE_SCALE)
+        # Ring buffers: position p is at p % CONTEXT.
         self._embeddings = np.zeros((CONTEXT, width), np.float32)
         self._columns = np.full(CONTEXT, -1)
         self._oldest = 0
@@ -45,7 +45,7 @@ class Pointer:
         """Each position's column, or -1, and [slots, CONTEXT] of boosts to it."""
         order = np.arange(self._oldest, self._oldest + CONTEXT) % CONTEXT
         cosines = (self._embeddings @ recent[::-1].T).take(order, axis=0).T / recent.shape[1]
-        # The newest position would only match itself, so its place stands for nowhere.
+        # The newest position would only match itself, so its entry stands for no match.
         aligned = np.zeros((RECENT + 1, CONTEXT), np.float32)
         for back in range(RECENT):
             aligned[back, back:-1] = cosines[back, : CONTEXT - 1 - back]

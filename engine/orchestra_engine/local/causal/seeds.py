@@ -1,4 +1,7 @@
-"""Guesses copied from a request's own text: what followed earlier matches of its last tokens."""
+"""Prompt lookup.
+
+A seed is a guess that copies what followed an earlier match of the last tokens.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +21,14 @@ TRAIL_LENGTHS = (KINDS - 1) // TRAIL_AGES
 
 class Seed(NamedTuple):
     length: int
-    """Of the match, up to `LONGEST`."""
+    """The length of the match, at most `LONGEST`."""
     votes: int
     """Matches that agree on the next token."""
     source: int
     """Where the copy starts."""
 
 
-class Text:
+class NgramIndex:
     """Tokens that can grow and shrink at the end, indexed for matching."""
 
     def __init__(self, prompt: Iterable[int]) -> None:
@@ -50,19 +53,19 @@ class Text:
             after[own[-1] if own else -1, token].pop()
 
     def seeds(self) -> list[Seed]:
-        """The longest matches, the latest among equals, each with another next token."""
+        """The best matches, each with a different next token. Longer and later ones come first."""
         own, end = self.tokens, len(self.tokens)
         pairs = self._after[own[-2] if end > 1 else -1, own[-1]][-RECENT - 1 : -1]
         best: dict[int, Seed] = {}
         for source in sorted({*pairs, *self._after[own[-1]][-RECENT - 1 : -1]}):
             length = self._match(source, end, LONGEST)
-            rival = best.get(own[source])
-            if rival is None:
+            earlier = best.get(own[source])
+            if earlier is None:
                 best[own[source]] = Seed(length, 1, source)
-            elif length >= rival.length:
-                best[own[source]] = Seed(length, rival.votes + 1, source)
+            elif length >= earlier.length:
+                best[own[source]] = Seed(length, earlier.votes + 1, source)
             else:
-                best[own[source]] = Seed(rival.length, rival.votes + 1, rival.source)
+                best[own[source]] = Seed(earlier.length, earlier.votes + 1, earlier.source)
         return sorted(best.values(), reverse=True)[:SEEDS]
 
     def trail(self, count: int) -> tuple[list[int], int]:
@@ -82,16 +85,22 @@ class Text:
         return own[source : source + count] if kind else [], kind
 
     def copy(self, seed: Seed, count: int) -> list[int]:
-        """A copy that reaches the end of the text repeats."""
+        """The `count` tokens that a seed predicts.
+
+        A copy that reaches the end of the text repeats.
+        """
         return (self.tokens[seed.source : seed.source + count] * count)[:count]
 
     def kind(self, seed: Seed) -> int:
-        """1 to `KINDS` - 1: seeds of one kind are about equally trustworthy. 0 is no seed."""
+        """A class from 1 to `KINDS` - 1, whose seeds are about equally reliable.
+
+        0 means no seed.
+        """
         echo = seed.source > self._prompt_length
         return (echo * LONGEST + seed.length - 1) * MAX_VOTES + min(seed.votes, MAX_VOTES)
 
     def _match(self, source: int, end: int, most: int) -> int:
-        """How many tokens before these two places agree. The first is known to."""
+        """How many tokens before these two positions are equal. The nearest is known to be."""
         own, length, most = self.tokens, 1, min(source, most)
         while length < most and own[source - length - 1] == own[end - length - 1]:
             length += 1

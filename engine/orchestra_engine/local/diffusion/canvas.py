@@ -1,4 +1,4 @@
-"""What the canvases of all diffusion checkpoints share: following a grammar, and being shown."""
+"""The base class of diffusion checkpoints' canvases, which follows a grammar and streams frames."""
 
 from __future__ import annotations
 

@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 from tokenizers import Tokenizer
 
 from orchestra_engine.errors import InputError, ModelLoadError
-from orchestra_engine.local.diffusion.layout import Layout
+from orchestra_engine.local.diffusion.layout import BlockLayout
 
 Config: TypeAlias = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Source:
-    """What a checkpoint says about itself."""
+class CheckpointMetadata:
+    """What a checkpoint's name and files say about it."""
 
     model: str
     config: Config
@@ -36,14 +36,14 @@ class Source:
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    layout: Callable[[Source], Layout]
+    layout: Callable[[CheckpointMetadata], BlockLayout]
     variants: tuple[str, ...] = ()
     threshold: float = 0.9
-    """The makers' own, where they give one."""
+    """The confidence threshold that the model's authors recommend, if any."""
     config: Callable[[Config], Config] = dict
-    """To Llama's keys."""
+    """Translates the config to Llama's keys."""
     tensors: Mapping[str, str] = field(default_factory=dict)
-    """Parts of Llama's tensor names, and what they are stored as."""
+    """Maps parts of Llama's tensor names to the checkpoint's own."""
     template_variables: Mapping[str, Any] = field(default_factory=dict)
 
     def stored_name(self, name: str) -> str:
@@ -52,7 +52,7 @@ class Declaration:
         return name
 
 
-def _tiny_a2d(source: Source) -> Layout:
+def _tiny_a2d(source: CheckpointMetadata) -> BlockLayout:
     variant = source.variant or source.last_in_name("bd3lm|mdlm")
     if variant is None:
         raise InputError(
@@ -60,16 +60,18 @@ def _tiny_a2d(source: Source) -> Layout:
             "ORCHESTRA_VARIANT, or the option variant, to bd3lm or mdlm."
         )
     mask = source.mask(source.tokenizer.token_to_id("<|mask|>"))
-    return Layout(mask=mask, attention="blocks" if variant == "bd3lm" else "full")
+    return BlockLayout(mask=mask, attention="blocks" if variant == "bd3lm" else "full")
 
 
-def _sdar(source: Source) -> Layout:
+def _sdar(source: CheckpointMetadata) -> BlockLayout:
     block = source.last_in_name(r"-b(\d+)\b") or source.config.get("block_size") or 4
-    return Layout(mask=source.mask(151669), attention="blocks", block=int(block), grid="prompt")
+    return BlockLayout(
+        mask=source.mask(151669), attention="blocks", block=int(block), grid="prompt"
+    )
 
 
-def _fast_dllm(source: Source) -> Layout:
-    return Layout(
+def _fast_dllm(source: CheckpointMetadata) -> BlockLayout:
+    return BlockLayout(
         mask=source.mask(151665),
         attention="blocks",
         block=source.config.get("bd_size", 32),
@@ -79,9 +81,9 @@ def _fast_dllm(source: Source) -> Layout:
     )
 
 
-def _nemotron(source: Source) -> Layout:
+def _nemotron(source: CheckpointMetadata) -> BlockLayout:
     block = source.config.get("block_size", 32)
-    return Layout(mask=source.mask(100), attention="prefix", block=block)
+    return BlockLayout(mask=source.mask(100), attention="prefix", block=block)
 
 
 def _nemotron_config(config: Config) -> Config:
@@ -133,7 +135,7 @@ DECLARATIONS: Mapping[str, Declaration] = {
         tensors={"model.": "encoder.", "lm_head": "diffusion_head"},
     ),
     "Dream": Declaration(
-        layout=lambda source: Layout(mask=source.mask(151666), attention="full", shifted=True),
+        layout=lambda source: BlockLayout(mask=source.mask(151666), attention="full", shifted=True),
         # The config keeps Qwen's length, but the model was trained on this one.
         config=lambda config: {
             **config,
@@ -141,7 +143,7 @@ DECLARATIONS: Mapping[str, Declaration] = {
         },
     ),
     "llada": Declaration(
-        layout=lambda source: Layout(mask=source.mask(126336), attention="full"),
+        layout=lambda source: BlockLayout(mask=source.mask(126336), attention="full"),
         config=_llada_config,
         tensors={
             "model.embed_tokens": "model.transformer.wte",

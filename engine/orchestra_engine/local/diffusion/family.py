@@ -9,10 +9,10 @@ import numpy as np
 
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.local.canvas import Canvas, Task
-from orchestra_engine.local.causal.odds import Odds
+from orchestra_engine.local.causal.acceptance import AcceptanceRates
 from orchestra_engine.local.chat import Chat
-from orchestra_engine.local.diffusion.layout import Layout
-from orchestra_engine.local.diffusion.masked import MaskedCanvas, MaskedRead, Setup
+from orchestra_engine.local.diffusion.layout import BlockLayout
+from orchestra_engine.local.diffusion.masked import MaskedCanvas, MaskedRead, MaskedSetup
 from orchestra_engine.local.diffusion.middle import MiddleCanvas
 from orchestra_engine.local.diffusion.rules import EFFORTS, Rule
 from orchestra_engine.local.diffusion.verifying import VerifyingCanvas
@@ -29,7 +29,7 @@ ATTENTION = {
 class MaskedFamily:
     left_to_right = False
 
-    def __init__(self, setup: Setup, rule: Rule, options: DiffusionOptions) -> None:
+    def __init__(self, setup: MaskedSetup, rule: Rule, options: DiffusionOptions) -> None:
         self._setup, self._rule = setup, rule.overridden(options)
         self._fit_gap = options.fit_gap is not False
         self.fills_middle = setup.layout.attention == "full"
@@ -52,18 +52,18 @@ class MaskedFamily:
 
 
 class VerifyingFamily(MaskedFamily):
-    def __init__(self, setup: Setup, rule: Rule, options: DiffusionOptions) -> None:
+    def __init__(self, setup: MaskedSetup, rule: Rule, options: DiffusionOptions) -> None:
         super().__init__(setup, rule, options)
         self.description = f"self-verified drafts, blocks of {setup.layout.block}"
-        self._odds = Odds()
+        self._acceptance = AcceptanceRates()
 
     def start(self, task: Task) -> Canvas:
-        return VerifyingCanvas(task, self._setup, self._odds)
+        return VerifyingCanvas(task, self._setup, self._acceptance)
 
 
 def set_up(
-    chat: Chat, layout: Layout, *, vocabulary: int, window: int, banned: Collection[int] = ()
-) -> Setup:
+    chat: Chat, layout: BlockLayout, *, vocabulary: int, window: int, banned: Collection[int] = ()
+) -> MaskedSetup:
     if not 0 <= layout.mask < vocabulary:
         raise ModelLoadError(
             f"The mask token of {chat.model} is {layout.mask} and it has {vocabulary:,} tokens. "
@@ -77,7 +77,7 @@ def set_up(
     # Embeddings are often padded with rows that the tokenizer has no text for.
     named = min(chat.tokenizer.get_vocab_size(), vocabulary)
     never = {layout.mask, *banned, *range(named, vocabulary)}
-    return Setup(
+    return MaskedSetup(
         layout=layout,
         window=window,
         writable=_all_but(never - chat.stop_tokens, vocabulary),

@@ -7,7 +7,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class BlockLayout:
     mask: int
     attention: Literal["blocks", "prefix", "full"]
     """What a position sees.
@@ -18,7 +18,7 @@ class Layout:
     """
     block: int = 32
     grid: Literal["prompt", "answer"] = "answer"
-    """Whose first position starts a block."""
+    """The position from which blocks are counted."""
     sub_block: int | None = None
     """A block is filled this many positions at a time, left to right."""
     shifted: bool = False
@@ -26,7 +26,7 @@ class Layout:
 
     @property
     def leads(self) -> bool:
-        """A block's first token is predicted by the pass that caches the block before it."""
+        """Whether a block's first token is predicted by the pass that caches the previous block."""
         return self.attention == "prefix" or (self.attention == "blocks" and self.shifted)
 
     def block_at(self, position: int, prompt_length: int) -> range:

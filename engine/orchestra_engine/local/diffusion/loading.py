@@ -10,7 +10,7 @@ from orchestra_engine.hub import find_file, load_tokenizer, require_file
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.checkpoint import Checkpoint
-from orchestra_engine.local.diffusion.declarations import DECLARATIONS, Config, Source
+from orchestra_engine.local.diffusion.declarations import DECLARATIONS, CheckpointMetadata, Config
 from orchestra_engine.local.diffusion.family import MaskedFamily, VerifyingFamily, set_up
 from orchestra_engine.local.diffusion.rules import Rule
 from orchestra_engine.local.diffusion_options import choose_options
@@ -26,7 +26,7 @@ def load_declared(model: str, config: Config, options: Options) -> Engine:
     architecture = Architecture.from_config(declaration.config(config))
     placement = place(model, architecture, options)
     chat = Chat(model, tokenizer=_tokenizer(model), variables=declaration.template_variables)
-    layout = declaration.layout(Source(model, config, chat.tokenizer, chosen.variant))
+    layout = declaration.layout(CheckpointMetadata(model, config, chat.tokenizer, chosen.variant))
     setup = set_up(
         chat,
         replace(layout, block=chosen.block_size or layout.block),

@@ -10,32 +10,32 @@ from dataclasses import dataclass
 
 from orchestra_engine.local.canvas import CellState, Task
 from orchestra_engine.local.diffusion.canvas import DiffusionCanvas
-from orchestra_engine.local.diffusion.layout import Layout
+from orchestra_engine.local.diffusion.layout import BlockLayout
 from orchestra_engine.local.diffusion.rules import Rule
 from orchestra_engine.local.passes import Bitmask, Picks, Segment
 
 LOOKAHEAD = 256
 """Under full attention every mask costs a row in every pass, so only this many are laid out."""
-DOUBTFUL = 0.5
-"""A token that was accepted with less confidence may be revised."""
+REVISE_BELOW = 0.5
+"""A token that was accepted with less confidence than this may be revised."""
 REVISED_SHARE = 4
-"""At most one position in this many is re-noised: the rest are its new evidence."""
+"""At most one position in this many is masked again, so that the rest give it context."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class MaskedSetup:
     """What all the requests of a model have in common."""
 
-    layout: Layout
+    layout: BlockLayout
     window: int
     writable: Bitmask
-    """Every token but the mask and others that are never text."""
+    """A mask of all tokens except the mask token and others that are never text."""
     writable_in_gap: Bitmask
-    """The same, without the stop tokens."""
+    """`writable` without the stop tokens."""
 
 
 class MaskedCanvas(DiffusionCanvas):
-    def __init__(self, task: Task, setup: Setup, rule: Rule) -> None:
+    def __init__(self, task: Task, setup: MaskedSetup, rule: Rule) -> None:
         super().__init__(task)
         self._setup, self._layout, self._rule = setup, setup.layout, rule
         self._end = len(task.prompt) + task.max_tokens
@@ -116,7 +116,7 @@ class MaskedCanvas(DiffusionCanvas):
         revisable = self._rule.revise and not self._revised and len(masks) > 1
         for index in chosen:
             self._settled[masks[index]] = picks.tokens[index]
-            if revisable and picks.confidence[index] < DOUBTFUL:
+            if revisable and picks.confidence[index] < REVISE_BELOW:
                 self._doubts[masks[index]] = float(picks.confidence[index])
         self._revise()
         while (at := len(self.tokens)) in self._settled and at not in self._doubts:
@@ -125,7 +125,7 @@ class MaskedCanvas(DiffusionCanvas):
             self.commit(self._settled.pop(at))
 
     def _revise(self) -> None:
-        """Once a sub-block is written, its most doubtful tokens are masked again, one time."""
+        """Once a sub-block is written, its least confident tokens are masked again, once."""
         if not self._doubts:
             return
         written = []
@@ -156,7 +156,7 @@ class MaskedCanvas(DiffusionCanvas):
         return range(len(self.tokens), min(max(block.start + LOOKAHEAD, block.stop), self._end))
 
     def _sub_block(self) -> range:
-        """Where picks are accepted now."""
+        """The range of positions in which picks are accepted now."""
         whole = self._layout.sub_block_at(len(self.tokens), len(self.task.prompt))
         return range(whole.start, min(whole.stop, self._laid_out().stop))
 
@@ -173,7 +173,7 @@ class MaskedCanvas(DiffusionCanvas):
 class MaskedRead(MaskedCanvas):
     """One pass, for the logits of `labels` at the answer's first position."""
 
-    def __init__(self, prompt: Sequence[int], labels: Sequence[int], setup: Setup) -> None:
+    def __init__(self, prompt: Sequence[int], labels: Sequence[int], setup: MaskedSetup) -> None:
         # A second mask leaves room for the full stop or end of turn that the model expects.
         super().__init__(Task(prompt=prompt, max_tokens=2), setup, Rule())
         self._labels = labels

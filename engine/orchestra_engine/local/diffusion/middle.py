@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from orchestra_engine.local.canvas import Task
-from orchestra_engine.local.diffusion.masked import MaskedCanvas, Setup
+from orchestra_engine.local.diffusion.masked import MaskedCanvas, MaskedSetup
 from orchestra_engine.local.diffusion.rules import Rule
 from orchestra_engine.local.passes import Picks, Segment
 
@@ -19,7 +19,7 @@ WIDTH_CREDIT = 0.3
 class MiddleCanvas(MaskedCanvas):
     """With `fit`, each width of gap is tried for one pass, and the most confident one is filled."""
 
-    def __init__(self, task: Task, setup: Setup, rule: Rule, *, fit: bool) -> None:
+    def __init__(self, task: Task, setup: MaskedSetup, rule: Rule, *, fit: bool) -> None:
         super().__init__(task, setup, rule)
         self._untried: list[int] = []
         self._scores: dict[int, float] = {}

@@ -14,7 +14,10 @@ from orchestra_engine.request import Effort
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """Picks are ranked, and whichever of its parts accepts the most of them decides."""
+    """Picks are ranked by confidence.
+
+    Of the criteria below, the one that accepts the most applies.
+    """
 
     threshold: float | None = None
     """Accepts picks that are at least this probable (arXiv 2505.22618)."""

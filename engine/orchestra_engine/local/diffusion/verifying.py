@@ -1,22 +1,22 @@
-"""A model that is causal too checks its own drafts, and writes what it would token by token."""
+"""Self-speculative decoding: a diffusion model that is also causal verifies its own drafts."""
 
 from __future__ import annotations
 
 from orchestra_engine.local.canvas import Task
+from orchestra_engine.local.causal.acceptance import AcceptanceRates
 from orchestra_engine.local.causal.canvas import CausalCanvas
 from orchestra_engine.local.causal.draft import Draft
-from orchestra_engine.local.causal.odds import Odds
-from orchestra_engine.local.diffusion.masked import Setup
+from orchestra_engine.local.diffusion.masked import MaskedSetup
 from orchestra_engine.local.passes import Picks, Segment
 
-LOWEST_CHANCE = 0.01
+MIN_PROBABILITY = 0.01
 
 
 class VerifyingCanvas(CausalCanvas):
-    """Passes alternate: one fills a block of masks, and a causal one judges the result."""
+    """Passes alternate: one fills a block of masks, and a causal one verifies the result."""
 
-    def __init__(self, task: Task, setup: Setup, odds: Odds) -> None:
-        super().__init__(task, odds, wants_states=False)
+    def __init__(self, task: Task, setup: MaskedSetup, acceptance: AcceptanceRates) -> None:
+        super().__init__(task, acceptance, wants_states=False)
         self._setup = setup
         self._masks = 0  # to be filled by the next pass; 0 if it is the causal one
 
@@ -47,7 +47,7 @@ class VerifyingCanvas(CausalCanvas):
         assert picks.confidence is not None
         text = self.text
         text.extend(self.tokens[len(text.tokens) :])
-        draft = Draft(self.task, text, self._odds, self.room, self._masks, LOWEST_CHANCE)
+        draft = Draft(self.task, text, self._acceptance, self.room, self._masks, MIN_PROBABILITY)
         while draft.open and (index := len(text.tokens) - len(self.tokens)) < self._masks:
             confidence = float(picks.confidence[index])
             draft.push(picks.tokens[index], int(confidence * 10), confidence)

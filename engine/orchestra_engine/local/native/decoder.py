@@ -16,7 +16,7 @@ from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.passes import PAGE, Floats, Segment
 
 MAX_FORKS = 8
-"""Each gets a page of its own, after those that the scheduler hands out."""
+"""Each fork gets a page of its own, after those that the scheduler hands out."""
 
 
 class NativeDecoder:
@@ -40,10 +40,10 @@ class NativeDecoder:
         self._packed: WeakKeyDictionary[Adapter, NDArray[np.int8]] = WeakKeyDictionary()
         gains = np.stack([np.concatenate(checkpoint.gains(index)) for index in range(a.layers)])
         gains[:, : 2 * a.hidden] /= balance.reshape(a.layers, -1)
-        turned = [[index not in a.unturned_layers] for index in range(a.layers)]
-        gains = np.concatenate([gains, turned], axis=1, dtype=np.float32)
+        has_rope = [[index not in a.no_rope_layers] for index in range(a.layers)]
+        gains = np.concatenate([gains, has_rope], axis=1, dtype=np.float32)
         keys, values = (
-            _untouched(a.layers, a.kv_heads, page_count + MAX_FORKS, a.head_dim) for _ in "kv"
+            _lazy_zeros(a.layers, a.kv_heads, page_count + MAX_FORKS, a.head_dim) for _ in "kv"
         )
         switches = (a.inner, a.heads, checkpoint.qk_norm, a.eps)
         self._arguments = (*switches, layers, gains, a.rope_table(), keys, values, *sinks)
@@ -89,8 +89,8 @@ class NativeDecoder:
         return self._packed[adapter]
 
 
-def _untouched(layers: int, kv_heads: int, pages: int, head_dim: int) -> NDArray[np.float16]:
-    """Zeros that take memory only as they are written, and so not as huge pages."""
+def _lazy_zeros(layers: int, kv_heads: int, pages: int, head_dim: int) -> NDArray[np.float16]:
+    """Zeros that take memory only when they are written. For that, huge pages are avoided."""
     shape = (layers, kv_heads, pages, PAGE * head_dim)
     memory = mmap.mmap(-1, 2 * int(np.prod(shape)), mmap.MAP_PRIVATE)
     return np.frombuffer(memory, np.float16).reshape(shape)

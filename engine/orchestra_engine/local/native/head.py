@@ -12,7 +12,7 @@ from orchestra_engine.local.native.kernels import PANEL, Kernels
 from orchestra_engine.local.passes import Floats, Segment
 
 CONFIDENCE_REACH = 6.0
-"""Nats below the best. A bound errs high by several more, so few tokens of any weight are lost."""
+"""Logits this many nats below the best are skipped. Bounds are generous, so little mass is lost."""
 
 
 class Head:

@@ -26,7 +26,7 @@ PANEL = 32
 
 
 def instruction_sets() -> list[str]:
-    """Fastest first."""
+    """The instruction sets that this CPU can run, the fastest first."""
     return _kernels.instruction_sets() if BUILT else []
 
 

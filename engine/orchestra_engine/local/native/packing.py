@@ -27,7 +27,7 @@ COMMON_TOKENS = 4096
 SAMPLED_ROWS = 512
 
 
-class Weights:
+class PackedWeights:
     """Views of one block of memory, which `fill` or a file's bytes give their values."""
 
     def __init__(self, checkpoint: Checkpoint, kernels: Kernels) -> None:
@@ -55,7 +55,10 @@ class Weights:
         )
 
     def fill(self) -> None:
-        """Twice: the first, unbalanced, is good enough to show which channels are large."""
+        """Packs twice.
+
+        The first, unbalanced packing is used to measure which channels are large.
+        """
         checkpoint = self._checkpoint
         self.balance[:] = 1
         self._pack(self.layers, self._unbalanced())
@@ -72,7 +75,7 @@ class Weights:
             target[: len(matrix)], target = matrix, target[len(matrix) :]
 
     def _unbalanced(self) -> Iterator[Projection]:
-        """Finds the sinks on its way."""
+        """Packs without balancing, and finds the attention sinks' channels meanwhile."""
         first = FirstPosition(self._checkpoint, self._random_tokens(FIRST_TOKENS))
         for index, layer, gains in self._each_layer("Measuring the weights, once"):
             self.sinks[index] = first.sinks(layer, gains)
@@ -109,7 +112,7 @@ class Weights:
         return channel_sizes(np.concatenate([embedded, states], axis=1))
 
     def _random_tokens(self, count: int) -> NDArray[np.int64]:
-        """The large channels are the same on any text."""
+        """Random tokens will do, since the large channels are the same on any text."""
         choices = min(COMMON_TOKENS, self._checkpoint.architecture.vocabulary)
         return np.random.default_rng(0).integers(choices, size=count)
 

@@ -1,7 +1,7 @@
-"""The few MLP channels that are kept in floats, at the first position.
+"""The few MLP channels that are kept in floats at the first position, which is an attention sink.
 
-Attention that has nowhere to go lands on the first position, which a model marks by values
-thousands of times the rest. Rounded, they cause as much error as all the other positions do.
+A model marks that position with activations thousands of times larger than the rest. If they were
+rounded, they would cause as much error as all the other positions together.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from orchestra_engine.local.checkpoint import Checkpoint, Layer, Projection
 from orchestra_engine.local.passes import Floats
 
 SINKS = 8
-"""For each layer, as in csrc/decoder.h."""
+"""How many channels each layer keeps in floats, as in csrc/decoder.h."""
 
 
 class FirstPosition:
@@ -27,7 +27,7 @@ class FirstPosition:
         """The largest inputs of the next layer's `down`."""
         a, count = self._architecture, len(self._stream)
         values = _project(layer.qkv, self._normed(gains[0]))[:, -a.kv_heads * a.head_dim :]
-        # With nothing else to see, each head takes its own value.
+        # The first position attends only to itself, so each head returns its own value.
         mixed = values.reshape(count, a.kv_heads, -1).repeat(a.heads // a.kv_heads, axis=1)
         self._stream += _project(layer.output, mixed.reshape(count, -1))
         gate, up = np.split(_project(layer.gate_up, self._normed(gains[1])), 2, axis=1)

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.local.native.kernels import Kernels
-from orchestra_engine.local.native.packing import Weights
+from orchestra_engine.local.native.packing import PackedWeights
 
 FORMAT = 4
 
 logger = logging.getLogger("orchestra")
 
 
-def packed_weights(checkpoint: Checkpoint, kernels: Kernels, cache_dir: Path) -> Weights:
-    weights = Weights(checkpoint, kernels)
+def packed_weights(checkpoint: Checkpoint, kernels: Kernels, cache_dir: Path) -> PackedWeights:
+    weights = PackedWeights(checkpoint, kernels)
     path = cache_path(checkpoint.files, checkpoint.fingerprint, kernels, cache_dir)
     fill_once(weights.block, weights.fill, path)
     return weights
@@ -35,7 +35,9 @@ def fill_once(block: NDArray[np.int8], fill: Callable[[], None], path: Path) -> 
 
 
 def cache_path(files: Sequence[Path], fingerprint: str, kernels: Kernels, cache_dir: Path) -> Path:
-    """`<which files>-<which state of them>`, so that a new state can replace the old."""
+    """The name is a hash of the files' paths and one of their state, so a new state replaces the
+    old.
+    """
     files = [file.resolve() for file in files]
     state = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     place, version = (

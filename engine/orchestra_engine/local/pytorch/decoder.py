@@ -32,7 +32,7 @@ class Decoder:
         untied = checkpoint.has("lm_head.weight")
         self.head = self._tensor(checkpoint.head()) if untied else self.embedding
         self.final_gain = self._tensor(checkpoint.final_gain())
-        self.turns = torch.from_numpy(a.rope_table()).to(device)
+        self.rope = torch.from_numpy(a.rope_table()).to(device)
         self.gains = [list(map(self._tensor, checkpoint.gains(i))) for i in range(a.layers)]
         self.layers = [
             self._matrices(index, checkpoint.layer(index))
@@ -48,9 +48,9 @@ class Decoder:
         adapted: Adapted = (),
     ) -> Tensor:
         """The states of the rows that are read: [reads, taps, hidden]."""
-        stream, turns, states = self.embedding[tokens], self.turns[positions, None], []
+        stream, rope, states = self.embedding[tokens], self.rope[positions, None], []
         for index in range(self.architecture.layers):
-            stream = self._layer(index, stream, turns, attend, adapted)
+            stream = self._layer(index, stream, rope, attend, adapted)
             states += [stream[reads] for tap in self.architecture.taps if tap == index + 1]
         return torch.stack(states, dim=1)
 
@@ -58,7 +58,7 @@ class Decoder:
         return linear(self._norm(states[:, -1], self.final_gain), self.head).float()
 
     def _layer(
-        self, index: int, stream: Tensor, turns: Tensor, attend: Attention, adapted: Adapted
+        self, index: int, stream: Tensor, rope: Tensor, attend: Attention, adapted: Adapted
     ) -> Tensor:
         a, project = self.architecture, partial(self._project, index, adapted)
         attention_gain, mlp_gain, q_gain, k_gain = self.gains[index]
@@ -66,8 +66,8 @@ class Decoder:
         queries, keys, values = heads.split([a.heads, a.kv_heads, a.kv_heads], dim=1)
         if self.qk_norm:
             queries, keys = self._norm(queries, q_gain), self._norm(keys, k_gain)
-        if index not in a.unturned_layers:
-            queries, keys = _turn(queries, turns), _turn(keys, turns)
+        if index not in a.no_rope_layers:
+            queries, keys = _apply_rope(queries, rope), _apply_rope(keys, rope)
         stream = stream + project(OUTPUT, attend(index, queries, keys, values).flatten(1))
         gate, up = project(GATE_UP, self._norm(stream, mlp_gain)).chunk(2, dim=1)
         return stream + project(DOWN, silu(gate) * up)
@@ -100,6 +100,6 @@ class Decoder:
         return partial(linear, weight=self._tensor(projection.weight), bias=bias)
 
 
-def _turn(heads: Tensor, turns: Tensor) -> Tensor:
-    (low, high), (cos, sin) = heads.chunk(2, dim=-1), turns.chunk(2, dim=-1)
+def _apply_rope(heads: Tensor, rope: Tensor) -> Tensor:
+    (low, high), (cos, sin) = heads.chunk(2, dim=-1), rope.chunk(2, dim=-1)
     return torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1).to(heads.dtype)

@@ -1,4 +1,4 @@
-"""The slow, obvious backend: the tests' oracle, and the fallback on any device that torch has."""
+"""A simple, slow backend. Tests use it as the reference, and it runs on any device of torch's."""
 
 from __future__ import annotations
 

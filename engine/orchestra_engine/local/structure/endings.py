@@ -13,7 +13,7 @@ FILLERS = "@.:/0123456789-nfabcdeghijklmopqrstuvwxyz"
 FILLERS += "ABCDEFGHIJKLMNOPQRSTUVWXYZ {[_+#$%&'()*;<=>?\\^`|~!"
 ENDING_CHARACTERS = CLOSERS + FILLERS
 SEARCHES = (4, 6, 8, 10)
-"""The visits to one state at which a way out of it is sought."""
+"""After this many visits to one grammar state, a token that leaves it is searched for."""
 
 
 def short_ending(start: LLMatcher, characters: Mapping[str, int], room: int) -> list[int] | None:
@@ -43,11 +43,14 @@ def _next_tokens(
         visits.clear()
         return tokens[:1]
     visits[mask] += 1
-    return [_way_out(matcher, tokens, visits) if visits[mask] in SEARCHES else tokens[0]]
+    return [_leave_loop(matcher, tokens, visits) if visits[mask] in SEARCHES else tokens[0]]
 
 
-def _way_out(matcher: LLMatcher, tokens: Sequence[int], visits: Counter[bytes]) -> int:
-    """A pattern such as `\\d+Z` takes its first filler for ever."""
+def _leave_loop(matcher: LLMatcher, tokens: Sequence[int], visits: Counter[bytes]) -> int:
+    r"""Searches for a token that leaves a loop.
+
+    A pattern such as `\d+Z` would repeat digits forever.
+    """
     for token in tokens:
         trial = matcher.deep_copy()
         trial.consume_token(token)

@@ -18,7 +18,7 @@ from orchestra_engine.local.structure.endings import short_ending
 from orchestra_engine.local.structure.keys import Spellings, UsedKeys
 
 SHORTEST_STEERED = 16
-"""Under this token limit there is no rambling to stop, and filler would be most of the answer."""
+"""Under this token limit an output is not closed early, since filler would be most of it."""
 
 
 class Guide:
@@ -43,7 +43,7 @@ class Guide:
 
     @property
     def complete(self) -> bool:
-        """Nothing more can follow."""
+        """Whether the grammar allows no further token."""
         return self._ending == [] or (self._matcher.is_stopped() and self._matcher.is_accepting())
 
     @property

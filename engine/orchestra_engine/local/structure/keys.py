@@ -28,12 +28,12 @@ class Spellings:
 
 
 class UsedKeys(NamedTuple):
-    """Where a JSON text has got to."""
+    """The state of a scan through partial JSON text."""
 
     open: tuple[frozenset[bytes] | None, ...] = ()
     """The keys of each open object; None for an array."""
     string: bytes | None = None
-    """What there is of the string that it is in, if that is a key."""
+    """The text so far of the current string, if that string is a key."""
     in_string: bool = False
     escaped: bool = False
     key_next: bool = False

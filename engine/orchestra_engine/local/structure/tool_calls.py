@@ -11,7 +11,7 @@ from typing import Any
 from orchestra_engine.completion import Completion, ToolCall
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.chat import Chat
-from orchestra_engine.local.conventions import TOOL_TAGS, knows_tools
+from orchestra_engine.local.conventions import TOOL_TAGS, supports_tools
 from orchestra_engine.local.structure.grammars import format_rule, json_rule, literal
 from orchestra_engine.local.structure.schemas import check_output, check_schema
 from orchestra_engine.request import Request
@@ -19,7 +19,7 @@ from orchestra_engine.request import Request
 MAX_CALLS = 8
 
 
-class Toolbox:
+class ToolGrammar:
     """The calls that one request may make."""
 
     def __init__(self, chat: Chat, request: Request) -> None:
@@ -48,7 +48,7 @@ class Toolbox:
             calls.append(f'{literal(_call_opening(name))} arguments{index} "}}"')
             rules.append(f"arguments{index}: {json_rule(schema)}")
         call = f"({' | '.join(calls)})"
-        if knows_tools(self._chat):
+        if supports_tools(self._chat):
             tokens = map(self._chat.tokenizer.token_to_id, TOOL_TAGS)
             opening, closing = (
                 literal(tag) if token is None else f"<[{token}]>"
@@ -66,7 +66,7 @@ class Toolbox:
     @property
     def marker(self) -> str:
         """What the text of a call starts with. Tags that are special tokens leave no text."""
-        tagged = knows_tools(self._chat) and self._chat.tokenizer.decode(self._tag_tokens())
+        tagged = supports_tools(self._chat) and self._chat.tokenizer.decode(self._tag_tokens())
         return "<" if tagged else "{"
 
     def read_calls(self, completion: Completion) -> Completion:

@@ -138,7 +138,9 @@ class GemmaBackend:
         return torch.cat(mixed)[None]
 
     def _attend_to_all(self, slots: Sequence[Tensor], module: Any, *heads: Tensor) -> Tensor:
-        """A canvas sees itself whole, and as much of the text as its first position would."""
+        """A canvas attends to all of itself, and to as much of the text as its first position
+        would.
+        """
         cache, mixed = self._cache[module.layer_idx], []
         for own, queries, keys, values in zip(slots, *heads, strict=True):
             seen = own[1 - module.sliding_window :] if module.sliding_window else own
@@ -153,16 +155,16 @@ class GemmaBackend:
             assert allowed is not None
             bits = np.unpackbits(allowed, count=len(row), bitorder="little")
             row.masked_fill_(torch.from_numpy(bits == 0).to(row.device), -torch.inf)
-        chances = read.softmax(dim=1)
-        totals = chances.cumsum(dim=1)
+        probabilities = read.softmax(dim=1)
+        totals = probabilities.cumsum(dim=1)
         targets = totals.new_tensor(segment.draws)[:, None] * totals[:, -1:]
-        tokens = torch.searchsorted(totals, targets).clamp(max=chances.shape[1] - 1)
+        tokens = torch.searchsorted(totals, targets).clamp(max=probabilities.shape[1] - 1)
         labelled = segment.labels is not None
         return CanvasPicks(
             tokens=tokens[:, 0].tolist(),
             likeliest=read.argmax(dim=1).tolist(),
-            confidence=chances.gather(1, tokens)[:, 0].cpu().numpy(),
-            entropy=torch.special.entr(chances).sum(dim=1).cpu().numpy(),
+            confidence=probabilities.gather(1, tokens)[:, 0].cpu().numpy(),
+            entropy=torch.special.entr(probabilities).sum(dim=1).cpu().numpy(),
             logits=logits[list(segment.reads)][:, segment.labels].cpu().numpy()
             if labelled
             else None,

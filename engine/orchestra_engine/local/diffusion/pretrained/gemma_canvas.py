@@ -30,7 +30,7 @@ class CanvasSegment(Segment):
 
     canvas: Sequence[int]
     conditioning: Any = None
-    """The step before's, from its picks."""
+    """The self-conditioning input, made from the previous step's picks."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -52,13 +52,13 @@ class Schedule:
     stable_steps: int
     """A canvas is done when this many steps changed nothing and it is `certain`."""
     certain: float
-    """A mean entropy."""
+    """The mean entropy below which a canvas counts as certain."""
 
     @classmethod
     def of(
         cls, generation: Mapping[str, Any], options: DiffusionOptions, width: int, vocabulary: int
     ) -> Schedule:
-        """From a generation_config.json, with transformers' defaults."""
+        """Reads a generation_config.json, with transformers' defaults."""
         given = {key: value for key, value in generation.items() if value is not None}
         rule = Rule(entropy_bound=given.get("sampler_config", {}).get("entropy_bound", 0.1))
         return cls(
@@ -91,7 +91,7 @@ class GemmaCanvas(DiffusionCanvas):
     def __init__(self, task: Task, schedule: Schedule) -> None:
         super().__init__(task)
         self._schedule = schedule
-        self._seed = task.seed if task.temperature else 0  # so that temperature 0 repeats
+        self._seed = task.seed if task.temperature else 0  # so that temperature 0 is deterministic
         self._passes = 0
         self._begin()
 

@@ -13,7 +13,7 @@ from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.hub import require_file
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.diffusion.family import MaskedFamily, set_up
-from orchestra_engine.local.diffusion.layout import Layout
+from orchestra_engine.local.diffusion.layout import BlockLayout
 from orchestra_engine.local.diffusion.pretrained.network import describe, load_network, loading
 from orchestra_engine.local.diffusion.rules import EFFORTS
 from orchestra_engine.local.diffusion_options import choose_options
@@ -46,7 +46,7 @@ def load_masked_lm(model: str, options: Options) -> Engine:
     window = min(named.model_max_length, positions) - len(closing)
     setup = set_up(
         chat,
-        Layout(mask=named.mask_token_id, attention="full", block=chosen.block_size or 32),
+        BlockLayout(mask=named.mask_token_id, attention="full", block=chosen.block_size or 32),
         vocabulary=network.config.vocab_size,
         window=window,
         banned=named.all_special_ids,

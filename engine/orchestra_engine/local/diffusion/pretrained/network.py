@@ -41,7 +41,7 @@ def describe(network: Any) -> str:
 
 @contextmanager
 def loading(model: str) -> Iterator[str]:
-    """Yields the name to give transformers, whose notes and errors become one line of ours."""
+    """Yields the name to give transformers, and turns its errors into one line of ours."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:

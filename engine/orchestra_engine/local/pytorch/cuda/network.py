@@ -9,9 +9,9 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from orchestra_engine.local.pytorch.cuda.kernels import attention, linear, picking
-from orchestra_engine.local.pytorch.cuda.orders import TILE_QUERIES, Layout
+from orchestra_engine.local.pytorch.cuda.pass_input import TILE_QUERIES, InputLayout
 from orchestra_engine.local.pytorch.cuda.tiling import Tiling, choose_tilings
-from orchestra_engine.local.pytorch.cuda.weights import Layer, Linear, Weights
+from orchestra_engine.local.pytorch.cuda.weights import DeviceLayer, DeviceWeights, Linear
 
 LOGIT_ROWS = 128  # computed at a time, to bound memory
 PICK_BLOCK = 8192
@@ -27,12 +27,12 @@ class Pass:
     """Six kernels a layer, for up to `capacity` rows. It never waits for the device."""
 
     def __init__(
-        self, weights: Weights, cache: Tensor, capacity: int, order: Tensor, answers: Tensor
+        self, weights: DeviceWeights, cache: Tensor, capacity: int, block: Tensor, outputs: Tensor
     ) -> None:
         a = self._architecture = weights.architecture
         self._weights, self._cache = weights, cache
-        self._capacity, self._answers = capacity, answers
-        self._order = {name: order[at:] for name, at in Layout.of(capacity)._asdict().items()}
+        self._capacity, self._outputs = capacity, outputs
+        self._inputs = {name: block[at:] for name, at in InputLayout.of(capacity)._asdict().items()}
         self._tilings = choose_tilings(capacity, weights.dtype)
         self._parts = cdiv(a.hidden, self._tilings.stream.columns)
         self._norm = {"PARTS": self._parts, "EPS": a.eps}
@@ -72,7 +72,7 @@ class Pass:
             **self._options,
         )
 
-    def _project_heads(self, layer: Layer, cache: Tensor) -> None:
+    def _project_heads(self, layer: DeviceLayer, cache: Tensor) -> None:
         a, tiling = self._architecture, self._tilings.heads
         if layer.head_gain is not None:
             tiling = tiling._replace(columns=a.head_dim, depth=64, stages=min(tiling.stages, 3))
@@ -83,7 +83,7 @@ class Pass:
             layer.qkv.weight,
             *self._ordered("row_count", "positions", "tables", "heap"),
             *(self._gained, self._squares, layer.qkv.weight, layer.qkv.bias, layer.head_gain),
-            *(layer.turns, self._queries, cache, a.heads, a.kv_heads, a.head_dim),
+            *(layer.rope, self._queries, cache, a.heads, a.kv_heads, a.head_dim),
             **self._norm,
         )
 
@@ -113,7 +113,7 @@ class Pass:
             self._tilings.gated,
             self._capacity,
             gate_up.weight,
-            self._order["row_count"],
+            self._inputs["row_count"],
             *(self._gained, self._squares, gate_up.weight, gate_up.bias, self._inner),
             **self._norm,
         )
@@ -124,14 +124,14 @@ class Pass:
             self._tilings.stream,
             self._capacity,
             projection.weight,
-            *(self._order["row_count"], inputs, projection.weight, projection.bias, next_gain),
+            *(self._inputs["row_count"], inputs, projection.weight, projection.bias, next_gain),
             *(self._stream, self._gained, self._squares),
         )
 
     def _copy_states(self, tap: int) -> None:
         picking.copy_states[(self._capacity,)](
             *self._ordered("read_count", "reads"),
-            *(tap, self._stream, self._answers, self._architecture.hidden),
+            *(tap, self._stream, self._outputs, self._architecture.hidden),
             **self._options,
         )
 
@@ -150,7 +150,7 @@ class Pass:
                 **self._norm,
             )
             picking.pick[(rows,)](
-                *(*reads, first, self._order["heap"], logits, weights, self._answers),
+                *(*reads, first, self._inputs["heap"], logits, weights, self._outputs),
                 SIZE=size,
                 BLOCK=min(next_power_of_2(size) // 4, PICK_BLOCK),
                 num_warps=PICK_WARPS,
@@ -175,7 +175,7 @@ class Pass:
         )
 
     def _ordered(self, *names: str) -> list[Tensor]:
-        return [self._order[name] for name in names]
+        return [self._inputs[name] for name in names]
 
     def _buffer(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return self._weights.embedding.new_empty((self._capacity, *shape), dtype=dtype)

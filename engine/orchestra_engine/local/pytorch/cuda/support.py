@@ -7,12 +7,12 @@ from importlib.util import find_spec
 import torch
 
 from orchestra_engine.local.architecture import Architecture
-from orchestra_engine.local.pytorch.cuda.orders import TILE_QUERIES
+from orchestra_engine.local.pytorch.cuda.pass_input import TILE_QUERIES
 
 HEAD_DIMS = (16, 32, 64, 128)
 
 
-def obstacle(model: Architecture, device: str) -> str | None:
+def unsupported_reason(model: Architecture, device: str) -> str | None:
     """Why the kernels cannot run, if that shows without building them."""
     if torch.version.hip:
         return "this is not an NVIDIA GPU"

@@ -21,20 +21,20 @@ class Linear:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
+class DeviceLayer:
     attention_gain: Tensor
     qkv: Linear
     head_gain: Tensor | None
     """One for each output of `qkv`, where queries and keys are normed."""
-    turns: Tensor
+    rope: Tensor
     output: Linear
     mlp_gain: Tensor
     gate_up: Linear
     down: Linear
 
 
-class Weights:
-    """Matrices are in `dtype`; gains, biases and turns stay in float32."""
+class DeviceWeights:
+    """Matrices are in `dtype`. Gains, biases and RoPE tables stay in float32."""
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         a = self.architecture = checkpoint.architecture
@@ -43,25 +43,25 @@ class Weights:
         untied = checkpoint.has("lm_head.weight")
         self.head = self._upload(checkpoint.head()).to(dtype) if untied else self.embedding
         self.final_gain = self._upload(checkpoint.final_gain())
-        self._turns = self._upload(a.rope_table()[:, _paired(a.head_dim)])
-        self._no_turns = torch.zeros_like(self._turns[: a.window if a.unturned_layers else 0])
-        self._no_turns[:, ::2] = 1  # the cosines
+        self._rope = self._upload(a.rope_table()[:, _paired(a.head_dim)])
+        self._no_rope = torch.zeros_like(self._rope[: a.window if a.no_rope_layers else 0])
+        self._no_rope[:, ::2] = 1  # the cosines
         self.layers = [
             self._layer(checkpoint, index) for index in track(range(a.layers), "Loading weights")
         ]
 
-    def _layer(self, checkpoint: Checkpoint, index: int) -> Layer:
+    def _layer(self, checkpoint: Checkpoint, index: int) -> DeviceLayer:
         a, stored = self.architecture, checkpoint.layer(index)
         attention_gain, mlp_gain, q_gain, k_gain = checkpoint.gains(index)
         # Queries and keys are shuffled alike, which leaves their products as they were.
         heads = np.arange(len(stored.qkv.weight)).reshape(-1, a.head_dim)
         heads[: -a.kv_heads] = heads[: -a.kv_heads, _paired(a.head_dim)]
         head_gain = np.concatenate([q_gain] * a.heads + [k_gain] * 2 * a.kv_heads)[heads.ravel()]
-        return Layer(
+        return DeviceLayer(
             attention_gain=self._upload(attention_gain),
             qkv=self._linear(stored.qkv, heads.ravel()),
             head_gain=self._upload(head_gain) if checkpoint.qk_norm else None,
-            turns=self._no_turns if index in a.unturned_layers else self._turns,
+            rope=self._no_rope if index in a.no_rope_layers else self._rope,
             output=self._linear(stored.output, np.arange(a.hidden)),
             mlp_gain=self._upload(mlp_gain),
             gate_up=self._linear(stored.gate_up, _paired(2 * a.inner)),

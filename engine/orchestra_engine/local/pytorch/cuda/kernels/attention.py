@@ -66,10 +66,12 @@ def attend(
                 scores = tl.dot(asking, tl.trans(keys), input_precision="ieee") * SCALE
                 scores = tl.where(positions[None, :] < limit[:, None], scores, -float("inf"))
                 higher = tl.maximum(peak, tl.max(scores, 1))
-                fade, chances = tl.exp2(peak - higher), tl.exp2(scores - higher[:, None])
-                peak, weight = higher, weight * fade + tl.sum(chances, 1)
+                fade, probabilities = tl.exp2(peak - higher), tl.exp2(scores - higher[:, None])
+                peak, weight = higher, weight * fade + tl.sum(probabilities, 1)
                 mixed *= fade[:, None]
-                mixed = tl.dot(chances.to(values.dtype), values, mixed, input_precision="ieee")
+                mixed = tl.dot(
+                    probabilities.to(values.dtype), values, mixed, input_precision="ieee"
+                )
             own, reached = heads * LANES + lane, lane * KEYS < limit
             weight = tl.where(reached, weight, 1.0)
             mixed *= (1 / weight)[:, None]

@@ -107,7 +107,7 @@ def project_heads(
     weight: tl.tensor,
     bias: tl.tensor,
     head_gain: tl.tensor,
-    turns: tl.tensor,
+    rope: tl.tensor,
     queries: tl.tensor,
     cache: tl.tensor,
     HEADS: tl.constexpr,
@@ -131,7 +131,7 @@ def project_heads(
     position = tl.load(positions + rows, live, 0)
     page = tl.load(heap + tl.load(tables + rows, live, 0) + position // PAGE_SIZE, live, 0)
     if tl.program_id(0) * ROWS < count:
-        turn = tl.load(turns + position[:, None] * HEAD_DIM + within[None, :])
+        turn = tl.load(rope + position[:, None] * HEAD_DIM + within[None, :])
         plain = _normed_product(
             gained, squares, rows, live, weight, columns, INPUTS, OUTPUTS, PARTS, EPS, DEPTH
         )

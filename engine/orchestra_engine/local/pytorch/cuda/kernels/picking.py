@@ -20,7 +20,7 @@ from orchestra_engine.local.pytorch.cuda.kernels.records import (
 )
 
 LIKELIEST = tl.constexpr(2**30)
-"""The weight of the likeliest token. Whole weights add up exactly, in whatever order."""
+"""The integer weight of the likeliest token. Integers add up exactly, in any order."""
 
 
 @triton.jit(do_not_specialize=["tap"])
@@ -187,8 +187,8 @@ def _spread(
     for start in range(0, SIZE, BLOCK):
         tokens = start + tl.arange(0, BLOCK)
         gaps = tl.maximum(tl.load(logits + tokens, tokens < SIZE, -float("inf")) - peak, -1e4)
-        chances = tl.exp(gaps)
-        totals += chances
-        moments += chances * gaps
+        probabilities = tl.exp(gaps)
+        totals += probabilities
+        moments += probabilities * gaps
     partition = tl.sum(totals)
     return partition, tl.log(partition) - tl.sum(moments) / partition

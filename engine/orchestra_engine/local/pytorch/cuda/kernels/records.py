@@ -1,9 +1,9 @@
-"""The records of `orders.py`, as constants that a kernel can use."""
+"""The records of `pass_input.py`, as constants that a kernel can use."""
 
 import triton.language as tl
 
 from orchestra_engine.local.passes import PAGE
-from orchestra_engine.local.pytorch.cuda.orders import PICK_WORDS, Read, Tile
+from orchestra_engine.local.pytorch.cuda.pass_input import PICK_WORDS, LogitsRead, Tile
 
 PAGE_SIZE = tl.constexpr(PAGE)
 PICK_SIZE = tl.constexpr(PICK_WORDS)
@@ -11,7 +11,7 @@ PICK_SIZE = tl.constexpr(PICK_WORDS)
 TILE_SIZE = tl.constexpr(len(Tile._fields))
 TILE_ROW, TILE_ROWS, TILE_TABLE, TILE_REACH = map(tl.constexpr, range(len(Tile._fields)))
 
-READ_SIZE = tl.constexpr(len(Read._fields))
+READ_SIZE = tl.constexpr(len(LogitsRead._fields))
 (
     READ_ROW,
     READ_TEMPERATURE,
@@ -23,4 +23,4 @@ READ_SIZE = tl.constexpr(len(Read._fields))
     READ_LABEL_COUNT,
     READ_LOGITS,
     READ_STATES,
-) = map(tl.constexpr, range(len(Read._fields)))
+) = map(tl.constexpr, range(len(LogitsRead._fields)))

@@ -1,8 +1,8 @@
-"""A pass as one block of 32-bit words for the device, and the picks in the block that returns.
+"""A pass's input as one block of 32-bit words for the device, and the picks in its output block.
 
-The order has the counts, tables whose places depend on its capacity alone, and then a heap of
-whatever varies in size: page tables, masks and labels. The answer has each read's token, confidence
-and entropy, and then the logits and states that were asked for.
+The input has the counts, tables whose offsets depend only on its capacity, and then a heap of
+whatever varies in size: page tables, masks and labels. The output has each read's token, confidence
+and entropy, and then the logits and states that were requested.
 """
 
 from __future__ import annotations
@@ -32,23 +32,26 @@ class Tile(NamedTuple):
     """The most positions that any of its rows sees."""
 
 
-class Read(NamedTuple):
+class LogitsRead(NamedTuple):
     row: int
     temperature: float
     top_p: float
     draw: int
-    """Out of 2 ** 31."""
+    """The uniform random number for sampling, scaled to 2 ** 31."""
     wants_confidence: bool
     mask: int
     labels: int
     label_count: int
     logits: int
     states: int
-    """`mask` and `labels` are places in the heap; `logits` and `states`, in the answer."""
+    """`mask` and `labels` are offsets in the heap.
+
+    `logits` and `states` are offsets in the output.
+    """
 
 
-class Layout(NamedTuple):
-    """Where each part of an order starts. Every part is aligned alike, for the compiler's sake."""
+class InputLayout(NamedTuple):
+    """Where each part of the input starts. All parts have the same alignment, for the compiler."""
 
     row_count: int
     tile_count: int
@@ -62,25 +65,25 @@ class Layout(NamedTuple):
     heap: int
 
     @classmethod
-    def of(cls, capacity: int) -> Layout:
+    def of(cls, capacity: int) -> InputLayout:
         """`capacity`, a multiple of 4, bounds the rows, and so the tiles and reads."""
-        words = [1, 1, 1, 1, len(Tile._fields), len(Read._fields)]
+        words = [1, 1, 1, 1, len(Tile._fields), len(LogitsRead._fields)]
         return cls(*accumulate([0, 4, 4, 4, *(capacity * each for each in words)]))
 
 
 _TILE, _READ = struct.Struct("4i"), struct.Struct("i2f7i")
 
 
-class Order:
-    """It checks every index, since one stray address ends all work on the device."""
+class PassInput:
+    """It checks every index, since one bad address would end all work on the device."""
 
     def __init__(self, segments: Sequence[Segment], model: Architecture, page_count: int) -> None:
         self._segments, self._model, self._page_count = segments, model, page_count
         self._tokens, self._positions, self._visible, self._tables = (array("i") for _ in range(4))
         self._tiles: list[Tile] = []
-        self._reads: list[Read] = []
+        self._reads: list[LogitsRead] = []
         self._heap = bytearray()
-        self.answer_words = PICK_WORDS * sum(len(segment.reads) for segment in segments)
+        self.output_words = PICK_WORDS * sum(len(segment.reads) for segment in segments)
         for segment in segments:
             self._add_reads(segment)
             self._add_rows(segment)
@@ -93,7 +96,7 @@ class Order:
     def heap_words(self) -> int:
         return len(self._heap) // 4
 
-    def write(self, layout: Layout, block: memoryview) -> None:
+    def write(self, layout: InputLayout, block: memoryview) -> None:
         counts = (len(self._tokens), len(self._tiles), len(self._reads))
         parts: tuple[bytes | bytearray, ...] = (
             *(struct.pack("i", count) for count in counts),
@@ -105,9 +108,9 @@ class Order:
         for start, part in zip(layout, parts, strict=True):
             block[4 * start : 4 * start + len(part)] = part
 
-    def picks(self, answer: Floats) -> list[Picks]:
-        """They share no memory with the answer."""
-        tokens, confidence, entropy = answer[: PICK_WORDS * len(self._reads)].reshape(-1, 3).T
+    def picks(self, output: Floats) -> list[Picks]:
+        """Copies the picks out of the output buffer."""
+        tokens, confidence, entropy = output[: PICK_WORDS * len(self._reads)].reshape(-1, 3).T
         listed, found, first = tokens.astype(np.int32).tolist(), [], 0
         for segment in self._segments:
             count = len(segment.reads)
@@ -116,10 +119,10 @@ class Order:
             if count and segment.wants_confidence:
                 picks.confidence, picks.entropy = confidence[own].copy(), entropy[own].copy()
             if count and segment.labels is not None:
-                picks.logits = _cut(answer, self._reads[first].logits, count, len(segment.labels))
+                picks.logits = _cut(output, self._reads[first].logits, count, len(segment.labels))
             if segment.wants_states:
                 place = self._reads[first].states if count else 0
-                picks.states = _cut(answer, place, count, len(self._model.taps), self._model.hidden)
+                picks.states = _cut(output, place, count, len(self._model.taps), self._model.hidden)
             found.append(picks)
             first += count
         return found
@@ -163,7 +166,7 @@ class Order:
         places = {key: self._store_mask(mask) for key, mask in distinct.items()}
         for index, (read, draw, mask) in enumerate(zip(reads, draws, masks, strict=True)):
             self._reads.append(
-                Read(
+                LogitsRead(
                     len(self._tokens) + read,
                     temperature,
                     segment.top_p,
@@ -187,16 +190,16 @@ class Order:
         return place
 
     def _reserve(self, words: int) -> int:
-        self.answer_words += words
-        return self.answer_words - words
+        self.output_words += words
+        return self.output_words - words
 
 
 def mask_words(model: Architecture) -> int:
     return -(-model.vocabulary // 32)
 
 
-def _cut(answer: Floats, place: int, *shape: int) -> Floats:
-    return np.ndarray(shape, np.float32, answer, 4 * place).copy()
+def _cut(output: Floats, place: int, *shape: int) -> Floats:
+    return np.ndarray(shape, np.float32, output, 4 * place).copy()
 
 
 def _check(name: str, values: Sequence[int], low: int, high: int) -> None:

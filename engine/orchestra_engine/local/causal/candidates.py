@@ -7,19 +7,25 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from orchestra_engine.local.causal.denoiser import GATE_COUNTS, MEMORY_SPANS, SLOTS, Clues, Denoiser
+from orchestra_engine.local.causal.denoiser import (
+    GATE_COUNTS,
+    MEMORY_SPANS,
+    SLOTS,
+    CopyFeatures,
+    Denoiser,
+)
 from orchestra_engine.local.causal.pointer import CONTEXT, Pointer
 from orchestra_engine.local.passes import Floats
 
 MAX_EXTRAS = 768
 LOOK_BACK = 2048
 NEVER = -20_000.0
-"""A position so far back that every boost has faded, yet no product is a slow denormal."""
+"""The position of an unseen token: its boost has decayed fully, yet gives no slow denormals."""
 
 _GATE_SPANS = list(pairwise(accumulate(GATE_COUNTS, initial=0)))
 
 
-class Lexicon:
+class CandidateTokens:
     def __init__(self, denoiser: Denoiser) -> None:
         self._denoiser, self._listed = denoiser, len(denoiser.shortlist)
         self._extras: dict[int, int] = {}
@@ -28,7 +34,7 @@ class Lexicon:
         self._last_seen = np.full(len(self._tokens), NEVER, np.float32)
         self._pointer = Pointer(denoiser.pointer_heads, denoiser.width)
         self._read = 0
-        self._nearness = self._last_seen[None]
+        self._recency = self._last_seen[None]
 
     @property
     def tokens(self) -> np.ndarray[tuple[int], np.dtype[np.int32]]:
@@ -36,7 +42,7 @@ class Lexicon:
         return self._tokens[: self._listed + len(self._extras)]
 
     def read(self, tokens: Sequence[int]) -> None:
-        """Catch up with the committed text."""
+        """Adds the tokens that were committed since the last call."""
         if self._read == len(tokens):
             return
         start = max(self._read, len(tokens) - LOOK_BACK)
@@ -52,34 +58,40 @@ class Lexicon:
             if position >= len(tokens) - CONTEXT:
                 self._pointer.note(position, column, embeddings[position - start])
         self._read = len(tokens)
-        self._nearness = nearness(self._last_seen[: len(self.tokens)] - (len(tokens) - 1))
+        self._recency = recency(self._last_seen[: len(self.tokens)] - (len(tokens) - 1))
 
-    def chances(self, prediction: Floats, listed: Floats, clues: Clues) -> Floats:
-        """[SLOTS, columns + 1], unnormalised. The last column is any token that is not here."""
+    def probabilities(
+        self, prediction: Floats, listed: Floats, copy_features: CopyFeatures
+    ) -> Floats:
+        """Unnormalised, [SLOTS, columns + 1]. The last column stands for all other tokens."""
         queries, gates = np.split(prediction, [self._denoiser.width], axis=1)
         seen, unlisted, none, seeds, trail, pointing = (gates[:, a:b] for a, b in _GATE_SPANS)
         extras = queries @ self._embeddings[: len(self._extras)].T
         logits = np.concatenate([listed, extras + unlisted, none], 1)
-        logits[:, :-1] += seen @ self._nearness
-        context, pointed = self._pointer.boosts(self._denoiser.embed(clues.recent), pointing)
+        logits[:, :-1] += seen @ self._recency
+        context, pointed = self._pointer.boosts(
+            self._denoiser.embed(copy_features.recent), pointing
+        )
         boosts = np.concatenate([seeds, trail, pointed], 1)
         columns = np.empty(boosts.shape, np.intp)
-        columns[:, : len(clues.seeds)].T[:] = list(map(self._columns, clues.seeds))
-        columns[:, len(clues.seeds) :] = np.concatenate([self._columns(clues.trail), context])
+        columns[:, : len(copy_features.seeds)].T[:] = list(map(self._columns, copy_features.seeds))
+        columns[:, len(copy_features.seeds) :] = np.concatenate(
+            [self._columns(copy_features.trail), context]
+        )
         places = columns + logits.shape[1] * np.arange(SLOTS)[:, None]
         np.add.at(logits.reshape(-1), places.ravel(), (boosts * (columns >= 0)).ravel())
         logits -= logits.max(axis=1, keepdims=True)
-        chances: Floats = np.exp(np.maximum(logits, -40, out=logits), out=logits)
-        return chances
+        probabilities: Floats = np.exp(np.maximum(logits, -40, out=logits), out=logits)
+        return probabilities
 
     def _columns(self, tokens: Sequence[int]) -> list[int]:
-        """-1 for a token that is not here."""
+        """Each token's column, or -1 if it is no candidate."""
         listed, extras = self._denoiser.columns, self._extras
         return [listed.get(token, extras.get(token, -1)) for token in tokens]
 
 
-def nearness(offsets: Floats) -> Floats:
-    """[..., columns] of positions relative to the newest token, to [..., spans, columns]."""
+def recency(offsets: Floats) -> Floats:
+    """Decays offsets from the newest token, [..., columns], into weights, [..., spans, columns]."""
     faded = offsets[..., None, :] / np.array(MEMORY_SPANS, np.float32)[:, None]
     near: Floats = np.exp(np.maximum(faded, -20))
     return near

@@ -7,14 +7,14 @@ import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
-COURTESY = 12
-"""Work goes this many times slower while more urgent work runs."""
+LOW_PRIORITY_SLOWDOWN = 12
+"""Work runs this many times slower while work of a higher priority is running."""
 
 
-class Turns:
-    """The model that has had the least time goes next, so short passes do not starve behind long.
+class FairShare:
+    """The model that has used the least time runs next, so that short passes do not starve.
 
-    A model is in line from its first turn until it leaves, and others wait for it meanwhile.
+    A model is queued from its first `take` until it calls `leave`, and the others wait for it.
     """
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Turns:
             yield
         finally:
             with self._changed:
-                weight = COURTESY if priority < max(self._priorities.values()) else 1
+                weight = LOW_PRIORITY_SLOWDOWN if priority < max(self._priorities.values()) else 1
                 self._seconds[model] += weight * (time.perf_counter() - began)
                 self._is_taken = False
                 self._changed.notify_all()
@@ -51,8 +51,8 @@ class Turns:
         return min(self._seconds, key=self._seconds.__getitem__)
 
 
-_by_device: dict[str, Turns] = {}
+_by_device: dict[str, FairShare] = {}
 
 
-def turns_on(device: str) -> Turns:
-    return _by_device.setdefault(device, Turns())
+def fair_share_of(device: str) -> FairShare:
+    return _by_device.setdefault(device, FairShare())

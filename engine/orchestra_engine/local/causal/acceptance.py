@@ -8,7 +8,7 @@ PRIOR_WEIGHT = 20
 MEMORY = 500
 
 
-class Odds:
+class AcceptanceRates:
     def __init__(self) -> None:
         self._counts: dict[Hashable, tuple[float, float]] = {}  # accepted, tried
 
