@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ class Prices:
     cache_write: float | None = None
 
     def __post_init__(self) -> None:
-        if not all(price is None or 0 <= price < math.inf for price in astuple(self)):
+        if not all(price is None or 0 <= price < math.inf for price in vars(self).values()):
             raise InputError(f"The prices are {self}. Give dollars per million tokens, 0 or more.")
 
     def cost(self, usage: Usage) -> float:
@@ -50,28 +50,29 @@ class ListedModel:
     info: ModelInfo
 
     def cost(self, usage: Usage, *, hour_write_tokens: int = 0) -> float:
-        """`hour_write_tokens` are those of the cache writes that are kept for an hour."""
-        import genai_prices
+        """`hour_write_tokens` are those of the cache writes that are kept for an hour.
 
-        read, written = _cache_tokens(usage)
-        counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            cache_write_1h_tokens=min(hour_write_tokens, written),
-        )
-        return float(self.info.get_prices(datetime.now(UTC)).calc_price(counts)["total_price"])
+        The library's `calc_price` takes hundreds of microseconds, which is many times the cost of
+        a step, so its rates are applied here.
+        """
+        rates, size = self._rates(), usage.input_tokens
+        prices = _prices(rates, size)
+        dollars = prices.cost(usage) + (_rate(rates.get("requests_kcount"), size) or 0) / 1e3
+        written = prices.input if prices.cache_write is None else prices.cache_write
+        for key, usual, tokens in (
+            ("cache_write_1h_mtok", written, min(hour_write_tokens, _cache_tokens(usage)[1])),
+            ("output_reasoning_mtok", prices.output, usage.reasoning_tokens),
+        ):
+            if (rate := _rate(rates.get(key), size)) is not None:
+                dollars += (rate - usual) * tokens / 1e6
+        return dollars
 
     def base_prices(self) -> Prices:
         """Today's prices for a short prompt."""
-        listed = self.info.get_prices(datetime.now(UTC))
-        return Prices(
-            input=_base(listed.input_mtok) or 0.0,
-            output=_base(listed.output_mtok) or 0.0,
-            cached=_base(listed.cache_read_mtok),
-            cache_write=_base(listed.cache_write_mtok),
-        )
+        return _prices(self._rates(), 0)
+
+    def _rates(self) -> dict[str, Any]:
+        return vars(self.info.get_prices(datetime.now(UTC)))
 
 
 @lru_cache(256)
@@ -88,12 +89,28 @@ def find_listed_model(name: str, url: str | None = None) -> ListedModel | None:
     # Gateways put the maker ahead of the name, as in "anthropic/claude-opus-5".
     for candidate in (name, name.rpartition("/")[2]):
         with suppress(LookupError):
-            return ListedModel(snapshot.find_provider_model(candidate, provider, None, None)[1])
+            info = snapshot.find_provider_model(candidate, provider, None, None)[1]
+            # Some entries have no price for tokens, which does not make them free.
+            has_price = info.get_prices(datetime.now(UTC)).input_mtok is not None
+            return ListedModel(info) if has_price or info.id.endswith(":free") else None
     return None
 
 
-def _base(price: Any) -> float | None:
-    return None if price is None else float(getattr(price, "base", price))
+def _prices(rates: dict[str, Any], input_tokens: int) -> Prices:
+    return Prices(
+        input=_rate(rates.get("input_mtok"), input_tokens) or 0.0,
+        output=_rate(rates.get("output_mtok"), input_tokens) or 0.0,
+        cached=_rate(rates.get("cache_read_mtok"), input_tokens),
+        cache_write=_rate(rates.get("cache_write_mtok"), input_tokens),
+    )
+
+
+def _rate(listed: Any, input_tokens: int) -> float | None:
+    """A prompt that reaches a tier pays that tier's rate for all of its tokens."""
+    if listed is None:
+        return None
+    reached = [tier.price for tier in getattr(listed, "tiers", ()) if input_tokens > tier.start]
+    return float(reached[-1] if reached else getattr(listed, "base", listed))
 
 
 def _cache_tokens(usage: Usage) -> tuple[int, int]:
