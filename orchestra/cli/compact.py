@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +18,7 @@ from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_agents.compactor import Archive, Compaction, CompactionInput, Compactor
 from orchestra_agents.context import Tier
 from orchestra_engine.hub import BUDGET_TOKENIZER
+from orchestra_engine.settings import read_settings
 
 app = new_app()
 
@@ -76,7 +76,7 @@ def compact(
 async def _run(
     compactor: Compactor, task: CompactionInput, model: str, deep_model: str
 ) -> Result[Compaction]:
-    is_built_in = model == "default" and not os.environ.get("ORCHESTRA_MODEL")  # and so small
+    is_built_in = model == "default" and not read_settings().model  # and so small
     models = ("none" if is_built_in else model, deep_model)
     async with Orchestra(*models, encoders=False, store=True) as orchestra:
         result = await orchestra.run(compactor, task)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,7 @@ from orchestra.runtime import Orchestra
 from orchestra.server.launch import require_extra
 from orchestra.server.options import KEY_VARIABLE, Access
 from orchestra_engine.errors import InputError
+from orchestra_engine.settings import read_settings
 
 RUN_SECONDS = 600.0
 CALL_SECONDS = 1800.0
@@ -66,7 +66,7 @@ def mcp(
     if port is None and "-" in (gateway, tools, routes):
         raise InputError("stdin carries the protocol, so no file can be read from it. Give a path.")
     require_extra("mcp")
-    access = Access(host=host, api_key=os.environ.get(KEY_VARIABLE))
+    access = Access(host=host, api_key=read_settings().api_key)
     if gateway is None:
         agents = builtin_agents(tools=read_tools(tools), routes=read_routes(routes))
         folders = Folders(root or _default_roots())

@@ -118,9 +118,14 @@ def _transcripts(
     ]
     for file in track(files, "Replaying"):
         try:
-            yield file, load_transcript(read_bytes(file), user_turns=user_turns)
+            data = read_bytes(file)
+        except InputError as error:  # its message names the file
+            faults.append(str(error))
+            continue
+        try:
+            yield file, load_transcript(data, user_turns=user_turns)
         except InputError as error:
-            faults.append(str(error) if file in str(error) else f"{file}: {error}")
+            faults.append(f"{file}: {error}")
 
 
 def _newest(folder: str, count: int) -> list[str]:

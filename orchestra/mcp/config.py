@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from orchestra_engine.errors import InputError
+from orchestra_engine.settings import read_settings
 
 MAX_SERVERS = 200
 CHAIN_VARIABLE = "ORCHESTRA_MCP_GATEWAYS"
@@ -65,7 +66,7 @@ class ServerEntry(BaseModel):
 
 def read_servers(text: str, file: str) -> dict[str, ServerEntry]:
     """By the name that prefixes their tools. A command inherits this process's environment."""
-    chain = os.environ.get(CHAIN_VARIABLE, "").splitlines()
+    chain = read_settings().mcp_gateways.splitlines()
     if os.path.realpath(file) in chain:
         raise InputError(f"{file} lists its own gateway. Keep the fronted servers in another file.")
     inherited = {name: value for name, value in os.environ.items() if name not in _OUR_KEYS}

@@ -12,6 +12,7 @@ import httpx
 
 from orchestra_engine.errors import InputError
 from orchestra_engine.hosted.profiles import HOSTS, ProfileName
+from orchestra_engine.settings import read_settings
 
 # A provider's own variable is read for its own host alone, and only over HTTPS.
 PROVIDERS = {
@@ -148,7 +149,7 @@ def _is_named_by(variable: str, url: httpx.URL) -> bool:
 
 
 def _key_from_environment(url: httpx.URL, messages_api: bool) -> str:
-    for number, entry in enumerate(os.environ.get(KEYS_VARIABLE, "").split(","), 1):
+    for number, entry in enumerate(read_settings().api_keys.split(","), 1):
         if not entry.strip():
             continue
         match = _KEY_ENTRY.fullmatch(entry.strip())

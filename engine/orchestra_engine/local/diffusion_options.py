@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BaseModel, Field, PositiveInt
 
 from orchestra_engine.errors import InputError
+from orchestra_engine.settings import read_variables
 
 RULES = ("threshold", "entropy_bound", "steps")
 
@@ -28,10 +28,6 @@ class DiffusionOptions(BaseModel):
     """False fills a middle with exactly `max_tokens` tokens."""
 
 
-class _WithEnvironment(DiffusionOptions, BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="ORCHESTRA_", env_ignore_empty=True)
-
-
 def choose_options(
     model: str, options: DiffusionOptions, variants: Sequence[str] = ()
 ) -> DiffusionOptions:
@@ -39,12 +35,7 @@ def choose_options(
     given = options.model_dump(include=set(DiffusionOptions.model_fields), exclude_none=True)
     if given.keys() & RULES:  # a rule given in code replaces any rule of the environment's
         given = dict.fromkeys(RULES) | given
-    try:
-        chosen = _WithEnvironment(**given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        name = f"ORCHESTRA_{str(fault['loc'][0]).upper()}"
-        raise InputError(f"{name} is {fault['input']!r}. {fault['msg']}.") from error
+    chosen = read_variables(DiffusionOptions, **given)
     if chosen.variant not in (None, *variants):
         remedy = " or ".join(variants) or "none"
         raise InputError(f"{model} has no variant {chosen.variant!r}. Give {remedy}.")
