@@ -18,11 +18,11 @@ def run_together(engine: Engine, requests: Sequence[Request]) -> list[tuple[list
     prepared = [engine.prepare(r, queue.put) for r, queue in zip(requests, queues, strict=True)]
     engine.runner.submit([job for job, _ in prepared])
     results = []
-    for request, queue, (job, toolbox) in zip(requests, queues, prepared, strict=True):
+    for request, queue, (job, tool_grammar) in zip(requests, queues, prepared, strict=True):
         while not isinstance(last := queue.get(), Exception) and last.completion is None:
             pass
         if isinstance(last, Exception):
             raise last
         tokens = job.canvas.tokens[len(job.canvas.task.prompt) :]
-        results.append((tokens, engine.conclude(request, toolbox, last).completion))
+        results.append((tokens, engine.conclude(request, tool_grammar, last).completion))
     return results

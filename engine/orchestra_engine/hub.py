@@ -13,8 +13,7 @@ DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 DEFAULT_BACKBONE = "ibm-granite/granite-embedding-english-r2"
 """The ModernBERT encoder that skills are taught on."""
 BUDGET_TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-"""Token budgets are counted with this for every model, so that a stored budget keeps its meaning.
-"""
+"""It counts token budgets for every model, so that a stored budget keeps its meaning."""
 
 
 def find_file(model: str, filename: str) -> Path | None:

@@ -141,7 +141,7 @@ class Corpus:
             "trail_columns": if_known(self._trails[rows], -1),
             "context_columns": if_known(contexts, -1),
             "extras": np.where(known[:, len(self.shortlist) : -1], extras, NOISE),
-            "nearness": recency(last_seen[:, :-1]),
+            "recency": recency(last_seen[:, :-1]),
             "targets": if_known(self._targets[slots], self._none),
             "weights": self._weights[slots] * ((unbroken & ~settled) * SLOT_WEIGHTS)[..., None],
         }

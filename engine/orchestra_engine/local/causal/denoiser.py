@@ -26,8 +26,7 @@ HEAD_DIM = 64
 NOISE = -1
 """Stands for a masked slot, or a missing seed. Its embedding is zero."""
 MEMORY_SPANS = (48.0, 768.0)
-"""The boost for a token that was seen recently decays over these many positions, fast and slowly.
-"""
+"""The boost for a recently seen token decays over these spans: one short, and one long."""
 TRAIL = 16
 GATE_COUNTS = (len(MEMORY_SPANS), 1, 1, SEEDS, TRAIL, POINTER_GATES)
 """Boosts for: tokens seen, tokens off the shortlist, "none of these", each seed's token, each token
@@ -117,14 +116,12 @@ class Denoiser:
         A distance is how many tokens lie between the states' token and the first slot.
         """
         count, weights, table = len(copy_features), self._tensors, self._table
-        recent = table.take(
-            [item_features.recent for item_features in copy_features], axis=0
-        ).reshape(count, -1)
+        recent = table.take([each.recent for each in copy_features], axis=0).reshape(count, -1)
         shared = (
             conditions + self._recent(recent) + weights["distance"].take(distances, 0, mode="clip")
         )
         shared += weights["kinds"][
-            np.arange(SEEDS + 1), [item_features.kinds for item_features in copy_features]
+            np.arange(SEEDS + 1), [each.kinds for each in copy_features]
         ].sum(axis=1)
         given = table.take(
             [[*c.seeds, own] for c, own in zip(copy_features, settled, strict=True)], axis=0

@@ -105,12 +105,7 @@ def denoise(denoiser: Denoiser, items: Sequence[Denoising]) -> None:
             item.draft.show(_cells(item.settled))
     copy_features = [CopyFeatures.of(item.draft.text) for item in items]
     denoiser.embed(
-        [
-            t
-            for item_features in copy_features
-            for part in (item_features.recent, *item_features.seeds)
-            for t in part
-        ]
+        [t for each in copy_features for part in (each.recent, *each.seeds) for t in part]
     )
     predictions = denoiser.predict(
         np.array([item.condition for item in items]),
@@ -120,10 +115,10 @@ def denoise(denoiser: Denoiser, items: Sequence[Denoising]) -> None:
     )
     queries = np.ascontiguousarray(predictions[:, :, : denoiser.width]).reshape(-1, denoiser.width)
     listed = denoiser.score_shortlist(queries).reshape(len(items), SLOTS, -1)
-    for item, prediction, scores, item_features in zip(
+    for item, prediction, scores, each in zip(
         items, predictions, listed, copy_features, strict=True
     ):
-        item.probabilities = item.candidates.probabilities(prediction, scores, item_features)
+        item.probabilities = item.candidates.probabilities(prediction, scores, each)
 
 
 def _cells(slots: Sequence[int]) -> Frame:

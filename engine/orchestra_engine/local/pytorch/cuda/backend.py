@@ -136,9 +136,7 @@ class CudaBackend:
 
 
 def _usual_words(model: Architecture) -> tuple[int, int]:
-    """Buffer sizes for input and output: enough for a mask and states at every read of a full
-    batch.
-    """
+    """Input and output sizes that hold a mask and states for every read of a full batch."""
     reads, states = BUCKETS[-1] // 2, len(model.taps) * model.hidden
     pass_input = InputLayout.of(BUCKETS[-1]).heap + TABLE_WORDS + reads * mask_words(model)
     return pass_input, BUCKETS[-1] * PICK_WORDS + reads * states
