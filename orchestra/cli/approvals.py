@@ -158,6 +158,7 @@ async def _perform_here(errand: Errand, target: str) -> Any:
             f"{target} is not a durable Orchestra, so its runs are in its own process. "
             "Give it durable=True, or ask its server with --server."
         )
+    orchestra.keep_runs()  # as `orchestra serve` does, so that the run's trace goes on
     async with orchestra:
         receipt = await LocalBackend(orchestra, orchestra.agents).perform(errand, None)
     return receipt.value if errand.ruling is None else receipt.run
