@@ -108,10 +108,14 @@ async def race(calls: Sequence[Awaitable[T]], begin: Begin, only: int | None) ->
 
 @contextmanager
 def _closing(calls: Sequence[Awaitable[object]]) -> Iterator[None]:
-    """Calls that were cancelled before they began would warn that they were never awaited."""
     try:
         yield
     finally:
-        for call in calls:
-            if inspect.iscoroutine(call):
-                call.close()
+        close_unbegun(calls)
+
+
+def close_unbegun(calls: Sequence[Awaitable[object]]) -> None:
+    """Calls that were cancelled before they began would warn that they were never awaited."""
+    for call in calls:
+        if inspect.iscoroutine(call):
+            call.close()

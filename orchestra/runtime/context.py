@@ -281,11 +281,13 @@ class AgentContext:
         parent, journal = self._here, self._frame.run.journal
         if journal.current_task() is not parent.strand.task:  # its calls go by their content
             return None, calls.__getitem__
-        strand = parent.strand.branch(name, parent.strand.task, None)
+        try:
+            strand = journal.enter(parent.strand, name, None)
+        except Halt:
+            tasks.close_unbegun(calls)
+            raise
 
         async def begin(index: int) -> Any:
-            if parent.strand.asks > strand.asks:  # the caller swallowed a pause
-                raise Halt
             frame = parent.twin()
             frame.strand = Strand(strand, "", index, journal.current_task(), None)
             token = current_frame.set(frame)
@@ -332,7 +334,7 @@ async def _note_timeout(parent: Frame, strand: Strand) -> None:
 
 
 def name_of(agent: Agent[Any, Any]) -> str:
-    if not isinstance(agent, Agent):
+    if Agent not in type(agent).__mro__:  # isinstance is slow on an abstract class
         raise InputError(
             f"{getattr(agent, '__name__', type(agent).__name__)} is not an agent. Decorate an "
             "async function with @agent, or give an instance, such as Summarizer()."

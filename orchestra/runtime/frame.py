@@ -43,6 +43,8 @@ class Run:
         self.remembered: list[list[Message]] = []
         """The tool calls and results that its session should keep."""
         self._turn_ends = monotonic() + _TURN_SECONDS
+        # anyio's own function would look for the running backend anew at every step.
+        self._check_cancelled = anyio.lowlevel.current_token().backend_class.checkpoint_if_cancelled
 
     def root(self, name: str, parent: str | None) -> Frame:
         if parent is None and (outer := current_frame.get()) and outer.span is None:
@@ -64,7 +66,7 @@ class Run:
         """
         now = monotonic()
         if now < self._turn_ends:
-            return anyio.lowlevel.checkpoint_if_cancelled()
+            return self._check_cancelled()
         self._turn_ends = now + _TURN_SECONDS
         return anyio.lowlevel.checkpoint()
 

@@ -14,6 +14,7 @@ from hashlib import blake2b
 from typing import Any, Literal, NoReturn
 
 import anyio
+from pydantic_core import PydanticSerializationError, to_json
 
 from orchestra.runtime.approvals import Ask
 from orchestra.runtime.failures import SavedError
@@ -38,7 +39,7 @@ class Halt(BaseException):
                 strand.count_ask(-1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JournalEntry:
     key: str
     name: str
@@ -58,11 +59,12 @@ class JournalEntry:
 class Strand:
     """One call, within which one task makes further calls in a fixed order."""
 
-    __slots__ = ("_content", "_counts", "_key", "_number", "asks", "name", "parent", "task")
+    __slots__ = ("_content", "_key", "_number", "asks", "counts", "name", "parent", "task")
 
     def __init__(
         self, parent: Strand | None, name: str, number: int | None, task: object, content: object
     ) -> None:
+        """Without a `number` among its parent's calls of that name, it goes by its `content`."""
         self.parent = parent
         self.name = name
         self.task = task
@@ -70,22 +72,14 @@ class Strand:
         """Approvals that wait in this call or below it."""
         self._number = number
         self._content = content
-        self._counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}
         self._key = "" if parent is None else None
-
-    def branch(self, name: str, task: object, content: object) -> Strand:
-        """The calls of a task that the pipeline began itself come in any order, so those are
-        told apart by their `content`."""
-        if task is not self.task:
-            return Strand(self, name, None, task, content)
-        number = self._counts[name] = self._counts.get(name, 0) + 1
-        return Strand(self, name, number, task, None)
 
     @property
     def key(self) -> str:
         if self._key is None:
             assert self.parent is not None
-            name, number, counts = self.name, self._number, self.parent._counts
+            name, number, counts = self.name, self._number, self.parent.counts
             if number is None:
                 name = f"{name}~{fingerprint(self._content)}"
                 number = counts[name] = counts.get(name, 0) + 1
@@ -132,7 +126,12 @@ class Journal:
         task = self.current_task()
         if self._is_closed or (strand.asks and task is strand.task):
             raise Halt
-        return strand.branch(name, task, content)
+        if task is not strand.task:
+            # The calls of a task that the pipeline began itself come in any order.
+            return Strand(strand, name, None, task, content)
+        counts = strand.counts
+        number = counts[name] = counts.get(name, 0) + 1
+        return Strand(strand, name, number, task, None)
 
     def replay(self, strand: Strand) -> JournalEntry | None:
         entry = self.earlier.pop(strand.key, None)
@@ -171,6 +170,14 @@ def fingerprint(content: object) -> str:
     except (ValueError, TypeError, RecursionError):  # circular, or with keys that JSON lacks
         text = type(content).__name__
     return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def plain_fingerprint(data: object) -> str:
+    """Several times quicker, for data that holds no iterator, which this would use up."""
+    try:
+        return blake2b(to_json(data), digest_size=8).hexdigest()
+    except (PydanticSerializationError, ValueError):
+        return fingerprint(data)
 
 
 def is_halt(error: BaseException | None) -> bool:

@@ -37,7 +37,7 @@ _LOCK_POLL_SECONDS = 0.02
 _RUN_ID = re.compile(r"[0-9a-f]{16}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class RunSettings:
     """What a caller says about one run."""
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame, current_frame
-from orchestra.runtime.journal import JournalEntry, fingerprint
+from orchestra.runtime.journal import JournalEntry, plain_fingerprint
 from orchestra.runtime.limits import Claim
 from orchestra.runtime.resources import ModelSlot
 from orchestra.tracing import content, conventions
@@ -63,9 +63,11 @@ async def stream(
         load_seconds = await _load(frame, slot)
         if slot.capabilities and slot.capabilities.denoises:
             attributes[DENOISES] = True
-        chunks = slot.model.stream(
-            replace(request, whole=whole or request.whole, traceparent=frame.traceparent)
+        sent = object.__new__(Request)  # `replace` would check every field again
+        vars(sent).update(
+            vars(request), whole=whole or request.whole, traceparent=frame.traceparent
         )
+        chunks = slot.model.stream(sent)
         try:
             latest = 0.0
             async for chunk in chunks:
@@ -78,8 +80,11 @@ async def stream(
                 yield chunk
             else:
                 raise ModelError(f"The stream of {slot.model.name} ended early. Try again.")
-        finally:
+        except BaseException:
             await close_stream(chunks)
+            raise
+        with anyio.CancelScope(shield=True):  # the model has finished, so this needs no timer
+            await chunks.aclose()
         attributes[_FINISH_REASONS] = [completion.finish_reason]
         if form:
             attributes["slots"] = sum(reading is not None for reading in completion.slots)
@@ -146,7 +151,7 @@ def _question_of(request: Request) -> object:
 def _place(parent: Frame, name: str, question: object) -> tuple[str, str, JournalEntry | None]:
     """The call's key and fingerprint, and the answer that an earlier attempt got."""
     journal = parent.run.journal
-    strand, mark = journal.enter(parent.strand, name, question), fingerprint(question)
+    strand, mark = journal.enter(parent.strand, name, question), plain_fingerprint(question)
     earlier = journal.replay(strand)
     if earlier is None or earlier.fingerprint != mark:
         return strand.key, mark, None

@@ -23,7 +23,7 @@ class DatabaseError(OrchestraError):
     """The database of durable runs cannot be reached, read or written."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class SavedRun:
     """A run has one attempt as it begins, and one more after each decision or interruption."""
 

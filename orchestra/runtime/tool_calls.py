@@ -11,7 +11,7 @@ from typing import Any
 from orchestra.runtime.approvals import Approval, Ask, as_json, require_fit, schema_of
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame
-from orchestra.runtime.journal import Halt, JournalEntry, Strand, fingerprint, is_halt
+from orchestra.runtime.journal import Halt, JournalEntry, Strand, is_halt, plain_fingerprint
 from orchestra_agents.context import Context, DeniedError, LimitError
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_engine.errors import InputError, OrchestraError
@@ -32,17 +32,17 @@ async def call(
     strand = journal.enter(parent.strand, f"tool {tool.name}", content)
     await run.checkpoint()
     run.ledger.count_step()
-    entry = JournalEntry(strand.key, tool.name, fingerprint(content))
+    entry = JournalEntry(strand.key, tool.name, plain_fingerprint(content))
     earlier = journal.replay(strand)
     if earlier is not None and earlier.state != "paused":
         return _replayed(parent, earlier, entry)
-    event = {"id": call_id or fingerprint(strand.key), "name": tool.name}
+    event = {"id": call_id or plain_fingerprint(strand.key), "name": tool.name}
     if earlier is None and strand.key not in journal.earlier_asks:
         await run.tell({"type": "tool_call", **event, "arguments": given})
     try:
         edits = await _permission(ctx, parent, strand, tool, arguments)
         is_once = not tool.is_agent and (bool(tool.approval) or journal.is_approved)
-        entry = replace(entry, is_once=is_once)
+        entry.is_once = is_once
         if moved := _moved(parent, entry):
             await journal.record(replace(moved, key=entry.key))
             return _replayed(parent, moved, entry)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
 from opentelemetry import trace
@@ -14,6 +15,7 @@ from orchestra.tracing.step import Kind, Status, Step
 from orchestra.tracing.telemetry import Telemetry
 
 _REPEATABLE = ("agent", "code", "embed", "fallback")
+_without_children = attrgetter(*(field.name for field in fields(Step) if field.name != "children"))
 
 
 class ResumableRecorder(Recorder):
@@ -75,7 +77,10 @@ class ResumableRecorder(Recorder):
 
 
 def flattened(steps: Iterable[Step]) -> list[Step]:
-    return [replace(step, attributes=dict(step.attributes), children=[]) for step in steps]
+    copies = [Step(*_without_children(step)) for step in steps]
+    for step in copies:
+        step.attributes = dict(step.attributes)
+    return copies
 
 
 def tree_of(steps: Sequence[Step]) -> Step:

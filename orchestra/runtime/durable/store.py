@@ -19,7 +19,7 @@ from dbos import error as dbos_error
 from pydantic import TypeAdapter
 
 from orchestra.runtime.durable.database import RunDatabase, describe, url_of
-from orchestra.runtime.durable.workflow import WORKFLOW, Checkpoints, Index
+from orchestra.runtime.durable.workflow import STREAM, WORKFLOW, Checkpoints, Index
 from orchestra.runtime.journal import JournalEntry
 from orchestra.runtime.saved import AttemptLog, DatabaseError, SavedRun
 from orchestra.tracing.step import Step
@@ -44,7 +44,8 @@ class DurableRuns:
         self._database: RunDatabase | None = None
 
     async def try_lock(self, name: str) -> bool:
-        await self._call(self._open)
+        if self._database is None:
+            await self._call(self._open)
         # Not in a thread, where a cancelled caller would leave it taken; it does not wait.
         return self._guarded(lambda: self._open().locks.try_lock(name))
 
@@ -196,8 +197,8 @@ def _take_over(run_id: str, attempt: int) -> list[tuple[JournalEntry, list[Step]
     for name, workflow in _workflows(names, with_data=False).items():
         if workflow.status == "PENDING":
             DBOS.cancel_workflow(name)
-    steps = [step for name in names for step in DBOS.list_workflow_steps(name)]
-    return [_CHECKPOINT.validate_python(each) for step in steps for each in step["output"] or ()]
+    commits = [commit for name in names for commit in DBOS.read_stream(name, STREAM)]
+    return [_CHECKPOINT.validate_python(each) for commit in commits for each in commit]
 
 
 def _unended() -> list[SavedRun]:

@@ -1,8 +1,9 @@
-"""An attempt at a run as a DBOS workflow, whose steps are the run's finished calls.
+"""An attempt at a run as a DBOS workflow, whose stream holds the run's finished calls.
 
 DBOS knows a step by its number, and the branches of a fan-out reach their calls in no fixed order.
 So the pipeline stays on the caller's event loop, and the workflow, in a thread, checkpoints
-whatever calls have finished since its last step. Each call waits for its checkpoint.
+whatever calls have finished since its last commit. Each call waits for its checkpoint. A write to
+a stream is refused once the workflow is cancelled, as a step is, and costs a third less.
 """
 
 from __future__ import annotations
@@ -10,11 +11,13 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import sqlalchemy as sa
 from dbos import DBOS, DurableObject, SetWorkflowID
 from dbos import error as dbos_error
 
@@ -22,6 +25,8 @@ from orchestra.runtime.approvals import ConflictError
 from orchestra_engine.errors import OrchestraError
 
 WORKFLOW = "orchestra.attempt"
+STREAM = "calls"
+_RETRY_SECONDS = (0.1, 0.5, 1, 2, 4, 8, 16)
 
 
 @DBOS.durable_object("orchestra.index")
@@ -51,6 +56,7 @@ class Checkpoints:
         self._taken = [self._started]
         self._guard = threading.Lock()
         self._closed: Exception | None = None
+        self.outcome: Any = None
         _live[workflow_id] = self
         threading.Thread(target=self._work, args=[start], name=WORKFLOW, daemon=True).start()
 
@@ -69,20 +75,21 @@ class Checkpoints:
         with suppress(OrchestraError):
             await self.write("abandon")
 
-    def checkpoint_all(self) -> Any:
-        """The workflow's body. Calls that finish during one commit share the next."""
+    def checkpoint_all(self) -> None:
+        """The workflow's one step. Calls that finish during one commit share the next."""
         while True:
             self._settle(None)
             self._taken = [self._items.get()]
             while not self._items.empty():
                 self._taken.append(self._items.get())
             if entries := [item.data for item in self._taken if item.kind == "entry"]:
-                DBOS.run_step({"name": "calls"}, _identity, entries)
+                _write(entries)
             for item in self._taken:
                 if item.kind == "abandon":
                     raise _Abandoned
                 if item.kind == "end":
-                    return item.data
+                    self.outcome = item.data
+                    return
 
     def _work(self, start: Any) -> None:
         error: Exception | None = None
@@ -120,13 +127,21 @@ _live: dict[str, Checkpoints] = {}
 
 @DBOS.workflow(name=WORKFLOW)
 def _attempt(start: Any) -> Any:
+    checkpoints = _live[str(DBOS.workflow_id)]
     try:
-        return _live[str(DBOS.workflow_id)].checkpoint_all()
+        DBOS.run_step({"name": "run"}, checkpoints.checkpoint_all)
     except _Abandoned:
         raise
     except BaseException as error:
         raise _Abandoned from error
+    return checkpoints.outcome
 
 
-def _identity(entries: list[Any]) -> list[Any]:
-    return entries
+def _write(entries: list[Any]) -> None:
+    """It outlasts a restart of the database. An entry that is written twice does no harm."""
+    for seconds in _RETRY_SECONDS:
+        try:
+            return DBOS.write_stream(STREAM, entries)
+        except sa.exc.OperationalError:
+            time.sleep(seconds)
+    DBOS.write_stream(STREAM, entries)
