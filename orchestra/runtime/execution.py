@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -98,8 +98,6 @@ class Execution:
                     saved = await self._keep(input, output, error)
                 except OrchestraError as failure:
                     return Result(error=failure, steps=frame.step)
-            for approval in saved.approvals:
-                await run.tell({"type": "approval", **vars(approval)})
         elif self._said:
             saved = replace(saved, said="".join(self._said))
         return result_from(saved, frame.step, output, error)
@@ -205,6 +203,14 @@ def result_from(saved: SavedRun, root: Step, output: Any, error: Exception | Non
     elif error is None and root.status != "ok":
         error = InputError(f"The run {saved.id} has no output yet: it is {root.status}. Ask later.")
     return Result(output, error, steps=root, approvals=approvals, _said=saved.said)
+
+
+async def announced(result: Result[Any], listener: Listener | None) -> Result[Any]:
+    """For when the run's lock is free again, so that a listener may decide at once."""
+    if listener is not None and result.status == "waiting":
+        for approval in result.approvals:
+            await listener({"type": "approval", **asdict(approval)})
+    return result
 
 
 async def shielded(call: Callable[..., Awaitable[None]], *arguments: Any) -> None:

@@ -15,7 +15,7 @@ from pydantic import PydanticUserError, ValidationError
 from orchestra.runtime import conversation
 from orchestra.runtime.approvals import Approval, Ask, ConflictError, NotFoundError, as_json
 from orchestra.runtime.context import name_of
-from orchestra.runtime.execution import Execution, result_from, shielded
+from orchestra.runtime.execution import Execution, announced, result_from, shielded
 from orchestra.runtime.frame import Frame, Listener, Run
 from orchestra.runtime.limits import Limits
 from orchestra.runtime.resources import Resources
@@ -104,7 +104,7 @@ class RunManager:
         input = agent.parse(kept) if is_durable else input  # as a later attempt will see it
         execution = Execution(self, store, saved, frame, agent, options.on_event)
         if not is_durable and session is None:
-            return await execution.run(input, None)
+            return await announced(await execution.run(input, None), options.on_event)
         async with AsyncExitStack() as stack:
 
             async def prepare() -> None:
@@ -115,7 +115,8 @@ class RunManager:
                     execution.conversation = history
                 await execution.begin(stack)
 
-            return await execution.run(input, prepare)
+            result = await execution.run(input, prepare)
+        return await announced(result, options.on_event)
 
     async def decide(
         self,
@@ -137,7 +138,8 @@ class RunManager:
                 pending=[other for other in saved.pending if other != approval_id],
                 interruptions=0,
             )
-            return await self._resume(store, saved, deps, on_event, stack)
+            result = await self._resume(store, saved, deps, on_event, stack)
+        return await announced(result, on_event)
 
     async def recover(self, store: RunStore, saved: SavedRun, deps: Any) -> Result[Any] | None:
         """None if the run is alive after all, or has ended meanwhile."""

@@ -60,6 +60,9 @@ async def keep_recovering(manager: RunManager) -> NoReturn:
             return
         except OrchestraError as error:  # the database, which may be back by the next sweep
             logger.warning("%s", error)
+        except Exception:
+            logger.exception("The run %s could not be recovered.", saved.id)
+            return
         else:
             if result is not None and result.status == "interrupted":
                 logger.warning("%s", result.error)

@@ -4,6 +4,9 @@ from datetime import date
 
 import anyio
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 
 from orchestra import (
@@ -341,3 +344,24 @@ def test_approvals_work_on_trio(refund, paid):
 
     assert anyio.run(main, backend="trio") == ("Refunded 100.", "Refunded 5.")
     assert paid == [(2, 5), (1, 100)]
+
+
+async def test_a_listener_may_decide_at_once_and_spans_stay_in_one_trace(plain, refund, paid):
+    spans, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    model = ScriptedModel([tool_call("refund", order=1), "Done."])
+    orchestra = plain.start(model, tracer_provider=provider)
+
+    async def decide(event):
+        if event["type"] == "approval":
+            await orchestra.approve(event["id"])
+
+    support = ModelAgent("support", "Help.", tools=[refund])
+    result = await orchestra.run(support, "Go", session="s", on_event=decide)
+    assert ((await orchestra.result(result.id)).output, paid) == ("Done.", [(1, 100)])
+    found = spans.get_finished_spans()
+    assert {f"{span.context.trace_id:032x}" for span in found} == {result.steps.trace_id}
+    first, second = (span for span in found if span.name == "invoke_agent support")
+    assert second.parent.span_id == first.context.span_id
+    assert second.attributes["gen_ai.conversation.id"] == "s"
+    assert sum(span.name == "chat fake" for span in found) == 2

@@ -1,12 +1,26 @@
+import asyncio
+import math
 import sqlite3
 from dataclasses import dataclass
 
 import anyio
 import pytest
 
-from orchestra import Context, InputError, ModelAgent, Orchestra, OrchestraError, agent
+from orchestra import (
+    Context,
+    InputError,
+    ModelAgent,
+    Orchestra,
+    OrchestraError,
+    Question,
+    ReadRequest,
+    Request,
+    agent,
+)
 from orchestra.testing import ScriptedModel, tool_call
 from orchestra.tools import as_tool
+from orchestra_engine.completion import Completion, TokenLogprob, ToolCall, Usage
+from orchestra_engine.slots import SlotReading
 
 pytestmark = pytest.mark.anyio
 
@@ -126,3 +140,61 @@ async def test_a_later_or_foreign_database_is_refused_and_left_as_it_is(durable,
         with pytest.raises(OrchestraError, match=message):
             await Orchestra(None, None, durable=tmp_path / name).run(ModelAgent("a", "b"), "c")
         assert (tmp_path / name).read_bytes() == before
+
+
+async def test_a_process_that_has_lost_its_run_can_do_no_more(durable):
+    has_begun, may_go_on, paid = anyio.Event(), anyio.Event(), []
+
+    def pay() -> None:
+        paid.append(1)
+
+    @agent
+    async def billing(ctx: Context, _: str) -> str:
+        if not has_begun.is_set():
+            has_begun.set()
+            await may_go_on.wait()
+        await ctx.call(as_tool(pay, approval=lambda: False))
+        return "done"
+
+    async def take_over():
+        await has_begun.wait()
+        [run] = await orchestra._database.unended()
+        await orchestra._database.unlock(run.lock)  # as when its connection to Postgres breaks
+        results = await orchestra.recover()
+        may_go_on.set()
+        return results
+
+    orchestra = durable.start(None, billing)
+    lost, [taken] = await asyncio.gather(orchestra.try_run(billing, ""), take_over())
+    assert (taken.output, paid) == ("done", [1])
+    assert "another process has taken it over" in str(lost.error)
+    assert (await orchestra.result(lost.id)).output == "done"
+
+
+async def test_every_part_of_a_models_answer_comes_back(durable):
+    whole = Completion(
+        text="é\0",
+        tool_calls=[ToolCall("a", "f", "{}", {"signature": "s"})],
+        logprobs=[TokenLogprob("é", -math.inf)],
+        slots=[None, SlotReading([1, (2, 3)], [0.5, 0.25], [0.0, math.inf])],
+        usage=Usage(input_tokens=3, cost=0.125),
+        extra={"thinking": [{"text": "t"}]},
+    )
+
+    @agent
+    async def asker(ctx: Context, _: str) -> bool:
+        completion = await ctx.complete(Request(prompt="Hi"))
+        reading = await ctx.read(ReadRequest(text="Hi", questions=[Question("Is it?")]))
+        await ctx.approve("Go on?")
+        assert (completion.extra, completion.tool_calls[0].extra) == (
+            whole.extra,
+            {"signature": "s"},
+        )
+        assert (completion.logprobs, completion.slots) == (whole.logprobs, whole.slots)
+        assert (completion.text, completion.usage) == (whole.text, whole.usage)
+        return reading.answers == [{"yes": 1, "no": 0}]
+
+    model = ScriptedModel([whole], reader=lambda text, question: "yes")
+    result = await durable.start(model, asker).run(asker, "")
+    result = await (await durable.restart()).approve(result.approvals[0].id)
+    assert (result.output, len(model.reads)) == (True, 1)

@@ -51,8 +51,8 @@ class Replica:
         except Exception as error:
             return ApiError.of(error)
 
-    async def stream(self, errand: Errand) -> AsyncIterator[Receipt]:
-        """Each chunk, and then the answer."""
+    async def stream(self, errand: Errand) -> AsyncIterator[Receipt | ApiError]:
+        """Each chunk or event, and then the answer."""
         heard: asyncio.Queue[Receipt | None] = asyncio.Queue()
         # A bare task, because a generator must not yield from inside a task group.
         task = asyncio.create_task(self._backend.perform(errand, heard.put))
@@ -60,7 +60,8 @@ class Replica:
         try:
             while (answer := await heard.get()) is not None:
                 yield answer
-            yield task.result()
+            error = task.exception()
+            yield ApiError.of(error) if isinstance(error, Exception) else task.result()
         finally:
             task.cancel()
 
