@@ -209,3 +209,14 @@ def test_a_second_server_joins_the_cluster_by_address(command, tmp_path):
         assert second.stop() == 0
     assert TraceStore(tmp_path / "traces.db").tree(response.headers["x-run-id"]).status == "ok"
     assert command.client.get("/healthz").status_code == 200
+
+
+def test_an_agent_streams_from_a_replica_and_a_session_needs_a_database(command):
+    events = command.client.post("/v1/agents/running?stream=true", json="").text
+    assert [line for line in events.split("\n") if "event:" in line] == [
+        "event: run",
+        "event: done",
+    ]
+    assert command.client.post("/v1/agents/running?stream=true", json=[]).status_code == 400
+    refusal = command.client.post("/v1/agents/running?session=s", json="")
+    assert "only through a database" in refusal.json()["error"]["message"]

@@ -16,7 +16,7 @@ import anyio
 import sqlalchemy as sa
 from dbos import DBOS, WorkflowStatus
 from dbos import error as dbos_error
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from orchestra.runtime.durable.database import RunDatabase, describe, url_of
 from orchestra.runtime.durable.workflow import STREAM, WORKFLOW, Checkpoints, Index
@@ -28,8 +28,9 @@ from orchestra_engine.request import Message
 
 T = TypeVar("T")
 
-_RUN = TypeAdapter(SavedRun)
-_CHECKPOINT = TypeAdapter(tuple[JournalEntry, list[Step]])
+_EXACT = ConfigDict(ser_json_inf_nan="constants")  # a log-probability may be infinite
+_RUN: TypeAdapter[SavedRun] = TypeAdapter(SavedRun | None, config=_EXACT)
+_CHECKPOINT = TypeAdapter(tuple[JournalEntry, list[Step]], config=_EXACT)
 _MESSAGES = TypeAdapter(list[Message] | None)
 _IDS_A_QUERY = 500
 _ATTEMPTS_A_QUERY = 32
