@@ -10,7 +10,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 import sqlalchemy as sa
@@ -29,7 +29,8 @@ from orchestra_engine.request import Message
 T = TypeVar("T")
 
 _EXACT = ConfigDict(ser_json_inf_nan="constants")  # a log-probability may be infinite
-_RUN: TypeAdapter[SavedRun] = TypeAdapter(SavedRun | None, config=_EXACT)
+# Pydantic takes a config for a union, and none for a bare dataclass.
+_RUN = cast("TypeAdapter[SavedRun]", TypeAdapter(SavedRun | None, config=_EXACT))
 _CHECKPOINT = TypeAdapter(tuple[JournalEntry, list[Step]], config=_EXACT)
 _MESSAGES = TypeAdapter(list[Message] | None)
 _IDS_A_QUERY = 500
