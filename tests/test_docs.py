@@ -58,7 +58,9 @@ def test_documented_flags_exist(command, capsys):
     uses = [use for line in lines for use in re.findall(rf"orchestra {command}\b([^`|#]*)", line)]
     assert uses
     for use in uses:
-        subcommand = use.split()[:1] if command == "trace" and use[1:2].isalpha() else []
+        subcommand = (
+            use.split()[:1] if command in ("trace", "approvals") and use[1:2].isalpha() else []
+        )
         assert dispatch([command, *subcommand, "--help"]) == 0
         offered = capsys.readouterr().out
         assert [flag for flag in re.findall(r" (--[a-z-]+)", use) if flag not in offered] == []
