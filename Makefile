@@ -6,7 +6,7 @@ KERNELS := $(wildcard engine/orchestra_engine/local/native/csrc/*)
 LLAMA_CPP := -DGGML_NATIVE=ON -DLLAVA_BUILD=OFF \
 	-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/scripts/llama_cpp.cmake
 
-.PHONY: demo test lint test-integration bench eval
+.PHONY: demo test lint test-integration docs bench eval
 
 demo: .venv/.local
 	@$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ test-integration: .venv/.integration
 	sh scripts/install_programs.sh
 	sh scripts/install_clients.sh
 	$(PYTEST) tests/integration
+
+docs: .venv/.test
+	$(BIN)/python -m scripts.reference
+	$(BIN)/mkdocs build
 
 bench: .venv/.bench
 	@$(BIN)/python -m benchmarks.engine --plot docs/images/decode.png

@@ -1,70 +1,91 @@
-"""Runs the Python examples of the README and the docs, and follows their links."""
+"""Runs the manual's examples, follows its links, and builds its site."""
 
-import ast
-import asyncio
-import inspect
 import re
+import subprocess
 import sys
-from pathlib import Path
-from types import ModuleType
 
 import pytest
 
 from orchestra.cli import COMMANDS, dispatch
+from scripts import reference
+from tests.manual import FENCE, INTEGRATION_PAGES, PAGES, ROOT, Example, check, examples, name
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.md")]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
-
-
-def name(page):
-    return str(page.relative_to(ROOT))
-
-
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name)
-def test_the_examples_run(page, small_model, tmp_path, monkeypatch):
-    """A page's blocks share one module, and may await at the top level."""
-    monkeypatch.setenv("ORCHESTRA_MODEL", small_model)
-    monkeypatch.chdir(tmp_path)
-    module, text = ModuleType("example"), page.read_text()
-    monkeypatch.setitem(sys.modules, "example", module)
-    with asyncio.Runner() as runner:
-        for block in BLOCK.finditer(text):
-            source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
-            code = compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            if inspect.iscoroutine(result := eval(code, vars(module))):
-                runner.run(result)
+NOT_CONVERTED = """
+    dashboard declared extractor pipelines reasoner router server summarizer teaching tool-lookup
+    validator
+""".split()  # noqa: SIM905
+RUNNABLE = [
+    page
+    for page in PAGES
+    if page.stem not in NOT_CONVERTED and page not in INTEGRATION_PAGES and list(examples(page))
+]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
-def test_links_lead_somewhere(page):
+def prose(page):
+    return re.sub(r"`[^`\n]*\]\([^`\n]*`", "", FENCE.sub("", page.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=name)
+def test_the_examples_print_what_is_shown(page, tmp_path):
+    check(page, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shown", "notes", "printed", "is_match"),
+    [
+        ("3 passed\n", "", "3 passed  \n", True),
+        ("3 passed\n", "", "4 passed\n", False),
+        ("3 passed\n", "", "3 passed\nTraceback\n", False),
+        ("first\n...\nlast\n", "", "first\nsecond\nthird\nlast\n", True),
+        ("first\n...\nlast\n", "", "first\nsecond\n", False),
+        ("load 3 ms\n", "figures vary", "load 1.2 s\n", True),
+        ("load 3 ms\n", "figures vary", "load 3 ms\ntimeout\n", False),
+    ],
+)
+def test_only_what_is_marked_may_differ(shown, notes, printed, is_match):
+    assert Example("", {}, shown, 0, notes).matches(printed) == is_match
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
+def test_links_lead_somewhere_in_the_repository(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in slugs, f"{target}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [name(page) for page in PAGES[1:] if f"({name(page)})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    paths = [p.relative_to(index.parent).as_posix() for p in index.parent.rglob("*.md")]
+    assert [path for path in paths if f"({path})" not in prose(index)] == ["README.md"]
+
+
+def test_the_site_builds_with_no_broken_link(tmp_path):
+    """mkdocs.yml is strict, so a missing page or anchor fails the build."""
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    pages = {path: path.read_text("utf-8") for path in tmp_path.rglob("index.html")}
+    assert "builds.py" in pages[tmp_path / "tutorials" / "pipeline" / "index.html"]
+    assert [path for path, html in pages.items() if "<p>```" in html] == []
+
+
+def test_the_reference_is_what_the_code_says():
+    stale = [name(p) for p, text in reference.pages().items() if p.read_text("utf-8") != text]
+    assert stale == [], "Run `python -m scripts.reference`."
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_documented_flags_exist(command, capsys):
-    lines = [line for page in PAGES for line in page.read_text().replace("\\\n", "").split("\n")]
+    texts = [page.read_text("utf-8") for page in PAGES if page.parent.name != "reference"]
+    lines = [line for text in texts for line in text.replace("\\\n", "").split("\n")]
     uses = [use for line in lines for use in re.findall(rf"orchestra {command}\b([^`|#]*)", line)]
     assert uses
     for use in uses:
-        subcommand = (
-            use.split()[:1] if command in ("trace", "approvals") and use[1:2].isalpha() else []
-        )
-        assert dispatch([command, *subcommand, "--help"]) == 0
+        has_subcommand = command in ("trace", "hook") and use[1:2].isalpha()
+        assert dispatch([command, *use.split()[:has_subcommand], "--help"]) == 0
         offered = capsys.readouterr().out
         assert [flag for flag in re.findall(r" (--[a-z-]+)", use) if flag not in offered] == []
-
-
-def prose(page):
-    return FENCED.sub("", page.read_text())

@@ -210,14 +210,6 @@ def test_the_example_runs_until_compaction_fires(name, monkeypatch, capsys):
     assert int(compactions.removeprefix("Compactions: ")) >= 1
 
 
-def test_the_guide_runs():
-    page = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```python integration\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    assert len(blocks) >= 3
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(exec, "\n".join(blocks), {"__name__": "guide"}).result()
-
-
 @pytest.mark.timeout(900)  # the frameworks are large
 def test_the_plugins_type_check_against_the_installed_frameworks():
     names = ("pydantic_ai", "langchain", "openai_agents")

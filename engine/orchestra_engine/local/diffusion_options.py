@@ -19,11 +19,15 @@ class DiffusionOptions(BaseModel):
     variant: str | None = None
     """Which way to run a checkpoint that has several."""
     block_size: PositiveInt | None = None
+    """The tokens in a block."""
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    """A pass accepts every token that is this probable."""
     entropy_bound: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """A pass accepts the surest tokens up to this sum of entropies, in nats."""
     steps: PositiveInt | None = None
     """The most passes for a block."""
     revise: bool | None = None
+    """Whether doubtful tokens are masked and written again, once in each block."""
     fit_gap: bool | None = None
     """False fills a middle with exactly `max_tokens` tokens."""
 
