@@ -63,8 +63,11 @@ nav:
           - hosted.md
           - cuda.md
           - distill.md
-      - Serving:
+      - Services:
           - server.md
+          - sessions.md
+          - approvals.md
+          - durable.md
           - scaling.md
   - Concepts:
       - concepts.md

@@ -27,8 +27,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*.md")]
-INTEGRATION_PAGES = [ROOT / "docs/frameworks.md", ROOT / "docs/tutorials/takeover.md"]
-"""These need other frameworks, or train a model."""
+INTEGRATION_PAGES = [
+    ROOT / "docs" / page for page in ("frameworks.md", "server.md", "tutorials/takeover.md")
+]
+"""These need other frameworks, listen on fixed ports, or train a model."""
 FENCE = re.compile(
     r"^(?:<!-- (?P<notes>[^\n]*) -->\n)?(?P<fence>`{3,})(?P<language>\w*)(?P<options>[^\n]*)\n"
     r"(?P<body>.*?)^(?P=fence)$",

@@ -10,10 +10,7 @@ from orchestra.cli import COMMANDS, dispatch
 from scripts import reference
 from tests.manual import FENCE, INTEGRATION_PAGES, PAGES, ROOT, Example, check, examples, name
 
-NOT_CONVERTED = """
-    dashboard declared extractor pipelines reasoner router server summarizer teaching tool-lookup
-    validator
-""".split()  # noqa: SIM905
+NOT_CONVERTED = ("extractor", "router", "summarizer", "teaching", "tool-lookup", "validator")
 RUNNABLE = [
     page
     for page in PAGES
@@ -85,7 +82,7 @@ def test_documented_flags_exist(command, capsys):
     uses = [use for line in lines for use in re.findall(rf"orchestra {command}\b([^`|#]*)", line)]
     assert uses
     for use in uses:
-        has_subcommand = command in ("trace", "hook") and use[1:2].isalpha()
+        has_subcommand = command in ("trace", "hook", "approvals") and use[1:2].isalpha()
         assert dispatch([command, *use.split()[:has_subcommand], "--help"]) == 0
         offered = capsys.readouterr().out
         assert [flag for flag in re.findall(r" (--[a-z-]+)", use) if flag not in offered] == []

@@ -1,7 +1,6 @@
 """`orchestra serve` on a real small model, with real clients; and fuzzed by schemathesis."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -104,14 +103,6 @@ async def test_pydantic_ai_runs_a_tool_loop(tmp_path):
     with thread_server(tmp_path / "traces.db", model) as server:
         result = await Agent(pydantic_model(server), tools=[double]).run("Double 21.")
     assert (result.output, model.requests[1].messages[-1]["content"]) == ("It is 42.", "42")
-
-
-def test_the_docs_examples_run(server, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "server.md").read_text()
-    namespace = {}
-    for block in re.findall(r"```python integration\n(.*?)```", page, re.DOTALL):
-        exec(block.replace("http://127.0.0.1:8000", server.url), namespace)
-    assert "Paris" in capsys.readouterr().out
 
 
 def fuzz(server, folder, document, *options):
