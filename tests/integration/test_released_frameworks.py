@@ -1,9 +1,10 @@
+from importlib import import_module
+
 import pytest
 
-from tests.released import surface
-from tests.released.test_surface import RELEASED
+from tests.released.test_documented import DOCUMENTED, faults
 
 
-@pytest.mark.parametrize("module", surface.FRAMEWORKS)
-def test_names_and_signatures(module):
-    assert surface.breaks(RELEASED["names"][module], surface.names(module)) == []
+@pytest.mark.parametrize("module", DOCUMENTED["frameworks"])
+def test_names_and_calls(module):
+    assert faults(import_module(module), DOCUMENTED["frameworks"][module]) == {}

@@ -1,4 +1,4 @@
-"""Records a release, for the tests here to hold every later one to.
+"""Records the files that a release stores, so that every later release is tested on them.
 
 Run it once, with that release's code on the path: `python tests/released/record.py FOLDER`.
 """
@@ -13,12 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import surface
-
-from orchestra.cli import COMMANDS, dispatch
+from orchestra.cli import dispatch
 from orchestra_engine.distill import network
 from tests.engine.tiny import save_tiny
-from tests.server.harness import thread_server
 
 QUESTIONS = ["Why is the sky blue?", "How do I boil an egg?", "What is a compiler?"]
 
@@ -29,14 +26,6 @@ def run(output, *arguments):
 
 
 def record(sample, scratch):
-    with thread_server(scratch / "served.db", lambda request: "Hello.") as client:
-        offered = {
-            "names": {name: surface.names(name) for name in surface.MODULES + surface.FRAMEWORKS},
-            "flags": {name: surface.flags(name) for name in COMMANDS},
-            "fields": surface.agent_fields(client),
-        }
-    Path("surface.json").write_text(json.dumps(offered, indent=0) + "\n")
-
     messages = json.loads(sample.read_bytes())
     messages = messages["messages"] if isinstance(messages, dict) else messages
     (scratch / "sample.json").write_text(json.dumps(messages))
