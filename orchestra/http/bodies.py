@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx
 
+from orchestra_agents.coding.transcripts.decoding import decompress_zstd
 from orchestra_engine.errors import InputError
 
 MAX_READ_BYTES = 128 * 2**20
@@ -23,7 +24,9 @@ def write_body(body: dict[str, Any]) -> bytes:
 def decoded(data: bytes, encoding: str) -> Iterator[bytes]:
     """A body without its `Content-Encoding`, a little at a time, since it may expand greatly."""
     pieces: Iterator[bytes] = iter([data])
-    if encoding:
+    if encoding.strip().lower() == "zstd":  # httpx would need a second zstd library, of 24 MB
+        pieces = decompress_zstd(data)
+    elif encoding:
         parts = (data[start : start + 2048] for start in range(0, len(data), 2048))
         headers = {"content-encoding": encoding}
         pieces = httpx.Response(200, headers=headers, content=parts).iter_bytes()

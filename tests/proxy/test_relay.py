@@ -11,7 +11,6 @@ from http.client import parse_headers
 import brotli
 import httpx
 import pytest
-import zstandard
 
 from orchestra.http.relay import Answer, Exchange
 from orchestra.http.serving import RelayServer, in_thread
@@ -20,10 +19,11 @@ from orchestra.http.usage import read_usage
 from orchestra.tracing.store import TraceStore
 from orchestra_agents.coding.session.account import Reported
 from tests.proxy.agents import KEY, PATHS, Agent, post
+from tests.transcripts.test_reading import zstd
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 PING = b'event: ping\ndata: {"type": "ping"}\n\n'
-ENCODERS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": zstandard.compress}
+ENCODERS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": zstd.compress}
 
 
 def chunk(data):

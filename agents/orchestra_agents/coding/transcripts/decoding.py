@@ -6,6 +6,7 @@ import codecs
 import io
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from orchestra_engine.errors import InputError
@@ -65,19 +66,27 @@ def _text(data: bytes) -> str:
         ) from None
 
 
-def _unpacked(data: bytes) -> bytes:
+def decompress_zstd(data: bytes) -> Iterator[bytes]:
+    """Yields the content a little at a time, so that the caller can stop at a limit."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
     try:
         with zstd.ZstdFile(io.BytesIO(data)) as file:
-            unpacked = file.read(MAX_UNPACKED_BYTES + 1)
+            while piece := file.read1(2**20):
+                yield piece
     except (zstd.ZstdError, EOFError) as error:
-        raise InputError(f"The zstd file is damaged ({error}). Copy it again.") from None
-    if len(unpacked) > MAX_UNPACKED_BYTES:
-        raise InputError(f"The file unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB. Split it.")
-    return unpacked
+        raise InputError(f"The zstd data is damaged ({error}). Copy it again.") from None
+
+
+def _unpacked(data: bytes) -> bytes:
+    unpacked = bytearray()
+    for piece in decompress_zstd(data):
+        unpacked += piece
+        if len(unpacked) > MAX_UNPACKED_BYTES:
+            raise InputError(f"The file unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB. Split it.")
+    return bytes(unpacked)
 
 
 def _decode_lines(text: str, warnings: list[str]) -> list[Any]:
