@@ -30,6 +30,7 @@ from orchestra.mcp.toolset import Json, Progress, Toolset, logger
 
 IS_VERSION_1 = not hasattr(mcp, "Client")
 MAX_MESSAGE_BYTES = 32 * 2**20
+_SESSION_LOST_CODE = 32600
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 Streams = tuple[Any, Any]
@@ -135,7 +136,10 @@ def mend_listing(message: Any, server: str) -> None:
 
 def is_session_lost(error: Exception) -> bool:
     """Whether the server answered 404 for our session, which means that the request never ran."""
-    return type(error).__name__ == "SessionNotFoundError" or str(error) == "Session terminated"
+    if type(error).__name__ == "SessionNotFoundError":
+        return True
+    # Older releases of the SDK have no such class. They give it a code that no server uses.
+    return getattr(getattr(error, "error", None), "code", None) == _SESSION_LOST_CODE
 
 
 @asynccontextmanager
