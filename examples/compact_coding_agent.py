@@ -7,13 +7,13 @@ import anyio
 from rich.console import Console
 
 from orchestra import Orchestra
-from orchestra.compaction import CompactionInput, Compactor, RollingCompactor, check_request
+from orchestra.compaction import Compactor, CompactorInput, RollingCompactor, check_request
 
 SAMPLE = Path(__file__).parent / "sample" / "scripted_agent.json"  # a scripted agent's run
 
 
 async def compact_once():
-    task = CompactionInput(messages=SAMPLE.read_text("utf-8"), budget=3500)
+    task = CompactorInput(messages=SAMPLE.read_text("utf-8"), budget=3500)
     async with Orchestra() as orchestra:
         result = await orchestra.run(Compactor(), task)
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from orchestra import Orchestra, OrchestraError, Skill
 from orchestra.cli.canvas import NOISE, STYLES
 from orchestra.cli.common import printable
-from orchestra.compaction import Compaction, CompactionInput, Compactor, check_request
+from orchestra.compaction import Compactor, CompactorInput, CompactorOutput, check_request
 from orchestra_agents.coding.compaction.header.text import write_header
 from orchestra_engine.completion import Cell
 
@@ -86,7 +86,7 @@ async def denoise_records(orchestra: Orchestra) -> None:
     show(f"\n{len(REQUESTS)} records took {1000 * seconds:.0f} ms in all.", "green")
 
 
-def show_compaction(compaction: Compaction) -> None:
+def show_compaction(compaction: CompactorOutput) -> None:
     before, after = compaction.tokens_before, compaction.tokens_after
     faults = " ".join(check_request(compaction.request)) or "The result is a valid request."
     show(f"{before:,} tokens before, {after:,} after, for a budget of {BUDGET:,}.", "green")
@@ -100,7 +100,7 @@ async def main() -> None:
         await denoise_records(orchestra)
         heading("2. Compacting a coding agent's transcript")
         show("The sample is a scripted agent that ran real commands on a small repository.", "dim")
-        task = CompactionInput(messages=SAMPLE.read_text("utf-8"), budget=BUDGET)
+        task = CompactorInput(messages=SAMPLE.read_text("utf-8"), budget=BUDGET)
         result = await orchestra.run(Compactor(), task)
     show_compaction(result.output)
     heading("3. Where the time went")

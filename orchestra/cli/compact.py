@@ -15,7 +15,7 @@ from orchestra.cli.common import ModelOption, new_app, printable, read_bytes
 from orchestra.runtime import Orchestra, Result
 from orchestra_agents.coding.transcripts.dialects import DialectName
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
-from orchestra_agents.compactor import Archive, Compaction, CompactionInput, Compactor
+from orchestra_agents.compactor import Archive, Compactor, CompactorInput, CompactorOutput
 from orchestra_agents.context import Tier
 from orchestra_engine.hub import BUDGET_TOKENIZER
 from orchestra_engine.settings import read_settings
@@ -53,7 +53,7 @@ def compact(
     trace: Annotated[bool, typer.Option("--trace", help="Show each step's latency.")] = False,
 ) -> None:
     """Print the conversation in FILE, compacted to a token budget, as JSON."""
-    task = CompactionInput(
+    task = CompactorInput(
         messages=read_bytes(file),
         budget=budget,
         to=to,
@@ -74,8 +74,8 @@ def compact(
 
 
 async def _run(
-    compactor: Compactor, task: CompactionInput, model: str, deep_model: str
-) -> Result[Compaction]:
+    compactor: Compactor, task: CompactorInput, model: str, deep_model: str
+) -> Result[CompactorOutput]:
     is_built_in = model == "default" and not read_settings().model  # and so small
     models = ("none" if is_built_in else model, deep_model)
     async with Orchestra(*models, encoders=False, store=True) as orchestra:
@@ -89,11 +89,11 @@ async def _run(
         return result
 
 
-def _has_timed_out(result: Result[Compaction]) -> bool:
+def _has_timed_out(result: Result[CompactorOutput]) -> bool:
     return any("deadline" in warning for warning in result.output.warnings)
 
 
-def _report(result: Compaction, seconds: float) -> str:
+def _report(result: CompactorOutput, seconds: float) -> str:
     if result.tokens_after == result.tokens_before and not result.omitted:
         return f"{result.tokens_before:,} tokens: within the budget, so nothing was omitted."
     notes = f"with {len(result.notes)} notes" if result.rung != "exact" else "model-free"

@@ -202,3 +202,7 @@ def _anthropic(events):
         ]
         messages += [{"role": "user", "content": results}] * bool(results)
     return {"model": "m", "system": SYSTEM, "messages": messages, "vendor_option": {"a": [1]}}
+
+
+def latest_test_run(ledger):
+    return [check for check in ledger.checks if check.kind == "test"][-1]

@@ -6,7 +6,7 @@ import pytest
 
 from orchestra.compaction import Archive, BudgetError, check_request, compact, count_tokens
 from orchestra_agents.coding.transcripts import load_transcript
-from tests.compactor.conversations import strings
+from tests.compactor.conversations import latest_test_run, strings
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_a_stub_does_not_point_to_a_read_that_is_gone(result_of):
 def test_the_latest_test_run(result_of, name, passed, words):
     result = result_of(name)
     line = next(line for line in text_of(result).split("\n") if line.startswith("Latest test run"))
-    assert result.ledger.test.passed is passed
+    assert latest_test_run(result.ledger).passed is passed
     assert all(word in line for word in words), line
 
 

@@ -17,6 +17,7 @@ from tests.compactor.conversations import (
     Call,
     Step,
     Work,
+    latest_test_run,
     messages_of,
     strings,
 )
@@ -166,7 +167,7 @@ def test_a_giant_latest_turn_is_cut_down(format, place, separator):
     call = Call("call_last", "write", {"path": "a", "content": texts["argument"]}, texts["result"])
     work.events.append(Step(texts["said"], [call]))
     result = compact(work.request(format), 1200)
-    assert count_tokens(result.request) <= 1200
+    assert 600 < count_tokens(result.request) <= 1200
     kept = calls_of(result.request).get("call_last")
     if place == "argument":
         assert kept is None
@@ -231,7 +232,7 @@ def test_the_ledger_and_the_archive_survive_ten_compactions(format):
         request = json.loads(json.dumps(result.request))
         assert set(result.ledger.files) == work.changed
         assert check_request(request, ready=True) == []
-    assert result.ledger.test.summary == work.test_summary
+    assert latest_test_run(result.ledger).summary == work.test_summary
     assert sum(result.ledger.counts.values()) == sum(len(step.calls) for step in work.steps)
     assert "\n".join(strings(request)).count("[Compacted history") == 1
     assert_nothing_is_lost(work, request, archive)

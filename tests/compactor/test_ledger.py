@@ -13,7 +13,7 @@ from orchestra_agents.coding.compaction.ledger.bookkeeping import keep_ledger
 from orchestra_agents.coding.compaction.read.history import read_history
 from orchestra_agents.coding.compaction.select.fitting import essentials
 from orchestra_agents.coding.transcripts import load_transcript
-from tests.compactor.conversations import REJECTION, Call, Step, Work, strings
+from tests.compactor.conversations import REJECTION, Call, Step, Work, latest_test_run, strings
 from tests.work.histories import edit as changed
 from tests.work.histories import messages, sh
 
@@ -58,7 +58,8 @@ def test_each_kind_of_check_has_its_latest_result():
         ("ruff check .", "All checks passed!"),
         ("pytest tests/b.py", "=== 3 passed in 1s ==="),
     )
-    assert (ledger.test.step, ledger.test.passed) == (3, True)
+    latest = latest_test_run(ledger)
+    assert (latest.step, latest.passed) == (3, True)
     header = write_header(essentials(ledger))  # a later pass does not hide the failure
     assert "Earlier test run (step 1): `pytest tests/a.py` FAILED" in header
     assert "test_sum: KeyError: 1" in header
@@ -171,7 +172,8 @@ def test_what_failed_is_told_with_what_worked_in_its_place():
 
 
 def test_an_edit_outdates_the_test_run():
-    assert ledger_of(("pytest", "1 passed in 1s"), ("touch a.py", "ok")).test.is_outdated
+    ledger = ledger_of(("pytest", "1 passed in 1s"), ("touch a.py", "ok"))
+    assert latest_test_run(ledger).is_outdated
 
 
 def test_a_file_that_mentions_errors_is_no_error():
@@ -236,7 +238,7 @@ def test_a_history_from_the_first_release_keeps_its_ledger():
     before, _ = parse_header(next(text for text in strings(released) if "history v1" in text))
     result = compact(released, 2400)
     after, _ = parse_header(next(text for text in strings(result.messages) if "history v2" in text))
-    assert before.files and before.test and before.dead_ends and before.notes
+    assert before.files and latest_test_run(before) and before.dead_ends and before.notes
     for name in ("files", "test", "error", "dead_ends", "todos", "counts", "notes", "through"):
         assert getattr(after, name) == getattr(before, name), name
     calls = [call for step in load_transcript(result.request).steps for call in step.calls]

@@ -5,8 +5,6 @@ from orchestra_agents.coding.compaction.header.entries import Note
 from orchestra_agents.coding.compaction.pipeline import compact, count_tokens
 from orchestra_agents.coding.compaction.types import (
     BudgetError,
-    Compaction,
-    CompactionInput,
     CompactorInput,
     CompactorOutput,
 )
@@ -18,8 +16,6 @@ __all__ = [
     "RECALL_TOOL",
     "Archive",
     "BudgetError",
-    "Compaction",
-    "CompactionInput",
     "Compactor",
     "CompactorInput",
     "CompactorOutput",

@@ -15,7 +15,7 @@ from anyio.abc import TaskGroup
 from orchestra_agents.coding.compaction.archive import Archive
 from orchestra_agents.coding.compaction.handover import Runner
 from orchestra_agents.coding.compaction.header.text import RECALL_HINT
-from orchestra_agents.coding.compaction.types import Compaction
+from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session import MemoryStore, ModelRequest, Plan, Policy, Session
 from orchestra_agents.coding.session.lookahead import Draft
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
@@ -45,7 +45,7 @@ class RollingCompactor:
         self.trigger, self.target = trigger, target
         self.archive = Archive() if archive is None else archive
         self.compactions = 0
-        self.last: Compaction | None = None
+        self.last: CompactorOutput | None = None
         self._session = Session(
             MemoryStore(recall_hint),
             Policy.of(trigger, target),

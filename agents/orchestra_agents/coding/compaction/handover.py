@@ -18,7 +18,7 @@ from orchestra_agents.coding.compaction.archive import step_text
 from orchestra_agents.coding.compaction.header.entries import Note
 from orchestra_agents.coding.compaction.read.history import History, read_history
 from orchestra_agents.coding.compaction.select.fitting import NOTES_SHARE
-from orchestra_agents.coding.compaction.types import Compaction
+from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.transcripts import Transcript, Turn
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.text.grounding import Source
@@ -61,7 +61,7 @@ class HandOver:
     dropped: int = 0
     failure: str | None = None
 
-    def report(self, result: Compaction) -> None:
+    def report(self, result: CompactorOutput) -> None:
         result.note_sentences, result.dropped_sentences = self.sentences, self.dropped
         if any(note in result.notes for note in self.notes):
             result.rung = self.tier

@@ -22,7 +22,7 @@ from orchestra_agents.coding.compaction.select.fitting import essentials
 from orchestra_agents.coding.compaction.select.priorities import Selector
 from orchestra_agents.coding.compaction.select.selection import Selection
 from orchestra_agents.coding.compaction.tokens import TokenCounter
-from orchestra_agents.coding.compaction.types import BudgetError, Compaction, Fate
+from orchestra_agents.coding.compaction.types import BudgetError, CompactorOutput, Fate
 from orchestra_agents.coding.transcripts import Transcript, Turn, check_request, load_transcript
 from orchestra_agents.coding.transcripts.dialects import DialectName
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
@@ -40,13 +40,15 @@ def compact(
     keep_thinking: bool = False,
     tokenizer: str = BUDGET_TOKENIZER,
     recall_hint: str = RECALL_HINT,
-) -> Compaction:
+) -> CompactorOutput:
     """Fit a message list, request body or log into `budget` tokens, without a model."""
     transcript = load_transcript(messages, to=to, user_turns=user_turns)
     return Compacting(transcript, TokenCounter(tokenizer), keep_thinking, recall_hint).run(budget)
 
 
-def compact_transcript(transcript: Transcript, budget: int, counter: TokenCounter) -> Compaction:
+def compact_transcript(
+    transcript: Transcript, budget: int, counter: TokenCounter
+) -> CompactorOutput:
     return Compacting(transcript, counter).run(budget)
 
 
@@ -94,7 +96,7 @@ class Compacting:
         if budget < self.tokens_before and budget < self.minimum:
             raise BudgetError(budget, self.minimum)
 
-    def run(self, budget: int, notes: Sequence[Note] = ()) -> Compaction:
+    def run(self, budget: int, notes: Sequence[Note] = ()) -> CompactorOutput:
         self.check(budget)
         if self.tokens_before <= budget:
             shown = replace(essentials(self.ledger), notes=self.ledger.notes)
@@ -161,14 +163,14 @@ class Compacting:
             warnings.append("Removed signed thinking, which was bound to the uncompacted history.")
         return warnings if self.transcript.binds_thinking else []
 
-    def _result(self, messages: list[Message], tokens: int, shown: Ledger) -> Compaction:
+    def _result(self, messages: list[Message], tokens: int, shown: Ledger) -> CompactorOutput:
         transcript, whole = self.transcript, self.ledger
         body = copy.copy(transcript.body)
         if body is not None:
             del body[transcript.dialect.key]
         faults = check_request(transcript.document(messages))
         ends = {"dead_ends": whole.dead_ends, "earlier_dead_ends": whole.earlier_dead_ends}
-        return Compaction(
+        return CompactorOutput(
             messages=copy.deepcopy(messages),
             body=copy.deepcopy(body),
             format=transcript.dialect.name,

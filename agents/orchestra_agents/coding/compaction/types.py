@@ -67,7 +67,3 @@ class CompactorOutput(BaseModel):
         """The compacted conversation in the shape that it came in: a list or a request body."""
         key = "input" if self.format == "responses" else "messages"
         return self.messages if self.body is None else self.body | {key: self.messages}
-
-
-CompactionInput: TypeAlias = CompactorInput
-Compaction: TypeAlias = CompactorOutput

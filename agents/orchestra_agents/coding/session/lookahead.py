@@ -18,7 +18,7 @@ from anyio import to_thread
 
 from orchestra_agents.coding.compaction.handover import HandOver, Runner, write_hand_over
 from orchestra_agents.coding.compaction.tokens import TokenCounter
-from orchestra_agents.coding.compaction.types import Compaction
+from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session.plan import Plan
 from orchestra_agents.coding.session.targets import Prepared, compact_to_target, prepare, reused
 from orchestra_agents.coding.transcripts import Transcript, load_transcript
@@ -44,7 +44,7 @@ class Draft:
     preparing: Future[Prepared] | None = None
     written: HandOver = field(default_factory=HandOver)
     has_asked_for_notes: bool = False
-    late: tuple[bytes, Future[tuple[Compaction, Prepared]]] | None = None
+    late: tuple[bytes, Future[tuple[CompactorOutput, Prepared]]] | None = None
     """A compaction that missed its deadline and went on, with the digest of its request."""
 
 
@@ -94,7 +94,9 @@ class Lookahead:
             if written.notes and not draft.late and draft in self._drafts.values():
                 self._submit(draft)
 
-    def compact(self, plan: Plan, trigger: int, target: int, timeout: float | None) -> Compaction:
+    def compact(
+        self, plan: Plan, trigger: int, target: int, timeout: float | None
+    ) -> CompactorOutput:
         """After a `TimeoutError` the work goes on, and the thread's next request takes it up."""
         history = plan.request.prefixes[-1]
         with self._lock:
@@ -159,7 +161,7 @@ class Lookahead:
 
     def _compact(
         self, plan: Plan, draft: Draft, trigger: int, target: int
-    ) -> tuple[Compaction, Prepared]:
+    ) -> tuple[CompactorOutput, Prepared]:
         prepared = self._prepared(draft)
         transcript = self._read(plan.request.document(plan.view), plan.thread.rejections)
         result = compact_to_target(

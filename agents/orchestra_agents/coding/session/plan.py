@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 
-from orchestra_agents.coding.compaction.types import Compaction
+from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session.breakpoints import with_mark_of
 from orchestra_agents.coding.session.prices import Terms
 from orchestra_agents.coding.session.request import ModelRequest
@@ -32,7 +32,7 @@ class Plan:
     conversation: str = ""
     """The client's name for it, which sub-agents may share, or else the thread's id."""
     is_held_out: bool = False
-    compaction: Compaction | None = None
+    compaction: CompactorOutput | None = None
     """If one was made for this request."""
     failure: str | None = None
     """What went wrong with one that was due. It quotes nothing of the conversation."""

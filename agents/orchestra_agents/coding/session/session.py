@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
 from orchestra_agents.coding.compaction.tokens import TokenCounter
-from orchestra_agents.coding.compaction.types import BudgetError, Compaction
+from orchestra_agents.coding.compaction.types import BudgetError, CompactorOutput
 from orchestra_agents.coding.session.account import Bill, Reported, Sent
 from orchestra_agents.coding.session.breakpoints import unmarked
 from orchestra_agents.coding.session.holdout import is_held_out
@@ -192,7 +192,7 @@ class Session:
             cause = f"could not read the history: {error.reason}"
         return self._held(replace(plan, failure=f"Compaction {cause}."), 0.25)
 
-    def _compacted(self, plan: Plan, result: Compaction) -> Plan:
+    def _compacted(self, plan: Plan, result: CompactorOutput) -> Plan:
         """Only what changed is stored. The messages around it are the client's, with its marks."""
         request, earlier = plan.request, plan.checkpoint
         made = request.with_messages(result.messages)

@@ -14,7 +14,7 @@ from orchestra_agents.coding.compaction.pipeline import (
     transcript_tokens,
 )
 from orchestra_agents.coding.compaction.tokens import TokenCounter
-from orchestra_agents.coding.compaction.types import BudgetError, Compaction
+from orchestra_agents.coding.compaction.types import BudgetError, CompactorOutput
 from orchestra_agents.coding.session.request import ModelRequest
 from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
 from orchestra_agents.coding.transcripts.grouping import step_of
@@ -29,7 +29,7 @@ class Prepared:
 
     source: list[bytes]
     """The digests of the pieces that it had."""
-    results: list[tuple[Compaction, list[Turn]]]
+    results: list[tuple[CompactorOutput, list[Turn]]]
     """Largest first, each with its messages as turns."""
     notes: Sequence[Note]
 
@@ -52,7 +52,7 @@ def prepare(
     return Prepared(source, [(result, _turns(result, transcript)) for result in results], notes)
 
 
-def reused(result: Compaction, transcript: Transcript) -> Prepared:
+def reused(result: CompactorOutput, transcript: Transcript) -> Prepared:
     """For the next request, should this compaction come too late for its own."""
     return Prepared(_digests(transcript), [(result, _turns(result, transcript))], ())
 
@@ -66,7 +66,7 @@ def compact_to_target(
     keep_thinking: bool = False,
     recall_hint: str = RECALL_HINT,
     prepared: Prepared | None = None,
-) -> Compaction:
+) -> CompactorOutput:
     """A running agent is stopped only when what must be kept is over the trigger itself.
 
     What was `prepared` is used if the transcript goes on from it with whole turns.
@@ -99,7 +99,7 @@ def _digests(transcript: Transcript) -> list[bytes]:
     return ModelRequest(transcript.dialect, all_pieces(transcript)).digests
 
 
-def _turns(result: Compaction, source: Transcript) -> list[Turn]:
+def _turns(result: CompactorOutput, source: Transcript) -> list[Turn]:
     """Who wrote the user messages was settled for the source, and need not be guessed again."""
     is_text_mode = any(not call.source for step in source.steps for call in step.calls)
     request = source.document(result.messages)
@@ -141,8 +141,8 @@ def _joined(
 
 
 def _extended(
-    first: Compaction, joined: Transcript, added: int, size: int, counter: TokenCounter
-) -> Compaction:
+    first: CompactorOutput, joined: Transcript, added: int, size: int, counter: TokenCounter
+) -> CompactorOutput:
     numbers = range(max(first.fates) + 1, max(first.fates) + 1 + added)
     body = joined.body and {k: v for k, v in joined.body.items() if k != joined.dialect.key}
     facts = {

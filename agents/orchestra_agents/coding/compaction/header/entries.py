@@ -128,8 +128,6 @@ class Ledger:
     through: int = 0
     """The last step that it covers."""
     files: dict[str, FileChange] = field(default_factory=dict)
-    test: CheckRun | None = None
-    """The latest of the `checks` that ran tests."""
     error: LatestError | None = None
     dead_ends: list[DeadEnd] = field(default_factory=list)
     earlier_dead_ends: int = 0

@@ -179,7 +179,6 @@ def parse_header(text: str) -> tuple[Ledger, str] | None:
         _read_state(ledger, entry[1], entry[3] or "")
         _read_story(ledger, entry[1])
         at = entry.end()
-    ledger.test = next((check for check in reversed(ledger.checks) if check.kind == "test"), None)
     return ledger, text[at + 1 :]
 
 

@@ -57,7 +57,6 @@ def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
     ledger = replace(earlier, through=through, unfolded=None if folds_latest else latest)
     ledger.files, ledger.diffs = account_for_files(history, events, ledger.unfolded)
     ledger.checks = _checks(earlier.checks, unsettled)
-    ledger.test = next((check for check in reversed(ledger.checks) if check.kind == "test"), None)
     ledger.running = [
         Background(event.step, event.background, command_line(event))
         for event in unsettled
