@@ -34,6 +34,7 @@ _call_numbers = count(1)
 
 
 def tool_call(name: str, /, **arguments: Any) -> ToolCall:
+    """A fake model's reply that calls the tool `name` with these arguments."""
     return ToolCall(f"call_{next(_call_numbers)}", name, json.dumps(arguments))
 
 

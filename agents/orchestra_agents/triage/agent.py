@@ -13,6 +13,8 @@ MAX_LOG_CHARACTERS = 256 * 2**20
 
 
 class TriageInput(BaseModel):
+    """A build or test log, and what is known of the command that wrote it."""
+
     model_config = ConfigDict(extra="forbid")
 
     text: str = Field(max_length=MAX_LOG_CHARACTERS)
@@ -30,6 +32,8 @@ class TestCounts(BaseModel):
 
 
 class TriageOutput(BaseModel):
+    """Whether the check passed, its counts, and the place and cause of each failure."""
+
     status: Status
     kind: CheckKind | None = None
     tests: TestCounts | None = None

@@ -29,6 +29,8 @@ class BudgetError(InputError):
 
 
 class CompactorInput(BaseModel):
+    """A conversation, and the number of tokens that it must fit into."""
+
     model_config = ConfigDict(extra="forbid")
 
     messages: list[Any] | dict[str, Any] | str | bytes
@@ -42,6 +44,8 @@ class CompactorInput(BaseModel):
 
 
 class CompactorOutput(BaseModel):
+    """The compacted conversation, which `request` gives ready to send, and what it left out."""
+
     messages: list[dict[str, Any]]
     body: dict[str, Any] | None = None
     """The rest of the request, where the input was one: the model, tools, system prompt."""
