@@ -14,7 +14,10 @@ _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 @contextmanager
 def passing_signals(stops: bool = False) -> Iterator[Callable[[subprocess.Popen[bytes]], None]]:
-    """Gives the function to name the child with. With `stops`, Ctrl-Z is the child's too."""
+    """Forwards signals to a child, and yields the function that sets which child.
+
+    With `stops`, Ctrl-Z is forwarded too.
+    """
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 

@@ -18,9 +18,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.compaction.corpus import other_languages, read, transcript_files
-from orchestra_agents.coding.compaction.pipeline import Compacting
+from orchestra_agents.coding.compaction.pipeline import CompactionPipeline
 from orchestra_agents.coding.compaction.score.evidence import Floats, Indexes
-from orchestra_agents.coding.compaction.score.worth import LINE_CHARACTERS, WEIGHTS_FILE
+from orchestra_agents.coding.compaction.score.utility import LINE_CHARACTERS, WEIGHTS_FILE
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.session.hindsight import first_turns, later_needs
 
@@ -43,7 +43,7 @@ def read_cuts(path: Path) -> Iterator[tuple[str, Cut]]:
     for at in sorted(
         {starts[i * len(starts) // CUTS_PER_FILE] for i in range(CUTS_PER_FILE) if starts}
     ):
-        work = Compacting(first_turns(transcript, at), counter)
+        work = CompactionPipeline(first_turns(transcript, at), counter)
         seen, needs = work.evidence, later_needs(transcript.turns, at)
         lines = np.stack(list(seen.line_features.values()), axis=1)
         is_long = np.array([len(body) >= LINE_CHARACTERS for body in seen.bodies])[

@@ -11,7 +11,7 @@ import anyio
 import torch
 
 from benchmarks.skills.scores import DATA, rows_of
-from orchestra.teaching.course import set_aside
+from orchestra.teaching.course import split_held_out
 from orchestra.teaching.examples import Example
 from orchestra_engine.encoders import load_encoder
 
@@ -27,7 +27,7 @@ def main(encoder: str = "sentence-transformers/all-MiniLM-L6-v2") -> None:
         ]
         for part in ("train", "test")
     )
-    _, train = set_aside(train)
+    _, train = split_held_out(train)
     labels = sorted({example.record for example in train})
     wanted = torch.tensor([labels.index(example.record) for example in train + test])
     vectors = torch.tensor(anyio.run(load_encoder(encoder).embed, [e.text for e in train + test]))

@@ -103,7 +103,7 @@ def _report(result: CompactorOutput, seconds: float) -> str:
 
 
 def _print_json(value: Any) -> None:
-    """In UTF-8 whatever the locale. A lone surrogate comes out as its JSON escape."""
+    """Prints UTF-8 whatever the locale. A lone surrogate comes out as its JSON escape."""
     text = json.dumps(value, ensure_ascii=False, indent=1)
     if sys.stdout.isatty():
         text = printable(text)

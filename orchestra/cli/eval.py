@@ -28,7 +28,7 @@ from orchestra.cli.run import (
     TranscriptOption,
 )
 from orchestra.evaluation import Evaluation
-from orchestra.evaluation.running import Exam
+from orchestra.evaluation.running import Evaluator
 from orchestra.examples.reading import parse_rows
 from orchestra_engine.errors import InputError
 
@@ -69,16 +69,16 @@ def evaluate(
         raise InputError("--min-accuracy is nan. Give a share from 0 to 1.")
     earlier = Evaluation.load(compare) if compare else None
     if save:
-        _require_room(save)
+        _require_writable(save)
     options = AgentOptions(
         tools, routes, schema, skill, audit, source, transcript, settings, model, deep_model
     )
 
     async def main() -> Evaluation:
-        job = options.job(agent, file)
-        exam = Exam(job.agent, job.shared, job.skill_name)
+        setup = options.setup(agent, file)
+        exam = Evaluator(setup.agent, setup.shared, setup.skill_name)
         rows = parse_rows(read_text(file), exam.layout)
-        async with job.open_orchestra() as orchestra:
+        async with setup.open_orchestra() as orchestra:
             return await exam.run(orchestra, rows, earlier, batch, timeout)
 
     with redirect_stdout(sys.stderr):  # what a user's agent prints is no part of the result
@@ -100,8 +100,11 @@ def evaluate(
     return 0
 
 
-def _require_room(path: Path) -> None:
-    """Before the long work. Only an earlier result is written over."""
+def _require_writable(path: Path) -> None:
+    """Checks that the result can be saved, before the long work.
+
+    Only an earlier result is overwritten.
+    """
     target = path.expanduser().resolve()
     if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
         raise InputError(f"Cannot write in the folder of {path}. Create it, or choose another.")

@@ -27,13 +27,13 @@ _BAD_BYTE = re.compile("[\udc80-\udcff]")  # as surrogateescape leaves one
 @dataclass(frozen=True)
 class Row:
     place: str
-    """As an error names it."""
+    """The row's place in the file, as an error message names it."""
     data: Any
     """The decoded input, or the `InputError` that says why there is none."""
 
 
 def read_rows(file: str, text_field: str | None, is_plain: bool = False) -> Iterator[Row]:
-    """JSON Lines come as they arrive. Any other text is the `text_field` of one input."""
+    """Yields JSON Lines as they arrive. Any other text becomes the `text_field` of one input."""
     try:
         with io.TextIOWrapper(
             sys.stdin.buffer if file == "-" else Path(file).open("rb"),
@@ -79,7 +79,7 @@ def _opens_lines(file: str, head: str, text_field: str | None) -> bool:
 
 
 def _document(file: str, text: str, text_field: str | None) -> Iterator[Row] | None:
-    """The inputs of a text whose first line is not one; None if it is plain."""
+    """The inputs of a text whose first line is not an input by itself. None if it is plain text."""
     try:
         data = decode(text, "Give one JSON object a line, or one array of them.")
     except InputError as error:

@@ -130,10 +130,10 @@ def run(
     results = sys.stdout
 
     async def main() -> int:
-        job = options.job(agent, file)
+        setup = options.setup(agent, file)
         if fail_on and agent not in ("validator", "triage"):
             raise InputError(f"--fail-on is for validator and triage, not {agent}. Leave it out.")
-        inputs = InputForm(job.agent, job.shared)
+        inputs = InputForm(setup.agent, setup.shared)
         if text and inputs.text_field is None:
             raise InputError(
                 f"A text alone is no input for {agent}. Leave out --text, and give JSON."
@@ -142,8 +142,8 @@ def run(
         rows = (
             read_rows(file, inputs.text_field, text) if file else iter([Row(f"{transcript}", {})])
         )
-        async with job.open_orchestra() as orchestra:
-            runner = _Runner(orchestra, job.agent, inputs, timeout)
+        async with setup.open_orchestra() as orchestra:
+            runner = _Runner(orchestra, setup.agent, inputs, timeout)
             while group := list(islice(rows, batch)):
                 for result in await runner.run_all(group):
                     print(json.dumps(result), file=results, flush=True)
@@ -164,7 +164,7 @@ def run(
 
 
 @dataclass(frozen=True)
-class Job:
+class AgentSetup:
     agent: Agent[Any, Any]
     shared: dict[str, Any]
     """Fields for the inputs that lack them."""
@@ -191,7 +191,7 @@ class AgentOptions:
     model: str
     deep_model: str
 
-    def job(self, name: str, file: str | None) -> Job:
+    def setup(self, name: str, file: str | None) -> AgentSetup:
         given = {option: getattr(self, option.lstrip("-")) for option in _OPTION_USERS}
         if [file, *given.values()].count("-") > 1:
             raise InputError("Only one file can be read from stdin. Give the others as paths.")
@@ -213,7 +213,7 @@ class AgentOptions:
             form_of(shared["schema"])
         if isinstance(found, Agent):
             opener = partial(Orchestra, self.model, self.deep_model, store=True)
-            return Job(found, shared, opener, skill_name)
+            return AgentSetup(found, shared, opener, skill_name)
         if not isinstance(found, Orchestra):
             raise InputError(
                 f"{name} holds a value of type {type(found).__name__}. Name an agent, or decorate "
@@ -229,7 +229,7 @@ class AgentOptions:
                 "--deep-model, or name the agent itself."
             )
         [agent] = found.agents.values()
-        return Job(agent, shared, lambda: found)
+        return AgentSetup(agent, shared, lambda: found)
 
     def _find(self, name: str) -> object:
         if name == "extractor" and self.skill is not None:
@@ -341,7 +341,7 @@ def _shared_fields(
 
 
 def _setting(setting: str) -> tuple[str, Any]:
-    """Its value is JSON, or else a string."""
+    """Parses FIELD=VALUE. The value is read as JSON, or else as a string."""
     field, has_value, value = setting.partition("=")
     if not has_value:
         raise InputError(f"--set is {setting!r:.60}. Give FIELD=VALUE, such as max_words=30.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestra_agents.coding.session.policy import ROOMS, TRIGGER
+from orchestra_agents.coding.session.policy import EXTRA_TOKENS, TRIGGER
 
 
 def _price(words: str) -> Any:
@@ -23,8 +23,8 @@ TargetOption = Annotated[
     int | None,
     typer.Option(
         min=1,
-        help=f"Compact to this many. Default: 40% of --trigger, or {ROOMS[-1]} to {ROOMS[0]} "
-        "beyond the system prompt and your own words.",
+        help=f"Compact to this many. Default: 40% of --trigger, or {EXTRA_TOKENS[-1]} to "
+        f"{EXTRA_TOKENS[0]} beyond the system prompt and your own words.",
     ),
 ]
 InputPriceOption = Annotated[float | None, _price("input tokens")]

@@ -16,7 +16,7 @@ from orchestra.http.upstream import Upstream
 from orchestra.runtime import Orchestra
 from orchestra.takeover import Takeover
 from orchestra.takeover.callers import Callers
-from orchestra.takeover.exchange import TakeoverExchange
+from orchestra.takeover.exchange import TakeoverRequest
 from orchestra.takeover.store import KEEP_DAYS
 from orchestra_engine.hub import DEFAULT_BACKBONE
 
@@ -51,7 +51,7 @@ def takeover(
     async def serving(loop: Takeover) -> AsyncIterator[None]:
         async with (
             Orchestra("none", "none") as orchestra,
-            server.serving(partial(TakeoverExchange, loop, orchestra, Callers())),
+            server.serving(partial(TakeoverRequest, loop, orchestra, Callers())),
         ):
             yield
 

@@ -11,10 +11,10 @@ import typer
 from orchestra.cli.common import ModelOption, new_app, printable, read_text
 from orchestra.cli.run import read_schema
 from orchestra.runtime import Orchestra
-from orchestra.teaching.chore import Chore
-from orchestra.teaching.course import CONFIDENCE, Course
+from orchestra.teaching.chore import TeachingTask
+from orchestra.teaching.course import CONFIDENCE, TeachingRun
 from orchestra.teaching.examples import parse_examples
-from orchestra.teaching.report import Report
+from orchestra.teaching.report import TeachingReport
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import DEFAULT_BACKBONE
 
@@ -45,12 +45,12 @@ def teach(
     """Teach one chore from examples. Run it again to resume."""
     if file == schema == "-":
         raise InputError("Only one file can be read from stdin. Give the other as a path.")
-    chore, content = Chore(read_schema(schema)), read_text(file)
+    chore, content = TeachingTask(read_schema(schema)), read_text(file)
 
-    async def main() -> Report:
+    async def main() -> TeachingReport:
         async with Orchestra(model, deep_model) as orchestra:
             can_label = orchestra.model("deep") is not None
-            course = Course(orchestra, chore, output, error_rate, confidence, backbone)
+            course = TeachingRun(orchestra, chore, output, error_rate, confidence, backbone)
             return await course.run(parse_examples(content, chore.shorthand, can_label=can_label))
 
     print(printable(str(anyio.run(main))))

@@ -27,7 +27,7 @@ _ANYTHING = FormField.of("", {}, {})
 
 
 @dataclass(frozen=True)
-class Reading:
+class AgentAnswer:
     answer: Any
     is_sure: bool | None
     """None where the agent does not say."""
@@ -40,13 +40,13 @@ class Reading:
 @dataclass(frozen=True)
 class AnswerForm:
     answer: FormField
-    read: Callable[[Any], Reading]
-    """From the output as JSON."""
+    read: Callable[[Any], AgentAnswer]
+    """Reads the answer from the output's JSON."""
     details: FormField | None = None
     is_extracted: bool = False
-    """The schema is the user's request, so every field of it counts."""
+    """Whether the answer follows the user's own schema, so that every field is scored."""
     written: FormField | None = None
-    """A user's output as it is dumped, with its computed fields and its serializers' types."""
+    """The form of a user's output when dumped, with computed fields and serializers' types."""
 
     def for_input(self, input: Any) -> AnswerForm:
         schema = getattr(input, "schema_", None) if self.is_extracted else None
@@ -54,7 +54,10 @@ class AnswerForm:
 
 
 def answer_form(agent: Agent[Any, Any], shared: Mapping[str, Any]) -> AnswerForm:
-    """An output with the fields of a built-in agent's is read as that agent's."""
+    """How to read an agent's answer.
+
+    An output with a built-in agent's fields is read like that agent's.
+    """
     output = form_of_type(agent.output_adapter)
 
     def is_like(model: type[BaseModel]) -> bool:
@@ -84,29 +87,29 @@ _SINGLE_ANSWERS: list[tuple[type[BaseModel], str, Callable[[Any], bool | None]]]
 ]
 
 
-def _single(name: str, is_sure: Callable[[Any], bool | None]) -> Callable[[Any], Reading]:
-    return lambda output: Reading(output[name], is_sure(output), details=output)
+def _single(name: str, is_sure: Callable[[Any], bool | None]) -> Callable[[Any], AgentAnswer]:
+    return lambda output: AgentAnswer(output[name], is_sure(output), details=output)
 
 
-def _tool(output: Any) -> Reading:
+def _tool(output: Any) -> AgentAnswer:
     name = output["tools"][0]["name"] if output["fits"] and output["tools"] else None
     call = {"name": name, "arguments": output["arguments"] or {}}
-    return Reading(name, output["fits"], details=output | call)
+    return AgentAnswer(name, output["fits"], details=output | call)
 
 
-def _extracted(output: Any) -> Reading:
+def _extracted(output: Any) -> AgentAnswer:
     # A skill for a value that is no record calls all of it `answer`.
     unsure = output["unsure"]
-    return Reading(output["value"], not unsure, None if unsure == [WHOLE] else unsure)
+    return AgentAnswer(output["value"], not unsure, None if unsure == [WHOLE] else unsure)
 
 
 def _checked(inner: AnswerForm) -> AnswerForm:
-    def read(output: Any) -> Reading:
+    def read(output: Any) -> AgentAnswer:
         return replace(inner.read(output["value"]), is_sure=output["verified"], unsure=None)
 
     return replace(inner, read=read)
 
 
-def _own(output: Any) -> Reading:
+def _own(output: Any) -> AgentAnswer:
     is_sure = output.get(SURE) if isinstance(output, dict) else None
-    return Reading(output, is_sure if isinstance(is_sure, bool) else None)
+    return AgentAnswer(output, is_sure if isinstance(is_sure, bool) else None)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestra.evaluation.answers import SURE, AnswerForm, Reading
+from orchestra.evaluation.answers import SURE, AgentAnswer, AnswerForm
 from orchestra.evaluation.result import FieldResult
 from orchestra.examples.values import conformed, decoded, fault_of
 from orchestra_agents.forms.fields import FormField
@@ -15,7 +15,7 @@ from orchestra_agents.skills.shorthand import WHOLE, agree
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Expectation:
     """What a row expects."""
 
     form: AnswerForm
@@ -23,7 +23,7 @@ class Wanted:
     is_from_table: bool
 
     @classmethod
-    def of(cls, form: AnswerForm, expected: Any, is_from_table: bool) -> Wanted:
+    def of(cls, form: AnswerForm, expected: Any, is_from_table: bool) -> Expectation:
         schema = form.details if form.details and isinstance(expected, dict) else form.answer
         expected = conformed(schema, expected)
         names = [name for name in schema.members if name != SURE or form.is_extracted]
@@ -35,8 +35,11 @@ class Wanted:
     def names(self) -> list[str]:
         return [*self.value] if isinstance(self.value, dict) else []
 
-    def grade(self, reading: Reading | None, named: Collection[str]) -> dict[str, FieldResult]:
-        """`named` holds the fields that any row names. Without a reading, all are wrong."""
+    def grade(self, reading: AgentAnswer | None, named: Collection[str]) -> dict[str, FieldResult]:
+        """Grades each field. `named` holds the fields that any row names.
+
+        With no answer, all are wrong.
+        """
         is_sure = reading.is_sure if reading else None
         answer = reading and (reading.details if self._is_of_details else reading.answer)
         if not (names := self._scored(named)):

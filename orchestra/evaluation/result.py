@@ -50,7 +50,7 @@ class RowResult(BaseModel):
     place: str
     id: Any = None
     input: str
-    """Its first words."""
+    """The input's first words."""
     right: bool
     sure: bool | None
     fields: dict[str, FieldResult]
@@ -69,7 +69,7 @@ class Scores(BaseModel):
     sure: Share | None
     """None where the agent does not say whether it is sure."""
     sure_error: Share | None
-    """The wrong ones among the sure."""
+    """The share of wrong answers among the sure ones."""
 
 
 class Latency(BaseModel):
@@ -78,7 +78,7 @@ class Latency(BaseModel):
 
 
 class Comparison(BaseModel):
-    """With an earlier result, on the rows that both have."""
+    """A comparison with an earlier result, on the rows that both have."""
 
     rows: int
     accuracy_before: float
@@ -89,7 +89,7 @@ class Comparison(BaseModel):
     p_value: float
     """McNemar's exact test: the chance of so uneven a split, were the two equally good."""
     before: Scores
-    """This and the next two are of all the earlier rows."""
+    """This field and the next two cover all of the earlier result's rows."""
     latency_ms_before: Latency
     cost_per_row_before: float
 
@@ -155,7 +155,7 @@ class Evaluation(Scores):
         return json.dumps(first | data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """A failure leaves an earlier file as it was."""
+        """Writes the result atomically, so that a failure leaves an earlier file as it was."""
         target = Path(path).expanduser().resolve()
         try:
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestra.evaluation.answers import SURE, AnswerForm, Reading, answer_form
-from orchestra.evaluation.grading import Wanted
+from orchestra.evaluation.answers import SURE, AgentAnswer, AnswerForm, answer_form
+from orchestra.evaluation.grading import Expectation
 from orchestra.evaluation.result import Evaluation, RowResult
 from orchestra.evaluation.scores import summed_up
 from orchestra.examples.inputs import InputForm
-from orchestra.examples.layout import Labelled, Layout
+from orchestra.examples.layout import ExampleLayout, Labelled
 from orchestra.examples.reading import Examples, naming, read_examples
 from orchestra.runtime import Orchestra, Result
 from orchestra.runtime.concurrency import for_each
@@ -43,9 +43,9 @@ async def evaluate(
     A row that raises, or takes over `timeout` seconds, counts as wrong.
     """
     if isinstance(agent, Skill):
-        exam = Exam(Extractor(skill=agent), shared or {}, agent.name)
+        exam = Evaluator(Extractor(skill=agent), shared or {}, agent.name)
     else:
-        exam = Exam(agent, shared or {})
+        exam = Evaluator(agent, shared or {})
     rows = read_examples(examples, exam.layout)
     return await exam.run(orchestra, rows, compare, concurrency, timeout)
 
@@ -58,10 +58,10 @@ class _Case:
     unused: list[str]
     input: Any
     """As the agent takes it, or the `InputError` with which it refuses it."""
-    wanted: Wanted
+    wanted: Expectation
 
 
-class Exam:
+class Evaluator:
     def __init__(
         self, agent: Agent[Any, Any], shared: Mapping[str, Any], name: str | None = None
     ) -> None:
@@ -69,7 +69,9 @@ class Exam:
             raise InputError(f"{agent!r:.60} is not an agent. Decorate the function with @agent.")
         self._agent, self._name = agent, name or agent.name
         self._inputs, self._answers = InputForm(agent, shared), answer_form(agent, shared)
-        self.layout = Layout(self._inputs.fields, self._answers.answer, self._answers.is_extracted)
+        self.layout = ExampleLayout(
+            self._inputs.fields, self._answers.answer, self._answers.is_extracted
+        )
 
     async def run(
         self,
@@ -79,7 +81,7 @@ class Exam:
         concurrency: int,
         timeout: float | None,
     ) -> Evaluation:
-        """What is wrong with the file is found before any row is paid for."""
+        """Runs and grades every row. Faults in the file are found before any row is paid for."""
         _require_answers(rows)
         cases = [self._case(row) for row in rows]
         if compare:
@@ -122,7 +124,7 @@ class Exam:
         except Exception as error:  # from a validator of the user's input type
             input = InputError(_message(error))
         with naming(row.place):
-            wanted = Wanted.of(form, row.expected, row.is_from_table)
+            wanted = Expectation.of(form, row.expected, row.is_from_table)
             # A refused input may have brought a schema of its own, which is then not known.
             if not isinstance(input, InputError) and (fault := wanted.fault()):
                 raise InputError(
@@ -130,7 +132,9 @@ class Exam:
                 )
         return _Case(row, _key(data, wanted.value), data, unused, input, wanted)
 
-    def _read(self, case: _Case, outcome: Result[Any] | None) -> tuple[Reading | None, str | None]:
+    def _read(
+        self, case: _Case, outcome: Result[Any] | None
+    ) -> tuple[AgentAnswer | None, str | None]:
         if outcome is None:
             return None, str(case.input)
         try:
@@ -154,7 +158,7 @@ def _require_answers(rows: Sequence[Labelled]) -> None:
 def _result(
     case: _Case,
     outcome: Result[Any] | None,
-    reading: Reading | None,
+    reading: AgentAnswer | None,
     error: str | None,
     named: Mapping[str, None],
 ) -> RowResult:
@@ -191,7 +195,7 @@ def _opening(data: Any) -> str:
 
 
 def _key(data: Any, expected: Any) -> str:
-    """The same for a row in a table and in JSON, whatever the order of its keys."""
+    """A row's digest. It is the same in a table and in JSON, whatever the order of the keys."""
     if isinstance(expected, dict):
         expected = {name: value for name, value in expected.items() if value is not None}
     plain = json.loads(_as_json([data, expected]), parse_int=float)

@@ -6,29 +6,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from orchestra.examples.layout import Layout
-from orchestra.examples.names import matching, refuse_slips
+from orchestra.examples.layout import ExampleLayout
+from orchestra.examples.names import matching, refuse_typos
 from orchestra.examples.values import fault_of
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.skills.shorthand import agree
 from orchestra_engine.errors import InputError
 
 Keys: TypeAlias = tuple[str, ...]
-"""The way from the whole answer to a part of it. `expected` has no keys."""
+"""The keys that lead from the whole answer to a part of it. The column `expected` has none."""
 
 MAX_DEPTH = 32
 
 
-def column_names(layout: Layout) -> list[str]:
-    """Those by which a header is known. Deeper ones have no end if a schema refers to itself."""
+def column_names(layout: ExampleLayout) -> list[str]:
+    """The column names that identify a header.
+
+    Deeper names are left out, since a recursive schema has endless ones.
+    """
     members = layout.answer.members
     return [*layout.names, *members, *(f"{n}.{m}" for n in members for m in members[n].members)]
 
 
 class AnswerColumns:
-    """Refuses a header that would leave a part of the answer unread."""
+    """Maps columns to parts of the answer, and refuses a header that would leave a part unread."""
 
-    def __init__(self, layout: Layout, header: Sequence[str]) -> None:
+    def __init__(self, layout: ExampleLayout, header: Sequence[str]) -> None:
         self._layout = layout
         self.fields: dict[str, FormField] = {}
         self._names: dict[Keys, str] = {}
@@ -104,10 +107,10 @@ class AnswerColumns:
             raise InputError(f"The examples have no column {name!r:.60}. Add it.")
         wanted = ["expected"] * (not self.fields) + [".".join(keys) for keys in lacking]
         try:
-            refuse_slips(others, layout.names, wanted)
-            # A slip before the dot would leave the column unread, whatever the others hold.
+            refuse_typos(others, layout.names, wanted)
+            # A typo before the dot would leave the column unread, whatever the others hold.
             heads = [name.partition(".")[0] for name in strays if "." in name]
-            refuse_slips(heads, layout.names, [n for n in members if members[n].members])
+            refuse_typos(heads, layout.names, [n for n in members if members[n].members])
         except InputError as error:
             raise InputError(f"The header: {error}") from error
 
@@ -150,7 +153,10 @@ class AnswerColumns:
         return record
 
     def _empty(self, field: FormField, keys: Keys) -> Any:
-        """What an empty cell states. It is never skipped, which would make any answer right."""
+        """The value of an empty cell.
+
+        It is never skipped, since that would make any answer right.
+        """
         needed = replace(field, is_required=True)
         if field.is_nullable or (field.kind == "any" and not fault_of(needed, None)):
             return None

@@ -31,7 +31,7 @@ class Grid:
     delimiter: str
     header: list[str]
     rows: dict[int, list[str]]
-    """By the line that each starts on. Each is as long as the header."""
+    """The rows, by the line that each starts on. Each is as long as the header."""
 
     def column(self, name: str) -> list[str]:
         at = self.header.index(name)
@@ -41,7 +41,9 @@ class Grid:
 def read_grid(
     content: str, names: Collection[str], check_header: Callable[[list[str]], None]
 ) -> Grid:
-    """The header is the line with the most of `names`. Its fault comes before any row's."""
+    """Reads a table. The header is the line with the most of `names`, and is checked before any
+    row.
+    """
     source = io.StringIO(content, newline="")
     top = [*islice(source, MAX_TITLE_LINES + 1)]
     start, delimiter = _header_place(top, names)
@@ -94,7 +96,7 @@ def _cells(source: io.StringIO, delimiter: str, skipped: int) -> Iterator[tuple[
 
 
 def _without_total(rows: dict[int, list[str]]) -> dict[int, list[str]]:
-    """A total has one short label, and otherwise only numbers."""
+    """Drops a last row of totals, which has one short label and otherwise only numbers."""
     last = max(rows, default=0)
     for line, cells in rows.items():
         if not (line == last or any(_TOTAL.fullmatch(cell.strip()) for cell in cells)):

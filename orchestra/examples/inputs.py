@@ -17,7 +17,7 @@ from orchestra_engine.errors import InputError
 
 
 class InputForm:
-    """`shared` holds fields for the rows that lack them."""
+    """Turns rows into an agent's inputs. `shared` holds fields for the rows that lack them."""
 
     def __init__(self, agent: Agent[Any, Any], shared: Mapping[str, Any]) -> None:
         self._agent, self.shared = agent, dict(shared)
@@ -48,7 +48,7 @@ class InputForm:
         return self._agent.parse(data["text"])
 
     def shared_fault(self) -> str | None:
-        """Why a shared field would fail whichever row it joined."""
+        """Why a shared field would be refused in every row, if it would be."""
         try:
             self.parse({})
         except Exception as error:  # a user's validator may raise anything for so bare an input
@@ -61,7 +61,7 @@ class InputForm:
         return None
 
     def without_answer(self, data: Any) -> Any:
-        """So that a file of examples is also a file of inputs."""
+        """Removes the answer from a row, so that a file of examples is also a file of inputs."""
         if not isinstance(data, dict) or matching("expected", self.fields):
             return data
         return {key: value for key, value in data.items() if not matching(key, ["expected"])}

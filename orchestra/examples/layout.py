@@ -22,7 +22,7 @@ def limited(rows: Iterable[T]) -> list[T]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExampleLayout:
     inputs: Mapping[str, FormField]
     """The input's fields, as far as they are known. Any input may also be given as `text`."""
     answer: FormField
@@ -39,14 +39,14 @@ class Labelled:
     """An input, and the answer to it."""
 
     place: str
-    """As an error names it."""
+    """The row's place in the file, as an error message names it."""
     given: dict[str, Any]
     """All of the row but its answer."""
     expected: Any = None
     has_answer: bool = False
-    """Null can be an answer."""
+    """Needed because null can be an answer."""
     is_from_table: bool = False
-    """There, a value of no declared type is a text, though it may stand for a number."""
+    """In a table, a value of no declared type is a text, though it may stand for a number."""
 
     def unanswered(self, remedy: str) -> str:
         if not self.is_from_table:

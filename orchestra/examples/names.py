@@ -31,8 +31,8 @@ def renamed(row: Mapping[Any, Any], names: Collection[str]) -> dict[str, Any]:
     return found
 
 
-def refuse_slips(written: Collection[str], names: Collection[str], wanted: Sequence[str]) -> None:
-    """A misspelt key would otherwise pass for a value that is absent."""
+def refuse_typos(written: Collection[str], names: Collection[str], wanted: Sequence[str]) -> None:
+    """Refuses a misspelt key, which would otherwise pass for an absent value."""
     lacking = [name for name in wanted if name not in written]
     for key in written:
         if key not in names and (meant := get_close_matches(key, lacking, 1, _LIKENESS_OF_A_SLIP)):

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 from pydantic_core import to_jsonable_python
 
 from orchestra.examples.chats import chat_row
-from orchestra.examples.layout import Labelled, Layout, limited
-from orchestra.examples.names import refuse_slips, renamed
+from orchestra.examples.layout import ExampleLayout, Labelled, limited
+from orchestra.examples.names import refuse_typos, renamed
 from orchestra.examples.tables import table_rows
 from orchestra.examples.values import conformed, decoded
 from orchestra_engine.errors import InputError
@@ -24,14 +24,14 @@ Examples: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 """A file's path, or rows, or (input, output) pairs."""
 
 
-def read_examples(examples: Examples, layout: Layout) -> list[Labelled]:
+def read_examples(examples: Examples, layout: ExampleLayout) -> list[Labelled]:
     if isinstance(examples, str | os.PathLike):
         return parse_rows(_content(Path(examples).expanduser()), layout)
     rows = enumerate(limited(examples), 1)
     return [labelled(f"Example {number}", _as_row(row), layout) for number, row in rows]
 
 
-def parse_rows(content: str, layout: Layout) -> list[Labelled]:
+def parse_rows(content: str, layout: ExampleLayout) -> list[Labelled]:
     content = content.removeprefix("\N{BYTE ORDER MARK}")
     if "\0" in content:
         raise InputError("The examples are not UTF-8 text. Save the file as UTF-8.")
@@ -41,7 +41,7 @@ def parse_rows(content: str, layout: Layout) -> list[Labelled]:
     return [labelled(place, row, layout) for place, row in limited(_json_rows(content, opening))]
 
 
-def labelled(place: str, row: Any, layout: Layout) -> Labelled:
+def labelled(place: str, row: Any, layout: ExampleLayout) -> Labelled:
     """One decoded row."""
     if not isinstance(row, Mapping):
         raise InputError(f'{place} is {row!r:.60}. Give an object with "text" and "expected".')
@@ -49,7 +49,7 @@ def labelled(place: str, row: Any, layout: Layout) -> Labelled:
         given = renamed(row, [*layout.names, "messages"])
         if _is_chat(given, layout):
             given = chat_row(given.pop("messages"), layout.answer) | given
-        refuse_slips(given, layout.names, ["expected"])
+        refuse_typos(given, layout.names, ["expected"])
         if "expected" not in given:
             return Labelled(place, given)
         expected = given.pop("expected")
@@ -71,8 +71,11 @@ def naming(place: str) -> Iterator[None]:
         raise InputError(f"{place} is nested too deeply. Simplify it.") from error
 
 
-def _is_chat(row: Mapping[str, Any], layout: Layout) -> bool:
-    """Not where the messages may be the input itself."""
+def _is_chat(row: Mapping[str, Any], layout: ExampleLayout) -> bool:
+    """Whether a row is in OpenAI's chat format.
+
+    It is not if the messages may be the input itself.
+    """
     if "messages" not in row or row.keys() & {"text", *layout.inputs}:
         return False
     return bool(layout.inputs) or "expected" not in row

@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestra.examples.columns import AnswerColumns, column_names
 from orchestra.examples.grid import Grid, read_grid
-from orchestra.examples.layout import Labelled, Layout
+from orchestra.examples.layout import ExampleLayout, Labelled
 from orchestra.examples.notation import Notation, dates_in, marks_shown, readings
 from orchestra.examples.values import conformed, fault_of, is_laid_out, is_whole
 from orchestra_agents.forms.fields import FormField
@@ -21,7 +21,7 @@ _BETWEEN_ITEMS = re.compile(r"[,;|\n]")
 logger = logging.getLogger("orchestra")
 
 
-def table_rows(content: str, layout: Layout) -> Iterator[Labelled]:
+def table_rows(content: str, layout: ExampleLayout) -> Iterator[Labelled]:
     """The input's columns, and then `expected` or a column for each field of the answer."""
     grid = read_grid(content, column_names(layout), partial(_check_header, layout))
     columns = AnswerColumns(layout, grid.header)
@@ -46,7 +46,7 @@ def table_rows(content: str, layout: Layout) -> Iterator[Labelled]:
         yield Labelled(place, row, expected, has_answer=bool(filled), is_from_table=True)
 
 
-def _check_header(layout: Layout, header: list[str]) -> None:
+def _check_header(layout: ExampleLayout, header: list[str]) -> None:
     if layout.inputs and not {"text", *layout.inputs} & {*header}:
         raise InputError(
             f"The examples' columns are {header!r:.100}. Give a column "
@@ -67,7 +67,10 @@ def _value(field: FormField, cell: str, notation: Notation) -> Any:
 
 
 def _is_no_date(field: FormField, value: Any) -> bool:
-    """A schema's check passes any text as a date, and so would pass Excel's count of days."""
+    """Whether a date's cell holds something else, such as Excel's count of days.
+
+    The schema would pass it.
+    """
     return field.schema.get("format") == "date" and not is_laid_out(str(value), field.layout)
 
 
@@ -109,7 +112,9 @@ def _notations(grid: Grid, fields: Mapping[str, FormField]) -> dict[str, Notatio
 
 
 def _likely_marks(grid: Grid, name: str, field: FormField) -> set[str]:
-    """For a table in which every number with a point or a comma can be read in two ways."""
+    """Guesses the decimal mark, in a table where every number with a point or
+    comma is ambiguous.
+    """
     column = {cell: {*readings(cell).values()} for cell in grid.column(name)}
     doubtful = [cell for cell, values in column.items() if len(values) > 1]
     if is_whole(field):  # beside a plain 12, the zeros of 1.000 are no decimals

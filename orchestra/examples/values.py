@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from referencing.exceptions import Unresolvable
 
-from orchestra.examples.names import matching, refuse_slips, renamed
+from orchestra.examples.names import matching, refuse_typos, renamed
 from orchestra.examples.notation import Notation
 from orchestra_agents.forms.fields import FormField
 from orchestra_engine.errors import InputError
@@ -43,13 +43,16 @@ def decoded_or_text(text: str) -> Any:
 
 
 def conformed(field: FormField, value: Any, notation: Notation = _NO_NOTATION) -> Any:
-    """What cannot be made to fit stays as it is, so that the schema's check names it."""
+    """Converts a value to its field's type.
+
+    One that cannot be converted stays, for the schema to refuse.
+    """
     if isinstance(value, str):
         value = _meant(field, value, notation)
     if isinstance(value, Mapping) and field.kind == "record":
         record = renamed(value, field.members)
         if not field.schema.get("additionalProperties"):
-            refuse_slips(record, field.members, [*field.members])
+            refuse_typos(record, field.members, [*field.members])
         return {name: conformed(field.member(name), item) for name, item in record.items()}
     if isinstance(value, list) and field.kind == "list":
         return [conformed(field.item, item) for item in value]

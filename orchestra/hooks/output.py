@@ -13,7 +13,7 @@ from orchestra_agents.coding.activity.cleaning import clean, lines_like
 from orchestra_agents.coding.activity.report import MAX_FAILURES
 from orchestra_agents.coding.activity.runners import find_runner
 from orchestra_agents.coding.activity.shell import Command, is_active, is_inspection, split_commands
-from orchestra_agents.coding.activity.signs import OF_A_PROGRAM, PASSING
+from orchestra_agents.coding.activity.signs import PASSING, PROGRAM_MESSAGE
 
 LAST_LINES, LINE_CHARACTERS = 12, 200
 KEPT_SECONDS = 7 * 24 * 3600
@@ -49,7 +49,9 @@ def triaged(output: str, command: str, exit_code: int | None) -> str | None:
     lines = [line for line in clean(output).split("\n") if line.strip()]
     # No pattern knows every way in which a program says that it failed.
     told = "\n".join(map(str, [*report.failures, *report.logged]))
-    messages = (line for line in lines[:-LAST_LINES] if lines_like(OF_A_PROGRAM).match(f"\n{line}"))
+    messages = (
+        line for line in lines[:-LAST_LINES] if lines_like(PROGRAM_MESSAGE).match(f"\n{line}")
+    )
     sections = {
         "error": [str(failure) for failure in report.logged],
         "program": [line for line in dict.fromkeys(messages) if line not in told],

@@ -16,7 +16,7 @@ MAX_READ_BYTES = 128 * 2**20
 
 
 def write_body(body: dict[str, Any]) -> bytes:
-    """A lone surrogate comes out as its JSON escape."""
+    """Serializes a body. A lone surrogate comes out as its JSON escape."""
     text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return text.encode(errors="backslashreplace")
 

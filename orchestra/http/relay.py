@@ -1,6 +1,6 @@
-"""An ASGI application that passes requests up, and replies back as they come.
+"""An ASGI application that forwards requests to an upstream, and streams the replies back.
 
-A way in subclasses `Exchange` to change a request, answer it itself, or read the reply.
+Subclass `RelayedRequest` to change a request, answer it locally, or read the reply.
 """
 
 from __future__ import annotations
@@ -43,8 +43,11 @@ class Incoming:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """A reply that is made here. An event stream is its events, one after another."""
+class LocalReply:
+    """A reply that is made here and not by the upstream.
+
+    For a stream, `body` holds all the events.
+    """
 
     body: bytes
     content_type: str = "application/json"
@@ -52,18 +55,18 @@ class Answer:
 
 
 class Exchange:
-    """One request from start to end. As it stands, it passes everything on byte for byte."""
+    """The hooks for one request. By default everything is passed on byte for byte."""
 
     def __init__(self, request: Incoming) -> None:
         self.request = request
         self.added_headers: Headers = []
-        """For the reply, whoever makes it."""
+        """Headers to add to the reply, whether it is local or the upstream's."""
         self.keeps_reply = False
         self.reply = bytearray()
-        """If it `keeps_reply`, a copy of the upstream's body as it came, up to the read limit."""
+        """With `keeps_reply`, a copy of the upstream's raw body, up to the read limit."""
         self.is_complete = False
 
-    async def prepare(self) -> bytes | Answer | None:
+    async def prepare(self) -> bytes | LocalReply | None:
         """A body to send in place of the request's, or the reply itself, or None."""
         return None
 
@@ -84,7 +87,7 @@ class Exchange:
 class Relay:
     name: str
     upstreams: Mapping[int, Upstream]
-    """By the port that a request came to. Nothing in a request can name another host."""
+    """The upstream for each listening port. Nothing in a request can name another host."""
     begin: Callable[[Incoming], Exchange]
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
@@ -120,13 +123,15 @@ class Relay:
 
     async def _relay(
         self, scope: Event, exchange: Exchange, send: Send, finish: Callable[[], None]
-    ) -> Answer | None:
-        """None once the upstream's reply has been passed on, all but its end."""
+    ) -> LocalReply | None:
+        """Returns a local reply, or None once all but the end of the upstream's
+        has been passed on.
+        """
         upstream, method = self.upstreams[scope["server"][1]], scope["method"]
         query = b"?" + scope["query_string"] if scope["query_string"] else b""
         target, headers = scope["raw_path"] + query, _end_to_end(scope["headers"], *_OURS_TO_SET)
         replaced = await exchange.prepare()
-        if isinstance(replaced, Answer):
+        if isinstance(replaced, LocalReply):
             exchange.is_complete = True
             return replaced
         try:
@@ -152,10 +157,10 @@ class Relay:
             await _close(reply)
         return None
 
-    def _error(self, status: int, message: str) -> Answer:
-        """In a shape that the clients of all three protocols show."""
+    def _error(self, status: int, message: str) -> LocalReply:
+        """An error reply in a shape that the clients of all three protocols display."""
         error = {"type": "proxy_error", "message": f"Orchestra's {self.name}: {message}"}
-        return Answer(json.dumps({"type": "error", "error": error}).encode(), status=status)
+        return LocalReply(json.dumps({"type": "error", "error": error}).encode(), status=status)
 
 
 async def _pass_on(reply: httpx.Response, exchange: Exchange, send: Send) -> None:
@@ -184,7 +189,7 @@ def _refusal(scope: Event, headers: httpx.Headers) -> tuple[int, str] | None:
     if not is_from_local_program(headers):
         return 403, "It takes no requests from web pages or under other names. Use 127.0.0.1."
     if headers.get("upgrade", "").lower() == "websocket":
-        return 426, "It does not relay WebSockets. Use HTTP."  # at which Codex does
+        return 426, "It does not relay WebSockets. Use HTTP."  # Codex then falls back to HTTP
     if not scope["raw_path"].startswith(b"/"):
         return 400, "The request has no path. Give it one that begins with a slash."
     return None
@@ -196,7 +201,9 @@ def _end_to_end(headers: Headers, *unwanted: bytes) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
-async def _answer(send: Send, answer: Answer, added: Sequence[tuple[bytes, bytes]] = ()) -> None:
+async def _answer(
+    send: Send, answer: LocalReply, added: Sequence[tuple[bytes, bytes]] = ()
+) -> None:
     headers = [
         (b"content-type", answer.content_type.encode()),
         (b"content-length", b"%d" % len(answer.body)),

@@ -36,7 +36,7 @@ class RelayServer:
         self._upstreams: dict[int, Upstream] = {}
 
     def listen(self, upstream: Upstream, port: int = 0) -> str:
-        """Gives the URL that stands for the upstream's."""
+        """Opens a port for an upstream, and returns the local URL."""
         listener = listen("127.0.0.1", port, "Choose another.")
         port = listener.getsockname()[1]
         if upstream.host in (f"127.0.0.1:{port}", f"localhost:{port}"):
@@ -62,10 +62,11 @@ class RelayServer:
             proxy_headers=False,
             server_header=False,
             date_header=False,
-            timeout_keep_alive=3600,  # so that it is never we who close as a client sends
+            # Long enough that we never close a connection just as a client sends on it.
+            timeout_keep_alive=3600,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
-        server = _Server(config)
+        server = _ServerWithoutSignals(config)
         async with AsyncExitStack() as stack:
             for upstream in self._upstreams.values():
                 stack.push_async_callback(upstream.close)
@@ -77,7 +78,9 @@ class RelayServer:
 
 @contextmanager
 def in_thread(serving: AbstractAsyncContextManager[T]) -> Iterator[T]:
-    """Enters it on an event loop in another thread, which leaves the main one to the signals."""
+    """Runs `serving` on an event loop in another thread, which leaves the main thread free for
+    signals.
+    """
     with start_blocking_portal() as portal:
         entered = portal.wrap_async_context_manager(serving)
         value = entered.__enter__()
@@ -88,7 +91,7 @@ def in_thread(serving: AbstractAsyncContextManager[T]) -> Iterator[T]:
 
 
 def wait_for_signal(announce: Callable[[], None]) -> None:
-    """Until Ctrl-C or SIGTERM. `announce` is called once they would be heeded."""
+    """Waits for Ctrl-C or SIGTERM. `announce` is called once their handlers are installed."""
     received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: received.append(number))
@@ -97,7 +100,7 @@ def wait_for_signal(announce: Callable[[], None]) -> None:
         time.sleep(0.05)
 
 
-class _Server(uvicorn.Server):
+class _ServerWithoutSignals(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are the command's to handle: under `wrap`, Ctrl-C is meant for the client."""

@@ -18,7 +18,7 @@ class Upstream:
 
     @property
     def host(self) -> str:
-        """Safe to show: the rest of a URL may hold a key."""
+        """The host alone, which is safe to show. The rest of a URL may hold a key."""
         return self.url.netloc.decode()
 
     def locate(self, target: bytes, headers: list[tuple[bytes, bytes]]) -> httpx.URL:

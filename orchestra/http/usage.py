@@ -10,12 +10,12 @@ from typing import Any
 import httpx
 
 from orchestra.http.bodies import decoded
-from orchestra_agents.coding.session.account import Reported
+from orchestra_agents.coding.session.account import ReportedUsage
 from orchestra_engine.errors import InputError
 
 
-def read_usage(data: bytes, encoding: str) -> Reported | None:
-    """Of a JSON reply or an event stream, whole or cut short."""
+def read_usage(data: bytes, encoding: str) -> ReportedUsage | None:
+    """Reads the usage from a JSON reply or an event stream, even one that was cut short."""
     pieces = []
     with suppress(httpx.DecodingError, InputError):
         for piece in decoded(data, encoding):
@@ -30,7 +30,7 @@ def read_usage(data: bytes, encoding: str) -> Reported | None:
     details = merged.get("input_tokens_details") or merged.get("prompt_tokens_details")
     cached = _number(merged, "cache_read_input_tokens", "prompt_cache_hit_tokens")
     written = _number(merged, "cache_creation_input_tokens")
-    return Reported(
+    return ReportedUsage(
         input=_input(merged),
         cached=cached or _number(details, "cached_tokens"),
         written=written or _number(details, "cache_write_tokens"),
@@ -50,7 +50,9 @@ def _usages(reply: bytes) -> Iterator[dict[str, Any]]:
 
 
 def _input(usage: dict[str, Any]) -> int:
-    """Anthropic's `input_tokens` leaves the cache out; OpenAI's has neither of the other two."""
+    """All input tokens. Anthropic's `input_tokens` leaves out the cache's,
+    which OpenAI's includes.
+    """
     parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     return _number(usage, "prompt_tokens") or sum(_number(usage, part) for part in parts)
 

@@ -19,7 +19,9 @@ from orchestra_engine.request import Message
 
 FIND: dict[str, Any] = FIND_TOOLS_TOOL["function"]
 RECENT_QUERIES = 4
-"""So that "yes, go ahead" keeps the tools of the request that it answers."""
+"""How many recent requests are searched, so that "yes, go ahead" keeps the previous request's
+tools.
+"""
 
 
 def find_tools(query: str) -> str:
@@ -27,7 +29,7 @@ def find_tools(query: str) -> str:
     return "The closest tools are now among those that you are shown."
 
 
-class Finder:
+class ToolFilter:
     def __init__(self, k: int, always: Iterable[str], orchestra: Orchestra | None) -> None:
         if isinstance(always, str):
             raise InputError(f"always is {always!r}. Give a list of tool names.")

@@ -23,8 +23,11 @@ logger = logging.getLogger(__name__)
 
 RECALL: dict[str, Any] = RECALL_TOOL["function"]
 RECALL_RESULT = "[Orchestra puts the recalled text here when it sends this to the model.]"
-"""What the tool returns. The answer is made from the history that holds the call, so the tool
-has no state and can never reach into another conversation."""
+"""The placeholder that the tool returns.
+
+The real answer is made from the history that holds the call, so the tool has no state and can never
+reach into another conversation.
+"""
 
 ORIGIN = "_origin"
 """The key that ties a message to the framework's own object."""

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from orchestra.integrations._finder import FIND, Finder, find_tools
+from orchestra.integrations._finder import FIND, ToolFilter, find_tools
 from orchestra.integrations._histories import ORIGIN, RECALL, Edit, Histories, chat_call, recall
 from orchestra.runtime import Orchestra
 from orchestra.runtime.blocking import wait_for
@@ -70,7 +70,7 @@ class ToolLookup(AgentMiddleware[Any, Any]):
     def __init__(
         self, k: int = 8, *, always: Iterable[str] = (), orchestra: Orchestra | None = None
     ) -> None:
-        self._finder = Finder(k, always, orchestra)
+        self._finder = ToolFilter(k, always, orchestra)
         self.tools = [StructuredTool.from_function(find_tools, description=FIND["description"])]
 
     def select(self, tools: Sequence[BaseTool], messages: Sequence[AnyMessage]) -> list[BaseTool]:

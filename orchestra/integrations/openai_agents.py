@@ -14,7 +14,7 @@ import anyio.to_thread
 from agents.run import CallModelData, ModelInputData
 
 from agents import Agent, AgentBase, FunctionTool, RunContextWrapper, Tool, function_tool
-from orchestra.integrations._finder import FIND, Finder, find_tools
+from orchestra.integrations._finder import FIND, ToolFilter, find_tools
 from orchestra.integrations._histories import RECALL, Histories, recall
 from orchestra.runtime import Orchestra
 from orchestra_engine.hub import BUDGET_TOKENIZER
@@ -54,7 +54,7 @@ class Compaction:
 
 
 @dataclass
-class _Run:
+class _RunState:
     searches: list[str] = field(default_factory=list)
     lock: anyio.Lock = field(default_factory=anyio.Lock)
     turn_input: object = None
@@ -67,17 +67,17 @@ class ToolLookup:
     def __init__(
         self, k: int = 8, *, always: Iterable[str] = (), orchestra: Orchestra | None = None
     ) -> None:
-        self._finder = Finder(k, always, orchestra)
+        self._finder = ToolFilter(k, always, orchestra)
 
     def wrap(self, tools: Sequence[Tool]) -> list[Tool]:
         """Copies that are enabled only when they suit, and a tool that finds the others."""
-        runs: dict[int, _Run] = {}
+        runs: dict[int, _RunState] = {}
 
-        def run_of(ctx: RunContextWrapper[Any]) -> _Run:
+        def run_of(ctx: RunContextWrapper[Any]) -> _RunState:
             # The usage is the one object that a run shares with the contexts of its tool calls.
             key = id(ctx.usage)
             if key not in runs:
-                runs[key] = _Run()
+                runs[key] = _RunState()
                 weakref.finalize(ctx.usage, runs.pop, key)
             return runs[key]
 

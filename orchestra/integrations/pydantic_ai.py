@@ -28,7 +28,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.settings import ToolOrOutput
 
-from orchestra.integrations._finder import FIND, Finder, find_tools
+from orchestra.integrations._finder import FIND, ToolFilter, find_tools
 from orchestra.integrations._histories import ORIGIN, RECALL, Edit, Histories, chat_call, recall
 from orchestra.runtime import Orchestra
 from orchestra_engine.hub import BUDGET_TOKENIZER
@@ -78,7 +78,7 @@ class ToolLookup(AbstractCapability[Any]):
         self, k: int = 8, *, always: Iterable[str] = (), orchestra: Orchestra | None = None
     ) -> None:
         super().__init__()
-        self._finder = Finder(k, always, orchestra)
+        self._finder = ToolFilter(k, always, orchestra)
 
     def get_toolset(self) -> FunctionToolset[Any]:
         return FunctionToolset([Tool(find_tools, description=FIND["description"])])

@@ -18,9 +18,9 @@ from orchestra_engine.errors import OrchestraError
 START_SECONDS = 60.0
 LIST_SECONDS = 10.0
 RESTART_SECONDS = 1.0
-"""Between two starts at least. It doubles with each start that fails, up to a minute."""
+"""The least time between two starts. It doubles with each failed start, up to a minute."""
 _LAST_ANSWER_SECONDS = 0.05
-"""For what a server wrote just before it exited to reach its caller."""
+"""Time for a reply that a server wrote just before it exited to reach its caller."""
 
 
 class _NeverRanError(OrchestraError):
@@ -36,7 +36,7 @@ class FrontedServer:
         self.instructions: str | None = None
         self.problem: str | None = "is starting"
         self.settled = anyio.Event()
-        """The latest start has ended, well or badly, and no change is being listed."""
+        """Set once the latest start has succeeded or failed, and no new listing is under way."""
         self._entry, self._on_listed = entry, on_listed
         self._client: Any = None
         self._connection = anyio.CancelScope()
@@ -148,7 +148,7 @@ class FrontedServer:
         self._stale.set()
 
     def _lose(self, problem: str) -> None:
-        """The first cause is the one that is reported."""
+        """Marks the server as down. Only the first cause is reported."""
         if self._is_lost:
             return
         self._is_lost, self._client, self.problem = True, None, problem

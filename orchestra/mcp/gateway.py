@@ -22,14 +22,16 @@ from orchestra_engine.errors import InputError
 
 DEFAULT_TOOLS, MAX_TOOLS = 5, 50
 STARTING_SECONDS = 15.0
-"""How long after the gateway's own start a search waits for its servers."""
+"""A search waits for servers that are still starting until this long after the gateway's own start.
+"""
 RELISTING_SECONDS = 2.0
 LISTING_SECONDS = 5.0
-"""How long after the start the client's first list waits. Codex gives a server 10 s in all."""
+"""The client's first listing waits until this long after the start. Codex allows 10 s in all."""
 
 _SHOWN = ("description", "inputSchema", "annotations")
 _CONSENT = re.compile(r"(?i)requires?_?(?:user_?interaction|approval|confirmation|consent)$")
-"""A key of a tool's `_meta`, after its vendor's prefix."""
+"""Matches a key of a tool's `_meta`, after the vendor's prefix, that asks for the person's consent.
+"""
 _DIRECTLY = "{} needs the person's consent. Call it as a tool of its own, not through call_tool."
 M = TypeVar("M", bound=BaseModel)
 
@@ -112,7 +114,7 @@ class Gateway(Toolset):
         return json_result({"tools": found, "fits": selection.fits} | given)
 
     def _tool(self, name: str) -> tuple[FrontedServer, Json]:
-        """A server's own name for a tool will do, if no other server has it."""
+        """Finds a tool by its full name, or by the server's own name for it if that is unique."""
         matches = [full for full, (_, tool) in self._tools.items() if tool["name"] == name]
         if name in self._tools or len(matches) == 1:
             return self._tools[name if name in self._tools else matches[0]]
@@ -165,7 +167,7 @@ def _needs_consent(definition: Json) -> bool:
 
 
 def _described(definition: Json, server: FrontedServer) -> str:
-    """A tool that is listed may be called with no search, which gives a server's instructions."""
+    """Adds the server's instructions to a listed tool, since it may be called without a search."""
     return "\n\n".join(filter(None, (definition.get("description"), server.instructions)))
 
 

@@ -27,7 +27,7 @@ _FILE_INPUTS: dict[str, Callable[[str], Any]] = {
     "value": json.loads,
     "schema": json.loads,
 }
-# It would bring back into the caller's context all that was compacted away.
+# Left out of results, since it would return everything that was compacted away.
 _WITHHELD_OUTPUT = "omitted"
 
 

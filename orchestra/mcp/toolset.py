@@ -28,7 +28,7 @@ class Toolset(ABC):
 
     @abstractmethod
     def running(self) -> AbstractAsyncContextManager[object]:
-        """Tools are called within this."""
+        """The context within which tools may be called."""
 
     @abstractmethod
     async def _call(self, name: str, arguments: Json, progress: Progress) -> Json: ...
@@ -49,7 +49,9 @@ class Toolset(ABC):
 
 
 def json_result(value: Json) -> Json:
-    """Clients show the model one of the two copies."""
+    """A result as both text and structured content, since clients show the
+    model one or the other.
+    """
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return {"content": [_text(text)], "structuredContent": value}
 

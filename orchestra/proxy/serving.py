@@ -34,7 +34,7 @@ from orchestra_engine.settings import read_settings
 logger = logging.getLogger(__name__)
 
 DEADLINE_SECONDS = 10.0
-"""For a compaction. Claude Code reports a stall after 20."""
+"""The time that a compaction may take. Claude Code reports a stall after 20 seconds."""
 
 
 def default_folder() -> Path:
@@ -75,7 +75,7 @@ class Proxy:
             stack.callback(self._read_bills)
             stack.callback(lookahead.close)
             stack.callback(self._telemetry.close)
-            stack.enter_context(_prompt_interpreter())
+            stack.enter_context(_tune_interpreter())
             runner = None
             if self._model != "none":
                 from orchestra.runtime import Orchestra
@@ -109,9 +109,13 @@ class Proxy:
 
 
 @contextmanager
-def _prompt_interpreter() -> Iterator[None]:
-    """By default a request waits 5 ms, many times over, for a compaction that is being prepared,
-    and its thousands of new objects set off collections of all that was ever imported."""
+def _tune_interpreter() -> Iterator[None]:
+    """Tunes thread switching and the garbage collector for low latency.
+
+    By default a request waits 5 ms for the interpreter lock, many times over, while a compaction is
+    being prepared. Its thousands of new objects also set off collections that scan all that was
+    ever imported.
+    """
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     sys.setswitchinterval(0.0005)
     gc.set_threshold(20_000)

@@ -21,7 +21,10 @@ def only_counts(path: str) -> bool:
 
 
 def read_request(path: str, encoding: str, data: bytes) -> ModelRequest | None:
-    """None unless the body holds a whole conversation. Raises if it cannot be read."""
+    """Parses a request, or returns None if it holds no whole conversation.
+
+    Raises if it cannot be read.
+    """
     routes = _GENERATING | _COUNTING
     dialect = next(dialect for end, dialect in routes.items() if path.endswith(end))
     body = json.loads(b"".join(decoded(data, encoding)))

@@ -66,7 +66,10 @@ def _wait(command: list[str], environment: dict[str, str]) -> int:
 
 
 def _follow(child: subprocess.Popen[bytes]) -> int:
-    """At Ctrl-Z a client may stop only itself. The shell takes over once we have stopped too."""
+    """Follows the client's stops.
+
+    At Ctrl-Z it may stop only itself, and the shell waits for us too.
+    """
     while os.WIFSTOPPED(status := _next_status(child)):
         os.kill(os.getpid(), signal.SIGSTOP)
         os.kill(child.pid, signal.SIGCONT)

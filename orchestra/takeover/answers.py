@@ -14,7 +14,9 @@ _TYPES |= {list: "array", dict: "object"}
 
 
 def tool_schema(tools: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """For `{"call": {"name", "arguments"}}`, from each tool's name and parameters."""
+    """The schema of `{"call": {"name", "arguments"}}`, made from each tool's
+    name and parameters.
+    """
     calls, definitions = [], dict[str, Any]()
     for number, (name, parameters) in enumerate(tools):
         text = json.dumps(parameters or {"type": "object"})
@@ -35,7 +37,7 @@ def tool_schema(tools: Sequence[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def is_answer(prompt: Prompt, value: Any) -> bool:
-    """Where no tool fits, the provider says so in its own words, which no skill can."""
+    """Whether a skill could give this answer. Where no tool fits, the provider writes free text."""
     return not prompt.has_tools or value["call"] is not None
 
 
@@ -55,7 +57,7 @@ def text_of(prompt: Prompt, value: Any) -> str:
 
 
 def inferred_schema(values: Sequence[Any]) -> dict[str, Any]:
-    """Of objects if most are objects, and otherwise of texts."""
+    """A schema for objects if most answers are objects, and otherwise for texts."""
     objects = [value for value in values if isinstance(value, dict)]
     return _schema_of(objects) if 2 * len(objects) > len(values) else {"type": "string"}
 

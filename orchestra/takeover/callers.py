@@ -1,4 +1,4 @@
-"""What is remembered of callers, in memory alone: whose key works, and what they were just told."""
+"""Remembers, in memory only, whose keys work and which local replies each caller was just given."""
 
 from __future__ import annotations
 
@@ -45,7 +45,9 @@ class Callers:
         self._accepted.pop(caller, None)
 
     def told(self, caller: bytes, body: Json, response: Json) -> None:
-        """A later request may continue a response by its id, which the upstream has never seen."""
+        """Remembers a local reply. A later request may refer to its id, which the upstream has
+        never seen.
+        """
         if body.get("store") is not False:
             items = [*input_items(body["input"]), *response["output"]]
             _remember(self._turns, (caller, response["id"]), items, MAX_REMEMBERED)

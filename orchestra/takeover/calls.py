@@ -19,7 +19,7 @@ class Prompt:
     model: str
     instructions: str
     schema: dict[str, Any] | None
-    """Of the answer; None where it is plain text, or JSON of no stated shape."""
+    """The answer's schema. None for plain text, or for JSON of no stated shape."""
     has_tools: bool = False
     """The answer is then `{"call": ...}`, where null is any reply but one tool call."""
     settings: Any = None
@@ -53,7 +53,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """The provider's."""
+    """The provider's reply to a call."""
 
     value: Any
     is_usable: bool = True
@@ -71,7 +71,10 @@ class Decision:
     value: Any = None
     is_sure: bool = False
     is_sampled: bool = True
-    """It goes to the provider by a draw that ignores its text, so such calls are a fair sample."""
+    """Whether a random draw sent it to the provider.
+
+    The draw ignores the text, so the sample is fair.
+    """
     seconds: float = 0.0
 
     @property

@@ -12,7 +12,7 @@ from functools import partial
 import httpx
 
 from orchestra.http.bodies import decoded, write_body
-from orchestra.http.relay import Answer, Exchange, Incoming
+from orchestra.http.relay import Exchange, Incoming, LocalReply
 from orchestra.http.usage import read_usage
 from orchestra.runtime import Orchestra
 from orchestra.takeover.apis import APIS, Api
@@ -24,13 +24,13 @@ from orchestra_agents.coding.session.prices import listed_prices
 
 SOURCE = b"x-orchestra-source"
 MAX_BODY_BYTES = 2**20
-"""A longer request or reply is no chore's, and is relayed unread."""
+"""A longer request or reply cannot belong to a chore, and is relayed unread."""
 _VERSIONS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
 logger = logging.getLogger("orchestra")
 
 
-class TakeoverExchange(Exchange):
+class TakeoverRequest(Exchange):
     def __init__(
         self, takeover: Takeover, orchestra: Orchestra, callers: Callers, request: Incoming
     ) -> None:
@@ -42,7 +42,7 @@ class TakeoverExchange(Exchange):
         self._call: Call | None = None
         self._decision, self._sent, self._encoding = Decision(), 0.0, ""
 
-    async def prepare(self) -> bytes | Answer | None:
+    async def prepare(self) -> bytes | LocalReply | None:
         if self._api is None or self.request.method != "POST":
             return None
         try:
@@ -67,7 +67,7 @@ class TakeoverExchange(Exchange):
             read = partial(_read_reply, *arguments, time.perf_counter() - self._sent)
             self._takeover.note(self._call, self._decision, read)
 
-    async def _prepare(self, api: Api) -> bytes | Answer | None:
+    async def _prepare(self, api: Api) -> bytes | LocalReply | None:
         request, is_responses = self.request, api is APIS["/responses"]
         may_continue = is_responses and f"_{ID_MARK}".encode() in request.body
         if len(request.body) > MAX_BODY_BYTES and not may_continue:
@@ -92,10 +92,10 @@ class TakeoverExchange(Exchange):
         return answer
 
 
-def _answer(api: Api, body: Json, whole: Json) -> Answer:
+def _answer(api: Api, body: Json, whole: Json) -> LocalReply:
     if body.get("stream"):
-        return Answer(api.stream_of(body, whole).encode(), "text/event-stream")
-    return Answer(json.dumps(whole).encode())
+        return LocalReply(api.stream_of(body, whole).encode(), "text/event-stream")
+    return LocalReply(json.dumps(whole).encode())
 
 
 def _read_reply(api: Api, call: Call, data: bytes, encoding: str, seconds: float) -> Reply | None:

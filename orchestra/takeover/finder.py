@@ -13,11 +13,11 @@ from orchestra.takeover.templates import DISTINCT_CHARACTERS, Template, find_tem
 
 T = TypeVar("T")
 
-GROUP = 8
-"""Different messages from which a template is found."""
+TEMPLATE_MESSAGES = 8
+"""How many different messages are needed to find a template."""
 MAX_WAITING = 256
-"""Prompts and chores whose latest messages are held in memory."""
-SETTLED_ROWS = 5 * GROUP
+"""How many prompts and chores have their latest messages held in memory."""
+SETTLED_ROWS = 5 * TEMPLATE_MESSAGES
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def by_prompt(chores: Iterable[Chore]) -> Chores:
 
 
 def chore_of(chores: Chores, call: Call) -> tuple[Chore, str] | None:
-    """With the call's own text."""
+    """The chore that a call belongs to, and the call's text without the template."""
     for chore in chores.get(call.prompt.digest, ()):
         if (text := chore.template.text_of(call.message)) is not None:
             return chore, text
@@ -52,27 +52,30 @@ class Finder:
         self._latest: dict[str, dict[str, None]] = {}
 
     def place(self, store: ChoreStore, forwarded: Forwarded) -> list[Forwarded]:
-        """For a call of no chore. If it completes a new one, gives the calls that were waiting."""
+        """Holds a call that belongs to no chore yet.
+
+        If it completes a new one, returns the waiting calls.
+        """
         prompt = forwarded.call.prompt
         waiting = _used(self._waiting, prompt.digest, dict)
         waiting[forwarded.call.message] = forwarded
-        if len(waiting) < GROUP:
+        if len(waiting) < TEMPLATE_MESSAGES:
             return []
-        _add(store, prompt, find_template([*waiting], GROUP // 2))
+        _add(store, prompt, find_template([*waiting], TEMPLATE_MESSAGES // 2))
         return [*self._waiting.pop(prompt.digest).values()]
 
     def watch(self, store: ChoreStore, chore: Chore, text: str) -> bool:
         """Whether the app has added words inside the template, which makes a new chore."""
         latest = _used(self._latest, chore.id, dict)
         latest[text] = None
-        if len(latest) < GROUP:
+        if len(latest) < TEMPLATE_MESSAGES:
             return False
         texts = [*self._latest.pop(chore.id)]
-        added = find_template(texts, GROUP * 3 // 4)
+        added = find_template(texts, TEMPLATE_MESSAGES * 3 // 4)
         if len(added) < DISTINCT_CHARACTERS:
             return False
-        first = store.recorded(chore.id, SETTLED_ROWS + 2 * GROUP)
-        if len(first) < SETTLED_ROWS + 2 * GROUP and not chore.generation:
+        first = store.recorded(chore.id, SETTLED_ROWS + 2 * TEMPLATE_MESSAGES)
+        if len(first) < SETTLED_ROWS + 2 * TEMPLATE_MESSAGES and not chore.generation:
             return False
         if any(added.text_of(row.text) for row in first[:SETTLED_ROWS]):
             return False
@@ -90,7 +93,7 @@ def _add(store: ChoreStore, prompt: Prompt, template: Template) -> None:
 
 
 def _used(held: dict[str, T], key: str, new: Callable[[], T]) -> T:
-    """The value of a key, which is now the last to be forgotten."""
+    """Looks up a key, and marks it as the most recently used."""
     value = held[key] = held.pop(key) if key in held else new()
     if len(held) > MAX_WAITING:
         del held[next(iter(held))]

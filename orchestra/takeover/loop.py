@@ -28,7 +28,7 @@ from orchestra_agents.skills.folder import read_skill
 from orchestra_engine.errors import InputError, ModelLoadError
 from orchestra_engine.hub import DEFAULT_BACKBONE
 
-PATIENCE_SECONDS = 2.0
+SKILL_TIMEOUT_SECONDS = 2.0
 """A skill that is loading, or has a long queue, is not waited for beyond this."""
 
 
@@ -63,7 +63,10 @@ class Takeover:
     async def decide(
         self, call: Call, context: Callable[[], AbstractAsyncContextManager[Context]]
     ) -> Decision:
-        """Never raises: whatever goes wrong here, the call can still be forwarded."""
+        """Decides whether to answer locally.
+
+        It never raises, so the call can always be forwarded.
+        """
         if (found := chore_of(self._recorder.chores, call)) is None:
             return Decision()
         (chore, text), began = found, time.perf_counter()
@@ -72,7 +75,7 @@ class Takeover:
             return Decision()
         is_sampled = self._shadow or random.random() < monitor.sampled_share
         try:
-            with anyio.fail_after(PATIENCE_SECONDS):
+            with anyio.fail_after(SKILL_TIMEOUT_SECONDS):
                 filler = await self._filler(chore)
                 async with context() as ctx:
                     attempt = await filler.attempt(ctx, text.strip())
@@ -87,7 +90,10 @@ class Takeover:
     def note(
         self, call: Call, decision: Decision, read_reply: Callable[[], Reply | None] | None = None
     ) -> None:
-        """Once a call has ended: here, or with the reply that `read_reply` gives."""
+        """Records a call that has ended.
+
+        If it was forwarded, `read_reply` gives the provider's reply.
+        """
         self._recorder.tell(Ended(call, decision, read_reply))
 
     async def answer(
@@ -102,7 +108,7 @@ class Takeover:
         ask: Callable[[], Awaitable[Any]],
         accept: Callable[[Any], bool],
     ) -> None:
-        """As `orchestra_agents.declared.Learner` has it."""
+        """Implements `orchestra_agents.declared.Learner`."""
         frame = current_frame.get()
         assert frame
         model = frame.run.resources.slot(frame.tier(tier)).model.name

@@ -10,7 +10,8 @@ import math
 from dataclasses import dataclass
 
 ALARM = 6.5
-"""At exactly the promised rate, a false alarm takes some thousands of audits."""
+"""The CUSUM threshold. At exactly the promised rate, a false alarm takes some thousands of audits.
+"""
 DRIFT_ALARM = 14.0
 LEAST_SAMPLED, WEAKNESS_SAMPLED = 0.02, 0.1
 """A skill that answers less is sampled more, which also gathers the rows for a better one."""
@@ -22,14 +23,14 @@ SUSPICIOUS, SUSPICIOUS_SAMPLED = 1.0, 0.25
 class Monitor:
     error_rate: float
     share_sure: float
-    """As it was in the shadow."""
+    """The share of calls that the skill was sure of in its shadow test."""
     slight: float = 0.0
     sharp: float = 0.0
     """The sums for twice the promised rate, and for five times."""
     drift: float = 0.0
-    """The sum for being sure half as often."""
+    """The sum that detects the skill being sure only half as often."""
     has_drifted: bool = False
-    """Every call is then audited, until that sum is back at zero."""
+    """While set, every call is audited. It is cleared when `drift` is back at zero."""
 
     @property
     def sampled_share(self) -> float:

@@ -11,19 +11,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from orchestra.teaching.course import CONFIDENCE, aside_count
+from orchestra.teaching.course import CONFIDENCE, held_out_count
 from orchestra.teaching.threshold import fewest_answers
 
 GROWTH = 1.5
-"""Teaching again pays once there are this many times the rows to train on."""
+"""Teaching again is worthwhile once the training rows have grown by this factor."""
 ENOUGH_SHARE = 0.95
-"""A skill that is sure so often is left as it is."""
+"""A skill that is sure of this share of calls is not taught again."""
 HALF_SPENT_ERRORS = 75
-"""Half of the risk is spent by the time that the sample is this many times 1 / the error rate."""
+"""Half of the risk is spent once the sample has this many rows divided by the error rate."""
 
 
 def risk_of(sampled: int, tested_at: int, error_rate: float) -> float:
-    """For a test after `sampled` rows in all, when the last was made after `tested_at`."""
+    """The risk for a test after `sampled` rows in all, when the last test was after `tested_at`."""
 
     def left(rows: int) -> float:
         return 1 / math.sqrt(1 + 3 * rows * error_rate / HALF_SPENT_ERRORS)
@@ -39,9 +39,9 @@ def shadow_start(
     `rows` are the ids of all that are recorded and `untested` of those that may shadow, ascending.
     The latest skill had `trained` rows.
     """
-    count = min(aside_count(len(rows), error_rate), len(untested))
+    count = min(held_out_count(len(rows), error_rate), len(untested))
     if risk <= 0 or count < fewest_answers(error_rate, risk):
         return None
     older = sum(row < untested[-count] for row in rows)
-    is_ample = count >= 0.9 * aside_count(older + count, error_rate)
+    is_ample = count >= 0.9 * held_out_count(older + count, error_rate)
     return untested[-count] if is_ample and older >= GROWTH * trained else None

@@ -84,7 +84,9 @@ class Teacher:
         return new_skill(schema, plan, examples, self._backbone, self._error_rate, files)
 
     def _is_outgrown(self, start: int, trained: int) -> bool:
-        """Whether so many calls came meanwhile that the risk is better spent on the next skill."""
+        """Whether so many calls arrived during training that the risk is better spent on the next
+        skill.
+        """
         chore = self._store.chore(self._chore.id)
         later = chore and due_at(self._store, chore, self._error_rate)
         rows = self._store.row_ids(self._chore.id)

@@ -12,11 +12,11 @@ from pathlib import Path
 from orchestra.takeover.schedule import ENOUGH_SHARE, risk_of, shadow_start
 from orchestra.takeover.store import MAX_ROWS, Chore, ChoreStore
 
-LOOK_SECONDS = 3.0
+POLL_SECONDS = 3.0
 BURST = 1.03
-"""While a chore's rows grow faster than this between looks, more will come before a skill could."""
+"""Teaching waits while a chore's rows grow by more than this factor between polls."""
 RETRY_SECONDS = 10.0
-"""After a failure. It doubles with each."""
+"""The wait after a failure. It doubles with each one."""
 LOG = "teaching.log"
 
 logger = logging.getLogger("orchestra")
@@ -38,7 +38,10 @@ class Teachers:
         self._process: subprocess.Popen[bytes] | None = None
         self._chore, self._looked = "", 0.0
         self._sizes: dict[str, int] | None = None
-        """The chores to look at, each with its rows at the last look. None is all of them."""
+        """The chores to poll, each with its number of rows at the last poll.
+
+        None means all chores.
+        """
         self._failures: dict[str, tuple[int, float]] = {}
 
     def note_growth(self, chores: Iterable[str]) -> None:
@@ -46,7 +49,7 @@ class Teachers:
             self._sizes = dict.fromkeys(chores, 0) | self._sizes
 
     def tick(self, store: ChoreStore) -> None:
-        if time.monotonic() - self._looked < LOOK_SECONDS:
+        if time.monotonic() - self._looked < POLL_SECONDS:
             return
         self._looked = time.monotonic()
         if self._sizes is None:
@@ -66,7 +69,10 @@ class Teachers:
                 return
 
     def stop(self) -> int | None:
-        """The teacher saves its place when its input closes. Gives its status, if it had ended."""
+        """Closes the teacher's input, at which it saves its progress.
+
+        Returns its status if it had ended.
+        """
         process, self._process = self._process, None
         if process is None:
             return None

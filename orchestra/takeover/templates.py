@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 DISTINCT_CHARACTERS = 20
-"""What only some messages share is a template if it is this long. Shorter, it is common speech."""
+"""Text that only some messages share must be this long to count as a template, and not as a common
+phrase.
+"""
 
 _PREFIX_END = re.compile(r"""(?:[\n:>="'`(\[]|[.?!]\s)\s*""")
 _SUFFIX_START = re.compile(r"""[\n<"'`)\]}]|(?<=[.?!])\s""")
@@ -23,7 +25,10 @@ class Template:
         return len(self.prefix) + len(self.suffix)
 
     def text_of(self, message: str) -> str | None:
-        """None unless the message stands in this template, and has something of its own."""
+        """The varying part of a message.
+
+        None if it does not fit this template, or adds nothing to it.
+        """
         if not (message.startswith(self.prefix) and message.endswith(self.suffix)):
             return None
         text = message[len(self.prefix) : len(message) - len(self.suffix)]
@@ -31,7 +36,7 @@ class Template:
 
 
 def find_template(messages: Sequence[str], fewest: int) -> Template:
-    """The fullest one that at least `fewest` of these different messages stand in."""
+    """The longest template that at least `fewest` of these different messages fit."""
     prefix = _shared(messages, fewest, _prefixes, str.startswith)
     rests = [message[len(prefix) :] for message in messages if message.startswith(prefix)]
     return Template(prefix, _shared(rests, fewest, _suffixes, str.endswith))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from orchestra.runtime import Orchestra, Result
-from orchestra.teaching.chore import Chore
+from orchestra.teaching.chore import TeachingTask
 from orchestra.teaching.examples import Example
 from orchestra_agents.agent import FunctionAgent
 from orchestra_agents.context import Context
@@ -30,7 +30,7 @@ logger = logging.getLogger("orchestra")
 async def ask_each(
     orchestra: Orchestra, title: str, ask: Question, examples: Sequence[Example], at_once: int = 1
 ) -> list[Result[list[Any]]]:
-    """A run for each group of `at_once`. An example with no valid answer has None."""
+    """Makes one run for each group of `at_once` examples. One with no valid answer gets None."""
 
     async def teach(ctx: Context, example: Example) -> Any:
         with suppress(OutputError, ContextWindowError):
@@ -41,8 +41,13 @@ async def ask_each(
     return [await orchestra.map(FunctionAgent(teach), group) for group in track(groups, title)]
 
 
-async def labelled(orchestra: Orchestra, chore: Chore, examples: list[Example]) -> list[Example]:
-    """The deep model answers those that have none. Its answers are kept, and paid for once."""
+async def labelled(
+    orchestra: Orchestra, chore: TeachingTask, examples: list[Example]
+) -> list[Example]:
+    """Has the deep model label the examples that have no answer.
+
+    Its answers are cached, and paid for once.
+    """
     missing = [example for example in examples if example.record is None]
     if not missing:
         return examples

@@ -20,7 +20,7 @@ from orchestra_engine.request import JsonSchema, Message, Request
 SHOWN_EXAMPLES = 4
 
 
-class Chore:
+class TeachingTask:
     def __init__(self, chore: Agent[Any, Any] | Mapping[str, Any] | type) -> None:
         self._agent = chore if isinstance(chore, Agent) else None
         if isinstance(chore, Agent):
@@ -36,7 +36,9 @@ class Chore:
         self.identity = [self.schema, self._agent and [self._agent.name, self._agent.description]]
 
     def typed(self, example: Example) -> Example:
-        """With its input as the agent takes it, which is how a skill will be shown it."""
+        """The example with its input converted as the agent takes it, which is how a skill will see
+        it.
+        """
         try:
             return (
                 replace(example, input=self._agent.parse(example.input)) if self._agent else example
@@ -45,7 +47,9 @@ class Chore:
             raise InputError(f"{example.place}: {error}") from error
 
     async def ask_deep(self, ctx: Context, example: Example, shown: Sequence[Example]) -> Any:
-        """The record. Without an agent's instructions, a model follows the examples `shown`."""
+        """The deep model's record. Without an agent's instructions, it follows the examples
+        `shown`.
+        """
         if self._agent:
             output = await ctx.run(self._agent, example.input, deep=True)
             return self.shorthand.record(to_jsonable_python(output, by_alias=True))

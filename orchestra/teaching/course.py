@@ -1,4 +1,4 @@
-"""From examples to a skill's folder: label, set rows aside, train, and examine."""
+"""From examples to a skill's folder: label them, hold some out, train, and evaluate."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from anyio import to_thread
 
 from orchestra.runtime import Orchestra
 from orchestra.teaching.asking import AT_ONCE, Question, ask_each, labelled
-from orchestra.teaching.chore import Chore
+from orchestra.teaching.chore import TeachingTask
 from orchestra.teaching.examples import Example, checked, load_examples
 from orchestra.teaching.planning import Plan, plan_slots
-from orchestra.teaching.report import Report, Trial, advise
+from orchestra.teaching.report import TeachingReport, Trial, advise
 from orchestra.teaching.threshold import Graded, choose_threshold, fewest_answers
 from orchestra.teaching.training import SlotTraining, WriterTraining, stoppable, work_folder
 from orchestra_agents.agent import Agent
@@ -36,11 +36,12 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.hub import DEFAULT_BACKBONE
 
 ERROR_RATE, CONFIDENCE = 0.05, 0.95
-ASIDE_ONE_IN = 3
+HOLD_OUT_ONE_IN = 3
 AMPLE_ERRORS = 35
-"""Once the rows set aside may hold this many errors, half the share is enough."""
+"""Once the held-out rows may contain this many errors, holding out half as large a share is enough.
+"""
 TIMED_ROWS = 16
-"""Asked one at a time. The deep model is asked only these."""
+"""How many rows are timed, one at a time. The deep model is asked only these."""
 
 
 async def teach(
@@ -52,22 +53,24 @@ async def teach(
     error_rate: float = ERROR_RATE,
     confidence: float = CONFIDENCE,
     backbone: str = DEFAULT_BACKBONE,
-) -> Report:
+) -> TeachingReport:
     """Trains a skill on the encoder `backbone`, and writes it to the folder `output`.
 
     `chore` is an agent with a typed output, a type, or a JSON Schema. `examples` is a file, or
     holds (input, output) pairs or rows of "text" and "expected". Called again, it resumes.
     """
-    task = Chore(chore)
+    task = TeachingTask(chore)
     rows = load_examples(examples, task.shorthand, can_label=bool(orchestra.model("deep")))
-    return await Course(orchestra, task, Path(output), error_rate, confidence, backbone).run(rows)
+    return await TeachingRun(orchestra, task, Path(output), error_rate, confidence, backbone).run(
+        rows
+    )
 
 
-class Course:
+class TeachingRun:
     def __init__(
         self,
         orchestra: Orchestra,
-        chore: Chore,
+        chore: TeachingTask,
         output: Path,
         error_rate: float,
         confidence: float,
@@ -80,7 +83,7 @@ class Course:
         self._orchestra, self._chore = orchestra, chore
         self._output, self._error_rate, self._risk = output.expanduser(), error_rate, 1 - confidence
 
-    async def run(self, given: Iterable[Example]) -> Report:
+    async def run(self, given: Iterable[Example]) -> TeachingReport:
         examples = checked(map(self._chore.typed, given), self._chore.shorthand)
         self._require_enough(examples)
         claim_folder(self._output)
@@ -89,20 +92,20 @@ class Course:
         await to_thread.run_sync(training.require_short, examples)
         examples = await labelled(self._orchestra, self._chore, examples)
         self._require_enough(examples)
-        aside, taught = set_aside(examples)
+        aside, taught = split_held_out(examples)
         began, fields = time.perf_counter(), self._chore.shorthand.fields
         plan = await to_thread.run_sync(plan_slots, fields, [(e.text, e.record) for e in taught])
         stored = await self._train(training, plan, taught)
         seconds = time.perf_counter() - began
         with tempfile.TemporaryDirectory() as folder:
             write_skill(Path(folder), stored)
-            report = await self._examine(Skill(folder), plan, aside, taught, seconds)
+            report = await self._evaluate(Skill(folder), plan, aside, taught, seconds)
         stored.manifest.threshold, stored.manifest.report = report.threshold, report.model_dump()
         write_skill(self._output, stored)
         return report
 
     def _require_enough(self, examples: Sequence[Example]) -> None:
-        least = ASIDE_ONE_IN * fewest_answers(self._error_rate, self._risk)
+        least = HOLD_OUT_ONE_IN * fewest_answers(self._error_rate, self._risk)
         if len(examples) < least:
             raise InputError(
                 f"There are {len(examples):,} different examples, and an error rate of "
@@ -125,9 +128,9 @@ class Course:
         stored.manifest.written = writer.written if writer else None
         return stored
 
-    async def _examine(
+    async def _evaluate(
         self, skill: Skill, plan: Plan, aside: list[Example], taught: list[Example], seconds: float
-    ) -> Report:
+    ) -> TeachingReport:
         graded: list[Graded] = []
 
         async def with_skill(ctx: Context, example: Example) -> Any:
@@ -144,7 +147,7 @@ class Course:
         answered = [e.is_right for e in graded if threshold and e.confidence >= threshold]
         total = len(aside) + len(taught)
         commonest = max(Counter(essence(e.record) for e in aside).values())
-        return Report(
+        return TeachingReport(
             trained_rows=len(taught),
             training_seconds=seconds,
             fields=plan.fields,
@@ -171,18 +174,21 @@ class Course:
         )
 
 
-def set_aside(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Those that set the threshold, and those to train on. The rows' order does not matter."""
+def split_held_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """The examples that set the threshold, and those to train on.
+
+    The rows' order does not matter.
+    """
     ordered = sorted(
         examples, key=lambda e: hashlib.sha256(e.text.encode(errors="replace")).digest()
     )
-    count = aside_count(len(ordered), ERROR_RATE)  # so that another rate needs no new training
+    count = held_out_count(len(ordered), ERROR_RATE)  # so that another rate needs no new training
     return ordered[:count], ordered[count:]
 
 
-def aside_count(rows: int, error_rate: float) -> int:
-    ample = max(round(AMPLE_ERRORS / error_rate), rows // (2 * ASIDE_ONE_IN))
-    return min(rows // ASIDE_ONE_IN, ample)
+def held_out_count(rows: int, error_rate: float) -> int:
+    ample = max(round(AMPLE_ERRORS / error_rate), rows // (2 * HOLD_OUT_ONE_IN))
+    return min(rows // HOLD_OUT_ONE_IN, ample)
 
 
 def new_skill(
@@ -193,7 +199,7 @@ def new_skill(
     error_rate: float,
     trained: dict[str, bytes],
 ) -> StoredSkill:
-    """Adds what judges the `trained` files' answers. It has no threshold to hold them to yet."""
+    """Makes a skill from the `trained` files, with its checks on answers but no threshold yet."""
     pairs = [(example.text, example.record) for example in examples]
     denoised = Denoised(backbone=backbone, slots=plan.slots, record=plan.record)
     habits = Habits.of(pairs, [*plan.written])
@@ -211,7 +217,7 @@ def require_rate(error_rate: float) -> None:
 
 
 def located(backbone: str) -> str:
-    """A skill names its backbone, and may be used from any folder."""
+    """The backbone's name in a form that works from any folder."""
     folder = Path(backbone).expanduser()
     if backbone.startswith((".", "/", "~")) and not folder.is_dir():
         raise InputError(f"There is no backbone folder {backbone!r}. Check the path.")
@@ -219,7 +225,9 @@ def located(backbone: str) -> str:
 
 
 def claim_folder(output: Path) -> None:
-    """Before the long work, so that a bad folder costs nothing."""
+    """Checks and creates the output folder before the long work, so that a bad
+    one costs nothing.
+    """
     try:
         output.mkdir(parents=True, exist_ok=True)
         is_taken = not (output / MANIFEST).exists() and any(

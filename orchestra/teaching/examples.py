@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestra.examples.layout import Labelled, Layout, limited
+from orchestra.examples.layout import ExampleLayout, Labelled, limited
 from orchestra.examples.reading import Examples, labelled, parse_rows, read_examples
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.forms.outputs import as_text
@@ -22,7 +22,7 @@ logger = logging.getLogger("orchestra")
 @dataclass(frozen=True)
 class Example:
     place: str
-    """As an error names it."""
+    """The row's place in the file, as an error message names it."""
     input: Any
     record: Any = None
     """None while it has no answer."""
@@ -48,7 +48,10 @@ def example_of(place: str, row: Any, shorthand: Shorthand) -> Example:
 
 
 def checked(examples: Iterable[Example], shorthand: Shorthand) -> list[Example]:
-    """Each text once, with its latest answer. A copy in both parts would flatter the skill."""
+    """Keeps each text once, with its latest answer.
+
+    A copy in both splits would inflate the scores.
+    """
     by_text: dict[str, Example] = {}
     faults = []
     for example in limited(examples):
@@ -68,10 +71,10 @@ def checked(examples: Iterable[Example], shorthand: Shorthand) -> list[Example]:
     return list(by_text.values())
 
 
-def _layout(shorthand: Shorthand) -> Layout:
+def _layout(shorthand: Shorthand) -> ExampleLayout:
     whole = FormField.of("", shorthand.schema, shorthand.schema)
     answer = shorthand.fields[WHOLE] if shorthand.is_wrapped else replace(whole, is_nullable=False)
-    return Layout({"text": FormField.of("text", {"type": "string"}, {})}, answer)
+    return ExampleLayout({"text": FormField.of("text", {"type": "string"}, {})}, answer)
 
 
 def _example(row: Labelled, shorthand: Shorthand, can_label: bool) -> Example:

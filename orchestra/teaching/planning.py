@@ -66,7 +66,7 @@ class Plan:
         return SlotLesson(text, answers)
 
     def marked(self, text: str, record: Any) -> Marked:
-        """With one place for each value, as an answer has."""
+        """The text and its values, with one place for each value, as in an answer."""
         places = []
         for index, values in self.lesson(text, record).answers.items():
             own = [(v, self.slots[index].name) for v in values if not isinstance(v, int)]
@@ -213,7 +213,10 @@ class _Planner:
         ]
 
     def _is_shareable(self, uses: Seen, is_pointed: bool) -> bool:
-        """Among copied values, one that is not in its text is that text's words respelled."""
+        """Whether a value may become an option.
+
+        In a copied field, one that is not in its text is only a respelling.
+        """
         value = uses[0][1]
         if self._public is None or not isinstance(value, str) or self._public.places(value):
             return True
@@ -233,7 +236,9 @@ class _Planner:
 
 
 def _exclusive(slots: list[Slot], lessons: Sequence[SlotLesson]) -> list[Slot]:
-    """The lists compete for words, unless the examples often put the same ones in two."""
+    """Makes the lists compete for words, unless the examples often put the same words in two of
+    them.
+    """
     lists = [index for index, slot in enumerate(slots) if slot.many and slot.points]
     items = [[v for index in lists for v in lesson.answers.get(index, ())] for lesson in lessons]
     if sum(len(set(each)) < len(each) for each in items) > MISSED_OF_ROWS * len(lessons):
@@ -296,7 +301,10 @@ def _label(value: Any) -> str:
 
 
 def _best_reader(field: FormField, given: Seen) -> Reader:
-    """The one that finds the most values, and then gives the most exactly as they are written."""
+    """The reader that finds the most values.
+
+    On a tie, the one that gives the most exactly as written.
+    """
     given = given[:TRIED_ROWS]
     of_numbers = 2 * sum(not isinstance(value, str) for _, value in given) > len(given)
     best, most = Reader(kind="text"), (-1, -1)

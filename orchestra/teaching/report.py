@@ -20,7 +20,7 @@ OTHER_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 
 
 class Trial(BaseModel):
-    """One way of doing the chore."""
+    """The scores of one way of doing the chore."""
 
     rows: int
     right: float
@@ -30,14 +30,14 @@ class Trial(BaseModel):
     """US dollars a request."""
 
 
-class Report(BaseModel):
+class TeachingReport(BaseModel):
     trained_rows: int
     training_seconds: float
-    """Of this run alone, which may have resumed an earlier one."""
+    """The time of this run alone, which may have resumed an earlier one."""
     fields: dict[str, str]
     """How each is filled, by its path: pointed at, chosen, written or constant."""
     written: dict[str, str]
-    """Why each of these needs the causal model."""
+    """Why each written field needs the causal model."""
     taught: Trial
     deep: Trial | None
     error_rate: float
@@ -45,7 +45,7 @@ class Report(BaseModel):
     threshold: float | None
     answered: int
     wrong: int
-    """Among the answered."""
+    """The number of wrong answers among the answered."""
     advice: list[str]
 
     @property

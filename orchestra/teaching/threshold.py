@@ -29,7 +29,9 @@ class Graded(NamedTuple):
 
 
 def choose_threshold(graded: Sequence[Graded], error_rate: float, risk: float) -> float | None:
-    """With a chance of at least 1 - `risk`, errors above it are no more than `error_rate`."""
+    """The threshold above which, with probability 1 - `risk`, the error rate is at most
+    `error_rate`.
+    """
     ranked = sorted((each for each in graded if each.confidence > 0), reverse=True)
     threshold, level = None, 0.0
     for size, own_risk in _tests(len(graded), error_rate, risk):
@@ -45,7 +47,7 @@ def choose_threshold(graded: Sequence[Graded], error_rate: float, risk: float) -
 
 
 def fewest_answers(error_rate: float, risk: float) -> int:
-    """With fewer, even a faultless skill passes no test."""
+    """The least number of answers with which a faultless skill can pass a test."""
     return math.ceil(math.log(risk) / math.log1p(-error_rate))
 
 
@@ -61,7 +63,10 @@ def answers_needed(observed_rate: float, error_rate: float, risk: float) -> int 
 
 @lru_cache(maxsize=64)
 def _tests(rows: int, error_rate: float, risk: float) -> list[tuple[int, float]]:
-    """Sizes, each with its own risk. Too few rows to allow one error get a single start."""
+    """The sizes to test, each with its risk.
+
+    With too few rows to allow one error, there is one start.
+    """
     part = risk / len(STARTS)
     sizes = [*_least_sizes(rows, error_rate, part)]
     starts = [max((s for s in sizes if s <= share * rows), default=0) for share in STARTS]

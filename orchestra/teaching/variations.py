@@ -12,7 +12,10 @@ SWAPPED_SHARE = 0.5
 
 
 class Variations:
-    """A choice may depend on the values, so they are swapped only among rows that chose alike."""
+    """Swaps copied values between rows.
+
+    A choice may depend on them, so only rows that chose alike swap.
+    """
 
     def __init__(self, slots: Sequence[Slot], lessons: Sequence[SlotLesson]) -> None:
         self._slots, self._lessons = slots, lessons
@@ -45,7 +48,10 @@ class Variations:
         return SlotLesson(text, answers)
 
     def _swappable(self, lesson: SlotLesson) -> list[tuple[Place, int]]:
-        """In the text's order. There are none if any two values overlap."""
+        """The values that may be swapped, in the text's order.
+
+        There are none if any two overlap.
+        """
         places = sorted(
             (value, index)
             for index, values in lesson.answers.items()

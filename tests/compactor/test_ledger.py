@@ -9,7 +9,7 @@ from orchestra.compaction import compact
 from orchestra_agents.coding.compaction.header.diffs import apply_edit
 from orchestra_agents.coding.compaction.header.entries import Instruction, Note, Quote
 from orchestra_agents.coding.compaction.header.text import parse_header, write_header
-from orchestra_agents.coding.compaction.ledger.bookkeeping import keep_ledger
+from orchestra_agents.coding.compaction.ledger.bookkeeping import build_ledger
 from orchestra_agents.coding.compaction.read.history import read_history
 from orchestra_agents.coding.compaction.select.fitting import essentials
 from orchestra_agents.coding.transcripts import load_transcript
@@ -28,7 +28,7 @@ def request_of(*calls):
 
 def ledger_of(*calls):
     """A call is (command, output) or (tool, arguments, output)."""
-    return keep_ledger(read_history(load_transcript(request_of(*calls))))
+    return build_ledger(read_history(load_transcript(request_of(*calls))))
 
 
 def files_of(*calls):

@@ -10,7 +10,7 @@ from orchestra.server.dashboard import savings
 from orchestra.tracing.store import TraceStore
 from orchestra_agents.coding.session import PriceList
 from orchestra_agents.coding.session.account import Account, Bill
-from orchestra_agents.coding.session.policy import ROOMS, Policy
+from orchestra_agents.coding.session.policy import EXTRA_TOKENS, Policy
 from orchestra_agents.compactor import count_tokens
 from orchestra_engine.errors import InputError
 from tests.integration.scripted_provider import PrefixCache
@@ -51,7 +51,7 @@ def test_the_default_target_leaves_room_beside_what_the_person_said(provider, st
     agent.ask(start(provider.url, Policy(deadline=120)).url)
     spoken = count_tokens([agent.messages[3]])
     assert "part45_99 " in provider.seen[0].text and "rule_1199 " in provider.seen[0].text
-    assert 10_000 < spoken < count_tokens(provider.seen[0].body) < spoken + ROOMS[0] + 100
+    assert 10_000 < spoken < count_tokens(provider.seen[0].body) < spoken + EXTRA_TOKENS[0] + 100
 
 
 def test_an_expired_cache_is_the_moment_to_compact(provider, proxy_for):

@@ -12,12 +12,12 @@ import brotli
 import httpx
 import pytest
 
-from orchestra.http.relay import Answer, Exchange
+from orchestra.http.relay import Exchange, LocalReply
 from orchestra.http.serving import RelayServer, in_thread
 from orchestra.http.upstream import Upstream
 from orchestra.http.usage import read_usage
 from orchestra.tracing.store import TraceStore
-from orchestra_agents.coding.session.account import Reported
+from orchestra_agents.coding.session.account import ReportedUsage
 from tests.proxy.agents import KEY, PATHS, Agent, post
 from tests.transcripts.test_reading import zstd
 
@@ -193,8 +193,8 @@ def test_usage_is_read_from_each_protocol_even_when_cut():
     start = {"input_tokens": 5, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 10}
     events = [{"message": {"usage": start}}, {"usage": {"input_tokens": 900, "output_tokens": 7}}]
     stream = "".join(f"data: {json.dumps(event)}\r\n\r\n" for event in events).encode()
-    assert read_usage(stream, "") == Reported(1000, 90, 10, 7, prompt=105)
-    assert read_usage(stream[:-9], "") == Reported(105, 90, 10, 0, prompt=105)
+    assert read_usage(stream, "") == ReportedUsage(1000, 90, 10, 7, prompt=105)
+    assert read_usage(stream[:-9], "") == ReportedUsage(105, 90, 10, 0, prompt=105)
     chat = {"prompt_tokens": 50, "prompt_tokens_details": {"cached_tokens": 20}}
     assert read_usage(json.dumps({"usage": chat}, indent=1).encode(), "").cached == 20
     for reply in (b"", b'{"usage": null}', b'{"usage": {"input_tokens": "many"}}', b'["usage"]'):
@@ -206,7 +206,7 @@ def test_another_way_in_can_answer_by_itself_and_mark_each_reply(provider):
         async def prepare(self):
             is_local = self.request.path == "/local"
             self.added_headers = [(b"x-source", b"local" if is_local else b"upstream")]
-            return Answer(PING, "text/event-stream") if is_local else None
+            return LocalReply(PING, "text/event-stream") if is_local else None
 
         def finish(self):
             finished.append(self.is_complete)

@@ -12,7 +12,7 @@ from orchestra.proxy.totals import summary
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.session import MemoryStore, ModelRequest, Policy, PriceList, Session
 from orchestra_agents.coding.session.holdout import billed_saving, is_held_out
-from orchestra_agents.coding.session.prices import Terms
+from orchestra_agents.coding.session.prices import CacheTerms
 from orchestra_agents.coding.session.replay import replay_traffic
 from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.coding.transcripts.dialects import ANTHROPIC
@@ -26,7 +26,7 @@ from tests.work.histories import messages, sh
 
 def terms(model, format="anthropic", **prices):
     request = ModelRequest.of(Agent(format).grow(1).body | {"model": model})
-    return Terms.of(request, PriceList(**prices))
+    return CacheTerms.of(request, PriceList(**prices))
 
 
 def test_each_model_has_its_own_prices_unless_they_are_given():

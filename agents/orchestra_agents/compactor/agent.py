@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from orchestra_agents.agent import Agent
 from orchestra_agents.coding.compaction.handover import write_notes
-from orchestra_agents.coding.compaction.pipeline import Compacting
+from orchestra_agents.coding.compaction.pipeline import CompactionPipeline
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.compaction.types import CompactorInput, CompactorOutput
 from orchestra_agents.coding.transcripts import load_transcript
@@ -62,6 +62,6 @@ class Compactor(Agent[CompactorInput, CompactorOutput]):
         )
         return result
 
-    def _read(self, task: CompactorInput) -> Compacting:
+    def _read(self, task: CompactorInput) -> CompactionPipeline:
         transcript = load_transcript(task.messages, to=task.to, user_turns=task.user_turns)
-        return Compacting(transcript, TokenCounter(self._tokenizer), task.keep_thinking)
+        return CompactionPipeline(transcript, TokenCounter(self._tokenizer), task.keep_thinking)

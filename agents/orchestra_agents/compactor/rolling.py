@@ -1,4 +1,6 @@
-"""Compaction for a running agent: rarely, prepared ahead, and with stable bytes in between."""
+"""Compacts a running agent's conversation rarely, ahead of time, and without breaking its prompt
+cache.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +15,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from orchestra_agents.coding.compaction.archive import Archive
-from orchestra_agents.coding.compaction.handover import Runner
+from orchestra_agents.coding.compaction.handover import AgentRunner
 from orchestra_agents.coding.compaction.header.text import RECALL_HINT
 from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session import MemoryStore, ModelRequest, Plan, Policy, Session
@@ -35,7 +37,7 @@ class RollingCompactor:
         *,
         trigger: int,
         target: int,
-        runner: Runner | None = None,
+        runner: AgentRunner | None = None,
         archive: Archive | None = None,
         user_turns: UserTurns = "auto",
         keep_thinking: bool = False,
@@ -62,7 +64,9 @@ class RollingCompactor:
         self._noting: anyio.Event | None = None
 
     async def fit(self, messages: Any) -> Any:
-        """What to send: a message list for a list, a request body for a request body."""
+        """Returns what to send: a message list for a list, and a request body
+        for a request body.
+        """
         view, draft = await to_thread.run_sync(self._fit, messages)
         if self._tasks and self._runner and draft:
             self._noting = anyio.Event()
@@ -70,7 +74,7 @@ class RollingCompactor:
         return view
 
     def fit_sync(self, messages: Any) -> Any:
-        """`fit` for code that cannot await. It starts no notes."""
+        """The same as `fit`, for code that cannot await. It never asks a model for notes."""
         return self._fit(messages)[0]
 
     async def idle(self) -> None:
@@ -111,14 +115,17 @@ class RollingCompactor:
         return request.document(view), draft
 
     def _follow(self, plan: Plan) -> None:
-        """Once a history is edited or rewound, its step numbers mean other steps."""
+        """Keeps the archive in step with the history.
+
+        After an edit or a rewind, step numbers mean other steps.
+        """
         if plan.thread.latest != self._archived:
             self._archived = plan.thread.latest
             self.archive.steps.clear()
             if plan.checkpoint is not None:
                 self.archive.add(plan.checkpoint.omitted_steps(plan.request, self._user_turns))
 
-    async def _write_notes(self, draft: Draft, runner: Runner, done: anyio.Event) -> None:
+    async def _write_notes(self, draft: Draft, runner: AgentRunner, done: anyio.Event) -> None:
         try:
             await self._session.lookahead.write_notes(draft, runner)
         finally:

@@ -19,16 +19,16 @@ class TriageInput(BaseModel):
 
     text: str = Field(max_length=MAX_LOG_CHARACTERS)
     command: str | None = Field(default=None, max_length=100_000)
-    """What wrote the log. With it, silence can show a pass: `tsc` prints nothing then."""
+    """The command that wrote the log. With it, an empty log can show a pass, as for `tsc`."""
     exit_code: int | None = None
     max_words: int = Field(default=60, ge=1, le=5000)
-    """Of the summary."""
+    """The limit on the summary's length."""
 
 
 class TestCounts(BaseModel):
     passed: int
     failed: int
-    """With those that ended in an error."""
+    """Includes tests that ended in an error."""
 
 
 class TriageOutput(BaseModel):
@@ -39,7 +39,7 @@ class TriageOutput(BaseModel):
     tests: TestCounts | None = None
     """None where no test ran, or the log gives no counts."""
     failures: list[Failure] = []
-    """Quoted from the log, causes before their echoes."""
+    """Quoted from the log. Root causes come before the failures that follow from them."""
     summary: str
     rung: Rung = "exact"
 

@@ -32,7 +32,9 @@ _SWITCHED_OFF = {
 
 
 def adapt(launch: Launch) -> None:
-    """A base URL in its settings outranks the environment's, and `--settings` outranks both."""
+    """Points Claude Code at the proxy with `--settings`, which outranks its files and the
+    environment.
+    """
     given: dict[str, Any] = {}
     for place, value in reversed(list(launch.options("--settings"))):
         given = given or _claude_settings(value)
@@ -56,7 +58,9 @@ def adapt(launch: Launch) -> None:
 
 
 def _check_claude(launch: Launch, is_anthropics: bool) -> None:
-    """Stops where a proxy would set an organisation's policy aside, or be gone too soon."""
+    """Refuses to run where a proxy would bypass an organisation's policy, or exit before the
+    session.
+    """
     options = launch.arguments[: [*launch.arguments, "--"].index("--")]
     if {"--bg", "--background"} & {*options} or options[:1] in (
         ["agents"],
@@ -93,7 +97,10 @@ def _claude_settings(value: str) -> dict[str, Any]:
 
 
 def _claude_files(launch: Launch) -> Iterator[Path]:
-    """In rising rank. A project that is not trusted yet may not say where the key goes."""
+    """The settings files, lowest priority first.
+
+    An untrusted project may not set where the key goes.
+    """
     folder = launch.environment.get("CLAUDE_CONFIG_DIR")
     sources = [value for _, value in launch.options("--setting-sources")] or ["user,project,local"]
     account = Path(folder or Path.home(), ".claude.json")

@@ -27,7 +27,10 @@ _ROUTED_PLANS = ("enterprise", "edu", "gov")
 
 
 def adapt(launch: Launch) -> None:
-    """Its sandboxes may read any file, so the omitted text needs no permission."""
+    """Points Codex at the proxy.
+
+    Its sandboxes may read any file, so omitted text needs no permission.
+    """
     home = Path(launch.environment.get("CODEX_HOME") or Path.home() / ".codex")
     config = merged(read_toml(Path("/etc/codex/config.toml")), read_toml(home / "config.toml"))
     for _, name in launch.options("-p", "--profile"):
@@ -46,7 +49,8 @@ def adapt(launch: Launch) -> None:
     if not url and name == "openai":
         _check_codex_workspace(home, config)
     upstream = Upstream(str(url)) if url else Upstream(OPENAI_URL, login_url=CHATGPT_URL)
-    # Beside the user's last override: those after a subcommand displace those before it.
+    # Ours goes beside the user's last override, since those after a subcommand replace those before
+    # it.
     at = overrides[-1][0].stop if overrides else 0
     launch.arguments[at:at] = ["-c", f'{key}="{launch.listen(upstream)}"']
     # Its shared background server would outlive the proxy.

@@ -51,7 +51,7 @@ class Launch:
 
 
 def output(command: list[str], environment: dict[str, str], folder: str | None = None) -> str:
-    """Nothing, if the command fails."""
+    """A command's output, or nothing if it fails."""
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.run(
             command,
@@ -68,7 +68,7 @@ def output(command: list[str], environment: dict[str, str], folder: str | None =
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A file that is absent or broken is for the client to complain of."""
+    """Reads a settings file. One that is absent or broken is left for the client to report."""
     with suppress(OSError, ValueError):
         return parse_json(path.read_text(encoding="utf-8-sig"))
     return {}
@@ -82,7 +82,9 @@ def parse_json(text: str) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """One that we cannot read may still name a provider, whose key must not go to another."""
+    """Reads a settings file, and raises if it is unreadable: it may name a provider whose key must
+    not go elsewhere.
+    """
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:

@@ -22,7 +22,7 @@ from orchestra.proxy.clients.launch import (
 
 
 def adapt(launch: Launch) -> None:
-    """It merges many files and a catalogue of providers, so it is asked for the result."""
+    """Points opencode at the proxy. It merges many settings files, so we ask it for the result."""
     named = [value for _, value in launch.options("--dir")]
     if not {"run", "serve", "web", "debug"} & {*launch.arguments[:1]}:  # `opencode PROJECT`
         named += filter(os.path.isdir, launch.arguments)
@@ -48,7 +48,7 @@ def adapt(launch: Launch) -> None:
 
 
 def _opencode_urls(launch: Launch, config: dict[str, Any], folder: str | None) -> dict[str, str]:
-    """Of the providers that are in use. To name another in its settings would switch that on."""
+    """The URLs of the providers in use. Naming any other in its settings would enable that one."""
     configured = table(config, "provider")
     urls = {name: table(table(configured, name), "options").get("baseURL") for name in configured}
     enabled = config.get("enabled_providers")

@@ -1,15 +1,15 @@
 """The providers' APIs: what a request asks, what a reply says, and a reply of our own."""
 
-from orchestra.takeover.apis.anthropic import Messages
+from orchestra.takeover.apis.anthropic import MessagesApi
 from orchestra.takeover.apis.base import Api
-from orchestra.takeover.apis.chat import ChatCompletions
-from orchestra.takeover.apis.responses import Responses
+from orchestra.takeover.apis.chat import ChatCompletionsApi
+from orchestra.takeover.apis.responses import ResponsesApi
 
 APIS: dict[str, Api] = {
-    "/chat/completions": ChatCompletions(),
-    "/responses": Responses(),
-    "/messages": Messages(),
+    "/chat/completions": ChatCompletionsApi(),
+    "/responses": ResponsesApi(),
+    "/messages": MessagesApi(),
 }
-"""By how their paths end."""
+"""Each API, by the end of its path."""
 
 __all__ = ["APIS", "Api"]

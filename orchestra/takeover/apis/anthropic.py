@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from orchestra.takeover.apis.base import (
     Api,
-    Asked,
     Json,
-    NotUnderstood,
-    Said,
+    ParsedReply,
+    ParsedRequest,
+    UnknownShapeError,
     new_id,
     one_turn,
     plain_text,
@@ -21,7 +21,7 @@ from orchestra_agents.text.words import word_set
 _ENDED = ("end_turn", "tool_use", "stop_sequence")
 
 
-class Messages(Api):
+class MessagesApi(Api):
     turns = word_set("messages system")
     settings = word_set(
         """output_config output_format tools tool_choice temperature top_p top_k max_tokens
@@ -31,24 +31,26 @@ class Messages(Api):
     # A caller that asks for thinking may read it, and has to send it back with a tool's result.
     neutral: ClassVar[Mapping[str, Any]] = {"thinking": {"type": "disabled"}}
 
-    def read_request(self, body: Json) -> Asked:
+    def read_request(self, body: Json) -> ParsedRequest:
         [message] = one_turn(body["messages"])
         format = body.get("output_config", {}).get("format") or body.get("output_format") or {}
         tools = [(tool["name"], tool["input_schema"]) for tool in body.get("tools", ())]
-        return Asked(plain_text(body.get("system", "")), message, format.get("schema"), tools)
+        return ParsedRequest(
+            plain_text(body.get("system", "")), message, format.get("schema"), tools
+        )
 
-    def read_whole(self, reply: Json) -> Said:
+    def read_whole(self, reply: Json) -> ParsedReply:
         blocks = reply["content"]
-        return Said(
+        return ParsedReply(
             "".join(block["text"] for block in blocks if block["type"] == "text"),
             [(b["name"], json.dumps(b["input"])) for b in blocks if b["type"] == "tool_use"],
             reply["stop_reason"] in _ENDED,
         )
 
-    def read_events(self, events: list[Json]) -> Said:
+    def read_events(self, events: list[Json]) -> ParsedReply:
         if events[-1]["type"] != "message_stop":
-            raise NotUnderstood
-        said = Said()
+            raise UnknownShapeError
+        said = ParsedReply()
         for event in events:
             block, delta = event.get("content_block", {}), event.get("delta", {})
             said.text += block.get("text", "") + delta.get("text", "")
@@ -60,7 +62,7 @@ class Messages(Api):
                 said.is_whole = delta["stop_reason"] in _ENDED
         return said
 
-    def write_whole(self, body: Json, said: Said) -> Json:
+    def write_whole(self, body: Json, said: ParsedReply) -> Json:
         block: Json = {"type": "text", "text": said.text}
         for name, arguments in said.calls:
             block = {"type": "tool_use", "id": new_id("toolu_"), "name": name}

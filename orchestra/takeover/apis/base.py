@@ -18,12 +18,12 @@ Json: TypeAlias = dict[str, Any]
 ID_MARK = "orchestra"
 
 
-class NotUnderstood(ValueError):
+class UnknownShapeError(ValueError):
     """Such a request or reply is passed on, and nothing is learnt from it."""
 
 
 @dataclass(frozen=True)
-class Asked:
+class ParsedRequest:
     instructions: str
     message: str
     schema: Json | None
@@ -32,7 +32,7 @@ class Asked:
 
 
 @dataclass
-class Said:
+class ParsedReply:
     text: str = ""
     calls: list[tuple[str, str]] = field(default_factory=list)
     """Each tool's name, and its arguments as JSON."""
@@ -41,28 +41,31 @@ class Said:
 
 
 class Api(ABC):
-    """Its readers may raise any error on a body that is not of the shape they expect."""
+    """Reads and writes one provider API.
+
+    Its readers may raise any error on a body of another shape.
+    """
 
     turns: ClassVar[frozenset[str]]
     """The fields that `read_request` takes the instructions and the message from."""
     settings: ClassVar[frozenset[str]]
-    """Those that may change the answer."""
+    """The fields that may change the answer."""
     incidental: ClassVar[frozenset[str]]
-    """Those that may differ between the calls of one chore."""
+    """The fields that may differ between the calls of one chore."""
     neutral: ClassVar[Mapping[str, Any]] = {}
-    """Those that are understood only with this value."""
+    """The fields that are supported only with the value given here."""
 
     @abstractmethod
-    def read_request(self, body: Json) -> Asked: ...
+    def read_request(self, body: Json) -> ParsedRequest: ...
 
     @abstractmethod
-    def read_whole(self, reply: Json) -> Said: ...
+    def read_whole(self, reply: Json) -> ParsedReply: ...
 
     @abstractmethod
-    def read_events(self, events: list[Json]) -> Said: ...
+    def read_events(self, events: list[Json]) -> ParsedReply: ...
 
     @abstractmethod
-    def write_whole(self, body: Json, said: Said) -> Json: ...
+    def write_whole(self, body: Json, said: ParsedReply) -> Json: ...
 
     @abstractmethod
     def write_events(self, body: Json, whole: Json) -> Iterable[Json]: ...
@@ -75,13 +78,13 @@ class Api(ABC):
             if value is not None and self.neutral.get(name) != value
         }
         if not given.keys() <= {"model", *self.turns, *self.settings, *self.incidental}:
-            raise NotUnderstood
+            raise UnknownShapeError
         asked, settings = (
             self.read_request(given),
             {n: given[n] for n in sorted(self.settings & {*given})},
         )
         if (asked.tools and asked.schema) or not isinstance(given["model"], str):
-            raise NotUnderstood
+            raise UnknownShapeError
         schema = tool_schema(asked.tools) if asked.tools else asked.schema
         prompt = Prompt(
             given["model"], asked.instructions, schema, bool(asked.tools), [where, settings]
@@ -104,9 +107,9 @@ class Api(ABC):
 
     def whole_of(self, body: Json, prompt: Prompt, value: Any) -> Json:
         if not prompt.has_tools:
-            return self.write_whole(body, Said(text_of(prompt, value)))
+            return self.write_whole(body, ParsedReply(text_of(prompt, value)))
         arguments = json.dumps(value["call"]["arguments"], ensure_ascii=False)
-        return self.write_whole(body, Said(calls=[(value["call"]["name"], arguments)]))
+        return self.write_whole(body, ParsedReply(calls=[(value["call"]["name"], arguments)]))
 
     def stream_of(self, body: Json, whole: Json) -> str:
         events = self.write_events(body, whole)
@@ -114,7 +117,7 @@ class Api(ABC):
 
 
 def plain_text(content: Any) -> str:
-    """Of a string, or of parts that are all text."""
+    """The text of a string, or of parts that are all text."""
     if isinstance(content, str):
         return content
     for part in content:
@@ -123,7 +126,7 @@ def plain_text(content: Any) -> str:
             "text",
             "cache_control",
         }:
-            raise NotUnderstood
+            raise UnknownShapeError
     return "\n".join(part["text"] for part in content)
 
 
@@ -132,7 +135,7 @@ def one_turn(messages: list[Json]) -> Iterator[str]:
     for at, message in enumerate(messages, 1):
         roles = ("user",) if at == len(messages) else ("system", "developer")
         if message["role"] not in roles or message.keys() - {"role", "content", "type"}:
-            raise NotUnderstood
+            raise UnknownShapeError
         yield plain_text(message["content"])
 
 

@@ -7,13 +7,21 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
-from orchestra.takeover.apis.base import Api, Asked, Json, NotUnderstood, Said, new_id, one_turn
+from orchestra.takeover.apis.base import (
+    Api,
+    Json,
+    ParsedReply,
+    ParsedRequest,
+    UnknownShapeError,
+    new_id,
+    one_turn,
+)
 from orchestra_agents.text.words import word_set
 
 _ENDED = ("stop", "tool_calls")
 
 
-class ChatCompletions(Api):
+class ChatCompletionsApi(Api):
     turns = word_set("messages")
     settings = word_set(
         """response_format tools tool_choice parallel_tool_calls temperature top_p max_tokens stop
@@ -25,25 +33,25 @@ class ChatCompletions(Api):
     )
     neutral: ClassVar[Mapping[str, Any]] = {"n": 1, "logprobs": False, "store": False}
 
-    def read_request(self, body: Json) -> Asked:
+    def read_request(self, body: Json) -> ParsedRequest:
         *instructions, message = one_turn(body["messages"])
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
         functions = [tool["function"] for tool in body.get("tools", ())]
         tools = [(function["name"], function.get("parameters")) for function in functions]
-        return Asked("\n".join(instructions), message, schema, tools)
+        return ParsedRequest("\n".join(instructions), message, schema, tools)
 
-    def read_whole(self, reply: Json) -> Said:
+    def read_whole(self, reply: Json) -> ParsedReply:
         [choice] = reply["choices"]
         message = choice["message"]
         functions = [call["function"] for call in message.get("tool_calls") or ()]
         calls = [(function["name"], function["arguments"]) for function in functions]
         is_whole = choice["finish_reason"] in _ENDED and not message.get("refusal")
-        return Said(message.get("content") or "", calls, is_whole)
+        return ParsedReply(message.get("content") or "", calls, is_whole)
 
-    def read_events(self, events: list[Json]) -> Said:
+    def read_events(self, events: list[Json]) -> ParsedReply:
         choices = [choice for event in events for choice in event["choices"]]
         if not (endings := [c["finish_reason"] for c in choices if c.get("finish_reason")]):
-            raise NotUnderstood
+            raise UnknownShapeError
         deltas, calls = (
             [choice.get("delta") or {} for choice in choices],
             dict[int, tuple[str, str]](),
@@ -56,9 +64,11 @@ class ChatCompletions(Api):
                 arguments + (more.get("arguments") or ""),
             )
         is_whole = endings[-1] in _ENDED and not any(delta.get("refusal") for delta in deltas)
-        return Said("".join(d.get("content") or "" for d in deltas), [*calls.values()], is_whole)
+        return ParsedReply(
+            "".join(d.get("content") or "" for d in deltas), [*calls.values()], is_whole
+        )
 
-    def write_whole(self, body: Json, said: Said) -> Json:
+    def write_whole(self, body: Json, said: ParsedReply) -> Json:
         message: Json = {
             "role": "assistant",
             "content": None if said.calls else said.text,

@@ -6,11 +6,19 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from orchestra.takeover.apis.base import Api, Asked, Json, NotUnderstood, Said, new_id, one_turn
+from orchestra.takeover.apis.base import (
+    Api,
+    Json,
+    ParsedReply,
+    ParsedRequest,
+    UnknownShapeError,
+    new_id,
+    one_turn,
+)
 from orchestra_agents.text.words import word_set
 
 
-class Responses(Api):
+class ResponsesApi(Api):
     turns = word_set("input instructions")
     settings = word_set(
         """text tools tool_choice parallel_tool_calls temperature top_p max_output_tokens reasoning
@@ -22,24 +30,24 @@ class Responses(Api):
     )
     neutral: ClassVar[Mapping[str, Any]] = {"background": False, "include": [], "top_logprobs": 0}
 
-    def read_request(self, body: Json) -> Asked:
+    def read_request(self, body: Json) -> ParsedRequest:
         *instructions, message = one_turn(input_items(body["input"]))
         tools, reasoning = body.get("tools", ()), body.get("reasoning", {})
         if any(tool["type"] != "function" for tool in tools) or reasoning.get("summary"):
-            raise NotUnderstood
-        return Asked(
+            raise UnknownShapeError
+        return ParsedRequest(
             "\n".join(filter(None, [body.get("instructions"), *instructions])),
             message,
             body.get("text", {}).get("format", {}).get("schema"),
             [(tool["name"], tool.get("parameters")) for tool in tools],
         )
 
-    def read_whole(self, reply: Json) -> Said:
+    def read_whole(self, reply: Json) -> ParsedReply:
         if reply["status"] not in ("completed", "incomplete"):
-            raise NotUnderstood
+            raise UnknownShapeError
         items = reply["output"]
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
-        return Said(
+        return ParsedReply(
             "".join(part.get("text", "") for part in parts),
             [
                 (item["name"], item["arguments"])
@@ -49,10 +57,10 @@ class Responses(Api):
             reply["status"] == "completed" and all(part["type"] != "refusal" for part in parts),
         )
 
-    def read_events(self, events: list[Json]) -> Said:
+    def read_events(self, events: list[Json]) -> ParsedReply:
         return self.read_whole(events[-1]["response"])
 
-    def write_whole(self, body: Json, said: Said) -> Json:
+    def write_whole(self, body: Json, said: ParsedReply) -> Json:
         part = {"type": "output_text", "text": said.text, "annotations": [], "logprobs": []}
         item: Json = {
             "type": "message",

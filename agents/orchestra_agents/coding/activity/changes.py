@@ -47,7 +47,7 @@ class Change:
 
 
 def patch_changes(patch: str) -> list[Change]:
-    """Of a unified diff or of Codex's patch format. Edits keep their lines of context."""
+    """The changes in a unified diff or a Codex patch. Each edit keeps its lines of context."""
     changes = []
     headers = list(_FILE_HEADER.finditer(patch))
     for header, end in zip(headers, [h.start() for h in headers[1:]] + [None], strict=False):

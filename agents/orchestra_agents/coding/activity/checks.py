@@ -21,12 +21,12 @@ _RESULT = re.compile(
 _ECHOED = re.compile(r"^(?:\[[\w:-]+\] )?[>$+] (?!\S+@)(\w.{0,300})$", re.M)
 
 
-class _Run(NamedTuple):
+class _CheckCommand(NamedTuple):
     command: Command
     runner: Runner
     arguments: str = ""
     is_inner: bool = False
-    """Whether it shows only in the output of a task or a script."""
+    """Whether this tool was started by a task or a script, so that only its output shows it."""
 
 
 def read_checks(
@@ -37,9 +37,12 @@ def read_checks(
     is_over: bool,
     baselines: Collection[Command],
 ) -> list[Report]:
-    """A report for each kind of check. `baselines` ran on other code than the agent's."""
+    """One report for each kind of check that the script ran.
+
+    `baselines` are commands that ran on other code than the agent's, such as under `git stash`.
+    """
     active = [c for c in commands if is_active(c)]
-    named = [_Run(c, *found) for c in active if (found := find_runner(c.line))]
+    named = [_CheckCommand(c, *found) for c in active if (found := find_runner(c.line))]
     if not named and not (_may_test(commands, active) and holds_results(output)):
         return []
     whole = output
@@ -86,15 +89,15 @@ def read_checks(
 
 
 def holds_results(output: str) -> bool:
-    """A quick look for a runner's closing counts."""
+    """A quick test of whether the output holds a test runner's final counts."""
     return bool(_RESULT.search(output[-1500:]))
 
 
 def _with_inner_runs(
-    named: Sequence[_Run], active: Sequence[Command], output: str, log: Log
-) -> dict[CheckKind, list[_Run]]:
+    named: Sequence[_CheckCommand], active: Sequence[Command], output: str, log: Log
+) -> dict[CheckKind, list[_CheckCommand]]:
     """A task or a script runs other tools, which show by their verdicts or as echoed commands."""
-    by_kind: dict[CheckKind, list[_Run]] = {}
+    by_kind: dict[CheckKind, list[_CheckCommand]] = {}
     for run in named:
         if run.runner.kind:
             by_kind.setdefault(run.runner.kind, []).append(run)
@@ -108,7 +111,7 @@ def _with_inner_runs(
     for runner in (*shown, *(Runner("", kind) for kind in log.kinds())):
         runs = by_kind.get(runner.kind) if runner.kind else None
         if runner.kind and not runs:
-            by_kind[runner.kind] = [_Run(outer, runner, arguments, is_inner=True)]
+            by_kind[runner.kind] = [_CheckCommand(outer, runner, arguments, is_inner=True)]
         elif runs and runs[-1].runner.is_task and runner.command:
             runs[-1] = runs[-1]._replace(runner=runner)
     return by_kind
@@ -128,7 +131,7 @@ def _own_code(
     output: str,
     code: int | None,
 ) -> int | None:
-    """A command's exit status, where the script's own or an `echo` after it shows it."""
+    """One command's exit status, if the script's status or a later `echo` reveals it."""
     following = commands[commands.index(command) + 1 :]
     if following and following[0].program == "echo" and command.joint in (";", "||"):
         before, asks, after = " ".join(following[0].operands).partition("$?")
@@ -159,7 +162,7 @@ def _filters(command: Command, commands: Sequence[Command]) -> list[Command]:
 
 
 def _shows_end(command: Command, commands: Sequence[Command]) -> bool:
-    """Whether silence after these filters is the command's own."""
+    """Whether the filters after a command let the end of its output through."""
     filters = _filters(command, commands)
     return not command.written and all(c.program in ("head", "tail", "tee", "cat") for c in filters)
 

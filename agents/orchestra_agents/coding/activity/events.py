@@ -23,7 +23,7 @@ from orchestra_agents.coding.activity.checks import holds_results, read_checks
 from orchestra_agents.coding.activity.code_mode import inner_calls
 from orchestra_agents.coding.activity.logs import read_log
 from orchestra_agents.coding.activity.report import Report
-from orchestra_agents.coding.activity.results import Result, read_result
+from orchestra_agents.coding.activity.results import ToolResult, read_result
 from orchestra_agents.coding.activity.runners import task_kind
 from orchestra_agents.coding.activity.shell import (
     READERS,
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 EventKind: TypeAlias = Literal["read", "search", "edit", "check", "command", "plan", "other"]
 Outcome: TypeAlias = Literal["ok", "failed", "rejected", "pending", "running"]
-"""A `rejected` call never ran; of a `pending` one, no result is known."""
+"""A `rejected` call never ran. A `pending` call has no result yet."""
 
 PATH_KEYS = (
     *("file_path", "path", "filePath", "notebook_path", "target_file", "absolute_path"),
@@ -76,7 +76,7 @@ class Event:
     kind: EventKind = "other"
     outcome: Outcome = "ok"
     output: str = ""
-    """Without the harness's wrapping, and with what later calls fetched of it."""
+    """Without the client's wrapper. It includes output that later calls fetched."""
     exit_code: int | None = None
     command: str = ""
     commands: list[Command] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Event:
     """Where in that file the output starts, if the output is the file's lines and nothing else."""
     changes: list[Change] = field(default_factory=list)
     sweeps: list[Change] = field(default_factory=list)
-    """Changes to folders, patterns and variables."""
+    """Changes that name a folder, a pattern or a variable, so the files are not known."""
     reports: list[Report] = field(default_factory=list)
     background: str = ""
     continues: Event | None = None
@@ -139,7 +139,11 @@ class _Reader:
         self.baselines: set[Command] = set()
 
     def read(self, event: Event, is_shared: bool) -> None:
-        """`is_shared`: the result is that of several calls, so its exit status is nobody's."""
+        """Fills in an event from its result.
+
+        If `is_shared`, several calls have this one result, so its exit status belongs to none of
+        them.
+        """
         call = event.call
         event.command = _command(event.tool, event.arguments)
         process = str(next((event.arguments[k] for k in _PROCESS_KEYS if k in event.arguments), ""))
@@ -183,7 +187,7 @@ class _Reader:
                 event.exit_code = int(code[1]) if code else None
                 event.outcome = "ok" if state == "completed" and not event.exit_code else "failed"
 
-    def _continue(self, earlier: Event, event: Event, result: Result) -> None:
+    def _continue(self, earlier: Event, event: Event, result: ToolResult) -> None:
         event.continues = earlier
         if result.is_flagged and result.exit_code is None:
             event.outcome = "failed"
@@ -195,7 +199,7 @@ class _Reader:
                 earlier.exit_code = result.exit_code
                 earlier.outcome = "failed" if result.exit_code else "ok"
 
-    def _read_command(self, event: Event, result: Result) -> None:
+    def _read_command(self, event: Event, result: ToolResult) -> None:
         folder = _string(event.arguments, ("workdir", "cwd", "working_directory", "dir_path"))
         commands = event.commands = split_commands(event.command, folder)
         if not event.command:  # a tool such as `run_tests`, read as a task of that name
@@ -228,7 +232,10 @@ class _Reader:
         self._follow_stash(event)
 
     def _follow_stash(self, event: Event) -> None:
-        """Work that is stashed and brought back has not changed, and was not what ran between."""
+        """Work that was stashed and restored counts as unchanged.
+
+        Checks in between did not test it.
+        """
         for command in event.commands:
             verb, action, *_ = [*git_operands(command), "", ""]
             if verb == "stash" and action in ("pop", "apply") and self.stash:
@@ -254,7 +261,7 @@ def _through_gateway(tool: str, arguments: Mapping[str, Any]) -> tuple[str, Mapp
 
 
 def _ran_tests(event: Event) -> bool:
-    """Any tool may, unless it only passes on what something else has said."""
+    """Whether the call ran tests. Any tool may, unless it only relays what something else said."""
     is_hearsay = _verb(event.tool) or _HEARSAY.search(event.tool.rpartition("__")[2])
     return not is_hearsay and holds_results(event.call.output)
 
@@ -271,8 +278,10 @@ def _report(event: Event, is_flagged: bool, baselines: set[Command]) -> None:
     event.kind = "check" if event.reports else event.kind
 
 
-def _outcome(event: Event, result: Result, is_inspection: bool) -> Outcome:
-    """`is_inspection`: the output is a file's text or a search's, so its wording proves nothing."""
+def _outcome(event: Event, result: ToolResult, is_inspection: bool) -> Outcome:
+    """With `is_inspection`, the output is a file or a search result, so "error" in it is no
+    failure.
+    """
     if event.outcome == "pending":
         return "pending"
     if (result.is_flagged or not is_inspection) and result.is_refusal:
@@ -319,7 +328,7 @@ def _read_view(event: Event) -> None:
         event.first_line = int(span[1]) if span else None
 
 
-def _read_tool(event: Event, result: Result) -> None:
+def _read_tool(event: Event, result: ToolResult) -> None:
     arguments = event.arguments
     event.path = _string(arguments, PATH_KEYS)
     verb = _verb(event.tool)

@@ -38,10 +38,10 @@ _TELLING = re.compile(r"(?i)error|expect|assert|fail|want|\bgot\b|panic|not\b|sh
 
 
 def explain(name: str, body: str, cause: str = "") -> Failure:
-    """From a failed test's name and text. `cause` picks out the lines that may say why."""
+    """Finds the place and cause in a failed test's text. `cause` matches lines that may say why."""
     lines = body.split("\n")
     marked = re.findall(rf"(?m)^(?:{cause})", body) if cause else []
-    said = _said("\n".join(marked).split("\n") if marked else lines)
+    said = _message_lines("\n".join(marked).split("\n") if marked else lines)
     thrown = (index for index, line in enumerate(said) if _THROWN.match(line))
     telling = (
         index for index, line in enumerate(said) if _TELLING.search(line) and not _FRAME.match(line)
@@ -55,7 +55,7 @@ def explain(name: str, body: str, cause: str = "") -> Failure:
 
 
 def quote(said: Sequence[str], lines: Sequence[str]) -> str:
-    """A message up to its stack trace, after the root of its chain of causes."""
+    """The error message up to its stack trace, preceded by the root cause of a chained error."""
     first, *rest = [*said, ""]
     rest = list(takewhile(lambda line: not _FRAME.match(line), rest))
     differences = [line for line in rest if re.match(r"\s*[-+]", line)]
@@ -81,8 +81,8 @@ def is_library(line: str) -> bool:
     return bool(_LIBRARY.search(line))
 
 
-def _said(lines: Sequence[str]) -> list[str]:
-    """Without source code and ornament, and without frames until something has been said."""
+def _message_lines(lines: Sequence[str]) -> list[str]:
+    """The message lines, without source code, decoration, or stack frames that come before them."""
     said: list[str] = []
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         is_source = _CARET.match(after) or (
@@ -94,8 +94,10 @@ def _said(lines: Sequence[str]) -> list[str]:
 
 
 def explain_line(head: str, block: Sequence[str], nearby: Sequence[str]) -> Failure:
-    """From an error line, the lines that continue it, and others that may give its place."""
-    said = _said(block)
+    """Finds the place and cause from an error line, its continuation lines, and
+    the lines nearby.
+    """
+    said = _message_lines(block)
     why = quote(said if head.lstrip().startswith("Traceback") else [head, *said], block)
     own = _PLACES.search(head)
     if own and own.start() < 10 and (message := why.partition(own[0])[2].lstrip(":- ")):

@@ -25,10 +25,10 @@ from orchestra_agents.coding.activity.report import (
 from orchestra_agents.coding.activity.runners import Runner, find_runner, runners
 from orchestra_agents.coding.activity.shell import Command, is_active, split_commands
 from orchestra_agents.coding.activity.signs import (
-    DEATH,
-    DEATHS,
+    FATAL,
     PASSING,
-    Sighting,
+    SIGNAL_MESSAGES,
+    ErrorLine,
     Signs,
     explain_elsewhere,
 )
@@ -37,7 +37,7 @@ from orchestra_agents.coding.activity.tallies import TALLY_LINE, counts, is_tall
 SAMPLE_CHARACTERS = 20_000
 TAIL_LINES = 4
 
-UNDECLARED = Runner("a test runner", "tests")
+UNKNOWN_RUNNER = Runner("a test runner", "tests")
 _OUTCOMES = {"p": "passed", "o": "passed", "n": "failed", "f": "failed", "s": "skipped"}
 _CUT = re.compile(r"(?i)truncated|\bomitted\b|\d more lines|timed out|^\^C|interrupted")
 _UNENDED = "A run of the tests did not end."
@@ -45,7 +45,7 @@ _OWN_REPORT = (
     r"(?P<status>Passed|Failed|Outcome unknown)(?:: (?P<detail>.*)|\.)(?P<causes>(?:\n.+){0,60}?)"
     r"\n(?:Full log: .*orchestra-|\nIts \w+ lines:)"
 )
-"""As `orchestra triage` and the output hook write it."""
+"""Matches our own report, as `orchestra triage` and the output hook write it."""
 _STATUSES: dict[str, Status] = {
     "Failed": "failed",
     "Outcome unknown": "unknown",
@@ -63,15 +63,15 @@ _SUCCESS = re.compile(
 
 
 @dataclass
-class Voice:
-    """What one tool said in a log."""
+class RunnerOutput:
+    """What one runner printed in a log."""
 
     tally: Counter[str] = field(default_factory=Counter)
     lines: dict[str, str] = field(default_factory=dict)
     """Its last line that means `start`, `passed`, `failed` or `empty`."""
     offsets: dict[str, int] = field(default_factory=lambda: defaultdict(lambda: -1))
     failures: dict[str, dict[Failure, int]] = field(default_factory=lambda: defaultdict(dict))
-    """By the pattern that found them, each with its offset."""
+    """For each pattern, the failures that it found and their offsets."""
 
     verdicts: int = 0
     began: int | None = None
@@ -82,8 +82,11 @@ class Voice:
     was_cut_off: bool = False
     """Whether a run began before the last had ended."""
 
-    def follow(self, marks: Iterable[tuple[int, str]]) -> None:
-        """Each is an offset, with `banner`, `start` or `tally`."""
+    def track_runs(self, marks: Iterable[tuple[int, str]]) -> None:
+        """Pairs starts with tallies.
+
+        A mark is an offset and one of `banner`, `start` or `tally`.
+        """
         for offset, mark in sorted(marks):
             if mark == "tally" and self.opened is not None:
                 self.runs.append((self.opened, offset))
@@ -92,7 +95,7 @@ class Voice:
                 self.was_cut_off |= self.opened is not None
                 self.opened = offset
 
-    def say(self, meaning: str, line: str, offset: int) -> None:
+    def note_line(self, meaning: str, line: str, offset: int) -> None:
         self.lines[meaning] = _tidy(line)
         self.offsets[meaning] = max(offset, self.offsets[meaning])
 
@@ -100,7 +103,9 @@ class Voice:
         found = counts(tally)
         self.tally.update(vars(found))
         self.verdicts += 1
-        self.say("failed" if found.failed else "passed" if found.passed else "empty", line, offset)
+        self.note_line(
+            "failed" if found.failed else "passed" if found.passed else "empty", line, offset
+        )
 
     @property
     def is_unfinished(self) -> bool:
@@ -109,10 +114,10 @@ class Voice:
 
 class Log:
     def __init__(self, log: str | Iterable[str]) -> None:
-        self.voices: dict[Runner, Voice] = defaultdict(Voice)
+        self.outputs: dict[Runner, RunnerOutput] = defaultdict(RunnerOutput)
         self.signs = Signs()
         self._own: list[Report] = []
-        self._loose: list[tuple[int, str]] = []
+        self._unclaimed_tallies: list[tuple[int, str]] = []
         offset, text = 0, ""
         ignored = lines_like("|".join(runner.ignore for runner in runners() if runner.ignore))
         for text, end in windows(log, ignored):
@@ -121,9 +126,9 @@ class Log:
         self.tail = [line for line in text[-4000:].split("\n") if line.strip()][-TAIL_LINES:]
         self._tail_offset = offset - len(text) + text.rfind(self.tail[0]) - 1 if self.tail else 0
         if not any(
-            v.tally or (v.lines and (r.tally or r.is_in_parts)) for r, v in self.voices.items()
+            v.tally or (v.lines and (r.tally or r.is_in_parts)) for r, v in self.outputs.items()
         ):
-            self._hear_undeclared()
+            self._read_unknown_runner()
 
     def _read(self, text: str, end: int, offset: int) -> None:
         def found(pattern: str) -> Iterator[re.Match[str]]:
@@ -135,24 +140,25 @@ class Log:
             for meaning in ("start", "passed", "failed", "empty"):
                 for match in [*found(getattr(runner, meaning))][-1:]:
                     line = text[match.start() + 1 : match.end() + 200].partition("\n")[0]
-                    self.voices[runner].say(meaning, line, offset + match.start())
-            if runner in self.voices and self.voices[runner].began is None:
+                    self.outputs[runner].note_line(meaning, line, offset + match.start())
+            if runner in self.outputs and self.outputs[runner].began is None:
                 for match in islice(found(runner.start), 1):
-                    self.voices[runner].began = offset + match.start()
+                    self.outputs[runner].began = offset + match.start()
             for match in found(runner.tally):
-                self.voices[runner].count(read_tally(match[0]), match[0], offset + match.start())
-            if runner.banner and runner in self.voices:
-                self.voices[runner].follow(
+                self.outputs[runner].count(read_tally(match[0]), match[0], offset + match.start())
+            if runner.banner and runner in self.outputs:
+                self.outputs[runner].track_runs(
                     (offset + match.start(), mark)
                     for mark in ("banner", "start", "tally")
                     for match in found(getattr(runner, mark))
                 )
-            if runner.each and runner in self.voices and "start" in self.voices[runner].lines:
+            if runner.each and runner in self.outputs and "start" in self.outputs[runner].lines:
                 outcomes = (_OUTCOMES[match["outcome"][0].lower()] for match in found(runner.each))
-                self.voices[runner].tally.update(outcomes)
-            # In a long log, a tool may not have been heard by the time that its failures come.
-            for pattern in runner.failure if runner in self.voices or end < len(text) else ():
-                known = self.voices[runner].failures[pattern]
+                self.outputs[runner].tally.update(outcomes)
+            # In a long log, failures may come in an earlier window than the lines that identify the
+            # runner.
+            for pattern in runner.failure if runner in self.outputs or end < len(text) else ():
+                known = self.outputs[runner].failures[pattern]
                 heads = [*islice(found(pattern), 2 * (MAX_FAILURES - len(known)))]
                 for head, failure in zip(heads, _explain(runner, heads), strict=True):
                     if len(known) < MAX_FAILURES:
@@ -165,23 +171,31 @@ class Log:
             self._own = [*self._own[-MAX_FAILURES:], own]
         for match in [*found(TALLY_LINE)][-20:]:
             if is_tally(match[0]):  # a summary may take several lines, with a count on each
-                near = [old for old in self._loose if offset + match.start() - old[0] < 500]
-                self._loose = [*near, (offset + match.start(), match[0])]
+                near = [
+                    old for old in self._unclaimed_tallies if offset + match.start() - old[0] < 500
+                ]
+                self._unclaimed_tallies = [*near, (offset + match.start(), match[0])]
 
-    def _hear_undeclared(self) -> None:
-        tally = {name: n for _, line in self._loose for name, n in read_tally(line).items()}
-        lines = "".join(line for _, line in self._loose)
+    def _read_unknown_runner(self) -> None:
+        tally = {
+            name: n for _, line in self._unclaimed_tallies for name, n in read_tally(line).items()
+        }
+        lines = "".join(line for _, line in self._unclaimed_tallies)
         if tally.keys() & {"passed", "failed"} and re.search(
             "(?i)pass|test|spec|example|check", lines
         ):
-            voice = self.voices[UNDECLARED]
-            voice.count(tally, lines, self._loose[-1][0])
+            runner_output = self.outputs[UNKNOWN_RUNNER]
+            runner_output.count(tally, lines, self._unclaimed_tallies[-1][0])
             if not tally.keys() & {"passed", "total"}:
-                voice.tally.clear()
+                runner_output.tally.clear()
 
     def kinds(self) -> list[CheckKind]:
-        """Those on which a tool gave a verdict."""
-        heard = (r.kind for r, voice in self.voices.items() if voice.lines.keys() - {"start"})
+        """The kinds of check for which some runner gave a verdict."""
+        heard = (
+            r.kind
+            for r, runner_output in self.outputs.items()
+            if runner_output.lines.keys() - {"start"}
+        )
         return [kind for kind in dict.fromkeys(heard) if kind]
 
     def report(
@@ -206,8 +220,8 @@ class Log:
         elif kind in (None, "tests"):
             self._account_for_errors(report, commands, is_alone=kind is None)
         if report.status == "failed" and not (report.tests and report.tests.failed):
-            said = (DEATH.search(e.failure.why) for e in self.signs.errors if e.is_of_shell)
-            named = next((DEATHS[death[1]] for death in said if death), "")
+            said = (FATAL.search(e.failure.why) for e in self.signs.errors if e.is_of_shell)
+            named = next((SIGNAL_MESSAGES[death[1]] for death in said if death), "")
             report.signal = _SIGNALS.get(exit_code or 0, named)
         return report
 
@@ -215,11 +229,16 @@ class Log:
         self, report: Report, runner: Runner | None, commands: Sequence[Command]
     ) -> None:
         """A test can end its runner with a status of 0, so that does not show that a run ended."""
-        tests = {each: voice for each, voice in self.voices.items() if each.kind == "tests"}
+        tests = {
+            each: runner_output
+            for each, runner_output in self.outputs.items()
+            if each.kind == "tests"
+        }
         unended = [
             each
-            for each, voice in tests.items()
-            if voice.is_unfinished and not _is_like(each.complete, voice.lines["start"])
+            for each, runner_output in tests.items()
+            if runner_output.is_unfinished
+            and not _is_like(each.complete, runner_output.lines["start"])
         ]
         is_shown = not any(c.written or c.is_piped for c in commands)
         is_unheard = runner and runner.midway and not any(v.lines for v in tests.values())
@@ -238,19 +257,21 @@ class Log:
     def _account_for_errors(
         self, report: Report, commands: Sequence[Command], is_alone: bool
     ) -> None:
-        """Nothing has passed while an error, or a run that did not end, is unexplained."""
+        """Withholds a pass while an error or an unfinished run is unexplained."""
         active = [command for command in commands if is_active(command)]
         named = [found[0] for command in active if (found := find_runner(command.line))]
         is_direct = len(active) == len(named) == 1 and not named[0].is_task
         is_mixed = len(active) > 1 and len(named) < len(active)
-        tests = [voice for each, voice in self.voices.items() if each.kind == "tests"]
-        runs = [run for voice in tests for run in voice.runs]
+        tests = [
+            runner_output for each, runner_output in self.outputs.items() if each.kind == "tests"
+        ]
+        runs = [run for runner_output in tests for run in runner_output.runs]
         ended = max([-1, *(v.offsets[m] for v in tests for m in ("passed", "failed"))])
 
-        def is_from_tests(error: Sighting) -> bool:
+        def is_from_tests(error: ErrorLine) -> bool:
             if any(start <= error.offset <= stop for start, stop in runs):
                 return True
-            # Where a task or a script ran, a program may have spoken before any test did.
+            # Where a task or a script ran, another program may have printed before any test did.
             has_begun = any(v.began is not None and v.began <= error.offset for v in tests)
             is_early = error.is_of_program and not has_begun
             is_open = is_direct or not (runs or is_mixed or is_early)
@@ -258,7 +279,7 @@ class Log:
 
         errors = self.signs.errors
         stray = [e for e in errors if not is_from_tests(e) and (is_alone or e.is_of_shell)]
-        is_cut_off = any(voice.was_cut_off for voice in tests)
+        is_cut_off = any(runner_output.was_cut_off for runner_output in tests)
         asked = Counter(
             found[0]
             for command in active
@@ -266,11 +287,11 @@ class Log:
             if (found := find_runner(command.line)) and found[0].banner
         )
         is_short = any(
-            0 < self.voices[r].verdicts < n for r, n in asked.items() if r in self.voices
+            0 < self.outputs[r].verdicts < n for r, n in asked.items() if r in self.outputs
         )
         causes = list({error.offset: error.failure for error in reversed(stray)}.values())[::-1]
         unended = [Failure("", _UNENDED)] * is_cut_off
-        if report.status == "failed":  # its own failures are told already
+        if report.status == "failed":  # its own failures are already listed
             first = min([ended, *(start for start, _ in runs)])
             apart = [e.failure for e in stray if e.offset < first or (tests and e.is_of_shell)]
             told = " ".join(map(str, report.failures))
@@ -286,36 +307,42 @@ class Log:
     def _verdict(
         self, runner: Runner | None, exit_code: int | None, kind: CheckKind | None
     ) -> Report:
-        voices = {r: voice for r, voice in self.voices.items() if kind in (None, r.kind)}
-        tally = sum((voice.tally for voice in voices.values()), Counter[str]())
-        said = {meaning for r, v in voices.items() if r.kind == "tests" for meaning in v.lines}
+        outputs = {
+            r: runner_output for r, runner_output in self.outputs.items() if kind in (None, r.kind)
+        }
+        tally = sum((runner_output.tally for runner_output in outputs.values()), Counter[str]())
+        said = {meaning for r, v in outputs.items() if r.kind == "tests" for meaning in v.lines}
         is_counted = tally["passed"] or tally["failed"]
         is_empty = "empty" in said and "passed" not in said and not is_counted
-        status = self._status(voices, runner, exit_code, is_alone=kind is None)
+        status = self._status(outputs, runner, exit_code, is_alone=kind is None)
         heard = [*self.kinds(), *([runner.kind] if runner else [])]
         report = Report(
             "unknown" if is_empty and status == "passed" else status,
             kind or ("tests" if "tests" in heard else heard[-1] if heard else None),
             tests=Counts(**tally) if is_counted or is_empty else None,
         )
-        ordered = sorted(voices, key=lambda r: (not voices[r].tally, r is not runner))
+        ordered = sorted(outputs, key=lambda r: (not outputs[r].tally, r is not runner))
         meanings = ("empty",) * is_empty + (status,)
-        lines = [voices[r].lines.get(meaning, "") for meaning in meanings for r in ordered]
+        lines = [outputs[r].lines.get(meaning, "") for meaning in meanings for r in ordered]
         closing = filter(_is_success, self.tail) if status == "passed" else self.tail
         report.headline = next(filter(None, lines), _tidy(["", *closing][-1]))
         if status == "failed":
             last = report.headline if any(lines) else _tidy(" ".join(self.tail[-2:]))
-            report.failures = self._failures(voices) or [Failure("", last)][: bool(last)]
+            report.failures = self._failures(outputs) or [Failure("", last)][: bool(last)]
         elif status == "unknown" and self.signs.last_sure >= 0 and kind is None:
-            report.failures = self._failures(voices)
+            report.failures = self._failures(outputs)
         return report
 
     def _status(
-        self, voices: dict[Runner, Voice], runner: Runner | None, code: int | None, is_alone: bool
+        self,
+        outputs: dict[Runner, RunnerOutput],
+        runner: Runner | None,
+        code: int | None,
+        is_alone: bool,
     ) -> Status:
-        if code or any("failed" in voice.lines for voice in voices.values()):
+        if code or any("failed" in runner_output.lines for runner_output in outputs.values()):
             return "failed"
-        last, verdicts = self.signs.last, [(r, v.offsets["passed"]) for r, v in voices.items()]
+        last, verdicts = self.signs.last, [(r, v.offsets["passed"]) for r, v in outputs.items()]
         # That packages were installed says nothing of what ran after.
         ending = self._tail_offset - 500
         passed = max([-1, *(at for r, at in verdicts if r.kind or (not runner and at > ending))])
@@ -323,37 +350,40 @@ class Log:
         is_tests = runner is not None and runner.kind == "tests"
         closing = [line for line in self.tail if not (is_tests and _IDLE.search(line))]
         is_success = not has_verdicts and any(map(_is_success, closing))
-        if code == 0:  # what is merely named for tests must show some
+        if code == 0:  # a command that is only named after tests must show that some ran
             is_named = runner and is_tests and (runner.is_task or not has_verdicts)
             return "unknown" if is_named and passed < 0 and not is_success else "passed"
-        is_whole = not any(voice.is_unfinished for voice in voices.values())
+        is_whole = not any(runner_output.is_unfinished for runner_output in outputs.values())
         if not is_alone:
             return "passed" if passed >= 0 and is_whole else "unknown"
         # Errors before a tool's verdict are what its tests logged. Those after it are not.
-        if self.signs.last_sure > passed or (UNDECLARED in voices and last["test"] >= 0):
+        if self.signs.last_sure > passed or (UNKNOWN_RUNNER in outputs and last["test"] >= 0):
             has_recovered = is_success and self.signs.last_sure < self._tail_offset
             return "unknown" if has_recovered and last["test"] < 0 else "failed"
         is_cut = any(map(_CUT.search, self.tail[-1:]))
         doubt = max(last["hint"], last["position"])
         if doubt > passed and doubt >= self._tail_offset and is_whole:
             return "unknown" if is_success or is_cut or passed >= 0 else "failed"
-        is_logged = any(r.is_in_parts and voice.lines for r, voice in voices.items())
+        is_logged = any(
+            r.is_in_parts and runner_output.lines for r, runner_output in outputs.items()
+        )
         if is_cut or not is_whole or (last["diagnostic"] >= 0 and not is_logged):
             return "unknown"
         is_quiet = runner and runner.is_quiet and doubt < 0
         return "passed" if passed >= 0 or is_success or is_quiet else "unknown"
 
-    def _failures(self, voices: dict[Runner, Voice]) -> list[Failure]:
+    def _failures(self, outputs: dict[Runner, RunnerOutput]) -> list[Failure]:
         declared: dict[Failure, int] = {}
-        for voice in voices.values():
-            if "failed" in voice.lines or voice.is_unfinished:
-                # A tool tells its failures in several ways, of which a cut log may keep any.
-                declared |= max(voice.failures.values(), key=_told, default={})
-        # A failure with no cause of its own, such as a test that holds failed tests, is an echo.
+        for runner_output in outputs.values():
+            if "failed" in runner_output.lines or runner_output.is_unfinished:
+                # A runner prints each failure in several forms, and a shortened log may keep any of
+                # them.
+                declared |= max(runner_output.failures.values(), key=_failures_of, default={})
+        # A failure with no cause of its own, such as a suite that holds failed tests, is secondary.
         told = [failure for failure in sorted(declared, key=declared.__getitem__) if failure.why]
         if not told:
             has_failed_tests = any(
-                r.kind == "tests" and "failed" in voices[r].lines for r in voices
+                r.kind == "tests" and "failed" in outputs[r].lines for r in outputs
             )
             signs = self.signs.failures(has_failed_tests)
             is_sure = any(self.signs.found[sign] for sign in ("diagnostic", "crash"))
@@ -368,7 +398,7 @@ def _is_like(pattern: str, line: str) -> bool:
 
 
 def _is_success(line: str) -> bool:
-    """Of the whole run, and not of one test."""
+    """Whether a line says that the whole run succeeded, and not just one test."""
     return bool(_SUCCESS.search(line)) and not lines_like(PASSING).match(f"\n{line}")
 
 
@@ -376,7 +406,7 @@ def _tidy(line: str) -> str:
     return " ".join(line.split()).strip("=_! ")[:MAX_CHARACTERS]
 
 
-def _told(failures: dict[Failure, int]) -> tuple[int, int]:
+def _failures_of(failures: dict[Failure, int]) -> tuple[int, int]:
     return sum(bool(failure.why) for failure in failures), len(failures)
 
 
@@ -425,5 +455,5 @@ def is_log(text: str) -> bool:
     if 3 * sentences > len(lines) or re.search(r"(?m)^(?:diff --git|@@ -\d|```)", sample[:2000]):
         return False
     log = Log(sample)
-    is_heard = any(voice.lines for voice in log.voices.values())
+    is_heard = any(runner_output.lines for runner_output in log.outputs.values())
     return is_heard or any(log.signs.found[sign] for sign in ("diagnostic", "crash", "echo"))

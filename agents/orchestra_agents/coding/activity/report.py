@@ -1,4 +1,4 @@
-"""How a check went, and that in a few words."""
+"""The report on one check, and its short summary."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ CheckKind: TypeAlias = Literal["tests", "build", "lint", "types", "format"]
 Status: TypeAlias = Literal["passed", "failed", "unknown"]
 
 MAX_FAILURES = 50
-WORDS_A_FAILURE = 15
+WORDS_PER_FAILURE = 15
 """With fewer, a summary cannot give both a place and a cause."""
 
 
@@ -45,13 +45,13 @@ class Report:
     """The files and filters that narrowed the run. Empty for everything."""
     tests: Counts | None = None
     failures: list[Failure] = field(default_factory=list)
-    """Causes first, then their echoes."""
+    """Root causes first, then the failures that follow from them."""
     headline: str = ""
     """The tool's own verdict."""
     logged: list[Failure] = field(default_factory=list)
     """Errors that tests wrote while they ran and passed."""
     signal: str = ""
-    """The name of the one that ended the command."""
+    """The name of the signal that ended the command."""
     has_died: bool = False
     """Whether the runner surely exited in the middle of a test, though with a status of 0."""
 
@@ -79,10 +79,10 @@ class Report:
             by_cause.setdefault(failure.why, failure)
         # Other places of a cause come after the other causes.
         ordered = dict.fromkeys([*by_cause.values(), *self.failures])
-        lines = [str(failure) for failure in ordered][: max(1, room // WORDS_A_FAILURE)]
+        lines = [str(failure) for failure in ordered][: max(1, room // WORDS_PER_FAILURE)]
         rest = len(ordered) - len(lines)
         more = f"(+{rest} more)" if len(self.failures) < MAX_FAILURES else "(many more)"
-        closing = [more] if rest and room > WORDS_A_FAILURE else []
+        closing = [more] if rest and room > WORDS_PER_FAILURE else []
         room -= 2 * len(closing)
         shortest_first = sorted(range(len(lines)), key=lambda index: len(lines[index].split()))
         for done, index in enumerate(shortest_first):

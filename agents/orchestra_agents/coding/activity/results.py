@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-EDGE = 600
-"""A harness speaks in so many characters at either end; the rest may be a file's text."""
+WRAPPER_CHARACTERS = 600
+"""A client's own remarks lie within this distance of either end. The rest may be a file's text."""
 
 _EXIT = r"(?:[Ee]xit[ _]?(?:[Cc]ode|[Ss]tatus)|[Rr]eturn ?code|exited with(?: exit)? code)[:=]? ?"
 _OPENING = re.compile(
@@ -53,27 +53,27 @@ _FAILURE = re.compile(
 
 
 @dataclass
-class Result:
+class ToolResult:
     output: str
     exit_code: int | None = None
     is_flagged: bool = False
     """Whether the harness marked it as an error."""
     background: str = ""
-    """The id of a process that goes on."""
+    """The id of a process that is still running."""
     output_file: str = ""
 
     @property
     def is_refusal(self) -> bool:
-        return bool(_REFUSAL.match(self.output.lstrip()[:EDGE]))
+        return bool(_REFUSAL.match(self.output.lstrip()[:WRAPPER_CHARACTERS]))
 
     @property
     def reads_as_failure(self) -> bool:
-        return bool(_FAILURE.match(self.output.lstrip()[:EDGE]))
+        return bool(_FAILURE.match(self.output.lstrip()[:WRAPPER_CHARACTERS]))
 
 
-def read_result(text: str, is_command: bool) -> Result:
-    result, start = Result(text), 0
-    while line := _OPENING.match(text, start, EDGE):
+def read_result(text: str, is_command: bool) -> ToolResult:
+    result, start = ToolResult(text), 0
+    while line := _OPENING.match(text, start, WRAPPER_CHARACTERS):
         if not (is_command or line["flag"] or line[0].endswith(":")):
             break
         start = line.end()
@@ -85,13 +85,13 @@ def read_result(text: str, is_command: bool) -> Result:
     if not is_command:
         return result
     end = len(text.rstrip())
-    while line := _CLOSING.search(text, max(0, end - EDGE), end):
+    while line := _CLOSING.search(text, max(0, end - WRAPPER_CHARACTERS), end):
         if line["code"] and result.exit_code is not None:
             break  # the program's own words
         result.exit_code = int(line["code"]) if line["code"] else result.exit_code
         end = len(text[: line.start()].rstrip())
     result.output = text[:end]
-    if moved := _BACKGROUND.match(text[:EDGE]):
+    if moved := _BACKGROUND.match(text[:WRAPPER_CHARACTERS]):
         result.output, result.background, result.output_file = "", moved[1], moved[2] or ""
     elif text.lstrip().startswith("{") and not _read_json(result):
         _read_json_lines(result)
@@ -100,15 +100,15 @@ def read_result(text: str, is_command: bool) -> Result:
     return result
 
 
-def _read_json_lines(result: Result) -> None:
+def _read_json_lines(result: ToolResult) -> None:
     """A script in Codex's code mode prints one object for each command that it runs."""
-    parts = [Result(line) for line in result.output.split("\n")]
+    parts = [ToolResult(line) for line in result.output.split("\n")]
     if sum(_read_json(part) for part in parts if part.output.startswith('{"chunk_id"')):
         result.output = "\n".join(part.output for part in parts)
 
 
-def _read_json(result: Result) -> bool:
-    """Whether the output was an object around the command's own."""
+def _read_json(result: ToolResult) -> bool:
+    """Unwraps output that is a JSON object around the command's own. Returns whether it was."""
     with suppress(ValueError, RecursionError):
         fields = json.loads(result.output)
         if isinstance(metadata := fields.get("metadata"), dict):

@@ -26,7 +26,8 @@ _BRANCHES = ("if_statement", "for_statement", "while_statement", "case_statement
 _GROUPS = (*_BRANCHES, "subshell", "compound_statement", "negated_command", "command_substitution")
 _CONTAINER = "-e -u -w -v -p -f --env --user --workdir --volume --name --network --platform"
 _WRAPPERS = (
-    # What runs another command: its words, the options that take a value, its own operands.
+    # Commands that run another command. Each has its words, its options that take a value, and its
+    # number of operands.
     ("sudo|doas|env|nice|time|exec|nohup|stdbuf|xvfb-run|cross-env|rtk( proxy)?", "-u -g -n -C", 0),
     ("orchestra triage(?=.* -- )", "--max-words --command --exit-code", 0),
     ("g?timeout", "-s -k", 1),
@@ -55,7 +56,7 @@ class Command:
     """Each redirection's target, and whether it appends."""
     stdin: str = ""
     joint: str = ";"
-    """What joins it to the next command."""
+    """The operator that joins it to the next command."""
     is_piped: bool = False
     """Whether it reads the output of the command before."""
     is_conditional: bool = False
@@ -90,12 +91,12 @@ def is_inspection(command: Command) -> bool:
 
 
 def is_active(command: Command) -> bool:
-    """Whether it does more than look around or set up."""
+    """Whether a command does more than inspect files or set up the shell."""
     return not is_inspection(command) and command.program not in _SETUP
 
 
 def split_commands(script: str, folder: str = "", depth: int = 0) -> list[Command]:
-    """In the order written, less each `cd`, which sets the folder of those after it."""
+    """The commands in the order written. A `cd` is left out, and sets the folder of later ones."""
     parsed = _parse(script)
     options = " ".join(command.line for command in parsed if command.program == "set")
     is_strict, is_masked = bool(re.search(r" -\w*e", options)), False

@@ -1,4 +1,4 @@
-"""Signs of failure that tools share, for the logs of those that have no declaration."""
+"""Generic signs of failure, for the logs of tools that have no entry in `runners`."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ PASSING = (
     r"|\S+ PASSED\b|.*\.\.\. ?ok$"
 )
 _SIGNS = {
-    # The first that fits a line is its sign.
+    # A line's sign is the first of these that matches it.
     "harmless": rf"{PASSING}|[ \t]*+(?:>? *+\d*+ *+\||[$+>] )|.*(?:\(ignored\)$|\b[Rr]etrying\b)"
     r"|[ \t]*+(?:\S++ ++){0,3}?\W?(?:(?i:warn(?:ing)?|note|notice|info|hint|help|\w+warning)[:\]]"
     r"|(?:WARN|WARNING|INFO|DEBUG|warn|warning) )",
-    # What only repeats that something else failed.
+    # Lines that only repeat that something else failed.
     "echo": r"\S*make\S*: (?:\*\*\* (?:\[|Wait)|Target .* not remade)|collect2: |ninja: build stop"
     r"|error: (?:could not compile|aborting|[Tt]est failed|[Rr]ecipe|script|failed to push)"
     r"|(?![ \t]|\w*Error|ERROR).*(?:[Ee]xit(?:ed with)?(?: exit)? (?:code|status):? [1-9]"
@@ -61,7 +61,7 @@ _SIGNS = {
     r"|unexpected|expecting)(?![\w/=-]|\.\w)",
 }
 _SIGN = "|".join(f"(?P<{sign}>{form})" for sign, form in _SIGNS.items())
-DEATHS = {
+SIGNAL_MESSAGES = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
     "Killed": "SIGKILL",
@@ -70,19 +70,25 @@ DEATHS = {
     "Illegal instruction": "SIGILL",
 }
 """What a shell says of a command that a signal ended."""
-DEATH = re.compile(rf"(?:^|line \d+: +\d+ +)({'|'.join(DEATHS)})(?= |$)")
+FATAL = re.compile(rf"(?:^|line \d+: +\d+ +)({'|'.join(SIGNAL_MESSAGES)})(?= |$)")
 _OF_THE_SHELL = (
     r"(?:\S*/)?(?:ba|da|z)?sh:(?: line)? ?(?:\d+:)? (?!warning)\S|\S+: line \d+: (?!warning)\S"
     r"|cd:(?:\d+:)? |\S*make\S*: .*Error \d+ \(ignored\)$|Fatal Python error: "
-    rf"|(?:{'|'.join(DEATHS)})(?: +\(core dumped\))?$"
+    rf"|(?:{'|'.join(SIGNAL_MESSAGES)})(?: +\(core dumped\))?$"
 )
-"""That a command could not run, or died. No later verdict explains it."""
+"""Matches a line saying that a command could not run or was killed.
+
+A later pass cannot excuse it.
+"""
 _PROGRAM = r"[a-z./][\w./+-]{0,200}+(?:\[\d+\])?: (?=\S)"
 _SYSTEM_ERRORS = "|".join(re.escape(os.strerror(number)) for number in sorted(errno.errorcode))
-OF_A_PROGRAM = rf"(?={_PROGRAM})(?!{_SIGNS['harmless']})"
+PROGRAM_MESSAGE = rf"(?={_PROGRAM})(?!{_SIGNS['harmless']})"
 """The Unix form of a message, `program: text`."""
-_COMPLAINT = rf"{OF_A_PROGRAM}(?:{_SIGNS['hint']}|.*: (?:{_SYSTEM_ERRORS})\b)"
-"""Most programs do not write "error" in one. They say what failed, or quote the system."""
+_COMPLAINT = rf"{PROGRAM_MESSAGE}(?:{_SIGNS['hint']}|.*: (?:{_SYSTEM_ERRORS})\b)"
+"""Matches a program's error message.
+
+Most lack the word "error", and say what failed or quote the system.
+"""
 _MAX_ERRORS = 1000
 _SURE = ("test", "diagnostic", "crash", "error")
 _SUSPECTS = (
@@ -91,11 +97,12 @@ _SUSPECTS = (
     *("reject", "memory", "killed", "fault", "dumped", "exit", "undefined", "expect", "***"),
     *("\ne: ", "line ", ") ", *"✗✘✖✕×❌"),
 )
-"""One of these, or a line number, is in every line with a sign, and is far quicker to find."""
+"""Every line with a sign has one of these words or a line number, and they are far quicker to find.
+"""
 _BODY = OVERLAP // 4
 
 
-class Sighting(NamedTuple):
+class ErrorLine(NamedTuple):
     offset: int
     failure: Failure
     is_of_shell: bool = False
@@ -107,8 +114,11 @@ class Signs:
         self.found: dict[str, dict[Failure, int]] = defaultdict(dict)
         """For each sign, its first failures and their offsets in the log."""
         self.last: dict[str, int] = defaultdict(lambda: -1)
-        self.errors: list[Sighting] = []
-        """Where the sure signs are. Past a limit, the latest takes the last place."""
+        self.errors: list[ErrorLine] = []
+        """The lines that surely show an error.
+
+        Once the list is full, a new one replaces the last.
+        """
         self._explained: Counter[str] = Counter()
         self._guesses: list[Failure] = []
         self._covered = 0
@@ -121,13 +131,15 @@ class Signs:
         guesses: deque[re.Match[str]] = deque(maxlen=3)
         for told in lines_like(_OF_THE_SHELL).finditer(text):
             if told.start() < end:
-                self._sight(offset + told.start(), Failure("", _line_at(text, told.start())), True)
+                self._note_error(
+                    offset + told.start(), Failure("", _line_at(text, told.start())), True
+                )
         for told in lines_like(_COMPLAINT).finditer(text):
             known = lines_like(_SIGN).match(text, told.start())
             if told.start() < end and not (known and known.lastgroup in (*_SURE, "echo")):
                 said = Failure("", _line_at(text, told.start()))
-                self._sight(offset + told.start(), said, is_of_program=True)
-        for start in _suspects(text, end):
+                self._note_error(offset + told.start(), said, is_of_program=True)
+        for start in _candidate_lines(text, end):
             line = lines_like(_SIGN).match(text, start)
             if not line or (sign := str(line.lastgroup)) == "harmless":
                 continue
@@ -142,22 +154,25 @@ class Signs:
                 self.found[sign].setdefault(failure, offset + start)
                 self._covered = offset + stop if sign in _SURE else self._covered
                 if sign in (*_SURE, "echo"):
-                    self._sight(offset + start, failure)
+                    self._note_error(offset + start, failure)
             elif sign in _SURE:
-                self._sight(offset + start, Failure("", _line_at(text, start)))
+                self._note_error(offset + start, Failure("", _line_at(text, start)))
         self._guesses = [*self._guesses, *(_explain(line)[0] for line in guesses)][-3:]
 
-    def _sight(
+    def _note_error(
         self, offset: int, failure: Failure, is_of_shell: bool = False, is_of_program: bool = False
     ) -> None:
-        self.errors[_MAX_ERRORS:] = [Sighting(offset, failure, is_of_shell, is_of_program)]
+        self.errors[_MAX_ERRORS:] = [ErrorLine(offset, failure, is_of_shell, is_of_program)]
 
     def failures(self, has_failed_tests: bool) -> list[Failure]:
-        """The surest kind of sign first. Guesses stand in only where no sign is sure."""
+        """The failures, the most reliable sign first.
+
+        Weak signs count only if there is no sure one.
+        """
         listed = [f for f in self.found["listed"] if f.why and has_failed_tests]
         sure = listed or [failure for sign in _SURE for failure in self.found[sign] if failure.why]
         causes = sure or [*self.found["position"], *self._guesses, *self.found["test"]]
-        # A message that is told again, in more or less detail, is one failure.
+        # A message that is repeated in more or less detail is one failure.
         kept: list[Failure] = []
         for cause in causes:
             same_place = (sorted((k.why, cause.why)) for k in kept if k.where == cause.where)
@@ -171,7 +186,7 @@ def _line_at(text: str, newline: int) -> str:
     return text[newline + 1 : newline + MAX_CHARACTERS].partition("\n")[0].strip()
 
 
-def _suspects(text: str, end: int) -> list[int]:
+def _candidate_lines(text: str, end: int) -> list[int]:
     """The offset of the newline before each line that may hold a sign."""
     lowered = text.replace("İ", "i").lower()  # no other letter changes its length
     starts = {text.rfind("\n", 0, m.start()) for m in re.finditer(r"[:(](?<=[a-z].)\d", text)}
@@ -194,7 +209,7 @@ def _explain(line: re.Match[str]) -> tuple[Failure, int]:
     deeper = rf"\n+(?:[ \t]{{{indent + 1},}}\S|Caused by|\d*+ *+\|).*"
     if name := line["name"] or line["name2"] or line["name3"]:
         name = re.sub(r" [(\[][<\d. ]+ ?m?s[)\]]$", "", name)
-        # In a list of failed tests, what follows the last is not its own.
+        # Text after the last entry in a list of failed tests does not belong to that test.
         above = lines_like(_SIGNS["test"]).match(text, max(0, text.rfind("\n", 0, start)))
         is_listed = above and above.start() < start and not re.match(deeper, following)
         is_listed = is_listed and not head.startswith("#")
@@ -220,7 +235,7 @@ def _test_body(following: str) -> str:
 
 
 def explain_elsewhere(name: str, text: str, position: int) -> Failure:
-    """Some tools list a failed test in one place, and tell its story under its name in another."""
+    """Finds a failed test's details, for tools that print them apart from the list of failures."""
     start, end = max(0, position - OVERLAP), position + OVERLAP
     mentions = re.compile(rf"{re.escape(name)}[^\w\n]*$", re.M).finditer(text, start, end)
     for mention in islice(mentions, 5):

@@ -57,13 +57,13 @@ def changed_files(
 
 
 def covers(sweep: str, path: str) -> bool:
-    """Whether a folder or a pattern takes in a file."""
+    """Whether a folder or a pattern includes a file."""
     pattern = re.escape(sweep.removeprefix("./")).replace(r"\*", "[^/]*")
     return sweep == EVERYTHING or bool(re.search(rf"(?:^|/){pattern}(?:/|$)", path))
 
 
 def _spelling(change: Change, known: Mapping[str, None]) -> str:
-    """The known name of a file that is written now absolute, now relative."""
+    """The name under which a file is already known, since its path may be absolute or relative."""
     is_removal = change.kind in ("deleted", "reverted")
     same = [
         other
@@ -84,7 +84,10 @@ def _after(before: FileState | None, change: Change, step: int, was_read: bool) 
 
 
 def code_changes(events: Sequence[Event]) -> dict[Event, list[Change]]:
-    """Each event's that could alter a check's result. A file made and then removed has none."""
+    """For each event, the changes that could alter a check's result.
+
+    A file that was created and later removed does not count.
+    """
     undone = {
         id(change)
         for state in changed_files(events).values()

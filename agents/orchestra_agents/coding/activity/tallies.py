@@ -33,7 +33,10 @@ TALLY_LINE = (
 
 
 def read_tally(text: str) -> dict[str, int]:
-    """Both `3 passed, 1 failed` and `Passed: 3, Failed: 1`; a line keeps to one order."""
+    """Reads both `3 passed, 1 failed` and `Passed: 3, Failed: 1`.
+
+    A line uses only one of these orders.
+    """
     tally: Counter[str] = Counter()
     for line in map(_unshared, text.split("\n")):
         found = max((list(re.finditer(o, line)) for o in (_NUMBER_FIRST, _WORD_FIRST)), key=_weight)
@@ -62,7 +65,7 @@ def is_tally(line: str) -> bool:
 
 
 def counts(tally: dict[str, int]) -> Counts:
-    """Of passed and failed, the one that is not given is what the total leaves."""
+    """If the passed or the failed count is missing, it is worked out from the total."""
     rest = max(0, 2 * tally.get("total", 0) - sum(tally.values()))
     failed = tally.get("failed", rest if "passed" in tally else 0)
     return Counts(tally.get("passed", rest), failed, tally.get("skipped", 0))

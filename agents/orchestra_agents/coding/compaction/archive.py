@@ -64,7 +64,7 @@ class Archive:
         self.steps = dict(steps or {})
 
     def add(self, omitted: Mapping[int, str]) -> None:
-        """Take in a compaction's `omitted`."""
+        """Adds the steps in a compaction's `omitted`."""
         for number, text in omitted.items():
             known = self.steps.get(number, text)
             if not (text.startswith(known) or known.startswith(text)):  # a latest step can grow
@@ -76,7 +76,10 @@ class Archive:
             self.steps[number] = max(text, self.steps.get(number, ""), key=len)
 
     def recall(self, step: int | None = None, query: str | None = None, offset: int = 0) -> str:
-        """The tool's answer. A wrong argument gets advice and no error: the caller is a model."""
+        """Answers a call of the `recall` tool.
+
+        The caller is a model, so a wrong argument gets advice instead of an exception.
+        """
         try:
             number, start = None if step is None else int(step), max(0, int(offset or 0))
         except (TypeError, ValueError, OverflowError):

@@ -16,7 +16,7 @@ from anyio import to_thread
 from orchestra_agents.agent import Agent, agent
 from orchestra_agents.coding.compaction.archive import step_text
 from orchestra_agents.coding.compaction.header.entries import Note
-from orchestra_agents.coding.compaction.read.history import History, read_history
+from orchestra_agents.coding.compaction.read.history import ParsedHistory, read_history
 from orchestra_agents.coding.compaction.select.fitting import NOTES_SHARE
 from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.transcripts import Transcript, Turn
@@ -37,7 +37,7 @@ _INSTRUCTIONS = (
 )
 _MAX_PARTS = 8
 _PART_CHARACTERS = 60_000
-"""A part is no longer than this while there are few enough, since parts are read in parallel."""
+"""The usual limit on a part's length. Parts are read in parallel, so short ones are quicker."""
 _TASK_CHARACTERS = 3000
 _MIN_WORDS, _MAX_WORDS = 40, 400
 _TOKENS_PER_WORD = 2
@@ -47,7 +47,7 @@ _DEFAULT_WINDOW = 32_000
 _CHARACTERS_PER_TOKEN = 2.5
 
 
-class Runner(Protocol):
+class AgentRunner(Protocol):
     """An `Orchestra`, or an agent's `Context`."""
 
     async def run(self, agent: Agent[Any, Any], input: Any) -> Any: ...
@@ -69,8 +69,10 @@ class HandOver:
             result.warnings.append(f"This result is model-free, without new notes. {self.failure}")
 
 
-async def write_hand_over(runner: Runner, transcript: Transcript, target: int) -> HandOver:
-    """`write_notes` as a run of its own, for a conversation that will be compacted to `target`."""
+async def write_hand_over(runner: AgentRunner, transcript: Transcript, target: int) -> HandOver:
+    """Runs `write_notes` as a separate run, for a conversation that will be
+    compacted to `target`.
+    """
     written = HandOver()
 
     @agent
@@ -86,7 +88,9 @@ async def write_hand_over(runner: Runner, transcript: Transcript, target: int) -
     return written
 
 
-async def write_notes(ctx: Context, history: History, room: int, timeout: float | None) -> HandOver:
+async def write_notes(
+    ctx: Context, history: ParsedHistory, room: int, timeout: float | None
+) -> HandOver:
     """A failure is reported and never raised: a compaction can do without notes."""
     try:
         with anyio.fail_after(timeout):
@@ -99,10 +103,10 @@ async def write_notes(ctx: Context, history: History, room: int, timeout: float 
         return HandOver(failure=str(error) or type(error).__name__)
 
 
-async def _write(ctx: Context, history: History, room: int, tier: Tier) -> HandOver:
+async def _write(ctx: Context, history: ParsedHistory, room: int, tier: Tier) -> HandOver:
     noted = max((note.last for note in history.earlier.notes), default=0)
     steps = [step for step in history.steps[:-1] if step.number > noted]
-    # New notes leave half of their share to those of earlier compactions.
+    # New notes take half of the room for notes. The other half is for those of earlier compactions.
     words = int(0.9 * NOTES_SHARE * room) // _TOKENS_PER_WORD // (2 if noted else 1)
     if not steps or words < _MIN_WORDS:
         return HandOver()
@@ -143,9 +147,12 @@ def _grounded(claims: Sequence[str], text: str) -> list[str]:
 
 
 def _parts(
-    history: History, steps: Sequence[Turn], count: int, limit: int
+    history: ParsedHistory, steps: Sequence[Turn], count: int, limit: int
 ) -> list[tuple[int, int, str]]:
-    """Stretches of about equal length. Where one is over `limit`, its longest steps lose most."""
+    """Divides the steps into parts of about equal length.
+
+    A part over `limit` is shortened, most of all in its longest steps.
+    """
     thoughts = history.transcript.thoughts
     texts = [
         f"[step {s.number}]\n{thoughts.get(s.number, '')}\n{step_text(s)}".replace("\n\n", "\n", 1)

@@ -1,4 +1,4 @@
-"""Model-free compaction. `Compacting` runs the five stages: read, ledger, score, select, render."""
+"""Compaction without a model, in five stages: read, ledger, score, select and render."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from typing import Any
 from orchestra_agents.coding.compaction.archive import step_text
 from orchestra_agents.coding.compaction.header.entries import Ledger, Note
 from orchestra_agents.coding.compaction.header.text import RECALL_HINT
-from orchestra_agents.coding.compaction.ledger.bookkeeping import keep_ledger
+from orchestra_agents.coding.compaction.ledger.bookkeeping import build_ledger
 from orchestra_agents.coding.compaction.read.history import read_history
 from orchestra_agents.coding.compaction.read.passages import Part, split_parts
 from orchestra_agents.coding.compaction.read.staleness import mark_stale
 from orchestra_agents.coding.compaction.render.assembly import Assembler
 from orchestra_agents.coding.compaction.score.evidence import Evidence, gather_evidence
-from orchestra_agents.coding.compaction.score.worth import appraise
+from orchestra_agents.coding.compaction.score.utility import score_history
 from orchestra_agents.coding.compaction.select.fitting import essentials
-from orchestra_agents.coding.compaction.select.priorities import Selector
+from orchestra_agents.coding.compaction.select.priorities import PrioritySelector
 from orchestra_agents.coding.compaction.select.selection import Selection
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.compaction.types import BudgetError, CompactorOutput, Fate
@@ -43,13 +43,15 @@ def compact(
 ) -> CompactorOutput:
     """Fit a message list, request body or log into `budget` tokens, without a model."""
     transcript = load_transcript(messages, to=to, user_turns=user_turns)
-    return Compacting(transcript, TokenCounter(tokenizer), keep_thinking, recall_hint).run(budget)
+    return CompactionPipeline(transcript, TokenCounter(tokenizer), keep_thinking, recall_hint).run(
+        budget
+    )
 
 
 def compact_transcript(
     transcript: Transcript, budget: int, counter: TokenCounter
 ) -> CompactorOutput:
-    return Compacting(transcript, counter).run(budget)
+    return CompactionPipeline(transcript, counter).run(budget)
 
 
 def count_tokens(messages: Any, *, tokenizer: str = BUDGET_TOKENIZER) -> int:
@@ -62,10 +64,10 @@ def transcript_tokens(transcript: Transcript, counter: TokenCounter) -> int:
     return counter.pieces(pieces, dialect) + counter.system(transcript.body, dialect)
 
 
-class Compacting:
-    """One conversation, read once, to be compacted to any budget.
+class CompactionPipeline:
+    """Reads one conversation once, and then compacts it to any budget.
 
-    Unless it `is_final`, more steps will follow, so its latest has no claim to keep its thinking.
+    Unless `is_final`, more steps will follow, so the latest step's thinking need not be kept.
     """
 
     def __init__(
@@ -80,7 +82,7 @@ class Compacting:
         self.tokens_before = transcript_tokens(transcript, counter)
         self.history = read_history(transcript)
         self.steps = self.history.steps
-        self.ledger = keep_ledger(self.history)
+        self.ledger = build_ledger(self.history)
         is_pending = bool(self.steps) and self.steps[-1].is_pending
         keeps_thinking = is_final and (keep_thinking or is_pending)
         self._assembler = Assembler(self.history, keeps_thinking)
@@ -128,14 +130,14 @@ class Compacting:
         return gather_evidence(passages, self.history.typed)
 
     @cached_property
-    def _selector(self) -> Selector:
-        return Selector(
+    def _selector(self) -> PrioritySelector:
+        return PrioritySelector(
             self.history,
             self._parts,
             self.ledger,
             self.counter,
             self.recall_hint,
-            appraise=lambda standing: appraise(self.evidence, standing),
+            score_history=lambda standing: score_history(self.evidence, standing),
             size=lambda selection, header: self._count(self._assembler.pieces(selection, header)),
         )
 

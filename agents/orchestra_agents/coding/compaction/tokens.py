@@ -17,13 +17,16 @@ MAX_CHARACTERS = 32_000_000
 _SLICE = 100_000
 """The tokenizer keeps a record for each token, so it is given this many characters at a time."""
 _GENERATION = 100_000
-"""A count is forgotten once this many others have been used twice over."""
+"""The size of each of the cache's two generations. A count that outlives both unused is dropped."""
 
 shared_tokenizer = cache(load_tokenizer)
 
 
 class TokenCounter:
-    """Remembers counts by the text's hash, so that it holds on to no text. Threads may share it."""
+    """Counts tokens, and caches counts by the text's hash so that it keeps no text.
+
+    It is thread-safe.
+    """
 
     def __init__(self, tokenizer: str = BUDGET_TOKENIZER) -> None:
         self._tokenizer = shared_tokenizer(tokenizer)

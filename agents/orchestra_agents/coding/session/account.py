@@ -7,22 +7,25 @@ from __future__ import annotations
 
 from dataclasses import astuple, dataclass, replace
 
-from orchestra_agents.coding.session.prices import Terms
+from orchestra_agents.coding.session.prices import CacheTerms
 
 _PLAUSIBLE = (0.4, 4.0)
-"""A report that is further than this from our count is not about the request alone."""
+"""Bounds on the ratio of the provider's count to ours.
+
+Outside them, it counted more than the request.
+"""
 _PRIOR_TOKENS = 1000
 """Keeps a provider's fixed overhead on a short request from being taken for a ratio."""
-_FULL = 0.9
+_CLIENT_COMPACTS_AT = 0.9
 """The share of the model's window at which a client compacts by itself."""
 
 
 @dataclass(frozen=True)
-class Reported:
+class ReportedUsage:
     """A reply's usage."""
 
     input: int
-    """Those read from the cache and written to it included."""
+    """All input tokens, including those read from the cache or written to it."""
     cached: int = 0
     written: int = 0
     output: int = 0
@@ -31,7 +34,7 @@ class Reported:
 
 
 @dataclass(frozen=True)
-class Sent:
+class SentRequest:
     """What we know of a request before its reply. Sizes are in our tokens."""
 
     at: float
@@ -39,15 +42,18 @@ class Sent:
     view: str | None
     """The id of the compaction that it was sent under."""
     whole: int
-    """As the client sent it."""
+    """The request's size as the client sent it."""
     omitted: int
     is_return: bool = False
-    """Whether its latest step only went back for text that a compaction had dropped."""
+    """Whether the latest step only fetched text that a compaction had dropped."""
 
 
 @dataclass(frozen=True)
 class Bill:
-    """One request, or the sum of several. `plain_` is what it would have been uncompacted."""
+    """The cost of one request or several.
+
+    The `plain_` fields say what it would be without compaction.
+    """
 
     tokens: int = 0
     cached: int = 0
@@ -77,21 +83,27 @@ class Account:
     answers: int = 0
     has_cached: bool = False
     scale: float = 1.0
-    """The provider's tokens for each of ours: the lower of two readings, to ignore a spike."""
+    """The provider's tokens per token of ours.
+
+    It is the lower of two readings, to ignore a spike.
+    """
     reading: float | None = None
     view: str | None = None
     whole: int = 0
     prompt: int = 0
     output: int = 0
     growth: int = 0
-    """What the messages have grown by. Tool definitions, which count otherwise, play no part."""
+    """How much the messages have grown.
+
+    Tool definitions are left out, since they are counted differently.
+    """
     our_growth: int = 0
     returns: int = 0
 
-    def has_expired(self, terms: Terms, now: float) -> bool:
+    def has_expired(self, terms: CacheTerms, now: float) -> bool:
         return self.answers > 0 and now - self.at > terms.seconds
 
-    def is_warm(self, setup: str, terms: Terms, now: float) -> bool:
+    def is_warm(self, setup: str, terms: CacheTerms, now: float) -> bool:
         """A provider is taken to cache until two replies have shown no sign of it."""
         caches = self.has_cached or self.answers < 2
         return caches and setup == self.setup and not self.has_expired(terms, now)
@@ -102,13 +114,17 @@ class Account:
             reading = (reported + _PRIOR_TOKENS) / (counted + _PRIOR_TOKENS)
         return replace(self, scale=min(reading, self.reading or reading), reading=reading)
 
-    def settled(self, sent: Sent, usage: Reported, terms: Terms) -> tuple[Account, Bill]:
-        """The plain request gets the benefit of a perfect cache, and of no return."""
+    def settled(
+        self, sent: SentRequest, usage: ReportedUsage, terms: CacheTerms
+    ) -> tuple[Account, Bill]:
+        """Adds a reply's usage. The uncompacted request is assumed to have a perfect cache and no
+        re-reads.
+        """
         fresh = max(0, usage.input - usage.cached - usage.written)
         answer = terms.output * usage.output
         cost = terms.read * usage.cached + terms.write * usage.written + fresh + answer
         prompt = usage.prompt or usage.input
-        plain = usage.input + self._spared(sent, prompt, terms)
+        plain = usage.input + self._tokens_saved(sent, prompt, terms)
         if sent.is_return:  # the agent would have given this answer one request earlier
             plain_cost = terms.output * max(0, usage.output - self.output)
         elif plain == usage.input and self.plain_tokens == self.tokens:
@@ -152,11 +168,13 @@ class Account:
         )
         return account, bill
 
-    def _goes_on(self, sent: Sent) -> bool:
+    def _goes_on(self, sent: SentRequest) -> bool:
         return self.whole > 0 and sent.setup == self.setup
 
-    def _spared(self, sent: Sent, prompt: int, terms: Terms) -> int:
-        """How much longer the plain request is. As far as can be, by the provider's own counts."""
+    def _tokens_saved(self, sent: SentRequest, prompt: int, terms: CacheTerms) -> int:
+        """How many tokens longer the uncompacted request is, by the provider's own counts where
+        possible.
+        """
         if sent.view is None:
             return 0
         spared = self.plain_tokens - self.tokens
@@ -166,6 +184,7 @@ class Account:
             spared += self.prompt + grown - prompt
         elif sent.view != self.view:
             spared = round(rate * sent.omitted)
-        # A client would have compacted by now. It is taken to do as well as we did, at no cost.
+        # The client would have compacted by now. We assume that it does so as well as we did, at no
+        # cost.
         window = terms.prices.window
-        return 0 if window and prompt + spared > _FULL * window else spared
+        return 0 if window and prompt + spared > _CLIENT_COMPACTS_AT * window else spared

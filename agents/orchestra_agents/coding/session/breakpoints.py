@@ -12,7 +12,7 @@ _UNMARKABLE = ("thinking", "redacted_thinking")
 
 
 def marks(records: Any) -> Iterator[dict[str, Any]]:
-    """Of messages, blocks or tools, in order."""
+    """The `cache_control` marks on messages, blocks or tools, in order."""
     for record in records if isinstance(records, list) else ():
         if isinstance(record, dict):
             yield from marks(record.get("content"))
@@ -34,10 +34,10 @@ def unmarked(records: list[Any]) -> list[Any]:
 
 
 def with_mark_of(replaced: Sequence[Message], compacted: list[Message]) -> list[Message]:
-    """If any replaced message was marked, the last block that stands for them is.
+    """Marks the last compacted block if any of the replaced messages was marked.
 
-    The count of marks cannot grow, nor their order change. That block also starts every later
-    request, so what is cached there is read again.
+    This never adds a mark or changes their order. Every later request begins with that block, so
+    what is cached there is read again.
     """
     marked = next((message for message in reversed(replaced) if any(marks([message]))), None)
     if marked is None:

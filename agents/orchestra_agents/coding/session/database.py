@@ -41,7 +41,10 @@ class Database:
             self._replace(error)
 
     def run(self, sql: str, *values: object) -> Sequence[Any]:
-        """Damage shows only when its page is read, which may be long after the start."""
+        """Runs SQL, and replaces a damaged file.
+
+        Damage shows only when its page is read, which may be late.
+        """
         with self._lock:
             try:
                 return self._connection.execute(sql, values).fetchall()
@@ -52,7 +55,7 @@ class Database:
                 return self._connection.execute(sql, values).fetchall()
 
     def restore(self) -> None:
-        """After the file was deleted. The open connection still reads all that it held."""
+        """Recreates a deleted file from the open connection, which can still read all of it."""
         with self._lock:
             if not self.path.exists():
                 _create(self.path, self._connection)
@@ -78,7 +81,9 @@ def _remove_journal(path: Path) -> None:
 
 
 def _create(path: Path, source: sqlite3.Connection | None = None) -> None:
-    """It appears whole, since SQLite does not wait for another process that is making it."""
+    """Creates the file atomically, since SQLite does not wait for another process that is creating
+    it.
+    """
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, "draft")
         draft.touch(mode=0o600)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import mean
 
-from orchestra_agents.coding.compaction.pipeline import Compacting, transcript_tokens
-from orchestra_agents.coding.compaction.score.worth import LINE_CHARACTERS
+from orchestra_agents.coding.compaction.pipeline import CompactionPipeline, transcript_tokens
+from orchestra_agents.coding.compaction.score.utility import LINE_CHARACTERS
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
 
@@ -16,7 +16,7 @@ LOOKAHEAD_STEPS = 8
 CUTS = (0.4, 0.6, 0.8)
 """Where recall is measured, as shares of the steps."""
 MIN_STEPS, MIN_TOKENS = 10, 5000
-"""A shorter history says too little about recall."""
+"""Shorter histories say too little about recall, and are not measured."""
 METHODS = ("Orchestra", "Mask old results", "Keep the tail")
 _MASK = "(omitted)"
 
@@ -31,7 +31,7 @@ class Needs:
 
 @dataclass
 class Recall:
-    """For each cut that needed any: the share of the names, and of the lines, that was kept."""
+    """For each cut where the agent needed any, the share of names and of lines that was kept."""
 
     names: list[float] = field(default_factory=list)
     lines: list[float] = field(default_factory=list)
@@ -110,7 +110,7 @@ def replay_recall(transcript: Transcript, counter: TokenCounter, share: float) -
         rest = transcript_tokens(before, counter) - opening
         if rest < MIN_TOKENS:
             continue
-        work = Compacting(before, counter)
+        work = CompactionPipeline(before, counter)
         budget = max(opening + int(share * rest), work.minimum)
         texts = (
             visible_text(load_transcript(work.run(budget).request, reads_logs=False).turns),

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 
 MIN_CONVERSATIONS = 20
-"""In each group. Bills are so uneven that with fewer, no interval can be trusted."""
+"""The least in each group. Costs vary so widely that a smaller group gives no trustworthy interval.
+"""
 _QUANTILE, _SKEW = 1.96, 10
-"""The normal quantile for 95%. Skewed bills need it raised by the second, over the group's size."""
+"""The normal quantile for 95%. Costs are skewed, so it is raised by `_SKEW` / the group's size."""
 
 
 @dataclass(frozen=True)
 class Saving:
-    """Shares of what a held-out conversation costs on average."""
+    """The saving and its interval, as shares of a held-out conversation's mean cost."""
 
     share: float
     low: float
@@ -24,13 +25,16 @@ class Saving:
 
 
 def is_held_out(conversation: str, share: float) -> bool:
-    """By its id, so that every process agrees, after a restart too."""
+    """Decides by the conversation's id, so that every process agrees, also after a restart."""
     digest = hashlib.sha256(conversation.encode(errors="replace")).digest()
     return int.from_bytes(digest[:8]) < share * 2**64
 
 
 def billed_saving(compacted: Sequence[float], held_out: Sequence[float]) -> Saving | None:
-    """With a 95% interval, by the delta method on the log of the means' ratio. None if too few."""
+    """The saving with a 95% interval, or None if there are too few conversations.
+
+    The interval is by the delta method, on the log of the ratio of the means.
+    """
     groups = (compacted, held_out)
     if any(len(group) < MIN_CONVERSATIONS or not sum(group) for group in groups):
         return None

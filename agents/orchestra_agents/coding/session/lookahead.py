@@ -16,11 +16,16 @@ from typing import Any
 
 from anyio import to_thread
 
-from orchestra_agents.coding.compaction.handover import HandOver, Runner, write_hand_over
+from orchestra_agents.coding.compaction.handover import AgentRunner, HandOver, write_hand_over
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session.plan import Plan
-from orchestra_agents.coding.session.targets import Prepared, compact_to_target, prepare, reused
+from orchestra_agents.coding.session.targets import (
+    PreparedCompaction,
+    compact_to_target,
+    prepare,
+    reused,
+)
 from orchestra_agents.coding.transcripts import Transcript, load_transcript
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
 
@@ -28,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_DRAFTS = 64
 _REFRESH_SHARE = 0.2
-"""Of the target. A draft is made again when its thread has grown by this much."""
+"""A prepared compaction is made again once its thread has grown by this share of the target."""
 
 
 @dataclass(eq=False)
@@ -41,15 +46,18 @@ class Draft:
     size: int = 0
     target: int = 0
     read: Callable[[], Transcript] | None = None
-    preparing: Future[Prepared] | None = None
+    preparing: Future[PreparedCompaction] | None = None
     written: HandOver = field(default_factory=HandOver)
     has_asked_for_notes: bool = False
-    late: tuple[bytes, Future[tuple[CompactorOutput, Prepared]]] | None = None
+    late: tuple[bytes, Future[tuple[CompactorOutput, PreparedCompaction]]] | None = None
     """A compaction that missed its deadline and went on, with the digest of its request."""
 
 
 class Lookahead:
-    """Unless it `is_eager`, a draft is prepared only when it is used, to the same result."""
+    """Prepares compactions in the background.
+
+    Unless `is_eager`, one is prepared only when it is needed, with the same result.
+    """
 
     def __init__(
         self,
@@ -68,7 +76,7 @@ class Lookahead:
         self._foreground = ThreadPoolExecutor(2, "orchestra-compaction")
 
     def want(self, plan: Plan, target: int) -> Draft:
-        """Returns at once."""
+        """Asks for a compaction to be prepared, without waiting for it."""
         with self._lock:
             draft = self._draft(plan)
             if not draft.late and abs(plan.size - draft.size) >= _REFRESH_SHARE * target:
@@ -79,7 +87,7 @@ class Lookahead:
                 self._submit(draft)
         return draft
 
-    async def write_notes(self, draft: Draft, runner: Runner) -> None:
+    async def write_notes(self, draft: Draft, runner: AgentRunner) -> None:
         if draft.read is None:
             return
         try:
@@ -126,7 +134,10 @@ class Lookahead:
             workers.shutdown(wait=False, cancel_futures=True)
 
     def _draft(self, plan: Plan) -> Draft:
-        """Forks share a thread's id, and neither may be given the other's notes."""
+        """The thread's pending compaction.
+
+        Forks share a thread's id, but must not share its notes.
+        """
         key, request = (plan.thread.id, plan.thread.latest), plan.request
         draft = self._drafts.pop(key, None)
         if draft is None or request.prefixes[draft.stem : draft.stem + 1] != [draft.history]:
@@ -142,14 +153,14 @@ class Lookahead:
         if self._is_eager:
             draft.preparing = self._background.submit(self._prepare, copy.copy(draft))
 
-    def _prepare(self, draft: Draft) -> Prepared:
+    def _prepare(self, draft: Draft) -> PreparedCompaction:
         assert draft.read is not None
         notes = draft.written.notes
         return prepare(
             draft.read(), draft.target, self._counter, notes=notes, recall_hint=self._hint
         )
 
-    def _prepared(self, draft: Draft) -> Prepared | None:
+    def _prepared(self, draft: Draft) -> PreparedCompaction | None:
         try:
             if draft.late:
                 return draft.late[1].result()[1]
@@ -161,7 +172,7 @@ class Lookahead:
 
     def _compact(
         self, plan: Plan, draft: Draft, trigger: int, target: int
-    ) -> tuple[CompactorOutput, Prepared]:
+    ) -> tuple[CompactorOutput, PreparedCompaction]:
         prepared = self._prepared(draft)
         transcript = self._read(plan.request.document(plan.view), plan.thread.rejections)
         result = compact_to_target(
@@ -178,8 +189,8 @@ class Lookahead:
 
     def _read(self, document: Any, rejections: int) -> Transcript:
         transcript = load_transcript(document, user_turns=self._user_turns, reads_logs=False)
-        # A router's alias hides whether thinking must go or stay, so after a refusal the other
-        # way is tried.
+        # A router's model alias does not say whether thinking must be dropped or kept, so after a
+        # refusal the other choice is tried.
         transcript.binds_thinking ^= bool(rejections % 2)
         return transcript
 

@@ -1,4 +1,6 @@
-"""One request on its way: the view that it is sent as, and its sizes in our tokens."""
+"""The plan for one request: the messages that will be sent (its view), and their sizes in our
+tokens.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +11,7 @@ from itertools import takewhile
 
 from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session.breakpoints import with_mark_of
-from orchestra_agents.coding.session.prices import Terms
+from orchestra_agents.coding.session.prices import CacheTerms
 from orchestra_agents.coding.session.request import ModelRequest
 from orchestra_agents.coding.session.store import Checkpoint, Thread
 from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE
@@ -28,18 +30,21 @@ class Plan:
     system: int
     tools: int
     sizes: list[int] = field(repr=False)
-    find_terms: Callable[[ModelRequest], Terms] = field(repr=False)
+    find_terms: Callable[[ModelRequest], CacheTerms] = field(repr=False)
     conversation: str = ""
     """The client's name for it, which sub-agents may share, or else the thread's id."""
     is_held_out: bool = False
     compaction: CompactorOutput | None = None
-    """If one was made for this request."""
+    """The compaction that was made for this request, if any."""
     failure: str | None = None
-    """What went wrong with one that was due. It quotes nothing of the conversation."""
+    """Why a compaction that was due did not happen. It quotes nothing of the conversation."""
 
     @cached_property
-    def terms(self) -> Terms:
-        """Looked up only once needed, so that a plain ceiling never loads the price list."""
+    def terms(self) -> CacheTerms:
+        """The cache's prices and lifetime.
+
+        They are looked up lazily, since a fixed trigger needs none.
+        """
         return self.find_terms(self.request)
 
     @property
@@ -65,12 +70,17 @@ class Plan:
 
     @property
     def opening(self) -> int:
-        """What stays in the cache. Where that takes marks, none is after the system prompt."""
+        """The tokens that stay cached after a compaction.
+
+        A provider that needs `cache_control` marks caches nothing after the system prompt.
+        """
         return self._leading(_SYSTEM if self.terms.needs_marks else _SPEAKERS)
 
     @cached_property
     def spoken(self) -> int:
-        """About what no compaction drops: the system prompt and the person's words."""
+        """Estimates the tokens that no compaction drops: the system prompt and
+        the person's words.
+        """
         spoken, has_results = self.system, False
         for message, size in zip(self.request.messages, self.sizes, strict=True):
             is_result = _holds_result(message)

@@ -8,23 +8,27 @@ from orchestra_agents.coding.session.plan import Plan
 from orchestra_engine.errors import InputError
 
 TRIGGER = 50_000
-ROOMS = (8_000, 6_000, 4_000)
-"""With no target given: tokens beyond the system prompt and the person's words. The first that
-pays is taken, since all that is kept has to be written to the cache again."""
-STAKE = 0.02
+EXTRA_TOKENS = (8_000, 6_000, 4_000)
+"""Default targets, as tokens beyond the system prompt and the person's words.
+
+The first that pays is used, since everything kept has to be written to the cache again.
+"""
+MAX_LOSS = 0.02
 """The share of a thread's cost that a compaction may lose, should the thread end right after."""
 _MARGIN = 1.1
-"""The provider may count a compacted history higher than it counted the rest."""
+"""A safety factor, since the provider may count a compacted history higher than we expect."""
 _LEAD_TOKENS = 25_000
-"""How far short of the trigger preparing begins: about the most that one step brings."""
+"""Preparation begins this far below the trigger, which is about the most that one step adds."""
 _LEAD_SHARE = 0.7
-"""Or this share of the way down to the target, if that is less."""
-_AGAIN = 0.6
-"""The share of the trigger above which a thread that has been compacted may be so again."""
-_WORTHWHILE = 0.6
+"""Or it begins this share of the way from the trigger down to the target, if that is less."""
+_RECOMPACT_SHARE = 0.6
+"""A thread that was compacted before may be compacted again above this share of the trigger."""
+_MAX_KEPT_SHARE = 0.6
 """A compaction that leaves more than this share would soon be followed by another."""
 _USUAL_RETURNS, _ROOM_PER_RETURN, _MOST_ROOM = 1, 0.25, 3.0
-"""For each further return after an average compaction, the room grows by this share, to a limit."""
+"""Each re-read beyond the usual number per compaction enlarges the target by a share, up to a
+limit.
+"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,10 @@ class Policy:
 
     @classmethod
     def of(cls, trigger: int | None, target: int | None) -> Policy:
-        """With a trigger it is a ceiling. Without, it compacts only where that pays."""
+        """With a `trigger`, it always compacts above that size.
+
+        Without one, it compacts only when that pays.
+        """
         if trigger is None:
             return cls(max(TRIGGER, 2 * (target or 0)), target)
         target = trigger * 2 // 5 if target is None and isinstance(trigger, int) else target
@@ -63,7 +70,11 @@ class Policy:
             return False
         if size > trigger:
             return any(self.pays(plan, target) for target in self._targets(plan))
-        if plan.checkpoint is None or size <= _AGAIN * trigger or not thread.account.answers:
+        if (
+            plan.checkpoint is None
+            or size <= _RECOMPACT_SHARE * trigger
+            or not thread.account.answers
+        ):
             return False
         target, terms = self._targets(plan)[0], plan.terms
         if not self.pays(plan, target):
@@ -76,47 +87,51 @@ class Policy:
         rewriting = (terms.write - terms.read) * (target - plan.opening)
         return not self.is_ceiling and reading >= rewriting
 
-    def nearness(self, plan: Plan) -> float:
+    def progress_to_trigger(self, plan: Plan) -> float:
         """Above 0 once the next compaction is worth preparing, and 1 at the trigger."""
         trigger = max(self.trigger_of(plan), plan.thread.hold)
         if plan.is_held_out or plan.size + _LEAD_TOKENS <= trigger:
             return 0.0
         target = self.target_of(plan)
-        if target >= min(trigger, (1 if self.is_ceiling else _WORTHWHILE) * plan.size):
-            return 0.0 if target >= _WORTHWHILE * plan.size else 1.0
+        if target >= min(trigger, (1 if self.is_ceiling else _MAX_KEPT_SHARE) * plan.size):
+            return 0.0 if target >= _MAX_KEPT_SHARE * plan.size else 1.0
         return 1 - (trigger - plan.size) / min(_LEAD_TOKENS, _LEAD_SHARE * (trigger - target))
 
     def trigger_of(self, plan: Plan) -> int:
-        """In our tokens, as all sizes here are."""
+        """The trigger in our tokens, which is the unit of all sizes here."""
         return round(self.trigger / plan.thread.account.scale) + plan.thread.allowance
 
     def target_of(self, plan: Plan) -> int:
-        """The largest that pays, or failing that the largest."""
+        """The largest target that pays, or the largest of all if none does."""
         targets = self._targets(plan)
         return next((target for target in targets if self.pays(plan, target)), targets[0])
 
     def pays(self, plan: Plan, after: int) -> bool:
-        """Whether to break the cache for a history of this size.
+        """Whether compacting to `after` tokens is worth breaking the cache.
 
-        Nobody knows how long a thread will go on. So this request's extra cost must be covered
-        by what the thread has saved already, net of its returns, and a small stake.
+        Nobody knows how long a thread will go on. So this request's extra cost must be covered by
+        what the thread has already saved, net of its re-reads, plus the small loss that `MAX_LOSS`
+        allows.
         """
         if self.is_ceiling:
             return True
-        if after > _WORTHWHILE * plan.size:
+        if after > _MAX_KEPT_SHARE * plan.size:
             return False
         account, terms = plan.thread.account, plan.terms
         before, rest, opening = (
             account.scale * (plan.tools + size) for size in (plan.size, after, plan.opening)
         )
-        outlay = terms.price(_MARGIN * rest, opening) - terms.price(before, account.tokens)
-        return not plan.is_warm or outlay <= (1 + STAKE) * account.plain_cost - account.cost
+        extra_cost = terms.price(_MARGIN * rest, opening) - terms.price(before, account.tokens)
+        return not plan.is_warm or extra_cost <= (1 + MAX_LOSS) * account.plain_cost - account.cost
 
     def _targets(self, plan: Plan) -> list[int]:
-        """The largest first. A thread that often goes back for dropped text keeps more."""
+        """The possible targets, largest first.
+
+        A thread that often re-reads dropped text keeps more.
+        """
         thread = plan.thread
         if self.target is not None:
             return [max(1, round(self.target / thread.account.scale))]
         excess = max(0, thread.account.returns / max(thread.compactions, 1) - _USUAL_RETURNS)
         scale = min(1 + _ROOM_PER_RETURN * excess, _MOST_ROOM)
-        return [plan.spoken + round(scale * room) for room in ROOMS]
+        return [plan.spoken + round(scale * room) for room in EXTRA_TOKENS]

@@ -13,10 +13,12 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.prices import find_listed_model
 
 DEFAULT_MODEL = "claude-opus-5-6"
-"""Claude Code's. Its prices stand in for those of a model that is not listed. Its cache reads are
-cheap, so a saving is more likely to be understated than overstated."""
+"""Claude Code's default model, whose prices are used for a model that is not listed.
+
+Its cache reads are cheap, so a saving is more likely to be understated than overstated.
+"""
 _HOUR_WRITE = 2.0
-"""Anthropic's price of a cache that lasts an hour, against an uncached token."""
+"""Anthropic's price for writing to its one-hour cache, relative to an uncached token."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class BillingRates:
     cache_write: float
     output: float
     is_known: bool = True
-    """False where they are another model's."""
+    """False if the model is not listed, so that these are the default model's prices."""
     window: int | None = None
 
 
@@ -70,20 +72,20 @@ def listed_prices(model: str) -> BillingRates:
 
 
 @dataclass(frozen=True)
-class Terms:
-    """One request's prices, against an uncached input token."""
+class CacheTerms:
+    """One request's prices, relative to an uncached input token."""
 
     read: float
     write: float
     output: float
     seconds: float
-    """After which the cache is surely gone."""
+    """The time after which the cache has surely expired."""
     needs_marks: bool
     """Whether the provider caches only up to the client's `cache_control` marks."""
     prices: BillingRates
 
     @classmethod
-    def of(cls, request: ModelRequest, price_list: PriceList) -> Terms:
+    def of(cls, request: ModelRequest, price_list: PriceList) -> CacheTerms:
         prices, body = price_list.of(request.model), request.body or {}
         unit = prices.input or 1.0
         ends = request.messages[:2] + request.messages[-4:]  # where clients put their marks
@@ -100,7 +102,9 @@ class Terms:
         return cls(read, write, output, seconds, needs_marks, prices)
 
     def price(self, tokens: float, cached: float) -> float:
-        """Of input that is read from the cache as far as it can be, and written to it after."""
+        """The price of `tokens` of input, of which `cached` are read from the cache and the rest
+        written.
+        """
         return self.write * tokens - (self.write - self.read) * min(cached, tokens)
 
     def dollars(self, cost: float) -> float:

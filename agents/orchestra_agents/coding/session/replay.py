@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from orchestra_agents.coding.compaction.archive import PAGE_CHARACTERS
-from orchestra_agents.coding.session.account import Reported
+from orchestra_agents.coding.session.account import ReportedUsage
 from orchestra_agents.coding.session.hindsight import used_facts, visible_text
 from orchestra_agents.coding.session.plan import Plan
 from orchestra_agents.coding.session.request import ModelRequest
@@ -32,7 +32,7 @@ class Traffic:
     compactions: int = 0
     returns: int = 0
     return_cost: float = 0.0
-    """Of the further turns, and of carrying what they brought back. It is a part of `cost`."""
+    """The part of `cost` that goes to fetching dropped text, and to resending it afterwards."""
     costs: list[float] = field(default_factory=list)
     """For each step."""
 
@@ -51,7 +51,10 @@ class Traffic:
 
 
 def replay_traffic(transcript: Transcript, session: Session, model: str) -> tuple[Traffic, Traffic]:
-    """Without compaction, and with it. Each step is one request, and the cache never expires."""
+    """The traffic without and with compaction.
+
+    Each step is one request, and the cache never expires.
+    """
     plain, compacted = Traffic(), Traffic()
     memory, dialect = _Memory(session), transcript.dialect
     whole = sent = 0
@@ -64,7 +67,7 @@ def replay_traffic(transcript: Transcript, session: Session, model: str) -> tupl
         if plan.compaction is not None:
             compacted.compactions += 1
             cached = min(cached, plan.opening + plan.tools)
-        session.settle(plan, Reported(tokens, cached, tokens - cached, output))
+        session.settle(plan, ReportedUsage(tokens, cached, tokens - cached, output))
         plain.add(plan, plan.whole + plan.tools, whole, output)
         whole, sent = plan.whole + plan.tools, tokens
 
@@ -85,7 +88,8 @@ def _requests(
     """Each request, the turns that it holds, and the step that answered it."""
     dialect, turns = transcript.dialect, transcript.turns
     body = (transcript.body or {}) | {"model": model}
-    if not model.startswith("gpt-"):  # OpenAI caches unasked, and others' clients ask
+    # OpenAI caches by default, and other providers' clients turn it on.
+    if not model.startswith("gpt-"):
         body["cache_control"] = {"type": "ephemeral"}
     pieces = [piece for turn in turns for piece in turn.messages]
     starts = accumulate((len(turn.messages) for turn in turns), initial=0)

@@ -17,7 +17,7 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
 
 MAX_REMEMBERED = 200_000
-"""Messages whose digest and size are at hand."""
+"""How many messages' digests and sizes are cached."""
 
 _BILLING_LINE = "x-anthropic-billing-header:"
 """Claude Code's first system block. It can differ in each request, and the provider drops it."""
@@ -53,13 +53,13 @@ class ModelRequest:
 
     @cached_property
     def prefixes(self) -> list[bytes]:
-        """Entry N stands for the first N messages."""
+        """Entry N is the digest of the first N messages."""
         seed = self.dialect.name.encode()
         return list(accumulate(self.digests, lambda a, b: _digest(a + b), initial=seed))
 
     @cached_property
     def stem(self) -> int:
-        """How many messages there are through the model's latest."""
+        """The number of messages up to and including the model's latest."""
         indexes = reversed(range(len(self.messages)))
         return next((index + 1 for index in indexes if is_models(self.messages[index])), 0)
 
@@ -72,13 +72,13 @@ class ModelRequest:
 
     @property
     def added_tools(self) -> list[str]:
-        """Those that come among the messages, as Codex's do."""
+        """Tool definitions that come among the messages, as Codex's do."""
         items = (each for each in self.messages if each.get("type") == "additional_tools")
         return [_canonical(item.get("tools")) for item in items]
 
     @cached_property
     def setup(self) -> str:
-        """Stands for what a cached prefix depends on besides the messages."""
+        """A digest of what a cached prefix depends on besides the messages."""
         texts = self.dialect.system_texts(self.body)
         system = [text for text in texts if not text.startswith(_BILLING_LINE)]
         return _digest(_canonical([self.model or None, self.tools, system]).encode()).hex()
@@ -100,7 +100,9 @@ def is_models(message: Message) -> bool:
 
 
 def _message_digest(message: Message) -> bytes:
-    """Remembered by a form that is five times quicker to write, but not the same everywhere."""
+    """A message's digest. The cache's key is a form that is five times quicker to write but not
+    portable.
+    """
     try:
         key = _digest(marshal.dumps(message, 2))
     except ValueError:  # a framework's message may hold objects of its own

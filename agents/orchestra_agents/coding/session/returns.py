@@ -1,4 +1,4 @@
-"""Notices a return: a step with which the agent only went back for text that had been dropped."""
+"""Detects a step in which the agent only went back for text that a compaction had dropped."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from orchestra_agents.coding.activity import Event, read_events
 from orchestra_agents.coding.compaction.archive import RECALL_TOOL
-from orchestra_agents.coding.compaction.score.worth import LINE_CHARACTERS
+from orchestra_agents.coding.compaction.score.utility import LINE_CHARACTERS
 from orchestra_agents.coding.session.plan import Plan
 from orchestra_agents.coding.session.request import is_models
 from orchestra_agents.coding.transcripts import load_transcript
@@ -15,9 +15,11 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
 
 _SAMPLE = 10
-"""Lines of a result, which are looked for in the history."""
+"""How many lines of a result are looked for in the history."""
 _SEEN_BEFORE, _STILL_SHOWN = 0.8, 0.5
-"""A read is a re-read if at least the first share is old, and at most the second is in the view."""
+"""A result is a re-read if at least `_SEEN_BEFORE` of it is old, and at most `_STILL_SHOWN` still
+visible.
+"""
 _PLACE = re.compile(r"\s*(?:[^\s:]{1,200}[:-])?\d{1,7}[→\t:|-]")
 
 

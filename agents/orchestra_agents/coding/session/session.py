@@ -13,13 +13,13 @@ from weakref import WeakValueDictionary
 
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.compaction.types import BudgetError, CompactorOutput
-from orchestra_agents.coding.session.account import Bill, Reported, Sent
+from orchestra_agents.coding.session.account import Bill, ReportedUsage, SentRequest
 from orchestra_agents.coding.session.breakpoints import unmarked
 from orchestra_agents.coding.session.holdout import is_held_out
 from orchestra_agents.coding.session.lookahead import Draft, Lookahead
 from orchestra_agents.coding.session.plan import Plan
 from orchestra_agents.coding.session.policy import Policy
-from orchestra_agents.coding.session.prices import PriceList, Terms
+from orchestra_agents.coding.session.prices import CacheTerms, PriceList
 from orchestra_agents.coding.session.request import MAX_REMEMBERED, ModelRequest
 from orchestra_agents.coding.session.returns import is_return
 from orchestra_agents.coding.session.store import Checkpoint, Store, new_id
@@ -29,20 +29,23 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.hub import BUDGET_TOKENIZER
 
 MAX_TOKENS = 1_200_000
-"""Under a deadline. A longer view fits no model's window, and would take gigabytes to compact."""
+"""The largest request that is compacted under a deadline.
+
+A longer one fits no model's window, and would take gigabytes to compact.
+"""
 _COUNTED_CHARACTERS = 1_000_000
 _COUNTING_SHARE = 0.4
-"""Under a deadline, a longer message is estimated, and so are all after this share of the time."""
+"""The share of a deadline that counting may take. After that, messages' sizes are estimated."""
 _NOTES_AT = 0.4
-"""How near the compaction is when a model is asked for notes."""
+"""A model is asked for notes once the thread is this far towards its trigger."""
 
 
 class Session:
-    """Serves any number of conversations, from any thread of the program.
+    """Compacts any number of conversations, and is thread-safe.
 
-    For each request call `fit`, or its parts: `read`, `compact` if that is due and else `note`,
-    and `look_ahead`. Send `plan.view`, and then `settle` the reply's usage if cost matters.
-    A compaction's fault becomes `plan.failure`, unless the session `is_strict`.
+    For each request, call `fit`. Or call its parts: `read`, then `compact` if that is due or else
+    `note`, then `look_ahead`. Send `plan.view`, and pass the reply's usage to `settle` if cost
+    matters. A failed compaction is reported in `plan.failure`, or raised if `is_strict`.
     """
 
     def __init__(
@@ -78,7 +81,7 @@ class Session:
             return self._lookahead
 
     def fit(self, request: ModelRequest) -> tuple[Plan, Draft | None]:
-        """The plan, and what `look_ahead` gave."""
+        """Plans a request. Also returns the result of `look_ahead`."""
         plan = self.read(request)
         if self.policy.is_due(plan):
             plan = self.compact(plan)
@@ -87,7 +90,7 @@ class Session:
         return plan, self.look_ahead(plan)
 
     def read(self, request: ModelRequest, conversation: str = "") -> Plan:
-        """The request under its thread's standing view."""
+        """Finds the request's thread, and applies that thread's current compaction to it."""
         at, deadline = self.clock(), self.policy.deadline
         thread, checkpoint = self.store.find(request)
         conversation = conversation or thread.id
@@ -100,17 +103,19 @@ class Session:
             system=self.counter.system(request.body, request.dialect),
             tools=sum(map(self.counter.text, (request.tools, *request.added_tools))),
             sizes=[self._size(request, i, exact_until) for i in range(len(request.messages))],
-            find_terms=partial(Terms.of, price_list=self.prices),
+            find_terms=partial(CacheTerms.of, price_list=self.prices),
             conversation=conversation,
             is_held_out=not checkpoint and is_held_out(conversation, self.policy.holdout),
         )
 
     def note(self, plan: Plan) -> None:
-        """Before the request goes, so that what the provider has seen outlives a crash."""
+        """Stores the request before it is sent, so that what the provider has seen survives a
+        crash.
+        """
         self.store.note(plan.request, plan.thread)
 
     def compact(self, plan: Plan) -> Plan:
-        """If it fails or is late, the request goes as it would have gone without it."""
+        """Compacts the request. If that fails or is late, the request is sent as it was."""
         # A request and its retry, or its count of tokens, must not get two different views.
         with self._lock:
             lock = self._locks.setdefault(plan.request.prefixes[-1], threading.Lock())
@@ -123,18 +128,24 @@ class Session:
         return plan
 
     def look_ahead(self, plan: Plan) -> Draft | None:
-        """Returns at once. Gives a draft once, when it is time for `lookahead.write_notes`."""
-        nearness = self.policy.nearness(plan)
-        if nearness <= 0 or self._is_too_long(plan):
+        """Starts preparing the next compaction if it is near, without waiting.
+
+        Returns that compaction once, when it is time to call `lookahead.write_notes`.
+        """
+        progress_to_trigger = self.policy.progress_to_trigger(plan)
+        if progress_to_trigger <= 0 or self._is_too_long(plan):
             return None
         draft = self.lookahead.want(plan, self.policy.target_of(plan))
-        if nearness < _NOTES_AT or draft.has_asked_for_notes or draft.read is None:
+        if progress_to_trigger < _NOTES_AT or draft.has_asked_for_notes or draft.read is None:
             return None
         draft.has_asked_for_notes = True
         return draft
 
     def abandon(self, plan: Plan) -> Plan:
-        """The provider refused the view and took the original. Each time, wait twice as long."""
+        """Drops a compaction that the provider refused.
+
+        The wait before the next try doubles each time.
+        """
         rejections = plan.thread.rejections + 1
         thread = replace(plan.thread, checkpoint=None, latest=new_id(), rejections=rejections)
         plan = replace(plan, thread=thread, checkpoint=None, compaction=None)
@@ -142,17 +153,20 @@ class Session:
         self.note(plan)
         return plan
 
-    def settle(self, plan: Plan, usage: Reported | None) -> Bill:
-        """Where the provider reported nothing, our own count and a working cache are assumed."""
+    def settle(self, plan: Plan, usage: ReportedUsage | None) -> Bill:
+        """Adds a reply to the accounts.
+
+        Without reported usage, our own count and a working cache are assumed.
+        """
         account, counted = plan.thread.account, plan.size + plan.tools
         if usage is None:
             tokens = round(account.scale * counted)
             cached = min(tokens, account.tokens) if plan.is_warm and not plan.compaction else 0
-            usage = Reported(tokens, cached, tokens - cached)
+            usage = ReportedUsage(tokens, cached, tokens - cached)
         else:
             account = account.corrected(counted, usage.prompt or usage.input)
         view, setup = plan.thread.checkpoint, plan.request.setup
-        sent = Sent(plan.at, setup, view, plan.whole, plan.omitted, is_return(plan))
+        sent = SentRequest(plan.at, setup, view, plan.whole, plan.omitted, is_return(plan))
         account, bill = account.settled(sent, usage, plan.terms)
         plan.thread = replace(plan.thread, account=account)
         self.note(plan)
@@ -226,7 +240,7 @@ class Session:
         return self.policy.deadline is not None and plan.size > MAX_TOKENS
 
     def _held(self, plan: Plan, share: float) -> Plan:
-        """No more attempts until it has grown by this share of the trigger."""
+        """Puts off further attempts until the thread has grown by this share of the trigger."""
         hold = plan.size + round(share * self.policy.trigger_of(plan))
         return replace(plan, thread=replace(plan.thread, hold=hold))
 

@@ -25,7 +25,7 @@ from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_engine.request import Message
 
 MAX_HISTORIES = 20_000
-"""In memory. A request is noted under two, and those that were noted longest ago go first."""
+"""The limit for the store in memory. Each request takes two entries, and the oldest go first."""
 
 
 def new_id() -> str:
@@ -34,7 +34,7 @@ def new_id() -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A compaction: `messages` stand for the client's, from index `start` up to `stop`."""
+    """A compaction whose `messages` replace the client's from index `start` up to `stop`."""
 
     id: str
     start: int
@@ -51,7 +51,9 @@ class Checkpoint:
     """Where a `FolderStore` keeps that text."""
 
     def omitted_steps(self, request: ModelRequest, user_turns: UserTurns) -> dict[int, str]:
-        """Their text, from the client's own history, which still holds all of it."""
+        """The text of the omitted steps, taken from the client's own history, which still holds all
+        of it.
+        """
         document = request.document(request.messages[: self.through or self.stop])
         steps = load_transcript(document, user_turns=user_turns, reads_logs=False).steps
         return {step.number: step_text(step) for step in steps[: self.last_omitted or None]}
@@ -59,7 +61,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Thread:
-    """It is stored, so each field has a default."""
+    """A conversation's state. It is stored, so each field needs a default."""
 
     id: str = field(default_factory=new_id)
     """Shared with its forks."""
@@ -79,24 +81,24 @@ class Thread:
 
 class Noted(NamedTuple):
     is_whole: bool
-    """False where it is noted under its history through the model's latest message."""
+    """False if the entry is keyed by the history only up to the model's latest message."""
     setup: str
     thread: Thread
 
 
 class Store(ABC):
-    """Any thread of the program may call."""
+    """Where threads and their compactions are kept. It must be thread-safe."""
 
     recall_hint: str
-    """What a compacted history says of the way to omitted text."""
+    """The sentence that tells the agent how to get omitted text back."""
 
     def find(self, request: ModelRequest) -> tuple[Thread, Checkpoint | None]:
         """The thread that a request continues, or a new one."""
         for length in range(len(request.messages), 0, -1):
             found = self.noted(request.prefixes[length])
             for each in sorted(found, key=lambda n: (n.setup != request.setup, not n.is_whole)):
-                # Clients reword their last messages, and change their tools. Such a near match
-                # is an ancestor if the model has spoken since; if not, it is a side request.
+                # Clients reword their last messages and change their tools. Such a near match is an
+                # ancestor if the model has answered since. Otherwise it is a side request.
                 if (each.is_whole and each.setup == request.setup) or length < request.stem:
                     if each.thread.checkpoint is None:
                         return each.thread, None
@@ -124,11 +126,13 @@ class Store(ABC):
         request: ModelRequest,
         earlier: Checkpoint | None,
     ) -> Checkpoint:
-        """Gives the checkpoint as it is to be sent. `earlier` is the one that it takes in."""
+        """Stores a compaction, and returns it as it is to be sent. It supersedes `earlier`."""
 
 
 class MemoryStore(Store):
-    """It keeps no omitted text. A checkpoint lasts as long as a note names it."""
+    """A store in memory. It keeps no omitted text, and a compaction only while some request refers
+    to it.
+    """
 
     def __init__(self, recall_hint: str = RECALL_HINT) -> None:
         self.recall_hint = recall_hint

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from orchestra_agents.coding.compaction.header.entries import Note
 from orchestra_agents.coding.compaction.header.text import RECALL_HINT
 from orchestra_agents.coding.compaction.pipeline import (
-    Compacting,
+    CompactionPipeline,
     all_pieces,
     transcript_tokens,
 )
@@ -20,11 +20,14 @@ from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcrip
 from orchestra_agents.coding.transcripts.grouping import step_of
 
 _PREPARED_SHARES = (0.75, 0.35)
-"""Of the room that the target leaves. The step that crosses the trigger must fit beside one."""
+"""The sizes that are prepared, as shares of the room under the target.
+
+The step that crosses the trigger must fit beside one of them.
+"""
 
 
 @dataclass
-class Prepared:
+class PreparedCompaction:
     """Compactions of a conversation so far, which leave room for the steps that are to come."""
 
     source: list[bytes]
@@ -41,20 +44,22 @@ def prepare(
     *,
     notes: Sequence[Note] = (),
     recall_hint: str = RECALL_HINT,
-) -> Prepared:
+) -> PreparedCompaction:
     """The slow part of `compact_to_target`, for any earlier request of the same conversation."""
-    work = Compacting(transcript, counter, recall_hint=recall_hint, is_final=False)
+    work = CompactionPipeline(transcript, counter, recall_hint=recall_hint, is_final=False)
     is_open = not work.steps or work.steps[-1].is_pending
     room = 0 if is_open else target - work.minimum
     budgets = [work.minimum + int(share * room) for share in _PREPARED_SHARES if room > 0]
     results = [work.run(budget, notes) for budget in budgets if budget < work.tokens_before]
     source = _digests(transcript)
-    return Prepared(source, [(result, _turns(result, transcript)) for result in results], notes)
+    return PreparedCompaction(
+        source, [(result, _turns(result, transcript)) for result in results], notes
+    )
 
 
-def reused(result: CompactorOutput, transcript: Transcript) -> Prepared:
-    """For the next request, should this compaction come too late for its own."""
-    return Prepared(_digests(transcript), [(result, _turns(result, transcript))], ())
+def reused(result: CompactorOutput, transcript: Transcript) -> PreparedCompaction:
+    """Turns a compaction that came too late for its request into a prepared one for the next."""
+    return PreparedCompaction(_digests(transcript), [(result, _turns(result, transcript))], ())
 
 
 def compact_to_target(
@@ -65,11 +70,11 @@ def compact_to_target(
     *,
     keep_thinking: bool = False,
     recall_hint: str = RECALL_HINT,
-    prepared: Prepared | None = None,
+    prepared: PreparedCompaction | None = None,
 ) -> CompactorOutput:
-    """A running agent is stopped only when what must be kept is over the trigger itself.
+    """Compacts to `target`, and raises only if what must be kept is over the `trigger` itself.
 
-    What was `prepared` is used if the transcript goes on from it with whole turns.
+    What was `prepared` is used if the transcript continues it with whole turns.
     """
     size, first = transcript_tokens(transcript, counter), None
     newer = _newer_turns(transcript, prepared.source) if prepared else None
@@ -80,7 +85,7 @@ def compact_to_target(
             if transcript_tokens(transcript, counter) <= target:
                 added = sum(turn.role == "agent" for turn in newer)
                 return _extended(first, transcript, added, size, counter)
-    work = Compacting(transcript, counter, keep_thinking, recall_hint)
+    work = CompactionPipeline(transcript, counter, keep_thinking, recall_hint)
     if work.minimum > trigger:
         raise BudgetError(trigger, work.minimum)
     budget = target if work.minimum <= target else work.minimum + (trigger - work.minimum) // 3

@@ -15,7 +15,8 @@ from orchestra_agents.coding.transcripts.paths import Message, Path
 IMAGE_TOKENS = 1600
 """About what a provider charges for a screenshot, after scaling it down."""
 _TEXT_CHARACTERS, _FILE_CHARACTERS = 4, 50
-"""For a token: of text, encrypted or not, and of a file in base64, most of which is not text."""
+"""Characters per token: in text (encrypted or not), and in a base64 file, which is mostly not text.
+"""
 _DOT_CHARACTERS = 200
 """An inline image this short has a few pixels, and costs next to nothing."""
 
@@ -38,7 +39,7 @@ class Attachment:
 
 
 def find_attachments(holder: Message, path: Path = ()) -> Iterator[Attachment]:
-    """Those of a message, or of a part of one."""
+    """The attachments of a message, or of one of its parts."""
     kind = _kind(holder)
     if kind in _IMAGES or kind == "image_generation_call":
         is_dot = _size(holder) < _DOT_CHARACTERS and "base64" in str(holder)

@@ -165,7 +165,7 @@ def _check_responses(
 
 
 def _reasoning_links(items: Sequence[Message]) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """The id that follows each reasoning item, and the reasoning that each id came after."""
+    """Maps each reasoning item to the id after it, and each id to the reasoning item before it."""
     followers, owners, owner = {}, {}, None
     for item, following in zip(items, [*items[1:], {}], strict=False):
         if item.get("type") == "reasoning":

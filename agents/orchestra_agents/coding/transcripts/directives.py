@@ -41,7 +41,7 @@ _LAST_REMINDERS = 20
 def find_directives(
     text: str, tool: str, arguments: Mapping[str, Any], is_error: bool
 ) -> Iterator[tuple[DirectiveKind, str]]:
-    """Those in one text of a result. `tool` is empty for a message of the client's own."""
+    """The directives in one text of a result. `tool` is empty for a message of the client's own."""
     if not tool:
         for tag, inner in tagged_blocks(text):
             if tag in (SKILL_TAG, PLAN_TAG):
@@ -55,7 +55,10 @@ def find_directives(
 
 
 def _split_reminders(text: str) -> tuple[str, list[str]]:
-    """The tool's own output, and the reminders after its end. One amid the output is output."""
+    """Splits the tool's output from the reminders that follow it.
+
+    A tag inside the output is no reminder.
+    """
     if text.rstrip().endswith("</system-reminder>"):
         for opening in list(_REMINDER.finditer(text))[-_LAST_REMINDERS:]:
             if blocks := tagged_blocks(text[opening.start() :]):

@@ -20,7 +20,7 @@ from orchestra_agents.coding.transcripts.text_mode import (
     written_call,
 )
 from orchestra_agents.coding.transcripts.tools import loaded_tools
-from orchestra_agents.coding.transcripts.turns import Call, Text, Turn
+from orchestra_agents.coding.transcripts.turns import Call, Turn, TurnText
 from orchestra_engine.errors import InputError
 
 NO_RESULT = "[No result was recorded for this call.]"
@@ -186,7 +186,7 @@ def _observe(step: Turn, piece: Message, dialect: Dialect) -> None:
         step.calls.append(call)
 
 
-def _append(turn: Turn, piece: Message, dialect: Dialect) -> list[Text]:
+def _append(turn: Turn, piece: Message, dialect: Dialect) -> list[TurnText]:
     index = len(turn.messages)
     turn.messages.append(piece)
     texts = list(dialect.texts(piece))
@@ -207,15 +207,15 @@ def _read_call(site: CallSite, path: Path) -> Call:
     if isinstance(arguments, dict) and not nests_deeper(arguments, MAX_DEPTH):
         inputs = [text for key, value in arguments.items() for text in _inputs(value, (*path, key))]
     else:
-        arguments, inputs = {"input": site.source}, [Text("argument", site.source, path)]
+        arguments, inputs = {"input": site.source}, [TurnText("argument", site.source, path)]
     return Call(site.id, site.name, arguments, site.source or "{}", inputs)
 
 
-def _inputs(value: Any, path: Path) -> list[Text]:
+def _inputs(value: Any, path: Path) -> list[TurnText]:
     leaves = list(_leaves(value, path))
     if len(leaves) > _MAX_LEAVES:
-        return [Text("argument", json.dumps(value, ensure_ascii=False), path)]
-    return [Text("argument", leaf, at) for at, leaf in leaves if isinstance(leaf, str) and leaf]
+        return [TurnText("argument", json.dumps(value, ensure_ascii=False), path)]
+    return [TurnText("argument", leaf, at) for at, leaf in leaves if isinstance(leaf, str) and leaf]
 
 
 def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 HARNESS_TAG, SKILL_TAG, PLAN_TAG = "harness-message", "loaded-skill", "approved-plan"
-"""Ours: the log readers add them, since a request has no other place to say who spoke."""
+"""Our own tags. The log readers add them, since a request has no other place to say who spoke."""
 _OURS = (HARNESS_TAG, SKILL_TAG, PLAN_TAG)
 _OPENING = re.compile(
     rf"\s*<({'|'.join(_OURS)}|system-reminder|local-command-std(?:out|err)|bash-std(?:out|err)"

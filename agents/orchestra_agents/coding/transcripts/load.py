@@ -70,7 +70,7 @@ def load_transcript(
 
 
 def _models(value: Any, depth: int) -> Iterator[str]:
-    """Every client records the name under one of a few keys, each in a place of its own."""
+    """The model names in a log. Clients use a few common keys, but each in a place of its own."""
     if isinstance(value, dict):
         yield from (value[key] for key in _MODEL_KEYS if isinstance(value.get(key), str))
     if depth and isinstance(value, dict | list):
@@ -79,7 +79,7 @@ def _models(value: Any, depth: int) -> Iterator[str]:
 
 
 def _take_thoughts(transcript: Transcript) -> list[str]:
-    """One for each step that says or calls something. They are no part of the messages."""
+    """Removes the thinking that log readers attached to the messages, and returns it by step."""
     thoughts = []
     for step in transcript.steps:
         found = [piece.pop(THOUGHT, "") for piece in step.messages]

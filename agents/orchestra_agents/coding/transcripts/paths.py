@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 Message: TypeAlias = dict[str, Any]
-"""The engine's type of that name, whose module is too slow for a hook to import."""
+"""The same as the engine's `Message`, whose module is too slow for a hook to import."""
 
 Path: TypeAlias = tuple[str | int, ...]
 """Keys that lead to a value. They pass through JSON held in a string, as arguments often are."""
 
 
 def replaced(value: Any, changes: Iterable[tuple[Path, str]]) -> Any:
-    """What is not on the way to a change is shared with `value`."""
+    """A copy of `value` with the changes made. Whatever is unchanged is shared with `value`."""
     below: dict[str | int, list[tuple[Path, str]]] = defaultdict(list)
     for path, text in changes:
         if not path:

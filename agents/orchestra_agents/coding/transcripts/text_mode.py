@@ -21,7 +21,10 @@ _WRAPPER = re.compile(
 _PROMPT = re.compile(r"^\(Current directory: .*\)\nbash-\$\s*\Z", re.M)
 """SWE-agent closes each output with this."""
 _LABEL = re.compile(r"\s*(Observation:|[Ee]xit ?code:? -?\d)")
-"""A person may begin so too, but not in most of their messages."""
+"""Matches a label that opens output.
+
+A person may write one too, but not in most of their messages.
+"""
 _FENCE = re.compile(r"^[ \t]*```([\w-]*)[ \t]*\r?$", re.M)
 _SHELL_FENCE = re.compile(r"|sh|bash|shell|zsh|console|\w*(command|action|tool)\w*")
 _TAGGED = re.compile(
@@ -70,7 +73,10 @@ def written_call(said: str) -> Call | None:
 
 
 def find_observations(turns: Sequence[Turn], user_turns: UserTurns) -> set[Turn]:
-    """The user turns that hold a command's output. Without a harness's mark, it is the person's."""
+    """The user turns that hold a command's output.
+
+    A turn with no mark of a harness is the person's.
+    """
     replies = [
         (asked, reply)
         for asked, reply in pairwise(turns)

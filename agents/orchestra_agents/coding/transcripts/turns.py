@@ -16,11 +16,11 @@ TextKind: TypeAlias = Literal["said", "reasoning", "thinking", "argument", "resu
 
 
 @dataclass(eq=False)
-class Text:
+class TurnText:
     kind: TextKind
     value: str
     path: Path
-    """From the turn's list of messages."""
+    """The keys that lead to it, starting from the turn's list of messages."""
 
 
 @dataclass(eq=False)
@@ -28,11 +28,11 @@ class Call:
     id: str
     name: str
     arguments: Mapping[str, Any]
-    """Decoded. Free text is under `input`."""
+    """The decoded arguments. Free text is under the key `input`."""
     source: str = ""
     """The arguments as they are sent. Empty for a command written in the assistant's text."""
-    inputs: list[Text] = field(default_factory=list)
-    results: list[Text] = field(default_factory=list)
+    inputs: list[TurnText] = field(default_factory=list)
+    results: list[TurnText] = field(default_factory=list)
     is_answered: bool = False
     is_error: bool = False
     loaded_tools: list[str] = field(default_factory=list)
@@ -50,8 +50,10 @@ class Directive:
     text: str
     """Verbatim. An answer includes its question."""
     call: Call | None
-    source: Text
-    """The result that it stands in. Output can imitate a client, so it is never a user message."""
+    source: TurnText
+    """The result that holds it. Output can imitate a client, so a directive never becomes a user
+    message.
+    """
 
 
 @dataclass(eq=False)
@@ -60,7 +62,7 @@ class Turn:
 
     role: Literal["system", "person", "agent"]
     messages: list[Message] = field(default_factory=list)
-    texts: list[Text] = field(default_factory=list)
+    texts: list[TurnText] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     number: int = 0
     """Steps count from 1."""
@@ -94,8 +96,8 @@ class Turn:
         """The deferred tools that cannot be called once this step is gone."""
         return list(loaded_tools(self.messages))
 
-    def rewritten(self, edits: Mapping[Text, str]) -> list[Message]:
-        """The messages with these texts replaced. What is not on the way to an edit is shared."""
+    def rewritten(self, edits: Mapping[TurnText, str]) -> list[Message]:
+        """A copy of the messages with these texts replaced. Whatever is unchanged is shared."""
         changes = [(text.path, value) for text, value in edits.items() if value != text.value]
         messages: list[Message] = replaced(self.messages, changes) if changes else self.messages
         return messages

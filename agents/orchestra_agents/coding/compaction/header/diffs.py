@@ -14,10 +14,10 @@ DEFINITION = re.compile(
 )
 _LINE_NUMBER = re.compile(r"^ *\d+[→\t:|]")
 _ELIDED = " [...]"
-_TELLING = 12
+_MIN_OVERLAP_CHARACTERS = 12
 """Fewer characters than this are in too many places to show that two edits touch."""
-_NEAR = 40
-"""An edit is matched against so many of the latest, which keeps a long history linear."""
+_RECENT_HUNKS = 40
+"""An edit is compared only with this many recent hunks, which keeps a long history linear."""
 _MAX_PAIRS = 1_000_000
 """Beyond this many pairs of lines, very common lines are not used to line the sides up."""
 
@@ -30,11 +30,11 @@ class Hunk:
     lines: tuple[str, ...] = ()
     """Each begins with a space, `+` or `-`."""
     script: str = ""
-    """In place of lines: the command that made a change which the history does not show."""
+    """The command that made a change whose lines the history does not show. It replaces `lines`."""
     place: str = ""
     """The definition that it lies in."""
     reworked: frozenset[str] = field(default=frozenset(), compare=False)
-    """The lines that edits put in. In a new file, they are those that took the most work."""
+    """The lines that edits added. In a new file, these are the lines that took the most work."""
 
     def side(self, sign: str) -> str:
         return "\n".join(line[1:] for line in self.lines if line[:1] in (" ", sign))
@@ -44,7 +44,7 @@ def apply_edit(hunks: Sequence[Hunk], old: str, new: str, step: int, place: str 
     """The hunks after one more edit. Those that it overlaps become one with it."""
     apart = []
     reworked = {f"+{line}" for line in set(new.split("\n")) - set(old.split("\n")) if old and line}
-    for hunk in reversed(hunks[-_NEAR:]):
+    for hunk in reversed(hunks[-_RECENT_HUNKS:]):
         current = hunk.side("+")
         ends = _overhang(current, old) if current and old else None
         if ends is None:
@@ -56,11 +56,11 @@ def apply_edit(hunks: Sequence[Hunk], old: str, new: str, step: int, place: str 
         new = f"{ends[0]}{new}{ends[1]}"
     lines = tuple(_diff(old, new))
     joined = [Hunk(step, lines, "", place, frozenset(reworked))] if old != new else []
-    return [*hunks[:-_NEAR], *reversed(apart), *joined]
+    return [*hunks[:-_RECENT_HUNKS], *reversed(apart), *joined]
 
 
 def trimmed(hunk: Hunk, context: int) -> list[Hunk]:
-    """Its separate changes, each with so many lines around it."""
+    """Splits a hunk into its separate changes, each with `context` lines around it."""
     if not hunk.lines:
         return [hunk]
     changed = [index for index, line in enumerate(hunk.lines) if line[0] != " "]
@@ -92,7 +92,9 @@ def beginning(hunk: Hunk, count: int) -> Hunk:
 
 def enclosing(text: str, view: str) -> str | None:
     """The definition in which a text begins, if a view of its file shows the text."""
-    telling = [line for line in text.split("\n") if len(line.strip()) >= _TELLING][:8]
+    telling = [line for line in text.split("\n") if len(line.strip()) >= _MIN_OVERLAP_CHARACTERS][
+        :8
+    ]
     if not telling or view.count(telling[0].strip()) != 1:
         return None
     at = view.index(telling[0].strip())
@@ -113,7 +115,10 @@ def defined(line: str) -> str:
 
 
 def abridged(hunk: Hunk, signs: str, lead: int = 1) -> Hunk:
-    """Of the lines with these signs, the reworked, and so many that open a run or definition."""
+    """Shortens a hunk to its reworked lines and the first `lead` lines of each block or definition.
+
+    Only lines that begin with one of `signs` are considered.
+    """
     lines: list[str] = []
     for sign, group in groupby(hunk.lines, lambda line: line[0]):
         run = list(group)
@@ -141,15 +146,17 @@ def _overhang(current: str, old: str) -> tuple[str, str] | None:
         before, _, after = current.partition(old)
         return before, after
     if current in old:
-        return ("", "") if len(current.strip()) >= _TELLING else None
+        return ("", "") if len(current.strip()) >= _MIN_OVERLAP_CHARACTERS else None
     if size := _overlap(current, old):
         return current[:-size], ""
     return ("", current[size:]) if (size := _overlap(old, current)) else None
 
 
 def _overlap(first: str, second: str) -> int:
-    """The length of the longest telling end of `first` that `second` begins with."""
-    lead = second[: len(second) - len(second.lstrip()) + _TELLING]
+    """The length of the longest end of `first` that `second` begins with, if
+    that is distinctive.
+    """
+    lead = second[: len(second) - len(second.lstrip()) + _MIN_OVERLAP_CHARACTERS]
     at = first.find(lead)
     while at >= 0 and not second.startswith(first[at:]):
         at = first.find(lead, at + 1)

@@ -8,7 +8,7 @@ from orchestra_agents.coding.activity import ChangeKind
 from orchestra_agents.coding.compaction.header.diffs import Hunk
 
 SHARED_BY = " | Also: "
-"""Joins a failure to the names of the other tests that fail so."""
+"""Separates a failure from the names of other tests that fail for the same reason."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class DeadEnd:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RevertedAttempt:
     """Edits that the agent made and then took back."""
 
     first: int
@@ -69,7 +69,7 @@ class Attempt:
     code: str
     """The start of what they added."""
     showed: str
-    """What the last command that ran on them gave."""
+    """The result of the last command that ran before the edits were reverted."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class CommandRun:
-    """The latest time that a command had this result."""
+    """A command's result, at the latest step that gave it."""
 
     step: int
     command: str
@@ -109,14 +109,14 @@ class Quote:
     step: int
     text: str
     place: int = 0
-    """Among its step's sentences."""
+    """Its index among its step's sentences."""
     score: float = 4.0
-    """How much it says about what was learned. One that was quoted before gets this default."""
+    """How informative it is. A sentence quoted by an earlier compaction gets this default."""
 
 
 @dataclass(frozen=True)
 class Note:
-    """A model's hand-over on the steps from `first` to `last`."""
+    """A model's summary of the steps from `first` to `last`."""
 
     first: int
     last: int
@@ -145,7 +145,7 @@ class Ledger:
     """The latest step that read each file."""
     commands: list[CommandRun] = field(default_factory=list)
     environment: list[Fact] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[RevertedAttempt] = field(default_factory=list)
     findings: list[Quote] = field(default_factory=list)
     intent: Quote | None = None
     """What the agent last said that it would do."""

@@ -20,7 +20,6 @@ from typing import cast
 from orchestra_agents.coding.activity import ChangeKind
 from orchestra_agents.coding.compaction.header.diffs import Hunk
 from orchestra_agents.coding.compaction.header.entries import (
-    Attempt,
     Background,
     CheckRun,
     CommandRun,
@@ -32,6 +31,7 @@ from orchestra_agents.coding.compaction.header.entries import (
     Ledger,
     Note,
     Quote,
+    RevertedAttempt,
 )
 
 RECALL_HINT = "The recall tool returns omitted text, marked [...]."
@@ -151,7 +151,7 @@ def fact_line(fact: Fact) -> str:
     return f'Environment (step {fact.step}, `{_one_line(fact.command)}`): "{_one_line(fact.text)}"'
 
 
-def attempt_line(attempt: Attempt) -> str:
+def attempt_line(attempt: RevertedAttempt) -> str:
     place = f"steps {attempt.first}-{attempt.last}, in {_one_line(attempt.path)}"
     gave = f" gave{_output(attempt.showed)}" if attempt.showed else ""
     return f"Tried and undone ({place}): `{_one_line(attempt.code)}`{gave}"
@@ -177,7 +177,7 @@ def parse_header(text: str) -> tuple[Ledger, str] | None:
     ledger, at = Ledger(through=int(title[1])), title.end()
     while entry := _ENTRY.match(text, at):
         _read_state(ledger, entry[1], entry[3] or "")
-        _read_story(ledger, entry[1])
+        _read_history_entry(ledger, entry[1])
         at = entry.end()
     return ledger, text[at + 1 :]
 
@@ -215,7 +215,7 @@ def _read_state(ledger: Ledger, line: str, block: str) -> None:
             ledger.counts[kinds.get(noun, noun.removesuffix("s"))] = int(count)
 
 
-def _read_story(ledger: Ledger, line: str) -> None:
+def _read_history_entry(ledger: Ledger, line: str) -> None:
     if found := _COMMAND.fullmatch(line):
         facts = (found[2], bool(found[3]), found[5] or "", int(found[4]) if found[4] else None)
         ledger.commands.append(CommandRun(int(found[1]), *facts))
@@ -225,7 +225,7 @@ def _read_story(ledger: Ledger, line: str) -> None:
         ledger.environment.append(Fact(int(found[1]), found[2], found[3]))
     elif found := _ATTEMPT.fullmatch(line):
         told = (found[3], found[4], found[5] or "")
-        ledger.attempts.append(Attempt(int(found[1]), int(found[2]), *told))
+        ledger.attempts.append(RevertedAttempt(int(found[1]), int(found[2]), *told))
     elif found := _EARLIER.fullmatch(line):
         ledger.earlier_dead_ends = int(found[1])
     elif found := _FINDING.fullmatch(line):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from posixpath import basename
 
 from orchestra_agents.coding.activity import EVERYTHING, Change, Event
-from orchestra_agents.coding.compaction.header.entries import Attempt
+from orchestra_agents.coding.compaction.header.entries import RevertedAttempt
 from orchestra_agents.coding.compaction.ledger.commands import last_lines
 
 _MAX_ATTEMPTS = 8
@@ -15,13 +15,13 @@ _CODE_LINES = 3
 
 
 def record_attempts(
-    earlier: Sequence[Attempt], events: Sequence[Event], scratch: set[str]
-) -> list[Attempt]:
+    earlier: Sequence[RevertedAttempt], events: Sequence[Event], scratch: set[str]
+) -> list[RevertedAttempt]:
     found = {(each.last, each.path): each for each in (*_attempts(events, scratch), *earlier)}
     return sorted(found.values(), key=lambda attempt: attempt.last)[-_MAX_ATTEMPTS:]
 
 
-def _attempts(events: Sequence[Event], scratch: set[str]) -> Iterator[Attempt]:
+def _attempts(events: Sequence[Event], scratch: set[str]) -> Iterator[RevertedAttempt]:
     standing: dict[str, list[tuple[int, Change]]] = defaultdict(list)
     for index, event in enumerate(events):
         for change in (*event.sweeps, *event.changes):
@@ -40,8 +40,8 @@ def _attempts(events: Sequence[Event], scratch: set[str]) -> Iterator[Attempt]:
                 yield _attempt(edits, events[: index + 1])
 
 
-def _attempt(edits: Sequence[tuple[int, Change]], events: Sequence[Event]) -> Attempt:
-    """The last of the `events` took the edits back."""
+def _attempt(edits: Sequence[tuple[int, Change]], events: Sequence[Event]) -> RevertedAttempt:
+    """Describes edits that the last of the `events` reverted."""
     first, change = edits[0]
     added = [
         line.strip()
@@ -55,4 +55,4 @@ def _attempt(edits: Sequence[tuple[int, Change]], events: Sequence[Event]) -> At
     ended = (next((r.headline for r in e.reports), last_lines(e.output)) for e in reversed(trials))
     code = "; ".join(added[:_CODE_LINES]) or events[first].subject
     showed = failed[-1] if failed else next(filter(None, ended), "")
-    return Attempt(events[first].step, events[-1].step, change.path, code, showed)
+    return RevertedAttempt(events[first].step, events[-1].step, change.path, code, showed)

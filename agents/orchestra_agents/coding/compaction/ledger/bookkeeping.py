@@ -29,7 +29,7 @@ from orchestra_agents.coding.compaction.ledger.commands import (
 from orchestra_agents.coding.compaction.ledger.environment import record_environment
 from orchestra_agents.coding.compaction.ledger.files import account_for_files
 from orchestra_agents.coding.compaction.ledger.findings import read_findings, read_intent
-from orchestra_agents.coding.compaction.read.history import History
+from orchestra_agents.coding.compaction.read.history import ParsedHistory
 from orchestra_agents.coding.compaction.read.passages import error_of
 from orchestra_agents.coding.compaction.read.staleness import file_key
 from orchestra_agents.coding.transcripts import Turn
@@ -37,7 +37,7 @@ from orchestra_agents.coding.transcripts import Turn
 _DONE = ("completed", "done", "cancelled", "canceled", "deleted")
 _PASSED = {"passed": True, "failed": False, "unknown": None}
 _INTENT_STEPS = 4
-"""What was said before so many latest steps has been acted on."""
+"""A stated intent that is more steps old than this has already been acted on."""
 _MAX_RUNNING = 4
 _MAX_FAILURES, _MAX_SHARING = 12, 5
 _SKILL_FILE = "SKILL.md"
@@ -45,8 +45,8 @@ _FRONT_MATTER = re.compile(r"^---\r?\n(?:.+\n){0,20}?description:", re.M)
 _LINE_NUMBER = re.compile(r"^ *\d+(?:[→\t]|: ?)", re.M)
 
 
-def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
-    """All that is known. Without `folds_latest`, the diffs leave out the latest step's edits."""
+def build_ledger(history: ParsedHistory, folds_latest: bool = True) -> Ledger:
+    """The complete ledger. Without `folds_latest`, the diffs leave out the latest step's edits."""
     earlier, steps = history.earlier, history.steps
     latest = steps[-1].number if steps else 0
     through = max(earlier.through, latest - 1 if steps and steps[-1].is_pending else latest)
@@ -81,7 +81,10 @@ def keep_ledger(history: History, folds_latest: bool = True) -> Ledger:
 
 
 def _skills(events: Sequence[Event], ledger: Ledger) -> Iterator[Instruction]:
-    """Those that were read as a file, by any tool. One that the agent is writing is only a file."""
+    """The skills that the agent loaded by reading their file.
+
+    A skill that it is writing is not one.
+    """
     for event in events:
         viewed = [word for c in event.commands if c.program in READERS for word in c.operands]
         paths = [path for path in (event.path, *viewed) if path.endswith(_SKILL_FILE)]
@@ -107,7 +110,7 @@ def _instructions(
     return sorted(latest.values(), key=lambda each: each.step)
 
 
-def _record_words(ledger: Ledger, history: History, steps: Sequence[Turn]) -> None:
+def _record_words(ledger: Ledger, history: ParsedHistory, steps: Sequence[Turn]) -> None:
     numbers = {step.number for step in steps}
     trials = {e.step for e in history.events if e.outcome != "ok" or e.kind in ("check", "command")}
     scratch = {path for path, change in ledger.files.items() if change.is_scratch}
@@ -143,7 +146,7 @@ def _counted_as(event: Event) -> str:
 
 
 def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckRun]:
-    """A run of everything settles the narrower runs before it, if it passes."""
+    """The latest run of each check. A full run that passes replaces the narrower runs before it."""
     has_changed = any(code_changes(events).values())
     checks = [replace(check, is_outdated=check.is_outdated or has_changed) for check in earlier]
     causes = {_test_of(f): f.why for e in events for r in e.reports for f in r.failures if f.why}
@@ -162,7 +165,7 @@ def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckR
 
 
 def _failures(failures: Sequence[Failure], causes: Mapping[str, str]) -> tuple[str, ...]:
-    """One for each cause, with the other tests that share it. `causes` are those of any run."""
+    """One line for each cause, naming the tests that share it. `causes` come from all runs."""
     by_cause: dict[str, list[Failure]] = defaultdict(list)
     for failure in failures:
         by_cause[failure.why or causes.get(_test_of(failure), "")].append(failure)
@@ -176,7 +179,7 @@ def _failures(failures: Sequence[Failure], causes: Mapping[str, str]) -> tuple[s
 
 
 def _test_of(failure: Failure) -> str:
-    """A runner names a test now with its file and class, now without."""
+    """A test's bare name, since a runner gives its file and class only in some places."""
     return re.split(r"::|(?<=[a-z\d])\.(?=test)", failure.where.partition(" ")[0])[-1]
 
 

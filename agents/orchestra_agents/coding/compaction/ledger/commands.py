@@ -10,11 +10,11 @@ from orchestra_agents.coding.activity import Event
 from orchestra_agents.coding.compaction.header.entries import CommandRun
 
 _RETRIES = 4
-"""A command stands in for one that failed up to so many commands before it."""
+"""A command counts as the retry of a failed one that is at most this many commands earlier."""
 _SHORT_SCRIPT, _LAST_LINES = 200, 200
 """In characters."""
 _WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*(?:\n  .*)?", re.M)
-"""Python's, which a harness appends after the output proper."""
+"""Matches a Python warning, which a client appends after the real output."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
@@ -55,7 +55,9 @@ def _command_runs(events: Sequence[Event]) -> Iterator[CommandRun]:
 
 
 def command_line(event: Event) -> str:
-    """A long script is known by its ends, and by the description that the agent gave it."""
+    """The command on one line. A long script is shown by its ends and the agent's description of
+    it.
+    """
     lines = [line.strip() for line in event.command.strip().replace("\\\n", " ").split("\n")]
     if len(lines) == 1:
         return " ".join(lines[0].split()) or event.subject

@@ -25,7 +25,7 @@ _MISSING = re.compile(
     r"|no such (?:option|command)",
     re.I,
 )
-"""Errors that tell of the machine and not of the work."""
+"""Matches errors that are about the machine and not about the work."""
 
 
 def record_environment(earlier: Sequence[Fact], events: Sequence[Event]) -> list[Fact]:

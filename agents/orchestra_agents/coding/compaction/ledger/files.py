@@ -13,23 +13,24 @@ from orchestra_agents.coding.activity import Change, Event, FileState, changed_f
 from orchestra_agents.coding.activity.changes import patch_changes
 from orchestra_agents.coding.compaction.header.diffs import Hunk, abridged, apply_edit, enclosing
 from orchestra_agents.coding.compaction.header.entries import FileChange
-from orchestra_agents.coding.compaction.read.history import History
+from orchestra_agents.coding.compaction.read.history import ParsedHistory
 
 _TEMPORARY = re.compile(r"^/(?:private/)?(?:tmp|var/tmp|var/folders)/|\.(?:bak|orig|tmp|log|out)$")
 _UNCONFIRMED = "a script, if its old text matched"
 _MAX_SCRIPT_CHARACTERS = 100_000
 _VIEWS = 8
-"""An edit is looked for in so many of the latest views of its file."""
+"""How many of a file's latest views are searched for an edit's place."""
 _CUT_SHORT = re.compile(r"truncated|characters elided|<output_head>|response clipped", re.I)
 _SCRIPT_NAME = "<an agent's script>"
 
-warnings.filterwarnings("ignore", module=_SCRIPT_NAME)  # of its odd escapes, when it is parsed
+# Parsing the script would warn of its odd escapes.
+warnings.filterwarnings("ignore", module=_SCRIPT_NAME)
 
 
 def account_for_files(
-    history: History, events: Sequence[Event], unfolded: int | None
+    history: ParsedHistory, events: Sequence[Event], unfolded: int | None
 ) -> tuple[dict[str, FileChange], dict[str, list[Hunk]]]:
-    """The files, and the diffs with every edit folded in but those of step `unfolded`."""
+    """The changed files and their net diffs. The edits of the step `unfolded` are left out."""
     earlier = history.earlier
     known = {path: FileState(old.kind, old.certain) for path, old in earlier.files.items()}
     states = changed_files([e for e in events if e.step > earlier.through], known)
@@ -96,7 +97,7 @@ def _after(
 
 
 def _replacements(script: str) -> list[tuple[str, str]]:
-    """What a Python script swaps, if it spells out the texts of all its calls of `replace`."""
+    """The old and new texts of a Python script's `replace` calls, if all of them are literals."""
     if ".replace(" not in script or len(script) > _MAX_SCRIPT_CHARACTERS:
         return []
     try:
@@ -126,7 +127,7 @@ def _replacements(script: str) -> list[tuple[str, str]]:
 
 
 def _adopt_shown_diff(diffs: dict[str, list[Hunk]], event: Event) -> None:
-    """Where commands made a change, `git diff` shows what came of them."""
+    """Uses the output of `git diff` for files that were changed by commands."""
     words = [command.words for command in event.commands if command.program == "git"]
     is_whole = not any(c.is_piped for c in event.commands) and not _CUT_SHORT.search(event.output)
     if not (is_whole and any("diff" in each for each in words)):
@@ -142,7 +143,9 @@ def _adopt_shown_diff(diffs: dict[str, list[Hunk]], event: Event) -> None:
 
 
 def _scratch(files: Mapping[str, FileState], events: Sequence[Event], typed: str) -> set[str]:
-    """New files that nobody asked for by name: temporary ones, and scripts run from the top."""
+    """The scratch files: new ones that the person did not name, and that are temporary or top-level
+    scripts.
+    """
     run = {
         basename(word)
         for event in events

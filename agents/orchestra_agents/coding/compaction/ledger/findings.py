@@ -25,9 +25,10 @@ _NOT_PROSE = re.compile(
 
 
 def read_findings(step: Turn, thought: str, follows_trial: bool, edits: bool) -> Iterator[Quote]:
-    """`thought` is thinking that a log holds and the messages do not.
+    """The sentences of a step that are worth quoting, each with a score.
 
-    After a trial, an agent begins by reading its result. Before it `edits`, it says why.
+    `thought` is thinking that a log holds and the messages do not. Findings are likelier when the
+    step `follows_trial`, and when it `edits`, since an agent explains an edit before making it.
     """
     thoughts = [*_split(thought), *_sentences(step, ("thinking", "reasoning"))]
     yield from _rated(step, thoughts, 0, follows_trial, 1 + edits / 2)
@@ -46,7 +47,7 @@ def _rated(
         score = 0.5 + ("`" in text) / 2 + 1.5 * cues
         is_plan = _INTENDS.match(text)
         score *= 0.3 if _GUESSES.search(text) else (0.5 if cues > 1 else 0.2) if is_plan else 1
-        closing = 0.6 / (len(found) - place)  # where a long deliberation comes to its point
+        closing = 0.6 / (len(found) - place)  # long reasoning reaches its conclusion at the end
         score *= weight * (0.6 + max(closing, (1.4 if follows_trial else 0.8) / (1 + place / 2)))
         yield Quote(step.number, sentence, start + place, score if score >= _MIN_SCORE else 0)
 

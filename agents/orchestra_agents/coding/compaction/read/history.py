@@ -1,4 +1,4 @@
-"""A transcript as the compactor sees it: with what earlier compactions wrote taken apart again."""
+"""Parses a transcript for the compactor, including what earlier compactions wrote into it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _STEP_GAP = re.compile(r"\[Steps? (\d{1,9})(?:-(\d{1,9}))? omitted\](?:\n\n|$)")
 
 @dataclass
 class Gap:
-    """Steps that are gone."""
+    """A range of steps that an earlier compaction dropped."""
 
     first: int
     last: int
@@ -30,7 +30,7 @@ class Gap:
 
 
 @dataclass
-class History:
+class ParsedHistory:
     transcript: Transcript
     entries: list[Turn | Gap] = field(default_factory=list)
     steps: list[Turn] = field(default_factory=list)
@@ -46,9 +46,9 @@ class History:
         return "\n".join(turn.said for turn in self.transcript.turns if turn.role == "person")
 
 
-def read_history(transcript: Transcript) -> History:
+def read_history(transcript: Transcript) -> ParsedHistory:
     """A model may repeat our header or markers, so they count only where we could have put them."""
-    history = History(transcript)
+    history = ParsedHistory(transcript)
     number, seen = 0, -1
     for turn in transcript.turns:
         if turn.role != "agent":

@@ -1,4 +1,4 @@
-"""Divides a step into parts that are kept or dropped, and their texts into runs of lines."""
+"""Divides a step into parts that are kept or dropped, and their texts into groups of lines."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from orchestra_agents.coding.activity import PATH_KEYS, Event
 from orchestra_agents.coding.compaction.header.diffs import DEFINITION
-from orchestra_agents.coding.transcripts import Call, Text, Turn
+from orchestra_agents.coding.transcripts import Call, Turn, TurnText
 from orchestra_agents.coding.transcripts.dialects import Dialect
 from orchestra_agents.coding.transcripts.dialects.base import NO_OUTPUT
 from orchestra_agents.coding.transcripts.text_mode import command_span, is_harness_text
@@ -19,7 +19,11 @@ from orchestra_agents.text.words import sentences
 Source: TypeAlias = Literal[
     "prose", "command", "written", "new", "old", "argument", "view", "listing", "output"
 ]
-"""`written` is a whole file, `old` and `new` are an edit's sides, a search gives a `listing`."""
+"""Where a line comes from.
+
+`written` is a whole file, `old` and `new` are the sides of an edit, and `listing` is a search's
+result.
+"""
 
 GAP = re.compile(r"^\[\.\.\.(?: lines \d+-(\d{1,9}))?(?:,? recall \d+)?\]$", re.M)
 _LINE_WIDTH = 240
@@ -27,37 +31,40 @@ _LONG_LINE = re.compile(rf".{{1,{_LINE_WIDTH}}}(?:$|[ \t,;])|.{{1,{_LINE_WIDTH}}
 _NUMBERED = re.compile(r"\s*(\d{1,7})(?:[→\t:|]|\s*$)")
 _PREFIXED = re.compile(r"\s*(?:[^\s:]{1,200}[:-])?\d{1,7}[→\t:|-]|[+-](?=\s|\w)")
 _SHORT = {"result": 320, "said": 0, "reasoning": 240}
-"""A text of up to so many characters is never cut."""
-_SUBSTANCE = 30
-"""A result that is cut keeps at least so many letters and digits."""
-_RUN_LINES: dict[Source, tuple[int, int]] = {"prose": (1, 2), "listing": (2, 2), "output": (3, 6)}
-_CODE_RUN_LINES = (4, 8)
-"""The fewest and the most. A few lines out of a function tell a reader nothing."""
+"""For each kind of text, the length up to which it is never cut."""
+_MIN_KEPT_CHARACTERS = 30
+"""A shortened result keeps at least this many letters and digits."""
+_GROUP_LINES: dict[Source, tuple[int, int]] = {"prose": (1, 2), "listing": (2, 2), "output": (3, 6)}
+_CODE_GROUP_LINES = (4, 8)
+"""The least and most lines of code in a group.
+
+A few lines out of a function tell a reader nothing.
+"""
 _RUN_CHARACTERS = 720
 
 
 @dataclass(eq=False, slots=True)
-class Line:
+class TextLine:
     text: str
-    """With its line break. A long line is several of these, and only the last has the break."""
+    """Includes the line break. A long line is split in pieces, and only the last has the break."""
     body: str
     """Without indentation, line number or diff sign."""
     source: Source
     number: int | None = None
-    """In the file that it shows."""
+    """Its line number in the file that it comes from."""
     is_gap: bool = False
     """It marks what an earlier compaction omitted."""
     is_stale: bool = False
 
 
 @dataclass(eq=False)
-class Passage:
-    text: Text
+class HistoryPassage:
+    text: TurnText
     step: Turn
     event: Event | None
-    lines: list[Line]
+    lines: list[TextLine]
     required: set[int] = field(default_factory=set)
-    """The lines that stay whenever its part does."""
+    """The lines that are kept whenever the part that holds them is."""
     shows_numbers: bool = False
 
     @property
@@ -66,8 +73,8 @@ class Passage:
 
 
 @dataclass(eq=False, slots=True)
-class Run:
-    passage: Passage
+class LineGroup:
+    passage: HistoryPassage
     start: int
     stop: int
     context: tuple[int, ...]
@@ -76,11 +83,14 @@ class Run:
 
 @dataclass(eq=False)
 class Part:
-    """A call with its result, the words around a step's calls, or all of them if inseparable."""
+    """What is kept or dropped as one: a call with its result, or the words around a step's calls.
+
+    Calls that cannot be separated form a single part.
+    """
 
     step: Turn
     calls: list[Call]
-    passages: list[Passage]
+    passages: list[HistoryPassage]
 
     @property
     def is_aside(self) -> bool:
@@ -94,10 +104,10 @@ def split_parts(step: Turn, events: Mapping[Call, Event], dialect: Dialect) -> l
     passages = []
     for text in step.texts:
         if text.kind == "said":
-            passages.append(_said(text, step, written))
+            passages.append(_assistant_text(text, step, written))
         elif text.kind != "thinking":
             event = events[owners[text]] if text in owners else None
-            passage = Passage(text, step, event, _lines(text.value, _source(text, event)))
+            passage = HistoryPassage(text, step, event, _lines(text.value, _source(text, event)))
             _number_lines(passage)
             passages.append(passage)
     for passage in passages:
@@ -114,7 +124,7 @@ def split_parts(step: Turn, events: Mapping[Call, Event], dialect: Dialect) -> l
     return parts
 
 
-def split_runs(passage: Passage) -> Iterator[Run]:
+def split_groups(passage: HistoryPassage) -> Iterator[LineGroup]:
     lines = passage.lines
     if len(passage.required) == len(lines):
         return
@@ -129,7 +139,7 @@ def split_runs(passage: Passage) -> Iterator[Run]:
     for stop, line in enumerate(lines, 1):
         size += len(line.text)
         following = lines[stop] if stop < len(lines) else None
-        least, most = _RUN_LINES.get(line.source, _CODE_RUN_LINES)
+        least, most = _GROUP_LINES.get(line.source, _CODE_GROUP_LINES)
         if following is not None and _are_alike(line, following):
             is_break = not line.body or DEFINITION.match(following.body)
             is_full = stop - start >= most or size > _RUN_CHARACTERS
@@ -143,19 +153,19 @@ def split_runs(passage: Passage) -> Iterator[Run]:
             is_inside = is_inside and not DEFINITION.match(lines[start].body)
             is_inside = is_inside and _indent(lines[start]) > _indent(lines[definition or 0])
             context = (definition or 0,) if is_inside else fence_of.get(start, ())
-            yield Run(passage, start, stop, context)
+            yield LineGroup(passage, start, stop, context)
         found = (i for i in reversed(range(start, stop)) if DEFINITION.match(lines[i].body))
         start, size, definition = stop, 0, next(found, None if line.is_gap else definition)
 
 
-def excerpt(passage: Passage, kept: Set[int], recall: int | None = None) -> str:
+def excerpt(passage: HistoryPassage, kept: Set[int], recall: int | None = None) -> str:
     """The kept lines, with a marker for each gap. The first marker names the step to `recall`."""
     if not passage.text.value.strip():
         return NO_OUTPUT if passage.text.kind == "result" else passage.text.value
     if len(kept) == len(passage.lines):
         return passage.text.value
     if passage.text.kind == "result":
-        kept = _with_substance(passage, kept)
+        kept = _with_minimum_content(passage, kept)
     parts: list[str] = []
     for is_kept, group in groupby(enumerate(passage.lines), lambda pair: pair[0] in kept):
         lines = [line for _, line in group]
@@ -174,14 +184,16 @@ def excerpt(passage: Passage, kept: Set[int], recall: int | None = None) -> str:
 
 
 def error_of(event: Event) -> str:
-    """A tool that is no shell gives its reason first, and may then repeat what it was sent."""
+    """A failed call's reason. A tool other than a shell gives it first, and may then echo its
+    input.
+    """
     if event.commands or event.outcome != "failed":
         return event.error
     first, second, *_ = [*event.output.strip().split("\n", 2), ""]
     return (f"{first} {second}" if first.endswith(":") else first).removesuffix("</tool_use_error>")
 
 
-def is_diff(text: Text) -> bool:
+def is_diff(text: TurnText) -> bool:
     return text.kind == "result" and "diff --git " in text.value[:400]
 
 
@@ -192,42 +204,45 @@ def _is_one_batch(step: Turn) -> bool:
     return is_signed or len({call.id for call in step.calls}) < len(step.calls)
 
 
-def _with_substance(passage: Passage, kept: Set[int]) -> Set[int]:
-    """A call whose result is a bare marker tells nothing. A command's last lines tell most."""
+def _with_minimum_content(passage: HistoryPassage, kept: Set[int]) -> Set[int]:
+    """Adds lines until a result has some content.
+
+    A command's last lines are the most informative.
+    """
     lines, more = passage.lines, set(kept)
-    size = sum(_substance(lines[index]) for index in kept)
+    size = sum(_content_characters(lines[index]) for index in kept)
     order: Sequence[int] = range(len(lines))
     is_printed = lines[-1].source == "output" and passage.event and passage.event.commands
     for index in reversed(order) if is_printed else order:
-        if size >= _SUBSTANCE:
+        if size >= _MIN_KEPT_CHARACTERS:
             break
-        if index not in more and _substance(lines[index]):
-            size += _substance(lines[index])
+        if index not in more and _content_characters(lines[index]):
+            size += _content_characters(lines[index])
             more.add(index)
     return more
 
 
-def _substance(line: Line) -> int:
+def _content_characters(line: TextLine) -> int:
     return len(re.sub(r"\[[^\]]*\]|<[^>]*>|\W", "", line.body))
 
 
-def _numbers(line: Line) -> list[int]:
+def _numbers(line: TextLine) -> list[int]:
     """The first and last line of the file that this line stands for."""
     gap = GAP.match(line.text) if line.is_gap else None
     return [] if line.number is None else [line.number, int(gap[1]) if gap else line.number]
 
 
-def _are_alike(line: Line, other: Line) -> bool:
+def _are_alike(line: TextLine, other: TextLine) -> bool:
     if line.is_gap or other.is_gap:
         return False
     return line.is_stale == other.is_stale and (line.source == other.source or not other.body)
 
 
-def _indent(line: Line) -> int:
+def _indent(line: TextLine) -> int:
     return line.text.find(line.body)
 
 
-def _source(text: Text, event: Event | None) -> Source:
+def _source(text: TurnText, event: Event | None) -> Source:
     kind = event.kind if event else "other"
     if text.kind == "result":
         is_view = kind == "read" or (kind == "edit" and text.value.count("\n") > 4)
@@ -245,12 +260,12 @@ def _source(text: Text, event: Event | None) -> Source:
     return "written" if any(change.content for change in event.changes) else "new"
 
 
-def _lines(text: str, source: Source) -> list[Line]:
+def _lines(text: str, source: Source) -> list[TextLine]:
     lines = []
     is_result = source in ("view", "listing", "output")
     for whole in re.findall(r"[^\n]*\n|[^\n]+", text):
         if whole.startswith("[...") and GAP.match(whole):
-            lines.append(Line(whole, "", source, is_gap=True))
+            lines.append(TextLine(whole, "", source, is_gap=True))
             continue
         parts = [whole]
         if source == "prose" and len(whole) > 80:
@@ -260,11 +275,11 @@ def _lines(text: str, source: Source) -> list[Line]:
             parts = [cut for part in parts for cut in _LONG_LINE.findall(part)]
         for part in parts:
             prefix = _PREFIXED.match(part) if is_result else None
-            lines.append(Line(part, part[prefix.end() if prefix else 0 :].strip(), source))
+            lines.append(TextLine(part, part[prefix.end() if prefix else 0 :].strip(), source))
     return lines
 
 
-def _said(text: Text, step: Turn, event: Event | None) -> Passage:
+def _assistant_text(text: TurnText, step: Turn, event: Event | None) -> HistoryPassage:
     """What the assistant wrote. In text mode that includes its command."""
     span = command_span(text.value)
     if span is None or step.calls[:1] != ([event.call] if event else []):
@@ -274,14 +289,14 @@ def _said(text: Text, step: Turn, event: Event | None) -> Passage:
     opening = len(lines)
     lines += _lines(command, "command")
     closing = len(lines)
-    passage = Passage(text, step, event, lines + _prose(after))
+    passage = HistoryPassage(text, step, event, lines + _prose(after))
     if command:
         is_fenced = after.lstrip().startswith("```")
         passage.required = set(range(opening - is_fenced, closing + is_fenced))
     return passage
 
 
-def _prose(text: str) -> list[Line]:
+def _prose(text: str) -> list[TextLine]:
     """Fenced code in it is cut like code."""
     parts = re.split(r"(?m)^([ \t]*```.*\n?)", text)
     return [
@@ -291,7 +306,7 @@ def _prose(text: str) -> list[Line]:
     ]
 
 
-def _number_lines(passage: Passage) -> None:
+def _number_lines(passage: HistoryPassage) -> None:
     lines, event = passage.lines, passage.event
     if not lines or event is None or lines[0].source != "view":
         return
@@ -323,7 +338,7 @@ def _number_lines(passage: Passage) -> None:
             count += line.text.endswith("\n")
 
 
-def _verdict(passage: Passage) -> set[int]:
+def _verdict(passage: HistoryPassage) -> set[int]:
     """The lines that say how a call went, without which the call would look like a success."""
     event = passage.event
     if event is None or passage.text.kind != "result":
@@ -337,7 +352,7 @@ def _verdict(passage: Passage) -> set[int]:
     return found
 
 
-def _required(passage: Passage) -> set[int]:
+def _required(passage: HistoryPassage) -> set[int]:
     text, lines = passage.text, passage.lines
     if text.kind == "argument" or len(text.value) <= _SHORT[text.kind]:
         return set(range(len(lines)))

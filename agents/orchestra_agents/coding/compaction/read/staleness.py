@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from orchestra_agents.coding.activity import Event
-from orchestra_agents.coding.compaction.read.passages import Line, Passage
+from orchestra_agents.coding.compaction.read.passages import HistoryPassage, TextLine
 
 _RANGE = re.compile(r"limit|range|end|lines", re.I)
 _CUT_SHORT = re.compile(r"truncated|clipped|more lines")
 _PAGE_LINES = 2000
-"""Reading tools stop here without being asked."""
-_TELLING = 8
+"""File-reading tools stop after this many lines by default."""
+_DISTINCTIVE_CHARACTERS = 8
 """Shorter lines, such as `else:`, are in too many places to identify one."""
 
 
@@ -27,16 +27,16 @@ class _Later:
     shown: set[int] = field(default_factory=set)
     removed: set[str] = field(default_factory=set)
 
-    def supersedes(self, line: Line) -> bool:
+    def supersedes(self, line: TextLine) -> bool:
         return self.is_replaced or line.number in self.shown or line.body in self.removed
 
 
 def file_key(path: str) -> str:
-    """The same for a path's absolute and relative spellings, as a rule."""
+    """A key that is usually the same for the absolute and the relative form of a path."""
     return "/".join(path.split("/")[-2:])
 
 
-def mark_stale(passages: Sequence[Passage]) -> None:
+def mark_stale(passages: Sequence[HistoryPassage]) -> None:
     files: dict[str, _Later] = defaultdict(_Later)
     has_plan, repeated = False, set[str]()
     for event, group in groupby(reversed(passages), lambda passage: passage.event):
@@ -65,11 +65,15 @@ def mark_stale(passages: Sequence[Passage]) -> None:
         later.shown.update(line.number for line in views if line.number and not line.is_gap)
         later.is_replaced |= is_written or _is_whole(views, event)
         new = {line.body for line in lines if line.source == "new"}
-        old = {line.body for line in lines if line.source == "old" and len(line.body) >= _TELLING}
+        old = {
+            line.body
+            for line in lines
+            if line.source == "old" and len(line.body) >= _DISTINCTIVE_CHARACTERS
+        }
         later.removed |= old - new
 
 
-def _is_whole(views: Sequence[Line], event: Event) -> bool:
+def _is_whole(views: Sequence[TextLine], event: Event) -> bool:
     """Whether a view shows all of a file: no range was asked for, and no line is missing."""
     numbers = sorted({line.number for line in views if line.number})
     if event.kind != "read" or not numbers or numbers[-1] != len(numbers):

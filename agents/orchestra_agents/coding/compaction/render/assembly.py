@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence, Set
 
-from orchestra_agents.coding.compaction.read.history import Gap, History, comparable
+from orchestra_agents.coding.compaction.read.history import Gap, ParsedHistory, comparable
 from orchestra_agents.coding.compaction.read.passages import GAP, excerpt
 from orchestra_agents.coding.compaction.read.staleness import file_key
 from orchestra_agents.coding.compaction.select.selection import Selection
-from orchestra_agents.coding.transcripts import Text, Turn
+from orchestra_agents.coding.transcripts import Turn, TurnText
 from orchestra_agents.coding.transcripts.dialects import Dialect
 from orchestra_agents.coding.transcripts.harness import HARNESS_TAG
 from orchestra_engine.request import Message
@@ -20,9 +20,9 @@ _UNCHANGED = re.compile(r"(?:<system-reminder>\s*)?(?:File|Wasted call\W+file) u
 
 
 class Assembler:
-    """`keeps_thinking` is for the latest step."""
+    """Writes a selection as messages. `keeps_thinking` applies only to the latest step."""
 
-    def __init__(self, history: History, keeps_thinking: bool) -> None:
+    def __init__(self, history: ParsedHistory, keeps_thinking: bool) -> None:
         self.history, self.keeps_thinking = history, keeps_thinking
         self.dialect = history.transcript.dialect
         self.first_reads = dict(_first_reads(history))
@@ -52,7 +52,8 @@ class Assembler:
             is_reminder &= not dialect.is_unknown(kept[0])
             if is_reminder and comparable(kept) == comparable(pieces[-len(kept) :]):
                 continue  # a client's recurring reminder, with nothing left between two copies
-            # A system message in mid-conversation must go on following the user's side.
+            # A system message in mid-conversation must still follow a user message or a tool's
+            # result.
             if has_begun and (lead or gap) and not is_system:
                 text = "\n\n".join([*lead, str(gap)] if gap else lead)
                 # The latest step stays as it was, so its thinking, if kept, opens the message.
@@ -101,7 +102,10 @@ class Assembler:
         return self._with_lead(pieces, f"[...{marker}") if is_free else pieces
 
     def _remark(self, text: str) -> Message:
-        """A message of ours. A model that knows phases must not take it for its final answer."""
+        """A message that the compactor adds.
+
+        It is marked so that a model does not take it for a final answer.
+        """
         phase = {"phase": "commentary"} if self.history.transcript.has_phases else {}
         return {"role": "assistant", "content": text} | phase
 
@@ -123,7 +127,10 @@ class Assembler:
         )
 
     def _description(self, step: Turn) -> list[Message]:
-        """For a latest step whose call cannot fit: a shortened call would be imitated."""
+        """Describes a latest call that cannot fit.
+
+        A shortened call would be imitated by the model.
+        """
         events = [event for event in self.history.events if event.step == step.number]
         lines = [f"[... recall {step.number}]"]
         for event in events[-1:]:
@@ -137,7 +144,7 @@ class Assembler:
         is_answered = any(isinstance(turn, Turn) and turn.role == "person" for turn in later[:1])
         return pieces if is_answered else [*pieces, {"role": "user", "content": _GO_ON}]
 
-    def _pointer(self, text: Text, selection: Selection) -> str:
+    def _pointer(self, text: TurnText, selection: Selection) -> str:
         read = self.first_reads[text]
         if read is None:
             return "The file is unchanged, but its text was omitted. Recall it, or read a range."
@@ -150,7 +157,7 @@ class Assembler:
         )
 
 
-def _first_reads(history: History) -> Iterator[tuple[Text, Turn | None]]:
+def _first_reads(history: ParsedHistory) -> Iterator[tuple[TurnText, Turn | None]]:
     steps = {step.number: step for step in history.steps}
     reads: dict[str, Turn] = {}
     for event in history.events:
@@ -163,7 +170,7 @@ def _first_reads(history: History) -> Iterator[tuple[Text, Turn | None]]:
 
 
 def _without_calls(pieces: Sequence[Message], ids: Set[str], dialect: Dialect) -> Iterator[Message]:
-    """Less those calls, their results, and texts that were emptied."""
+    """The pieces without the calls in `ids`, their results, and texts that became empty."""
     for piece in pieces:
         if dialect.role(piece) == "tool":
             yield from () if dialect.answered_id(piece) in ids else (piece,)

@@ -1,4 +1,4 @@
-"""Measures each line and name of a history for signs that the agent will need it again."""
+"""Computes the features of each line and name that predict whether the agent will need it again."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestra_agents.coding.compaction.header.diffs import DEFINITION
-from orchestra_agents.coding.compaction.read.passages import Passage, Source
+from orchestra_agents.coding.compaction.read.passages import HistoryPassage, Source
 from orchestra_agents.coding.compaction.read.staleness import file_key
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -33,9 +33,13 @@ _NEIGHBOURS = 5
 
 @dataclass
 class Evidence:
-    """Rows of `line_features` follow the passages' lines. A mention is a name in one such line."""
+    """The features of a history's lines and names.
 
-    passages: Sequence[Passage]
+    `line_features` has a row for each line, in the order of `passages`. A mention is one name in
+    one line.
+    """
+
+    passages: Sequence[HistoryPassage]
     bodies: list[str]
     body_of_line: Indexes
     line_features: dict[str, Floats]
@@ -47,7 +51,7 @@ class Evidence:
 
 
 def find_names(text: str) -> list[str]:
-    """Paths and identifiers, with the parts by which they are also known."""
+    """The paths and identifiers in a text, and their parts, such as a path's file name."""
     names = []
     for name in _NAME.findall(text):
         if _IS_NAME.search(name):
@@ -57,8 +61,8 @@ def find_names(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
-    """`typed` is what the person wrote."""
+def gather_evidence(passages: Sequence[HistoryPassage], typed: str) -> Evidence:
+    """Computes all features. `typed` is what the person wrote."""
     lines = [line for passage in passages for line in passage.lines]
     body_ids: dict[str, int] = {}
     body = _indexes([body_ids.setdefault(line.body, len(body_ids)) for line in lines])
@@ -108,8 +112,9 @@ def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
         "is_import_in_view": is_import & is_view,
         "is_definition": is_definition,
         "is_inside": is_inside,
-        "definition_heat": _definition_heat(bodies, hot, asked_words)[body][definition] * is_inside,
-        "file_heat": np.array([_file_heat(p.path, hot, asked_words) for p in passages])[owner]
+        "definition_heat": _definition_usage(bodies, hot, asked_words)[body][definition]
+        * is_inside,
+        "file_heat": np.array([_file_usage(p.path, hot, asked_words) for p in passages])[owner]
         * is_view,
         "is_command_line": np.array(is_one_line)[owner] & (source == SOURCES.index("command")),
         "block_size": np.log(np.bincount(block)[block]) * is_view,
@@ -159,7 +164,7 @@ def gather_evidence(passages: Sequence[Passage], typed: str) -> Evidence:
     )
 
 
-def _passage_features(passages: Sequence[Passage]) -> dict[str, NDArray[np.generic]]:
+def _passage_features(passages: Sequence[HistoryPassage]) -> dict[str, NDArray[np.generic]]:
     now = passages[-1].step.number
     touched: dict[str, set[int]] = defaultdict(set)
     edited: dict[str, int] = {}
@@ -210,8 +215,8 @@ def _word_scores(words: Sequence[set[str]], said: Floats, typed: str) -> tuple[S
     return hot, asked
 
 
-def _definition_heat(bodies: Sequence[str], hot: Scores, asked: Scores) -> Floats:
-    """For a body that defines something: how much its name was used."""
+def _definition_usage(bodies: Sequence[str], hot: Scores, asked: Scores) -> Floats:
+    """For each line that defines a name, how much that name was used."""
     heat = np.zeros(len(bodies), np.float32)
     for index, text in enumerate(bodies):
         if (keyword := DEFINITION.match(text)) and (name := _WORD.match(text, keyword.end())):
@@ -219,7 +224,7 @@ def _definition_heat(bodies: Sequence[str], hot: Scores, asked: Scores) -> Float
     return heat
 
 
-def _file_heat(path: str, hot: Scores, asked: Scores) -> float:
+def _file_usage(path: str, hot: Scores, asked: Scores) -> float:
     stem = path.rpartition("/")[2].partition(".")[0]
     return hot.get(stem, 0) + asked.get(stem, 0)
 

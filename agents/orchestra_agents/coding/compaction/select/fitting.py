@@ -46,7 +46,7 @@ _TERSE_WIDTH = 100
 _LABEL_TOKENS = 8
 _MAX_CHARACTERS_PER_TOKEN = 10
 _HEADING_TOKENS = 60
-"""Of a file's diff, its hunk and the marker that ends it."""
+"""What a file's diff costs beyond its lines: the headings and the closing marker."""
 _SCRIPT_LINES = 8
 _OMITTED = Hunk(0, script="[... this and other edits are omitted]")
 
@@ -79,36 +79,39 @@ def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
 
 
 def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, told: Set[int]) -> Ledger:
-    """The essentials, and up to `room` tokens more. The `told` steps speak for themselves."""
+    """The essentials, and up to `room` tokens more.
+
+    Entries for the `told` steps are skipped, since those steps are kept.
+    """
     width = min(_TERSE_WIDTH + room // 20, 300)
     shown = essentials(ledger, width)
-    purse = _Purse(room, counter)
-    purse.left -= purse.cost(header.write_header(shown))
-    purse.left += purse.cost(header.write_header(essentials(ledger)))
+    budget = _TokenBudget(room, counter)
+    budget.left -= budget.cost(header.write_header(shown))
+    budget.left += budget.cost(header.write_header(essentials(ledger)))
 
     long = [each for each in reversed(ledger.instructions) if _stub(each) != each]
-    whole = purse.buy(long, header.instruction_text, _PLANS_SHARE)
+    whole = budget.take(long, header.instruction_text, _PLANS_SHARE)
     shown.instructions = [each if each in whole else _stub(each) for each in ledger.instructions]
-    purse.room = max(purse.left, 0)
-    shown.diffs = _fit_diffs(ledger, purse)
-    shown.notes = purse.buy(ledger.notes[::-1], header.note_line, NOTES_SHARE)[::-1]
-    leading = _fit_failures(ledger.checks, purse, width)
-    _fit_lessons(ledger, shown, purse, width)
-    shown.checks = _fit_checks(ledger.checks, leading, purse, width)
+    budget.room = max(budget.left, 0)
+    shown.diffs = _fit_diffs(ledger, budget)
+    shown.notes = budget.take(ledger.notes[::-1], header.note_line, NOTES_SHARE)[::-1]
+    leading = _fit_failures(ledger.checks, budget, width)
+    _fit_lessons(ledger, shown, budget, width)
+    shown.checks = _fit_checks(ledger.checks, leading, budget, width)
     if ledger.intent and ledger.intent.step not in told:
-        shown.intent = next(iter(purse.buy([ledger.intent], lambda quote: quote.text, 0.1)), None)
-    _fit_commands(ledger, shown, purse, width, told)
+        shown.intent = next(iter(budget.take([ledger.intent], lambda quote: quote.text, 0.1)), None)
+    _fit_commands(ledger, shown, budget, width, told)
     said = [*(note.text for note in shown.notes), shown.intent.text if shown.intent else ""]
     quotes = [quote for quote in ledger.findings if quote.step not in told]
     share = _FINDINGS_SHARE / 2 if shown.notes else _FINDINGS_SHARE
-    shown.findings = _fit_findings(quotes, said, purse, share, ledger.through)
+    shown.findings = _fit_findings(quotes, said, budget, share, ledger.through)
     unchanged = [read for read in ledger.read.items() if read[0] not in ledger.files]
     unchanged.sort(key=lambda read: -read[1])
-    shown.read = dict(purse.buy(unchanged, header.read_entry, _READ_SHARE)[::-1])
+    shown.read = dict(budget.take(unchanged, header.read_entry, _READ_SHARE)[::-1])
     return shown
 
 
-class _Purse:
+class _TokenBudget:
     def __init__(self, room: int, counter: TokenCounter) -> None:
         self.room, self.left, self._counter = room, room, counter
 
@@ -118,20 +121,22 @@ class _Purse:
     def allowance(self, share: float) -> int:
         return min(self.left, int(share * self.room))
 
-    def buy(self, items: Iterable[T], text: Callable[[T], str], share: float) -> list[T]:
-        """In order, each that fits into this share of the room."""
-        bought, floor = [], self.left - self.allowance(share)
+    def take(self, items: Iterable[T], text: Callable[[T], str], share: float) -> list[T]:
+        """Takes, in order, each item that fits into this share of the room."""
+        taken, floor = [], self.left - self.allowance(share)
         for item in items:
             if self.left - floor < _LABEL_TOKENS:
                 break
             if self.left - (cost := self.cost(text(item))) >= floor:
-                bought.append(item)
+                taken.append(item)
                 self.left -= cost
-        return bought
+        return taken
 
 
-def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
-    """What each edit added, latest first; then what it removed, its context, and new files."""
+def _fit_diffs(ledger: Ledger, budget: _TokenBudget) -> dict[str, list[Hunk]]:
+    """Chooses diffs by priority: added lines (latest first), then removed lines, context and new
+    files.
+    """
     hunks = [(path, hunk) for path, hunks in ledger.diffs.items() for hunk in hunks]
     # Of the commands that changed a file, the long ones hold its code, and the short ones tweak it.
     ranks = [(hunk.script.count("\n") < _SCRIPT_LINES, -hunk.step) for _, hunk in hunks]
@@ -144,7 +149,7 @@ def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
         nonlocal spent
         for index in order:
             path, hunk = hunks[index]
-            left = purse.allowance(share) - spent
+            left = budget.allowance(share) - spent
             if left < _LABEL_TOKENS:
                 return
             forms = form(hunk) if is_upgrade or index not in chosen else []
@@ -152,20 +157,20 @@ def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
             before = chosen.get(index, ([], 0))[1]
             if not forms or len(text) > _MAX_CHARACTERS_PER_TOKEN * (left + before):
                 continue
-            label = 0 if path in named else purse.cost(header.diff_text(path, [_OMITTED]))
-            if (cost := purse.cost(text)) - before + label <= left:
+            label = 0 if path in named else budget.cost(header.diff_text(path, [_OMITTED]))
+            if (cost := budget.cost(text)) - before + label <= left:
                 chosen[index], spent = (forms, cost), spent + cost - before + label
                 named.add(path)
 
     def edit(hunk: Hunk, context: int) -> list[Hunk]:
-        """Nothing for a new file or a script."""
+        """The hunk with its context, or nothing for a new file or a script."""
         return trimmed(hunk, context) if any(line[0] != "+" for line in hunk.lines) else []
 
     def start(hunk: Hunk) -> list[Hunk]:
-        """As much as there is room for."""
-        left = purse.allowance(_OWN_CODE_SHARE) - spent - _HEADING_TOKENS
+        """The beginning of a hunk, as far as it fits."""
+        left = budget.allowance(_OWN_CODE_SHARE) - spent - _HEADING_TOKENS
         for form in _own_code(hunk):
-            sizes = accumulate(purse.cost(line) for line in form.lines)
+            sizes = accumulate(budget.cost(line) for line in form.lines)
             count = sum(1 for _ in takewhile(lambda size: size <= left, sizes))
             return [beginning(form, count)] if 2 < count < len(form.lines) else []
         return []
@@ -179,7 +184,7 @@ def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
     offer(lambda hunk: [] if edit(hunk, 0) else [abridged(hunk, "+", 12)], _AMPLE_EDITS_SHARE)
     offer(lambda hunk: trimmed(hunk, 3), _AMPLE_EDITS_SHARE)
     offer(lambda hunk: edit(hunk, 12), _AMPLE_EDITS_SHARE / 2)
-    purse.left -= spent
+    budget.left -= spent
     diffs: dict[str, list[Hunk]] = {}
     for index, (path, hunk) in enumerate(hunks):
         if index in chosen:
@@ -190,14 +195,17 @@ def _fit_diffs(ledger: Ledger, purse: _Purse) -> dict[str, list[Hunk]]:
 
 
 def own_code_tokens(ledger: Ledger, counter: TokenCounter) -> int:
-    """About what the lines that the agent's edits added take in the header."""
+    """Estimates the tokens that the agent's added lines take in the header."""
     forms = (_own_code(hunk) for hunks in ledger.diffs.values() for hunk in hunks)
     texts = (header.hunk_text(form) for found in forms for form in found)
     return sum(counter.text(text) + _HEADING_TOKENS // 2 for text in texts)
 
 
 def _own_code(hunk: Hunk) -> list[Hunk]:
-    """Of a new file, only the lines that took more work. Nothing for a script."""
+    """The lines that the agent wrote.
+
+    Of a new file only the reworked ones count, and of a script none.
+    """
     if any(line[0] != "+" for line in hunk.lines):
         return [added_only(hunk)]
     return [abridged(hunk, "+", 0)] if hunk.reworked else []
@@ -215,42 +223,46 @@ def _leading(checks: Sequence[CheckRun]) -> list[int]:
     return sorted({*latest.values(), *failed[-1:]})
 
 
-def _fit_failures(checks: Sequence[CheckRun], purse: _Purse, width: int) -> dict[int, CheckRun]:
+def _fit_failures(
+    checks: Sequence[CheckRun], budget: _TokenBudget, width: int
+) -> dict[int, CheckRun]:
     """The leading runs, by their index, each with as many of its causes as fit."""
     leading = {index: _brief(checks[index], width, None) for index in _leading(checks)}
     offers = [(i, failure) for i in reversed(leading) for failure in leading[i].failures[1:]]
-    bought = purse.buy(offers, lambda offer: f'- "{offer[1]}"', _FAILURES_SHARE)
+    taken = budget.take(offers, lambda offer: f'- "{offer[1]}"', _FAILURES_SHARE)
     return {
-        i: replace(check, failures=(*check.failures[:1], *(f for at, f in bought if at == i)))
+        i: replace(check, failures=(*check.failures[:1], *(f for at, f in taken if at == i)))
         for i, check in leading.items()
     }
 
 
-def _fit_lessons(ledger: Ledger, shown: Ledger, purse: _Purse, width: int) -> None:
+def _fit_lessons(ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int) -> None:
     """What is known of the machine, and what was tried and undone. The latest come first."""
     facts = [
         replace(fact, command=_clip(fact.command, width // 2), text=_clip(fact.text, width))
         for fact in reversed(ledger.environment)
     ]
-    shown.environment = purse.buy(facts, header.fact_line, _ENVIRONMENT_SHARE)[::-1]
+    shown.environment = budget.take(facts, header.fact_line, _ENVIRONMENT_SHARE)[::-1]
     attempts = [
         replace(each, code=_clip(each.code, width), showed=_clip(each.showed, width))
         for each in reversed(ledger.attempts)
     ]
-    shown.attempts = purse.buy(attempts, header.attempt_line, _ATTEMPTS_SHARE)[::-1]
+    shown.attempts = budget.take(attempts, header.attempt_line, _ATTEMPTS_SHARE)[::-1]
 
 
 def _fit_checks(
-    checks: Sequence[CheckRun], leading: dict[int, CheckRun], purse: _Purse, width: int
+    checks: Sequence[CheckRun], leading: dict[int, CheckRun], budget: _TokenBudget, width: int
 ) -> list[CheckRun]:
-    """With the runs of other scopes."""
+    """Adds runs of other scopes to the leading ones, as far as they fit."""
     others = [index for index in reversed(range(len(checks))) if index not in leading]
     offers = [(index, _brief(checks[index], width, 1)) for index in others]
-    bought = purse.buy(offers, lambda offer: header.check_text(offer[1]), _CHECKS_SHARE)
-    return [check for _, check in sorted((leading | dict(bought)).items())]
+    taken = budget.take(offers, lambda offer: header.check_text(offer[1]), _CHECKS_SHARE)
+    return [check for _, check in sorted((leading | dict(taken)).items())]
 
 
-def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told: Set[int]) -> None:
+def _fit_commands(
+    ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int, told: Set[int]
+) -> None:
     replaced = {run.replaces for run in ledger.commands}
     settled = {run.step for run in ledger.commands} | {check.step for check in shown.checks}
 
@@ -264,7 +276,7 @@ def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told
         for end in sorted(ledger.dead_ends, key=lambda end: (end.verdict == "failed", -end.step))
         if end.verdict != "failed" or end.step not in settled
     ]
-    shown.dead_ends = purse.buy(ends, header.dead_end_line, _COMMANDS_SHARE / 2)
+    shown.dead_ends = budget.take(ends, header.dead_end_line, _COMMANDS_SHARE / 2)
     shown.earlier_dead_ends = ledger.earlier_dead_ends + len(ends) - len(shown.dead_ends)
     checked = {each.step for each in (*shown.checks, shown.error) if each}
     checked |= {fact.step for fact in shown.environment if fact.command != "pytest"}
@@ -274,13 +286,13 @@ def _fit_commands(ledger: Ledger, shown: Ledger, purse: _Purse, width: int, told
         if run.step not in told and run.step not in checked and run.output[-60:] not in causes:
             brief = replace(run, command=_clip(run.command, width), output=_clip(run.output, width))
             runs.setdefault(run.output[-60:] if run.has_failed else run, brief)
-    shown.commands = purse.buy(runs.values(), header.command_line, _COMMANDS_SHARE)
+    shown.commands = budget.take(runs.values(), header.command_line, _COMMANDS_SHARE)
 
 
 def _fit_findings(
-    quotes: Sequence[Quote], said: Iterable[str], purse: _Purse, share: float, now: int
+    quotes: Sequence[Quote], said: Iterable[str], budget: _TokenBudget, share: float, now: int
 ) -> list[Quote]:
-    """Greedily: a sentence is worth its score, as far as its terms have not been used already."""
+    """Picks sentences greedily by score, discounted by the terms that are already covered."""
     used = {term for text in said for term in terms(text)}
     worths = [
         q.score
@@ -291,8 +303,8 @@ def _fit_findings(
     heap = [(-worth, index) for index, worth in enumerate(worths) if worth]
     heapq.heapify(heap)
     chosen: set[int] = set()
-    floor = purse.left - purse.allowance(share)
-    while heap and purse.left - floor > 2 * _LABEL_TOKENS:
+    floor = budget.left - budget.allowance(share)
+    while heap and budget.left - floor > 2 * _LABEL_TOKENS:
         _, index = heapq.heappop(heap)
         quote = quotes[index]
         own = set(terms(quote.text))
@@ -303,9 +315,9 @@ def _fit_findings(
         if heap and worth < -heap[0][0]:
             heapq.heappush(heap, (-worth, index))
             continue
-        cost = _LABEL_TOKENS + purse.cost(quote.text)
-        if purse.left - cost >= floor:
-            purse.left -= cost
+        cost = _LABEL_TOKENS + budget.cost(quote.text)
+        if budget.left - cost >= floor:
+            budget.left -= cost
             chosen.add(index)
             used |= own
     return [quotes[index] for index in sorted(chosen)]

@@ -1,4 +1,4 @@
-"""What has a claim on the budget, in order. `Selector.select` is the list."""
+"""The order in which things claim the budget, which `PrioritySelector.select` spells out."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from itertools import pairwise
 
 from orchestra_agents.coding.compaction.header.entries import Ledger, Note
 from orchestra_agents.coding.compaction.header.text import write_header
-from orchestra_agents.coding.compaction.ledger.bookkeeping import keep_ledger
-from orchestra_agents.coding.compaction.read.history import History
-from orchestra_agents.coding.compaction.read.passages import GAP, Part, split_runs
-from orchestra_agents.coding.compaction.score.worth import Worth
+from orchestra_agents.coding.compaction.ledger.bookkeeping import build_ledger
+from orchestra_agents.coding.compaction.read.history import ParsedHistory
+from orchestra_agents.coding.compaction.read.passages import GAP, Part, split_groups
+from orchestra_agents.coding.compaction.score.utility import Utility
 from orchestra_agents.coding.compaction.select.fitting import (
     essentials,
     fit_ledger,
     own_code_tokens,
 )
-from orchestra_agents.coding.compaction.select.selection import Chooser, Selection
+from orchestra_agents.coding.compaction.select.selection import GreedyChooser, Selection
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.transcripts import Turn
 
@@ -33,30 +33,37 @@ _ATTACHMENTS_SHARE = 0.4
 _OWN_CODE_SHARE = 0.85
 """Set aside for the ledger's diffs, before the latest steps take theirs."""
 _ROUNDS = ((0.8, 1), (0.9, 1), (1.0, 100))
-"""Estimates drift, so each round counts again, and spends this share of what is left."""
+"""Estimates drift, so each round counts exactly, and then spends this share of what is left."""
 
 
-class Selector:
-    """`size` counts a selection under a header. `appraise` scores what a text does not yet say."""
+class PrioritySelector:
+    """Spends a budget on the ledger and the steps.
+
+    `size` counts the tokens of a selection under a header. `score_history` scores the history,
+    given the text that is already kept.
+    """
 
     def __init__(
         self,
-        history: History,
+        history: ParsedHistory,
         parts: Mapping[Turn, Sequence[Part]],
         ledger: Ledger,
         counter: TokenCounter,
         recall_hint: str,
-        appraise: Callable[[str], Worth],
+        score_history: Callable[[str], Utility],
         size: Callable[[Selection, str], int],
     ) -> None:
         self.history, self.steps, self.ledger = history, history.steps, ledger
         self.counter, self.recall_hint = counter, recall_hint
-        self._parts, self._appraise, self._size = parts, appraise, size
+        self._parts, self._score_history, self._size = parts, score_history, size
 
     def select(
         self, budget: int, ratio: float, notes: Sequence[Note]
     ) -> tuple[Selection, Ledger, str]:
-        """The steps, the ledger's entries and their header. `ratio` is the share that may stay."""
+        """The kept steps, the ledger's entries and their header.
+
+        `ratio` is the share that may stay.
+        """
         selection = self._frame(True)
         if self._size(selection, self._terse) > budget:
             selection = self._frame(False)
@@ -103,7 +110,7 @@ class Selector:
         }
 
     def _frame(self, has_latest: bool) -> Selection:
-        """The least that may be kept."""
+        """The smallest selection that is allowed."""
         dialect = self.history.transcript.dialect
         selection = Selection(self._parts, self.counter, self._thinking)
         latest = self._parts[self.steps[-1]][-1]
@@ -124,7 +131,7 @@ class Selector:
                     selection.keep(part)
         for part, is_proposal in self._answers:
             said = [passage for passage in part.passages if passage.text.kind == "said"]
-            for run in list(split_runs(said[-1]))[-1:] if said and is_proposal else ():
+            for run in list(split_groups(said[-1]))[-1:] if said and is_proposal else ():
                 selection.keep(part, run.passage, (*range(run.start, run.stop), *run.context))
         selection.settle()
         return selection
@@ -165,7 +172,9 @@ class Selector:
         return told
 
     def _keep_attachments(self, selection: Selection, room: int) -> int:
-        """The latest step's, which the agent has yet to see, then the person's, newest first."""
+        """Keeps the latest step's attachments, which the agent has yet to see, then the person's,
+        newest first.
+        """
         latest, left = self.steps[-1], room
         people = [turn for turn in self.history.transcript.turns if turn.role == "person"]
         for turn in [*([latest] if selection.has(latest) else []), *reversed(people)]:
@@ -177,7 +186,9 @@ class Selector:
         return room - left
 
     def _keep_answers(self, selection: Selection, room: int) -> None:
-        """A proposal that was just accepted, and then the start of each answer, a run at a time."""
+        """Keeps a proposal that was just accepted, and then the start of each
+        answer to the person.
+        """
         left = int(_ANSWERS_SHARE * room)
         for part, is_proposal in self._answers[-1:]:
             for passage in part.passages if is_proposal else ():
@@ -190,7 +201,7 @@ class Selector:
             ((place + 1) * (age + 1) ** 0.5, -part.step.number, place, part, run)
             for age, (part, _) in enumerate(reversed(self._answers))
             for place, run in enumerate(
-                run for p in part.passages if p.text.kind == "said" for run in split_runs(p)
+                run for p in part.passages if p.text.kind == "said" for run in split_groups(p)
             )
         ]
         for *_, part, run in sorted(queue, key=lambda entry: entry[:3]):
@@ -206,7 +217,7 @@ class Selector:
         ledger = self.ledger
         room = budget - self._size(selection, self._terse)
         if self._shows_latest_edits(selection, room):
-            ledger = keep_ledger(self.history, folds_latest=False)
+            ledger = build_ledger(self.history, folds_latest=False)
         noted = max((note.last for note in ledger.notes), default=0)
         quotes = ledger.findings
         spoken = {
@@ -230,7 +241,9 @@ class Selector:
         return essentials(self.ledger), self._terse
 
     def _shows_latest_edits(self, selection: Selection, room: int) -> bool:
-        """Whether the latest step's edits are there in its calls, and too large to say twice."""
+        """Whether the latest step's calls show its edits, and these are too large to repeat in the
+        ledger.
+        """
         latest, earlier = self.steps[-1], self.history.earlier
         is_new = latest.number > earlier.through or latest.number == earlier.unfolded
         edits = {e.call for e in self.history.events if e.step == latest.number and e.changes}
@@ -241,11 +254,11 @@ class Selector:
     def _keep_best(self, selection: Selection, header: str, budget: int) -> None:
         parts = [part for group in self._parts.values() for part in group]
         if any(passage.lines for part in parts for passage in part.passages):
-            worth = self._appraise(f"{self.history.typed}\n{header}")
+            utility = self._score_history(f"{self.history.typed}\n{header}")
             is_described = not selection.has(self.steps[-1])
             barred = self._parts[self.steps[-1]] if is_described else []
             offered = [part for part in parts if part not in barred and not self._is_damaged(part)]
-            chooser = Chooser(selection, worth, offered)
+            chooser = GreedyChooser(selection, utility, offered)
             for share, patience in _ROUNDS:
                 chooser.spend(int(share * (budget - self._size(selection, header))), patience)
         while (excess := self._size(selection, header) - budget) > 0:
@@ -253,7 +266,10 @@ class Selector:
             assert has_released, "the frame was found to fit"
 
     def _is_damaged(self, part: Part) -> bool:
-        """The first release shortened calls. Those go, now that they can."""
+        """Whether the first release shortened this call in a stored history.
+
+        Such calls are dropped.
+        """
         texts = (text.value for call in part.calls for text in call.inputs)
         return part.step.number in self.history.shortened and any(map(GAP.search, texts))
 

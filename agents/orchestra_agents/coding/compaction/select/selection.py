@@ -1,4 +1,4 @@
-"""Chooses the calls and the runs of lines to keep: greedily, by new worth for each token."""
+"""Chooses the calls and the groups of lines to keep, greedily by added utility per token."""
 
 from __future__ import annotations
 
@@ -9,8 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from orchestra_agents.coding.compaction.read.passages import Part, Passage, Run, split_runs
-from orchestra_agents.coding.compaction.score.worth import Worth
+from orchestra_agents.coding.compaction.read.passages import (
+    HistoryPassage,
+    LineGroup,
+    Part,
+    split_groups,
+)
+from orchestra_agents.coding.compaction.score.utility import Utility
 from orchestra_agents.coding.compaction.tokens import MESSAGE_TOKENS, TokenCounter
 from orchestra_agents.coding.transcripts import Turn
 
@@ -19,16 +24,16 @@ _NUMBERED_GAP_TOKENS = 14
 _STEP_GAP_TOKENS = 10
 _RECALL_TOKENS = 4
 _LINE_CHARACTERS = 6
-"""A line break with its indentation costs as much as so many characters."""
+"""A line break with its indentation is counted as this many characters."""
 _FRAGMENT_TOKENS = 6
-"""What a stretch that joins no other is charged for being harder to read."""
+"""The penalty for lines that adjoin no kept text, since fragments are harder to read."""
 
 
 @dataclass
 class _Choice:
     cost: int
     part: Part | None = None
-    passage: Passage | None = None
+    passage: HistoryPassage | None = None
     lines: frozenset[int] = frozenset()
     attached: Turn | None = None
 
@@ -45,23 +50,25 @@ class Selection:
         """`thinking` has the tokens that stay with a step, whichever of its parts do."""
         self.parts, self.counter, self._thinking = parts, counter, thinking
         self.kept: set[Part] = set()
-        self.lines: dict[Passage, set[int]] = {
+        self.lines: dict[HistoryPassage, set[int]] = {
             passage: set(passage.required)
-            for group in parts.values()
-            for part in group
+            for step_parts in parts.values()
+            for part in step_parts
             for passage in part.passages
         }
         self.attached: set[Turn] = set()
         """The turns that keep their images and other attachments."""
         self._steps: Counter[int] = Counter()
         self._frames: dict[Part, int] = {}
-        self._line_tokens: dict[Passage, list[float]] = {}
+        self._line_tokens: dict[HistoryPassage, list[float]] = {}
         self._choices: list[_Choice] = []
 
     def has(self, step: Turn) -> bool:
         return self._steps[step.number] > 0
 
-    def keep(self, part: Part, passage: Passage | None = None, lines: Iterable[int] = ()) -> int:
+    def keep(
+        self, part: Part, passage: HistoryPassage | None = None, lines: Iterable[int] = ()
+    ) -> int:
         """Keep a part, and these lines of it. Returns the cost."""
         new = set(lines) - self.lines[passage] if passage else set()
         cost = self.cost(part, passage, new)
@@ -83,7 +90,7 @@ class Selection:
         self._choices.append(_Choice(cost, attached=turn))
 
     def settle(self) -> None:
-        """What is kept so far can no longer be released."""
+        """Makes the choices so far final, so that `release` cannot undo them."""
         self._choices.clear()
 
     def release(self, tokens: int) -> bool:
@@ -101,7 +108,7 @@ class Selection:
                 self.attached.remove(choice.attached)
         return had_any
 
-    def cost(self, part: Part, passage: Passage | None, new: set[int]) -> int:
+    def cost(self, part: Part, passage: HistoryPassage | None, new: set[int]) -> int:
         cost = 0 if part in self.kept else self._frame(part)
         if not self._steps[number := part.step.number]:
             neighbours = (self._steps[number - 1] > 0) + (self._steps[number + 1] > 0)
@@ -117,7 +124,7 @@ class Selection:
             cost += gaps * (_NUMBERED_GAP_TOKENS if is_numbered else _GAP_TOKENS)
         return cost
 
-    def _estimate(self, passage: Passage, lines: Iterable[int]) -> int:
+    def _estimate(self, passage: HistoryPassage, lines: Iterable[int]) -> int:
         """These lines' part of the text's tokens, which were counted with the conversation."""
         if passage not in self._line_tokens:
             sizes = [len(line.text.strip()) + _LINE_CHARACTERS for line in passage.lines]
@@ -139,61 +146,63 @@ class Selection:
         return self._frames[part]
 
 
-class Chooser:
-    """Lazy greedy cover: a run's worth only falls as others are kept, so few are rated twice."""
+class GreedyChooser:
+    """Lazy greedy set cover. A group's utility only falls as others are kept, so few are scored
+    twice.
+    """
 
-    def __init__(self, selection: Selection, worth: Worth, parts: Sequence[Part]) -> None:
-        self.selection, self.worth = selection, worth
-        self._runs = {part: list(_runs(part)) for part in parts}
-        self._ends: dict[tuple[Passage, int], list[Run]] = {}
-        for run in (run for runs in self._runs.values() for run in runs):
-            for edge in (run.start, run.stop):
-                self._ends.setdefault((run.passage, edge), []).append(run)
+    def __init__(self, selection: Selection, utility: Utility, parts: Sequence[Part]) -> None:
+        self.selection, self.utility = selection, utility
+        self._groups = {part: list(_groups(part)) for part in parts}
+        self._ends: dict[tuple[HistoryPassage, int], list[LineGroup]] = {}
+        for group in (group for groups in self._groups.values() for group in groups):
+            for edge in (group.start, group.stop):
+                self._ends.setdefault((group.passage, edge), []).append(group)
         self._order = count()
-        self._heap: list[tuple[float, int, Part, Run | None]] = []
+        self._heap: list[tuple[float, int, Part, LineGroup | None]] = []
         self._frame_facts = {
-            part: {f for p in part.passages for i in p.required for f in worth.facts[p][i]}
+            part: {f for p in part.passages for i in p.required for f in utility.facts[p][i]}
             for part in parts
         }
         for part in selection.kept:
             for passage in part.passages:
-                self._cover(f for i in selection.lines[passage] for f in worth.facts[passage][i])
+                self._cover(f for i in selection.lines[passage] for f in utility.facts[passage][i])
         self._frame_worth: dict[Part, float] = {}
-        for part, runs in self._runs.items():
-            for offered in runs if _is_look(part) else (None, *runs):
+        for part, groups in self._groups.items():
+            for offered in groups if _is_read_or_search(part) else (None, *groups):
                 self._offer(part, offered)
 
     def spend(self, tokens: int, patience: int) -> None:
-        """Keep the best runs, until `patience` of them have not fitted."""
-        passed_over: list[tuple[float, int, Part, Run | None]] = []
+        """Keeps the best groups of lines, until `patience` of them have failed to fit."""
+        passed_over: list[tuple[float, int, Part, LineGroup | None]] = []
         while self._heap and tokens > 0 and len(passed_over) < patience:
             entry = heapq.heappop(self._heap)
-            _, _, part, run = entry
+            _, _, part, group = entry
             self._frame_worth.pop(part, None)
-            ratio, cost, new = self._rate(part, run)
+            ratio, cost, new = self._rate(part, group)
             if not ratio:
                 continue
             if self._heap and ratio < -0.9 * self._heap[0][0]:
-                heapq.heappush(self._heap, (-ratio, next(self._order), part, run))
+                heapq.heappush(self._heap, (-ratio, next(self._order), part, group))
             elif cost > tokens:
                 passed_over.append(entry)
             else:
-                tokens -= self._keep(part, run, new)
+                tokens -= self._keep(part, group, new)
         for entry in passed_over:
             heapq.heappush(self._heap, entry)
 
-    def _keep(self, part: Part, run: Run | None, new: set[int]) -> int:
-        """And offer again what that has made cheaper."""
+    def _keep(self, part: Part, group: LineGroup | None, new: set[int]) -> int:
+        """Keeps a group of lines, and scores again those that have become cheaper to add."""
         selection = self.selection
         opened = [] if part in selection.kept else [part]
         if not selection.has(part.step):
             opened += [other for other in selection.parts[part.step] if other.is_aside]
-        cost = selection.keep(part, run.passage if run else None, new)
+        cost = selection.keep(part, group.passage if group else None, new)
         self._cover(self._frame_facts[part] if opened else ())
-        cheaper = [(each, other) for each in opened for other in self._runs.get(each, ())]
-        if run:
-            self._cover(f for i in new for f in self.worth.facts[run.passage][i])
-            edges = ((run.passage, run.start), (run.passage, run.stop))
+        cheaper = [(each, other) for each in opened for other in self._groups.get(each, ())]
+        if group:
+            self._cover(f for i in new for f in self.utility.facts[group.passage][i])
+            edges = ((group.passage, group.start), (group.passage, group.stop))
             cheaper = cheaper or [(part, other) for edge in edges for other in self._ends[edge]]
         for offer in cheaper:
             self._offer(*offer)
@@ -201,47 +210,49 @@ class Chooser:
 
     def _cover(self, facts: Iterable[int]) -> None:
         for fact in facts:
-            self.worth.of_fact[fact] = 0.0
+            self.utility.of_fact[fact] = 0.0
 
-    def _offer(self, part: Part, run: Run | None) -> None:
-        if ratio := self._rate(part, run)[0]:
-            heapq.heappush(self._heap, (-ratio, next(self._order), part, run))
+    def _offer(self, part: Part, group: LineGroup | None) -> None:
+        if ratio := self._rate(part, group)[0]:
+            heapq.heappush(self._heap, (-ratio, next(self._order), part, group))
 
-    def _rate(self, part: Part, run: Run | None) -> tuple[float, int, set[int]]:
-        """The new worth for each token, the cost, and the lines that would be added."""
-        selection, worth, of_fact = self.selection, self.worth, self.worth.of_fact
+    def _rate(self, part: Part, group: LineGroup | None) -> tuple[float, int, set[int]]:
+        """The added utility per token, the cost, and the lines that would be added."""
+        selection, utility, of_fact = self.selection, self.utility, self.utility.of_fact
         gain, new, counted = 0.0, set[int](), set[int]()
         if part.is_aside and not selection.has(part.step):
             return 0, 0, new
         if part not in selection.kept:
             counted = self._frame_facts[part]
             if part not in self._frame_worth:
-                bonus = sum(worth.bonus_of(p, p.required) for p in part.passages)
+                bonus = sum(utility.bonus_of(p, p.required) for p in part.passages)
                 self._frame_worth[part] = bonus + sum(of_fact[fact] for fact in counted)
             gain = self._frame_worth[part]
-        if run:
-            passage = run.passage
-            new = {*range(run.start, run.stop), *run.context} - selection.lines[passage]
-            facts = {fact for index in new for fact in worth.facts[passage][index]}
+        if group:
+            passage = group.passage
+            new = {*range(group.start, group.stop), *group.context} - selection.lines[passage]
+            facts = {fact for index in new for fact in utility.facts[passage][index]}
             gain += sum(of_fact[fact] for fact in facts if fact not in counted)
-            gain += worth.bonus_of(passage, new)
-        cost = selection.cost(part, run.passage if run else None, new)
-        kept = selection.lines[run.passage] if run and part in selection.kept else ()
-        is_joined = run and (run.start - 1 in kept or run.stop in kept)
+            gain += utility.bonus_of(passage, new)
+        cost = selection.cost(part, group.passage if group else None, new)
+        kept = selection.lines[group.passage] if group and part in selection.kept else ()
+        is_joined = group and (group.start - 1 in kept or group.stop in kept)
         return gain / (max(cost, 2) + (0 if is_joined else _FRAGMENT_TOKENS)), cost, new
 
 
-def _runs(part: Part) -> Iterator[Run]:
-    """The ledger quotes the best of the words around a call, so here they are whole or gone."""
+def _groups(part: Part) -> Iterator[LineGroup]:
+    """A part's groups of lines. The words around a call form one group, since the ledger quotes
+    their best.
+    """
     for passage in part.passages:
         if passage.text.kind == "result" or not part.step.calls:
-            yield from split_runs(passage)
+            yield from split_groups(passage)
         elif len(passage.required) < len(passage.lines):
-            yield Run(passage, 0, len(passage.lines), ())
+            yield LineGroup(passage, 0, len(passage.lines), ())
 
 
-def _is_look(part: Part) -> bool:
-    """A read or a search, which is of no use without some of what it showed."""
+def _is_read_or_search(part: Part) -> bool:
+    """Whether a part is a read or a search, which is useless without some of its output."""
     return any(
         passage.text.kind == "result" and len(passage.required) < len(passage.lines)
         for passage in part.passages

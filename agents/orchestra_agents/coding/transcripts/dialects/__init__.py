@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestra_agents.coding.transcripts.dialects.anthropic import Anthropic
+from orchestra_agents.coding.transcripts.dialects.anthropic import AnthropicDialect
 from orchestra_agents.coding.transcripts.dialects.base import Dialect, DialectName
-from orchestra_agents.coding.transcripts.dialects.chat import Chat
-from orchestra_agents.coding.transcripts.dialects.responses import Responses
+from orchestra_agents.coding.transcripts.dialects.chat import ChatDialect
+from orchestra_agents.coding.transcripts.dialects.responses import ResponsesDialect
 
 __all__ = ["ANTHROPIC", "CHAT", "DIALECTS", "RESPONSES", "Dialect", "DialectName", "recognise"]
 
-CHAT, RESPONSES, ANTHROPIC = Chat(), Responses(), Anthropic()
+CHAT, RESPONSES, ANTHROPIC = ChatDialect(), ResponsesDialect(), AnthropicDialect()
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, RESPONSES, ANTHROPIC)}
 
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
@@ -23,7 +23,9 @@ _ANTHROPIC_BLOCKS = (
 
 
 def recognise(messages: Sequence[Any], body: Mapping[str, Any] | None = None) -> Dialect:
-    """Text alone is valid in every format, and is read as Chat Completions."""
+    """Detects the format. Plain text messages are valid in all three, and count as Chat
+    Completions.
+    """
     if body is not None and "messages" not in body:
         return RESPONSES
     records = [message for message in messages if isinstance(message, dict)]

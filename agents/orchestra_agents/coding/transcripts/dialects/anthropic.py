@@ -19,7 +19,7 @@ from orchestra_agents.coding.transcripts.dialects.base import (
     without_blank_parts,
 )
 from orchestra_agents.coding.transcripts.paths import Message
-from orchestra_agents.coding.transcripts.turns import Text
+from orchestra_agents.coding.transcripts.turns import TurnText
 from orchestra_engine.errors import InputError
 
 THINKING = ("thinking", "redacted_thinking")
@@ -28,11 +28,13 @@ _UNBOUND_MODELS = re.compile(
     r"|minimax|mimo|qwen|mistral",
     re.I,
 )
-"""Their thinking is not signed over the history, and some refuse a call that comes without it.
-Routers serve other makers' models in this format, with prefixes of their own."""
+"""Matches models whose thinking is not signed over the history. Some refuse a call without it.
+
+Routers serve other makers' models in this format, under prefixes of their own.
+"""
 
 
-class Anthropic(Dialect):
+class AnthropicDialect(Dialect):
     name = "anthropic"
     system_key = "system"
 
@@ -75,13 +77,13 @@ class Anthropic(Dialect):
     def role(self, piece: Message) -> Role:
         return "tool" if _result(piece) else super().role(piece)
 
-    def texts(self, piece: Message) -> Iterator[Text]:
+    def texts(self, piece: Message) -> Iterator[TurnText]:
         if result := _result(piece):
             yield from content_texts(result["content"], "result", ("content", 0, "content"))
             return
         for index, block in enumerate(blocks(piece)):
             if isinstance(block.get("thinking"), str):
-                yield Text("thinking", block["thinking"], ("content", index, "thinking"))
+                yield TurnText("thinking", block["thinking"], ("content", index, "thinking"))
         yield from content_texts(piece.get("content"), "said", ("content",))
 
     def calls(self, piece: Message) -> Iterator[CallSite]:

@@ -14,7 +14,7 @@ from orchestra_agents.coding.transcripts.attachments import (
     without_attachments,
 )
 from orchestra_agents.coding.transcripts.paths import Message, Path
-from orchestra_agents.coding.transcripts.turns import Text, TextKind
+from orchestra_agents.coding.transcripts.turns import TextKind, TurnText
 from orchestra_engine.errors import InputError
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _KNOWN_PARTS = frozenset(
     )
 )
 _NO_SETTINGS = ("role", "content", "type", "id", "name", "status", "cache_control")
-_SEAL_BYTES = 650
+_ENCRYPTION_OVERHEAD_BYTES = 650
 """What encryption adds to a text of any length, as Codex estimates it."""
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -69,7 +69,10 @@ class CallSite:
 
 
 class Dialect(ABC):
-    """All methods but `split` take pieces: messages that hold at most one tool result."""
+    """Reads and writes one request format.
+
+    All methods but `split` take pieces, which are messages that hold at most one tool result.
+    """
 
     name: DialectName
     key = "messages"
@@ -81,7 +84,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def split(self, message: Message, repairs: list[str]) -> list[Message]:
-        """Check a message's shape, mend what is empty, and give its pieces."""
+        """Checks a message's shape, repairs what is empty, and splits it into pieces."""
 
     def join(self, pieces: Sequence[Message]) -> list[Message]:
         return list(pieces)
@@ -94,7 +97,7 @@ class Dialect(ABC):
         return ROLES[role]
 
     @abstractmethod
-    def texts(self, piece: Message) -> Iterator[Text]:
+    def texts(self, piece: Message) -> Iterator[TurnText]:
         """All text but the calls' arguments. Paths start at the piece."""
 
     @abstractmethod
@@ -153,13 +156,13 @@ def require(record: Mapping[str, Any], key: str, kind: type[T]) -> T:
     return value
 
 
-def content_texts(content: Any, kind: TextKind, path: Path) -> Iterator[Text]:
+def content_texts(content: Any, kind: TextKind, path: Path) -> Iterator[TurnText]:
     if isinstance(content, str):
-        yield Text(kind, content, path)
+        yield TurnText(kind, content, path)
     elif isinstance(content, list):
         for index, part in enumerate(content):
             if isinstance(part, dict) and isinstance(part.get("text"), str):
-                yield Text(kind, part["text"], (*path, index, "text"))
+                yield TurnText(kind, part["text"], (*path, index, "text"))
 
 
 def plain_text(content: Any) -> str:
@@ -208,8 +211,12 @@ def is_setting(message: Mapping[str, Any]) -> bool:
 
 
 def encrypted_tokens(sealed: Any) -> int:
-    """Of a text in base64."""
-    return max(0, len(sealed) * 3 // 4 - _SEAL_BYTES) // 4 if isinstance(sealed, str) else 0
+    """Estimates the tokens of an encrypted text, given in base64."""
+    return (
+        max(0, len(sealed) * 3 // 4 - _ENCRYPTION_OVERHEAD_BYTES) // 4
+        if isinstance(sealed, str)
+        else 0
+    )
 
 
 def unless_empty(message: Message, repairs: list[str]) -> list[Message]:

@@ -18,11 +18,11 @@ from orchestra_agents.coding.transcripts.dialects.base import (
     without_blank_parts,
 )
 from orchestra_agents.coding.transcripts.paths import Message
-from orchestra_agents.coding.transcripts.turns import Text
+from orchestra_agents.coding.transcripts.turns import TurnText
 from orchestra_engine.errors import InputError
 
 
-class Chat(Dialect):
+class ChatDialect(Dialect):
     name = "chat"
     spreads_responses = False
 
@@ -62,12 +62,12 @@ class Chat(Dialect):
         unread = piece if self.is_unknown(piece) else piece.get("function_call")
         return len(json.dumps(unread, default=repr)) // 4 if unread else 0
 
-    def texts(self, piece: Message) -> Iterator[Text]:
+    def texts(self, piece: Message) -> Iterator[TurnText]:
         if self.is_unknown(piece):
             return
         for key in ("reasoning_content", "reasoning"):
             if isinstance(piece.get(key), str):
-                yield Text("reasoning", piece[key], (key,))
+                yield TurnText("reasoning", piece[key], (key,))
         is_result = piece["role"] == "tool"
         yield from content_texts(
             piece.get("content"), "result" if is_result else "said", ("content",)

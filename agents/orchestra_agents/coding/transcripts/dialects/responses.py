@@ -17,7 +17,7 @@ from orchestra_agents.coding.transcripts.dialects.base import (
     without_blank_parts,
 )
 from orchestra_agents.coding.transcripts.paths import Message
-from orchestra_agents.coding.transcripts.turns import Text
+from orchestra_agents.coding.transcripts.turns import TurnText
 from orchestra_engine.errors import InputError
 
 TEXT_CALLS = ("function_call", "custom_tool_call")
@@ -29,7 +29,7 @@ _GIVEN = ("additional_tools", "compaction", "compaction_summary", "compaction_tr
 _ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
 
 
-class Responses(Dialect):
+class ResponsesDialect(Dialect):
     name = "responses"
     key = "input"
     system_key = "instructions"
@@ -57,7 +57,7 @@ class Responses(Dialect):
             return "system"
         return "tool" if is_output(piece) else "assistant"
 
-    def texts(self, piece: Message) -> Iterator[Text]:
+    def texts(self, piece: Message) -> Iterator[TurnText]:
         if item_type(piece) in ("message", AGENT_MESSAGE):
             yield from content_texts(piece.get("content"), "said", ("content",))
         elif item_type(piece) == "reasoning":

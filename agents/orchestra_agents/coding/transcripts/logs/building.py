@@ -16,7 +16,7 @@ THOUGHT = "orchestra_thought"
 
 
 def person(text: str, images: Sequence[str] = ()) -> list[Message]:
-    """Their message, or none if it is empty."""
+    """The person's message, or no message if it is empty."""
     words = [{"type": "text", "text": text}] if text.strip() else []
     shown = [{"type": "image_url", "image_url": {"url": url}} for url in images]
     content = [*words, *shown] if shown else text
@@ -31,7 +31,7 @@ def assistant(content: Any, calls: Sequence[Message] = (), thought: str | None =
 
 
 def with_exit_code(output: str, code: Any) -> str:
-    """For a client that keeps a failed command's status out of its output."""
+    """Adds the exit status to the output, for a client that records it separately."""
     return f"Exit code {code}\n{output}" if isinstance(code, int) and code else output
 
 

@@ -79,7 +79,10 @@ def _attached(attachment: Message) -> Iterator[Message]:
 
 
 def _relinked(records: list[Message]) -> list[Message]:
-    """A compaction may keep older lines. They are not written again: its boundary names them."""
+    """Links back the older lines that a compaction kept.
+
+    The log names them and does not repeat them.
+    """
     latest = {record.get("uuid") or id(record): dict(record) for record in records}
     for boundary in [record for record in latest.values() if record.get("compactMetadata")]:
         facts = boundary["compactMetadata"]

@@ -1,7 +1,7 @@
-"""What each line and name is worth keeping.
+"""Scores how useful each line and name is to keep.
 
-Two log-linear models share out the chance of being used again, one among lines and one among
-names. `python -m benchmarks.compaction.fit` fits their weights. Two fixed bonuses add what an agent
+Two log-linear models give the probability of being used again, one over lines and one over names.
+`python -m benchmarks.compaction.fit` fits their weights. Two fixed bonuses cover what an agent
 needs without ever typing it again: its sub-agents' reports, and whatever is recent.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from orchestra_agents.coding.compaction.read.passages import Passage
+from orchestra_agents.coding.compaction.read.passages import HistoryPassage
 from orchestra_agents.coding.compaction.score.evidence import Evidence, Floats, Indexes, find_names
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
@@ -30,25 +30,30 @@ _ROUTINE = re.compile(
     r"|^-- Docs: |^index \w+\.\."
     r"|test session starts|DeprecationWarning|__pycache__|^Requirement already satisfied"
 )
-"""Passing tests and the like: full of names, and of no use to the next step."""
+"""Matches routine output such as passing tests, which is full of names that the agent does not
+need.
+"""
 _ROUTINE_PENALTY = 3.0
 _REPORTS_SHARE = 0.05
-_FILL_SHARE = 0.01
-"""Beside 1 for all names, and 1 for all lines."""
+_RECENCY_SHARE = 0.01
+"""The totals of the two bonuses. For scale, all names' scores sum to 1, and so do all lines'."""
 
 
 @dataclass
-class Worth:
-    """Facts are distinct lines and names, each worth something once, wherever it is kept."""
+class Utility:
+    """The value of keeping text.
+
+    A fact is a distinct line or name, and counts once wherever it is kept.
+    """
 
     of_fact: list[float]
-    facts: dict[Passage, list[Sequence[int]]]
-    """For each line."""
-    bonus: dict[Passage, list[float]]
-    """For each line, in that very place."""
+    facts: dict[HistoryPassage, list[Sequence[int]]]
+    """The indexes of each line's facts."""
+    bonus: dict[HistoryPassage, list[float]]
+    """Each line's bonus, which it earns only at this place."""
 
-    def bonus_of(self, passage: Passage, lines: Iterable[int]) -> float:
-        """A long line earns none once it is kept in another place."""
+    def bonus_of(self, passage: HistoryPassage, lines: Iterable[int]) -> float:
+        """The bonus of these lines. A long line earns none if a copy is already kept elsewhere."""
         facts, bonus, texts = self.facts[passage], self.bonus[passage], passage.lines
         return sum(
             bonus[index]
@@ -57,8 +62,8 @@ class Worth:
         )
 
 
-def appraise(evidence: Evidence, standing: str) -> Worth:
-    """`standing` is the text that is kept in any case, so its facts are worth nothing more."""
+def score_history(evidence: Evidence, standing: str) -> Utility:
+    """Scores every line and name. `standing` is text that is kept anyway, so its facts score 0."""
     passages = evidence.passages
     weights, body, at = _weights(), evidence.body_of_line, evidence.mention_line
     known_lines = {line.lstrip("+-").strip() for line in standing.split("\n")}
@@ -87,21 +92,21 @@ def appraise(evidence: Evidence, standing: str) -> Worth:
         ]
     )
     fill *= np.exp(-penalty)
-    bonus = _spread(_FILL_SHARE, fill) + _spread(_REPORTS_SHARE, _reports(passages))
+    bonus = _spread(_RECENCY_SHARE, fill) + _spread(_REPORTS_SHARE, _reports(passages))
 
     offset = len(evidence.bodies)
     facts_of_body = [
         (index, *(offset + name for name in names))
         for index, names in enumerate(evidence.names_of_body)
     ]
-    worth = Worth([*line_worth.tolist(), *name_worth.tolist()], {}, {})
+    utility = Utility([*line_worth.tolist(), *name_worth.tolist()], {}, {})
     start = 0
     for passage in passages:
         stop = start + len(passage.lines)
-        worth.facts[passage] = [facts_of_body[index] for index in body[start:stop].tolist()]
-        worth.bonus[passage] = bonus[start:stop].tolist()
+        utility.facts[passage] = [facts_of_body[index] for index in body[start:stop].tolist()]
+        utility.bonus[passage] = bonus[start:stop].tolist()
         start = stop
-    return worth
+    return utility
 
 
 @cache
@@ -129,8 +134,8 @@ def _spread(share: float, weights: ArrayLike) -> Floats:
     return spread
 
 
-def _reports(passages: Sequence[Passage]) -> list[float]:
-    """What a sub-agent or a service answered, which comes to its point first."""
+def _reports(passages: Sequence[HistoryPassage]) -> list[float]:
+    """A weight for each line of a sub-agent's or service's answer. The first lines weigh most."""
     return [
         is_report / (5 + place)
         for passage in passages
