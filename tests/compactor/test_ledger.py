@@ -239,7 +239,8 @@ def test_a_history_from_the_first_release_keeps_its_ledger():
     result = compact(released, 2400)
     after, _ = parse_header(next(text for text in strings(result.messages) if "history v2" in text))
     assert before.files and latest_test_run(before) and before.dead_ends and before.notes
-    for name in ("files", "test", "error", "dead_ends", "todos", "counts", "notes", "through"):
+    assert latest_test_run(after) == latest_test_run(before)
+    for name in ("files", "error", "dead_ends", "todos", "counts", "notes", "through"):
         assert getattr(after, name) == getattr(before, name), name
     calls = [call for step in load_transcript(result.request).steps for call in step.calls]
     assert "[..." in json.dumps([m.get("tool_calls") for m in released["messages"]])
