@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from orchestra import Context, Escalate, ModelAgent, Orchestra, Validator, ValidatorInput, agent
-from orchestra.tools import Passage, PassageLookup, PassageQuery
+from orchestra.tools import Passage, PassageLookup, PassageLookupInput
 
 QUESTION = "How many days do I have to return an item?"
 HANDBOOK = Path(__file__).with_name("handbook")
@@ -73,7 +73,7 @@ def main(question: str = QUESTION, folder: str | Path = HANDBOOK) -> None:
 
     @agent
     async def ask(ctx: Context, question: str) -> str:
-        passages = (await ctx.run(lookup, PassageQuery(query=question, k=2))).passages
+        passages = (await ctx.run(lookup, PassageLookupInput(query=question, k=2))).passages
         if not passages:
             return "No passage bears on the question."
         answer = await ctx.run(cited_answer, Brief(question=question, passages=passages))

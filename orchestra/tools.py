@@ -1,6 +1,11 @@
 """Tool catalogues, and the passage index for retrieval-augmented answers."""
 
-from orchestra_agents.retrieval.passages import Passage, PassageLookup, PassageQuery, Passages
+from orchestra_agents.retrieval.passages import (
+    Passage,
+    PassageLookup,
+    PassageLookupInput,
+    PassageLookupOutput,
+)
 from orchestra_agents.tool_lookup import ToolMatch, ToolQuery, ToolSelection
 from orchestra_agents.tool_lookup.catalog import ToolCatalog
 from orchestra_agents.tool_lookup.mcp import mcp_tools
@@ -9,8 +14,8 @@ from orchestra_agents.tool_lookup.tool import Tool, as_tool
 __all__ = [
     "Passage",
     "PassageLookup",
-    "PassageQuery",
-    "Passages",
+    "PassageLookupInput",
+    "PassageLookupOutput",
     "Tool",
     "ToolCatalog",
     "ToolMatch",

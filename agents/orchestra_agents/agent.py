@@ -18,7 +18,10 @@ Out = TypeVar("Out")
 
 
 class Agent(ABC, Generic[In, Out]):
-    """Subclass it and write `run`, or decorate a function with `@agent`."""
+    """A named async function from a typed input to a typed output.
+
+    Subclass it and write `run`, or decorate a function with `@agent`.
+    """
 
     name: str
     description: str = ""

@@ -21,7 +21,7 @@ MODEL_FAILURES = (ModelError, ContextWindowError, UnsupportedError, TimeoutError
 
 @dataclass(frozen=True)
 class Escalated(Generic[T]):
-    """A model's answer, which may itself be None."""
+    """Wraps a model's answer, so that an answer of None differs from no answer."""
 
     value: T
 

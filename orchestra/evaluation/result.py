@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from orchestra.evaluation.report import describe
-from orchestra_agents.skills.binomial import chance_of_at_most, highest_rate, lowest_rate
+from orchestra_agents.skills.binomial import binomial_cdf, highest_rate, lowest_rate
 from orchestra_engine.errors import InputError
 
 FORMAT = "orchestra-eval/1"
@@ -122,7 +122,7 @@ class Evaluation(Scores):
         pairs = [(self.results[at], before) for at, before in earlier.paired(self._keys)]
         fixed = [now.place for now, before in pairs if now.right and not before.right]
         broken = [now.place for now, before in pairs if before.right and not now.right]
-        tail = chance_of_at_most(min(len(fixed), len(broken)), len(fixed) + len(broken), 0.5)
+        tail = binomial_cdf(min(len(fixed), len(broken)), len(fixed) + len(broken), 0.5)
         comparison = Comparison(
             rows=len(pairs),
             accuracy_before=sum(before.right for _, before in pairs) / len(pairs),

@@ -23,7 +23,7 @@ from orchestra.takeover.store import KEEP_DAYS, Chore, require_usable, skill_fol
 from orchestra.takeover.teachers import Teachers
 from orchestra.teaching.course import located, require_rate
 from orchestra_agents.context import Context, Tier
-from orchestra_agents.skills.filler import Filler
+from orchestra_agents.skills.filler import SkillVersion
 from orchestra_agents.skills.folder import read_skill
 from orchestra_engine.errors import InputError, ModelLoadError
 from orchestra_engine.hub import DEFAULT_BACKBONE
@@ -57,7 +57,7 @@ class Takeover:
         require_usable(self.folder)
         teachers = Teachers(self.folder, error_rate, located(backbone))
         self._recorder = Recorder(self.folder, teachers, keep_days, shadow)
-        self._fillers: dict[tuple[str, int], Filler] = {}
+        self._fillers: dict[tuple[str, int], SkillVersion] = {}
         atexit.register(self.close)
 
     async def decide(
@@ -137,10 +137,10 @@ class Takeover:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    async def _filler(self, chore: Chore) -> Filler:
+    async def _filler(self, chore: Chore) -> SkillVersion:
         if (filler := self._fillers.get(key := (chore.id, chore.generation))) is None:
             stored = await to_thread.run_sync(read_skill, skill_folder(self.folder, *key))
             live = {own: f for own, f in self._fillers.items() if own in self._recorder.monitors}
-            filler = live.setdefault(key, Filler(stored))
+            filler = live.setdefault(key, SkillVersion(stored))
             self._fillers = live
         return filler

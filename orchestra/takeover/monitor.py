@@ -13,7 +13,7 @@ ALARM = 6.5
 """The CUSUM threshold. At exactly the promised rate, a false alarm takes some thousands of audits.
 """
 DRIFT_ALARM = 14.0
-LEAST_SAMPLED, WEAKNESS_SAMPLED = 0.02, 0.1
+MIN_SAMPLED, WEAKNESS_SAMPLED = 0.02, 0.1
 """A skill that answers less is sampled more, which also gathers the rows for a better one."""
 SUSPICIOUS, SUSPICIOUS_SAMPLED = 1.0, 0.25
 """After a disagreement, audits are frequent until it has been outweighed."""
@@ -36,7 +36,7 @@ class Monitor:
     def sampled_share(self) -> float:
         if self.has_drifted:
             return 1.0
-        usual = LEAST_SAMPLED + WEAKNESS_SAMPLED * (1 - self.share_sure)
+        usual = MIN_SAMPLED + WEAKNESS_SAMPLED * (1 - self.share_sure)
         return SUSPICIOUS_SAMPLED if self.sharp > SUSPICIOUS else usual
 
     @property

@@ -34,7 +34,7 @@ from orchestra.teaching.threshold import Graded, choose_threshold
 from orchestra.teaching.training import SlotTraining
 from orchestra_agents.agent import FunctionAgent
 from orchestra_agents.context import Context
-from orchestra_agents.skills.filler import Filler
+from orchestra_agents.skills.filler import SkillVersion
 from orchestra_agents.skills.folder import StoredSkill, write_skill
 from orchestra_agents.skills.shorthand import Shorthand, agree
 from orchestra_engine.local.options import Options
@@ -99,7 +99,7 @@ class Teacher:
                 return
             rows = [row for row in store.recorded(id) if row.id >= start and row.is_sampled]
             store.update(id, work="shadow")
-        graded = anyio.run(self._grade, Filler(skill), rows)
+        graded = anyio.run(self._grade, SkillVersion(skill), rows)
         risk = risk_of(chore.sampled, chore.tested_at, self._error_rate)
         threshold = skill.manifest.threshold = choose_threshold(graded, self._error_rate, risk)
         sure = [each.is_right for each in graded if threshold and each.confidence >= threshold]
@@ -119,7 +119,7 @@ class Teacher:
             for other in {*folder.parent.iterdir()} - {folder}:
                 shutil.rmtree(other, ignore_errors=True)
 
-    async def _grade(self, filler: Filler, rows: Sequence[Recorded]) -> list[Graded]:
+    async def _grade(self, filler: SkillVersion, rows: Sequence[Recorded]) -> list[Graded]:
         async def shadow(ctx: Context, row: Recorded) -> Graded:
             attempt = await filler.attempt(ctx, row.text)
             value = filler.shorthand.value(attempt.record)

@@ -27,9 +27,9 @@ from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context
 from orchestra_agents.skills import Skill
 from orchestra_agents.skills.folder import ADAPTER_FILES, MANIFEST, TAGGER, StoredSkill, write_skill
-from orchestra_agents.skills.habits import Habits
 from orchestra_agents.skills.manifest import Denoised, Manifest
 from orchestra_agents.skills.phrasing import Phrasing
+from orchestra_agents.skills.profile import TrainingProfile
 from orchestra_agents.skills.shorthand import agree, essence
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.errors import InputError
@@ -202,9 +202,9 @@ def new_skill(
     """Makes a skill from the `trained` files, with its checks on answers but no threshold yet."""
     pairs = [(example.text, example.record) for example in examples]
     denoised = Denoised(backbone=backbone, slots=plan.slots, record=plan.record)
-    habits = Habits.of(pairs, [*plan.written])
+    profile = TrainingProfile.of(pairs, [*plan.written])
     manifest = Manifest(
-        threshold=0, error_rate=error_rate, schema_=schema, denoised=denoised, habits=habits
+        threshold=0, error_rate=error_rate, schema_=schema, denoised=denoised, profile=profile
     )
     manifest.phrasing = Phrasing.of([plan.marked(*pair) for pair in pairs])
     tagger = {TAGGER: Tagger.fit([*denoised.copied], pairs).write()} if denoised.copied else {}

@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from orchestra_agents.skills.binomial import chance_of_at_most
+from orchestra_agents.skills.binomial import binomial_cdf
 
-MOST_ROWS = 20_000
+MAX_ROWS = 20_000
 STARTS = (0.25, 0.55)
 """The shares of the rows at which the tests start, each with an equal part of the risk."""
 
@@ -39,7 +39,7 @@ def choose_threshold(graded: Sequence[Graded], error_rate: float, risk: float) -
             continue
         least = ranked[min(size, len(ranked)) - 1].confidence
         answered = [each.is_right for each in ranked if each.confidence >= least]
-        if chance_of_at_most(answered.count(False), len(answered), error_rate) <= level:
+        if binomial_cdf(answered.count(False), len(answered), error_rate) <= level:
             threshold = least
         else:
             level = 0
@@ -54,8 +54,8 @@ def fewest_answers(error_rate: float, risk: float) -> int:
 def answers_needed(observed_rate: float, error_rate: float, risk: float) -> int | None:
     """How many answers would pass a test, if they were wrong as often as observed."""
     size = fewest_answers(error_rate, risk)
-    while observed_rate < error_rate and size < MOST_ROWS:
-        if chance_of_at_most(round(observed_rate * size), size, error_rate) <= risk / 2:
+    while observed_rate < error_rate and size < MAX_ROWS:
+        if binomial_cdf(round(observed_rate * size), size, error_rate) <= risk / 2:
             return size
         size = math.ceil(1.1 * size)
     return None
@@ -82,7 +82,7 @@ def _least_sizes(rows: int, error_rate: float, level: float) -> Iterator[int]:
     """The least size that passes with no error, then with one, and so on."""
     errors, size = 0, 1
     while size <= rows:
-        if chance_of_at_most(errors, size, error_rate) <= level:
+        if binomial_cdf(errors, size, error_rate) <= level:
             yield size
             errors += 1 + errors // 50  # finer steps would cost time, and gain under a percent
         size += 1 + errors // 10

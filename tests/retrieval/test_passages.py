@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestra import InputError, Orchestra
-from orchestra.tools import PassageLookup, PassageQuery
+from orchestra.tools import PassageLookup, PassageLookupInput
 from orchestra_agents.retrieval import DEFAULT_EMBEDDER, store
 from orchestra_agents.retrieval.passages import PASSAGE_CHARACTERS, split
 from orchestra_agents.retrieval.text import without_values
@@ -18,7 +18,7 @@ DOCUMENTS = {
 
 
 async def test_a_passage_is_found_by_meaning_and_points_into_its_document(ask):
-    found = await ask(PassageLookup(DOCUMENTS), PassageQuery(query="When is my refund?", k=1))
+    found = await ask(PassageLookup(DOCUMENTS), PassageLookupInput(query="When is my refund?", k=1))
     [passage] = found.passages
     assert (passage.text, found.rung) == ("Money is returned within 14 days.", "encoder")
     assert DOCUMENTS[passage.source][passage.start :] == passage.text

@@ -4,7 +4,7 @@ import pytest
 from orchestra import InputError, Orchestra, Router, agent
 from orchestra.testing import ScriptedModel
 from orchestra_agents.router import classifier
-from orchestra_agents.router.agent import WORTH_A_SECOND_LOOK
+from orchestra_agents.router.agent import RERANK_RANGE
 
 pytestmark = pytest.mark.anyio
 
@@ -46,7 +46,7 @@ async def test_it_abstains_to_its_fallback_below_the_threshold(ask):
 
 
 async def test_only_a_doubtful_task_gets_a_second_look(ask):
-    low, high = WORTH_A_SECOND_LOOK
+    low, high = RERANK_RANGE
     looks = []
     vague = ["Where is my money?", "The card did not arrive", "I need help", "Change my address"]
     for task in (STRAY, *vague, "I forgot my password again"):

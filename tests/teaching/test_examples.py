@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from orchestra import InputError
 from orchestra.teaching.examples import checked, parse_examples
-from orchestra_agents.skills.habits import Habits
+from orchestra_agents.skills.profile import TrainingProfile
 from orchestra_agents.skills.shorthand import Shorthand, agree
 from orchestra_engine.schema_faults import schema_faults
 
@@ -88,24 +88,24 @@ def test_agreeing():
 TRIPS = [(f"fly from {a} to {b}", {"from": a, "to": b}) for a in ("Oslo", "Rome") for b in "XYZ"]
 
 
-def test_habits_allow_new_values_but_no_invented_ones_or_other_chores():
-    departure = Habits.of(TRIPS, ["from", "to"]).departure
+def test_a_profile_allows_new_values_but_no_invented_ones_or_other_chores():
+    departure = TrainingProfile.of(TRIPS, ["from", "to"]).departure
     assert departure("fly from Lima to Quito", {"from": "Lima", "to": "Quito"}) is None
     assert "from is not in the text" in departure("fly from to Quito", {"from": "Z", "to": "Quito"})
     assert "unlike" in departure("send flowers to Quito", {"from": None, "to": "Quito"})
 
 
 def test_a_slip_in_copying_is_mended_and_an_invention_is_not():
-    text, habits = "fly from Den Haag to Zürich", Habits.of(TRIPS, ["from", "to"])
+    text, profile = "fly from Den Haag to Zürich", TrainingProfile.of(TRIPS, ["from", "to"])
     written = {"from": "Den Hag", "to": "Bern"}
-    assert habits.departure(text, written)
-    assert habits.mended(text, written) == {"from": "Den Haag", "to": "Bern"}
+    assert profile.departure(text, written)
+    assert profile.with_copies_corrected(text, written) == {"from": "Den Haag", "to": "Bern"}
 
 
 def test_a_far_longer_text_and_another_language_depart_even_without_known_words():
-    departure = Habits.of(TRIPS, []).departure
+    departure = TrainingProfile.of(TRIPS, []).departure
     assert "longer" in departure("fly from Oslo to X " * 3, {"from": "Oslo", "to": "X"})
-    titles = Habits.of(
+    titles = TrainingProfile.of(
         [(f"Strong Brand{n} Tea", {"title": f"Strong Brand{n} Tea"}) for n in range(9)], []
     )
     assert titles.departure("Mild Coffee", {"title": "Mild Coffee"}) is None

@@ -41,7 +41,7 @@ def tagger():
     ],
 )
 def test_the_right_reading_of_new_words_is_the_likelier(tagger, wrong):
-    assert tagger.log_chance(TEXT, RIGHT) > tagger.log_chance(TEXT, wrong) + 1
+    assert tagger.log_probability(TEXT, RIGHT) > tagger.log_probability(TEXT, wrong) + 1
 
 
 def test_the_chances_of_all_readings_of_a_text_sum_to_one_at_most(tagger):
@@ -50,14 +50,14 @@ def test_the_chances_of_all_readings_of_a_text_sum_to_one_at_most(tagger):
         words = draw.sample(["to", "from", "Oslo", "東", "7", "\ud800", "?", "İ"], 4)
         runs = [" ".join(words[a:b]) for a, b in itertools.combinations(range(5), 2)]
         records = [dict(zip(FIELDS, r, strict=True)) for r in itertools.product(runs, repeat=2)]
-        assert 0 < sum(math.exp(tagger.log_chance(" ".join(words), r)) for r in records) <= 1
+        assert 0 < sum(math.exp(tagger.log_probability(" ".join(words), r)) for r in records) <= 1
 
 
 @pytest.mark.parametrize("judged", [3, "return", ["Oslo"]])
 def test_where_answers_are_not_pieces_of_the_text_it_has_no_opinion(judged):
     examples = [(text, record | {"end": judged}) for text, record in TRIPS]
     stored = Tagger.fit(FIELDS, examples).write()
-    assert Tagger.read(FIELDS, stored).log_chance(TEXT, RIGHT) == 0
+    assert Tagger.read(FIELDS, stored).log_probability(TEXT, RIGHT) == 0
 
 
 def test_two_slots_that_want_the_same_words_are_settled_together_and_stay_unsure(tagger):

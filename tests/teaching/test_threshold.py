@@ -3,12 +3,12 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from orchestra.teaching.threshold import Graded, choose_threshold, fewest_answers
-from orchestra_agents.skills.binomial import chance_of_at_most, highest_rate, lowest_rate
+from orchestra_agents.skills.binomial import binomial_cdf, highest_rate, lowest_rate
 
 
 @pytest.mark.parametrize(("errors", "count"), [(0, 45), (3, 110), (7, 7), (400, 9000)])
 def test_the_bounds_are_scipys(errors, count):
-    assert chance_of_at_most(errors, count, 0.05) == pytest.approx(binom.cdf(errors, count, 0.05))
+    assert binomial_cdf(errors, count, 0.05) == pytest.approx(binom.cdf(errors, count, 0.05))
     bounds = lowest_rate(errors, count, 0.025), highest_rate(errors, count, 0.025)
     assert bounds == pytest.approx(tuple(binomtest(errors, count).proportion_ci()), abs=1e-6)
 

@@ -13,7 +13,7 @@ from orchestra_agents.forms.calls import Filling
 from orchestra_agents.forms.fields import FormField
 
 ABSENT = Anchored(None, None)
-_LEAST_POINTED = 0.05
+_MIN_POINTED = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def options_of(
         absent["pointer_absence"] = pointing.absence
         absent["pointer_presence"] = -math.log(max(pointing.absence, 1e-6)) / 7
         for place, chance in pointing.places:
-            if chance > _LEAST_POINTED and (anchored := anchors.within(field, place)):
+            if chance > _MIN_POINTED and (anchored := anchors.within(field, place)):
                 features(anchored)["pointer"] += chance
                 features(anchored)["pointer_certain"] += chance * (1 - pointing.absence)
 

@@ -1,4 +1,4 @@
-"""The passages of a long text that bear on a form."""
+"""Narrows a long text to the passages that are relevant to a form."""
 
 from __future__ import annotations
 

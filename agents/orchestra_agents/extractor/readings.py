@@ -15,7 +15,7 @@ from orchestra_agents.text.words import Span, spell_out
 
 POINTER = "deepset/tinyroberta-squad2"
 """An encoder that points at the answer to a question, or finds none."""
-_MOST_ANSWERS = 8
+_MAX_ANSWERS = 8
 _LONGEST_ANSWER = 50  # tokens
 _NOT_SHOWN = ("title", "default", "examples", "uniqueItems")
 
@@ -80,7 +80,7 @@ def _pointing(text: str, offsets: list[tuple[int, int]], logits: Any) -> Pointin
     weights = np.tril(np.triu(np.outer(starts[1:], ends[1:])), _LONGEST_ANSWER)  # [first, last]
     total, none = float(weights.sum()), float(starts[0] * ends[0])
     places = []
-    for index in np.argsort(-weights, axis=None)[:_MOST_ANSWERS].tolist():
+    for index in np.argsort(-weights, axis=None)[:_MAX_ANSWERS].tolist():
         first, last = divmod(index, len(weights))
         start, end = offsets[first + 1][0], offsets[last + 1][1]
         if words := text[start:end].strip():

@@ -6,14 +6,13 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.forms.fields import FormSchema
 from orchestra_agents.forms.outputs import OutputError, json_in
 from orchestra_engine.completion import TokenLogprob
-from orchestra_engine.errors import UnsupportedError
 from orchestra_engine.request import Message, Request
 
 CAPABLE_MAX_TOKENS = 4096
@@ -33,7 +32,8 @@ class Filling:
 async def fill_by_call(
     ctx: Context, text: str, name: str, description: str, schema: FormSchema, tier: Tier
 ) -> Filling:
-    is_small = (await ctx.capabilities(tier)).small
+    capabilities = await ctx.capabilities(tier)
+    is_small = capabilities.small
     parameters = {"type": "object", **{k: v for k, v in schema.items() if k != "$schema"}}
     messages: list[Message] = [{"role": "user", "content": text}]
     if is_small:  # it does best with no advice, as it was trained
@@ -50,15 +50,10 @@ async def fill_by_call(
         tools=[{"type": "function", "function": function}],
         tool_choice={"type": "function", "function": {"name": name}},
         max_tokens=min(room, CAPABLE_MAX_TOKENS) if is_small else CAPABLE_MAX_TOKENS,
-        logprobs=is_small,
+        logprobs=is_small and not capabilities.denoises,  # a diffusion model has none
         whole=True,
     )
-    try:
-        completion = await ctx.complete(request, tier=tier)
-    except UnsupportedError as error:
-        if "logprobs" not in str(error):  # a native diffusion checkpoint has none
-            raise
-        completion = await ctx.complete(replace(request, logprobs=False), tier=tier)
+    completion = await ctx.complete(request, tier=tier)
     written = completion.tool_calls[0].arguments if completion.tool_calls else completion.text
     values = json_in(written)
     is_cut = completion.closed_early or completion.finish_reason == "length"
@@ -68,15 +63,18 @@ async def fill_by_call(
         raise OutputError(
             "The model gave no arguments that could be read. Choose a model that can call tools."
         )
-    chances = dict(_chances(written, completion.logprobs or ()))
-    if completion.closed_early:  # from the value that it was writing on, all is filler
+    chances = dict(_probabilities(written, completion.logprobs or ()))
+    # From the value that was being written onwards, everything is filler.
+    if completion.closed_early:
         chosen = [key for key in values if chances.get(key, 0) < 1] or list(values)
         values = dict(list(values.items())[: list(values).index(chosen[-1]) if chosen else 0])
     return Filling(values, chances, is_cut)
 
 
 def _closed(schema: Any) -> Any:
-    """Objects take only the keys that they list: a small model gets lost in a key of its own."""
+    """Forbids keys that the schema does not list, since a small model gets lost
+    in one of its own.
+    """
     if isinstance(schema, list):
         return [_closed(item) for item in schema]
     if not isinstance(schema, Mapping):
@@ -87,8 +85,8 @@ def _closed(schema: Any) -> Any:
     return closed
 
 
-def _chances(arguments: str, tokens: Sequence[TokenLogprob]) -> Iterator[tuple[str, float]]:
-    """Of each top-level value: the product over the tokens that hold any of it."""
+def _probabilities(arguments: str, tokens: Sequence[TokenLogprob]) -> Iterator[tuple[str, float]]:
+    """The probability of each top-level value: the product over the tokens that hold any of it."""
     raw = "".join(token.text for token in tokens)
     at = raw.rfind(arguments)
     if at < 0:

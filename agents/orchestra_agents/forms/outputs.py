@@ -61,7 +61,7 @@ class OutputForm(Generic[Out]):
         self.format = None if annotation is str else JsonSchema(self._schema)
 
     def rule(self, *, constrained: bool) -> str:
-        """What the prompt says of the reply's form. The local engine says it in its own way."""
+        """The prompt's sentence on the form of the reply. The local engine adds its own."""
         if self.format is None or constrained:
             return ""
         schema = json.dumps(self._schema, ensure_ascii=False)

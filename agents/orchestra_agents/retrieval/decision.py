@@ -16,7 +16,10 @@ MAX_OPTION_CHARACTERS = 200
 
 
 def tier_to_ask(ctx: Context, wanted: bool | None, *, needs_fast: bool) -> Tier | None:
-    """Who settles a doubt. Unless `wanted`, the fast model does so only if it is needed anyway."""
+    """The model that settles a doubt.
+
+    Unless `wanted`, the fast model is used only if it is needed anyway.
+    """
     if wanted is False:
         return None
     if ctx.has_model("deep"):
@@ -27,9 +30,10 @@ def tier_to_ask(ctx: Context, wanted: bool | None, *, needs_fast: bool) -> Tier 
 async def ask_model(
     ctx: Context, tier: Tier, query: str, noun: str, options: Mapping[str, str], notes: list[str]
 ) -> dict[str, float] | None:
-    """Each described option's probability. What they leave of 1 is the chance that none suits.
+    """The probability of each described option. The remainder to 1 is the probability that none
+    suits.
 
-    Without an answer, the reason is added to `notes`, and the caller keeps its own.
+    If the model gives no answer, the reason is added to `notes`, and the caller keeps its own.
     """
     labels = {
         name: f"{number}. " + " ".join(f"{name}: {about}".split())[:MAX_OPTION_CHARACTERS]

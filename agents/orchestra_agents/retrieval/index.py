@@ -17,7 +17,7 @@ from orchestra_agents.retrieval.vectors import (
     DEFAULT_EMBEDDER,
     Embedder,
     embedder_for,
-    indexing_turn,
+    indexing_lock,
     optional_embedder,
 )
 from orchestra_agents.text.words import terms
@@ -26,7 +26,7 @@ BM25_WEIGHT = 0.012
 RERANKER = "ibm-granite/granite-embedding-english-r2"
 RERANK_DEPTH = 24
 RERANKER_SCALE = 3.3
-"""The reranker's cosines lie this much closer together than the default embedder's."""
+"""The reranker's cosines are closer together than the default embedder's by this factor."""
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # importing it turns its debug lines on
 
@@ -34,9 +34,9 @@ logging.getLogger("bm25s").setLevel(logging.NOTSET)  # importing it turns its de
 @dataclass(frozen=True)
 class Entry:
     text: str
-    """What is embedded."""
+    """The text that is embedded."""
     details: str = ""
-    """Matched only by its words."""
+    """Further text that only BM25 matches."""
     heading: str = ""
     """A shorter wording, if there is one. It is embedded too, and is what the reranker reads."""
 
@@ -114,7 +114,7 @@ class HybridIndex:
         entries = [self.entries[hit.position] for hit in top]
         vectors = await reranker.passages([entry.heading or entry.text for entry in entries])
         second = vectors @ await reranker.query(*wordings)
-        # The two encoders' opinions are averaged, each about its own mean.
+        # The two encoders' scores are centred on their own means, and then averaged.
         change = RERANKER_SCALE * second - np.array([hit.similarity for hit in top])
         hits = [
             replace(hit, score=hit.score + float(gain) / 2, is_reranked=True)
@@ -125,7 +125,7 @@ class HybridIndex:
 
     async def _prepare(self, ctx: Context, embedder: Embedder | None) -> bm25s.BM25:
         if self._bm25 is None or (embedder and embedder.name not in self._vectors):
-            async with await indexing_turn(ctx, self):
+            async with await indexing_lock(ctx, self):
                 if self._bm25 is None:
                     self._bm25 = await anyio.to_thread.run_sync(self._index_terms)
                 if embedder and embedder.name not in self._vectors:

@@ -22,6 +22,8 @@ _BREAKS = [re.compile(pattern) for pattern in (r"\n\s*\n", r"[.!?]\s|[。！？]
 
 
 class PassageLookupInput(BaseModel):
+    """A query, and how many passages to find."""
+
     model_config = ConfigDict(extra="forbid")
 
     query: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
@@ -29,6 +31,8 @@ class PassageLookupInput(BaseModel):
 
 
 class Passage(BaseModel):
+    """A piece of one of the documents, with its score for the query."""
+
     source: str
     start: int
     """`text` is the document from this character on."""
@@ -37,13 +41,12 @@ class Passage(BaseModel):
 
 
 class PassageLookupOutput(BaseModel):
+    """The passages that match the query best."""
+
     passages: list[Passage]
     """Best first."""
     rung: Rung
     notes: list[str] = []
-
-
-PassageQuery, Passages = PassageLookupInput, PassageLookupOutput
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""What of a query is searched."""
+"""Reduces a query to the text that is searched."""
 
 from __future__ import annotations
 
@@ -22,15 +22,16 @@ _KINDS = [
 
 
 def gist(text: str) -> str:
-    """The two ends of a long text, where it says what it wants."""
+    """The two ends of a long text, which is where it says what it wants."""
     text = text.strip()
     return text if len(text) <= _HEAD + _TAIL else f"{text[:_HEAD]} {text[-_TAIL:]}"
 
 
 def without_values(query: str) -> str:
-    """Quotes, addresses, paths and ids give way to their kinds.
+    """Replaces quotes, addresses, paths and ids with the names of their kinds.
 
-    An embedder takes `hotfix/login` for a request about logging in, and overlooks the verb.
+    Otherwise an embedder takes `hotfix/login` for a request about logging in, and overlooks the
+    verb.
     """
 
     def kind_of(word: re.Match[str]) -> str:

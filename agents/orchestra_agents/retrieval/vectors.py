@@ -66,7 +66,10 @@ async def find_embedder(ctx: Context, name: str) -> Embedder | None:
 async def will_load(
     ctx: Context, name: str, trial: Callable[[], Awaitable[object]], notes: list[str]
 ) -> bool:
-    """Tries an encoder that an answer can do without. If it fails, `notes` says so for a while."""
+    """Tries to load an optional encoder.
+
+    A failure is added to `notes`, and is remembered for a while.
+    """
     faults: dict[str, tuple[str, float]] = await ctx.shared("encoders' faults", dict)
     if name not in faults or faults[name][1] < time.monotonic():
         try:
@@ -104,7 +107,7 @@ async def embedder_for(ctx: Context, name: str, query: str) -> tuple[Embedder | 
     return None, [f"Only words were matched. {notes[0] if notes else 'Encoders are off.'}"]
 
 
-async def indexing_turn(ctx: Context, index: object) -> anyio.Lock:
+async def indexing_lock(ctx: Context, index: object) -> anyio.Lock:
     """Held while an index is built, so that a burst of first calls builds it once.
 
     The lock lives in the context, because an index may outlive an event loop. Indexes share a few

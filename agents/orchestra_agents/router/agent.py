@@ -17,7 +17,7 @@ from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
 from orchestra_agents.retrieval.vectors import (
     DEFAULT_EMBEDDER,
     embedder_for,
-    indexing_turn,
+    indexing_lock,
     optional_embedder,
 )
 from orchestra_agents.router.classifier import Classifier
@@ -25,17 +25,21 @@ from orchestra_agents.router.routes import RouteLike, as_routes, texts_of
 from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
 from orchestra_engine.errors import InputError
 
-WORTH_A_SECOND_LOOK = (0.1, 0.85)
-WORTH_ASKING = (0.2, 0.6)
+RERANK_RANGE = (0.1, 0.85)
+ASK_MODEL_RANGE = (0.2, 0.6)
 
 
 class RouterInput(BaseModel):
+    """The task to find a route for."""
+
     model_config = ConfigDict(extra="forbid")
 
     task: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
 
 
 class RouterOutput(BaseModel):
+    """The chosen route, how likely it is to be right, and the other candidates."""
+
     route: str | None
     """The best candidate; when the router abstains, its fallback or None."""
     confidence: float
@@ -114,7 +118,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
             order, confidence = await self._rank(
                 ctx, ("route", first.name), vector, lambda: first.passages(self._texts)
             )
-            low, high = WORTH_A_SECOND_LOOK
+            low, high = RERANK_RANGE
             looks_again = (
                 self._rerank and first.name == DEFAULT_EMBEDDER and low < confidence < high
             )
@@ -131,7 +135,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         shortlist = [self._routes[index] for index in order[:SHORTLIST]]
         names = [route.name for route in shortlist]
         rung: Rung = "encoder" if first else "exact"
-        low, high = WORTH_ASKING
+        low, high = ASK_MODEL_RANGE
         in_doubt = confidence < high and (confidence > low or first is None)
         if in_doubt and (tier := tier_to_ask(ctx, self._ask_model, needs_fast=first is None)):
             options = {
@@ -152,7 +156,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
     ) -> tuple[list[int], float]:
         """`view` names the calibration and the embedder."""
         if view not in self._classifiers:
-            async with await indexing_turn(ctx, self):
+            async with await indexing_lock(ctx, self):
                 if view not in self._classifiers:
                     self._classifiers[view] = await anyio.to_thread.run_sync(
                         Classifier, await examples(), self._counts

@@ -38,7 +38,7 @@ class Classifier:
         order = np.argsort(-scores, kind="stable")
         best = order[0]
         lead = scores[best] - (scores[order[1]] if len(order) > 1 else 0)
-        # Capped near the largest sizes that the calibration has seen.
+        # The sizes are capped near the largest that the calibration was fitted on.
         texts, routes = math.log(min(self._counts[best], 12)), math.log(min(len(order), 200))
         return order.tolist(), {
             "vote": float(votes[best]),
@@ -51,7 +51,8 @@ class Classifier:
         }
 
     def _kernel(self, vectors: Vectors) -> Vectors:
-        # Less its value for unrelated texts, so that a task like nothing known gets no votes.
+        # Subtracting the value for unrelated texts gives no votes to a task that is like nothing
+        # known.
         kernel = np.expm1(SHARPNESS * (vectors @ self._landmarks.T)) / math.expm1(SHARPNESS)
         return kernel.astype(np.float32, copy=False)
 

@@ -1,4 +1,4 @@
-"""The ways of seeing a task: by its words, by one embedder, or by two."""
+"""The vectors that represent a task: from its words, from one embedder, or from two."""
 
 from __future__ import annotations
 

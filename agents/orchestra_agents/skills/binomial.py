@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 
-def chance_of_at_most(errors: int, count: int, rate: float) -> float:
+def binomial_cdf(errors: int, count: int, rate: float) -> float:
     log_ways, total = 0.0, 0.0
     for k in range(min(errors, count) + 1):
         total += math.exp(log_ways + k * math.log(rate) + (count - k) * math.log1p(-rate))
@@ -14,11 +14,13 @@ def chance_of_at_most(errors: int, count: int, rate: float) -> float:
 
 
 def highest_rate(errors: int, count: int, risk: float) -> float:
-    """Clopper and Pearson's: a higher rate gives so few errors with a chance under `risk`."""
+    """The Clopper-Pearson upper bound: at a higher rate, so few errors have a
+    probability under `risk`.
+    """
     low, high = 0.0, 1.0
     for _ in range(30):
         middle = (low + high) / 2
-        is_possible = chance_of_at_most(errors, count, middle) > risk
+        is_possible = binomial_cdf(errors, count, middle) > risk
         low, high = (middle, high) if is_possible else (low, middle)
     return high
 

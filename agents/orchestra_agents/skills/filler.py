@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.skills.folder import SLOT_WEIGHTS, TAGGER, StoredSkill
-from orchestra_agents.skills.habits import TOO_LONG
 from orchestra_agents.skills.manifest import FIRST_FORMAT
 from orchestra_agents.skills.plan import Filled
+from orchestra_agents.skills.profile import TOO_LONG
 from orchestra_agents.skills.readers import Passage
-from orchestra_agents.skills.reranking import LEAST_TAGGED, rerank
+from orchestra_agents.skills.reranking import MIN_TAGGED, rerank
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_agents.skills.tagger import Tagger
-from orchestra_agents.skills.writer import Writer
+from orchestra_agents.skills.writer import FieldWriter
 from orchestra_agents.text.words import Span
 from orchestra_engine.completion import Cell, Completion
 from orchestra_engine.errors import ContextWindowError
@@ -27,14 +27,17 @@ from orchestra_engine.slots import SlotForm
 Watcher: TypeAlias = Callable[[Sequence[Cell]], None]
 
 FIRST_TAGGER_WEIGHT = 0.1
-LEAST_DOUBT = 1e-12
+MIN_DOUBT = 1e-12
 
 
 @dataclass(frozen=True)
 class Attempt:
     record: dict[str, Any]
     confidence: float
-    """How likely the whole record is, by the network and the tagger. It is 0 for a strange text."""
+    """The probability of the whole record, by the network and the tagger.
+
+    It is 0 for an unfamiliar text.
+    """
     doubt: str | None
     """Why the skill does not vouch for it."""
     completion: Completion
@@ -44,7 +47,7 @@ class Attempt:
     """The words that each value came from, by its path."""
 
 
-class Filler:
+class SkillVersion:
     def __init__(self, stored: StoredSkill) -> None:
         self.manifest = manifest = stored.manifest
         self.shorthand = Shorthand(manifest.schema_)
@@ -52,7 +55,7 @@ class Filler:
         if (denoised := manifest.denoised).slots:
             self._form = SlotForm(denoised.backbone, denoised.slots, stored.files[SLOT_WEIGHTS])
         if manifest.written:
-            self._writer = Writer(manifest.written, self.shorthand, stored.files)
+            self._writer = FieldWriter(manifest.written, self.shorthand, stored.files)
         if TAGGER in stored.files:
             tagged = [*(denoised.copied or self.shorthand.fields)]
             self._tagger = Tagger.read(tagged, stored.files[TAGGER])
@@ -92,17 +95,17 @@ class Filler:
             confidence *= probability or 0
         if not filled.doubts and (fault := self.shorthand.fault(record)):
             filled.doubts.append(f"The answer breaks the schema. {fault}")
-        if not filled.doubts and (departure := manifest.habits.departure(text, record)):
+        if not filled.doubts and (departure := manifest.profile.departure(text, record)):
             filled.doubts.append(departure)
-            mended = manifest.habits.mended(text, record)
-            record = record if self.shorthand.fault(mended) else mended
+            corrected = manifest.profile.with_copies_corrected(text, record)
+            record = record if self.shorthand.fault(corrected) else corrected
         if not filled.doubts and manifest.phrasing:
             filled.doubts += filter(None, [manifest.phrasing.departure(text, filled.places)])
         if filled.doubts:
             confidence = 0.0
             filled.confidence = dict.fromkeys(filled.confidence, 0.0)
         elif self._tagger:
-            confidence = self._seconded(confidence, self._tagger.log_chance(text, record))
+            confidence = self._with_tagger(confidence, self._tagger.log_probability(text, record))
         for name in self._writer.fields if self._writer else ():
             filled.confidence[name] = confidence
             if span := self._copied(filled.passage, name, record.get(name)):
@@ -111,12 +114,12 @@ class Filler:
         completion = _together(denoised, written)
         return Attempt(record, confidence, doubt, completion, filled.confidence, filled.spans)
 
-    def _seconded(self, probability: float, tagged: float) -> float:
-        """The odds of the record are multiplied by the tagger's probability of it."""
+    def _with_tagger(self, probability: float, tagged: float) -> float:
+        """Combines the two by multiplying the record's odds by the tagger's probability."""
         if self.manifest.format == FIRST_FORMAT:
             return probability * math.exp(FIRST_TAGGER_WEIGHT * tagged)
-        both = probability * math.exp(max(tagged, LEAST_TAGGED))
-        return both / (both + max(1 - probability, LEAST_DOUBT))
+        both = probability * math.exp(max(tagged, MIN_TAGGED))
+        return both / (both + max(1 - probability, MIN_DOUBT))
 
     def _copied(self, passage: Passage, name: str, value: object) -> Span | None:
         if not value or self.shorthand.fields[name].is_judged:

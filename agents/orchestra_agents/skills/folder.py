@@ -45,7 +45,7 @@ def read_skill(folder: Path) -> StoredSkill:
 
 
 def version_of(folder: Path) -> tuple[int, ...]:
-    """It changes when the skill is replaced."""
+    """A value that changes whenever the skill is replaced."""
     with suppress(OSError):
         status = os.stat(folder / MANIFEST)
         return status.st_ino, status.st_mtime_ns, status.st_size
@@ -53,7 +53,7 @@ def version_of(folder: Path) -> tuple[int, ...]:
 
 
 def write_skill(folder: Path, skill: StoredSkill) -> None:
-    """A skill that is there stays whole until this one is."""
+    """Writes a skill. One that is already there stays usable until the new one is complete."""
     manifest = skill.manifest.model_copy()
     manifest.weights_sha256 = _digest(manifest, skill.files)
     data = manifest.model_dump(mode="json")
@@ -122,7 +122,7 @@ def _paths(folder: Path, manifest: Manifest) -> dict[str, Path]:
 
 
 def _digest(manifest: Manifest, files: Mapping[str, bytes]) -> str:
-    """Of the tensors. Git may change the line ends of the JSON beside them."""
+    """A digest of the tensors alone, since Git may change the line ends of the JSON beside them."""
     digest = hashlib.sha256()
     for name in _paths(Path(), manifest):
         digest.update(files[name] if name != ADAPTER_CONFIG else b"")

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from orchestra_agents.skills.habits import Habits
 from orchestra_agents.skills.phrasing import Phrasing
 from orchestra_agents.skills.plan import Members, Single
+from orchestra_agents.skills.profile import TrainingProfile
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_engine.slots import Slot
 
 FORMAT = "orchestra-skill/2"
 FIRST_FORMAT = "orchestra-skill/1"
-"""The causal model wrote every field, and the files lay beside skill.json."""
+"""In this format the causal model wrote every field, and the files lay beside skill.json."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -55,7 +55,7 @@ class Manifest(BaseModel, serialize_by_alias=True, validate_by_name=True):
     schema_: Annotated[dict[str, Any], Field(alias="schema")]
     denoised: Denoised
     written: Written | None = None
-    habits: Habits
+    profile: Annotated[TrainingProfile, Field(alias="habits")]
     phrasing: Phrasing | None = None
 
 

@@ -1,4 +1,4 @@
-"""Turns of phrase that change what a text means, and that the examples never showed.
+"""Detects phrases that change what a text means, and that the examples never showed.
 
 A network that never saw "not the brakes" is certain that brakes are wanted, and one that never saw
 two prices is certain of the first. The words are familiar, so nothing else would notice.
@@ -23,8 +23,8 @@ Values: TypeAlias = Iterable[tuple[Place, str]]
 Marked: TypeAlias = tuple[str, Values]
 Kind: TypeAlias = Literal["negation", "number", "value"]
 
-MOST_NEW_SHARE = 0.02
-"""Where more of the examples have a phrase of their own, that kind is too varied to judge by."""
+MAX_NEW_SHARE = 0.02
+"""If a larger share of the examples have a unique phrase, that kind is too varied to judge by."""
 
 _DESCRIPTIONS: dict[Kind, str] = {
     "negation": "a negation",
@@ -35,7 +35,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
 
 class Phrasing(BaseModel, frozen=True):
     known: dict[Kind, list[str]]
-    """For the kinds that are judged. Each phrase was in two examples or more."""
+    """The known phrases of each kind that is judged. Each was in two examples or more."""
 
     @classmethod
     def of(cls, examples: Sequence[Marked]) -> Self:
@@ -43,7 +43,7 @@ class Phrasing(BaseModel, frozen=True):
         counts = Counter(phrase for phrases in texts for phrase in phrases)
         # Each example is judged by the others alone, as a new text will be.
         new = Counter(kind for each in texts for kind in {k for k, p in each if counts[k, p] <= 2})
-        judged = [kind for kind in _DESCRIPTIONS if new[kind] <= MOST_NEW_SHARE * len(texts)]
+        judged = [kind for kind in _DESCRIPTIONS if new[kind] <= MAX_NEW_SHARE * len(texts)]
         common = sorted(phrase for phrase, count in counts.items() if count >= 2)
         return cls(known={kind: [p for own, p in common if own == kind] for kind in judged})
 

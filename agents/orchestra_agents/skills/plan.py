@@ -1,4 +1,7 @@
-"""How a record is spread over slots. Each part gives a value's lesson, and reads the value back."""
+"""How a record is spread over slots.
+
+Each part turns a value into slot targets, and reads it back.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class Filled:
     spans: dict[str, Span] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
     places: list[tuple[Place, str]] = field(default_factory=list)
-    """Of each value, with its field. A list's items all have the list's path."""
+    """The place of each value, with its field. All items of a list have the list's path."""
 
     def doubt(self, path: str, reason: str) -> None:
         self.confidence[path] = 0.0
@@ -50,12 +53,12 @@ class Constant(BaseModel):
 class _SlotPart(BaseModel):
     slot: int = 0
     values: list[Any] = []
-    """What its options stand for. None is null, or an absent field."""
+    """The values that its options stand for. None is null, or an absent field."""
     reader: Reader | None = None
     rules: dict[str, Any] = {}
-    """The schema's keywords that a value which is pointed at could break."""
+    """The schema's keywords that a value copied from the text could violate."""
     placeholder: Any = None
-    """A valid value of no meaning, for when one is required and the text has none."""
+    """A valid but meaningless value, for when one is required and the text has none."""
 
     def _converted(self, filled: Filled, place: Place) -> Converted | None:
         found = self.reader.read(filled.passage, place) if self.reader else None
@@ -69,7 +72,9 @@ class _SlotPart(BaseModel):
 
 
 class Single(_SlotPart):
-    """One value. An option after its `values` stands for any that it could not give."""
+    """A slot for one value. The option after its `values` stands for any value
+    that it cannot give.
+    """
 
     kind: Literal["single"] = "single"
 
@@ -113,7 +118,9 @@ class Single(_SlotPart):
 
 
 class Several(_SlotPart):
-    """A list: its `values` in their order, or with a reader, pieces of the text in the text's."""
+    """A slot for a list: either options, in the order of `values`, or spans, in
+    the order of the text.
+    """
 
     kind: Literal["several"] = "several"
     is_unique: bool = True
@@ -156,7 +163,7 @@ class Members(BaseModel):
     kind: Literal["members"] = "members"
     members: dict[str, Part]
     nullable: list[str] = []
-    """These are given as null when they are absent. Others are left out."""
+    """The members that are given as null when absent. Others are left out."""
 
     def answers(self, passage: Passage, value: Any) -> Answers:
         for name, part in self.members.items():

@@ -28,7 +28,10 @@ class Passage(Anchors):
     """A text, indexed once for all of its slots."""
 
     def places(self, value: str) -> list[Place]:
-        """Where it stands as whole words, in any spacing; in its own case, if it ever does."""
+        """Where a value appears as whole words, in any spacing.
+
+        Matches in its own case are preferred.
+        """
         letters, offsets = self._letters
         for wanted in dict.fromkeys([_squashed(value), _squashed(value).strip(".,")]):
             found = [
@@ -110,7 +113,10 @@ class Reader(BaseModel, frozen=True):
 
 
 def readers_for(field: FormField, *, of_numbers: bool) -> list[Reader]:
-    """Those that might give the field's values. Of two that fit alike, the earlier is meant."""
+    """The readers that might give the field's values.
+
+    If two fit equally, the earlier is preferred.
+    """
     if of_numbers:
         is_whole = field.schema.get("type") == "integer"
         return [

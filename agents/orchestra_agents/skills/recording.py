@@ -29,7 +29,9 @@ class ExampleFile:
             ) from error
 
     async def add(self, input: object, output: object) -> None:
-        """A full disk costs the example, and not the answer."""
+        """Appends an example. If the disk is full, the example is lost but the
+        caller's answer is not.
+        """
         row = to_jsonable_python({"text": input, "expected": output}, fallback=str)
         try:
             await anyio.to_thread.run_sync(self._append, f"{json.dumps(row)}\n".encode())

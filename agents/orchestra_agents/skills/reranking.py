@@ -11,9 +11,9 @@ from orchestra_agents.skills.plan import Filled, Single
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.slots import SlotReading
 
-DOUBTED_SLOTS, GUESSES, LEAST_PROBABILITY = 3, 3, 1e-5
-LEAST_TAGGED = -40.0
-"""The tagger's log-probability of a record that it cannot tag, as when two values overlap."""
+DOUBTED_SLOTS, GUESSES, MIN_PROBABILITY = 3, 3, 1e-5
+MIN_TAGGED = -40.0
+"""The log-probability given to a record that the tagger cannot tag, as when two values overlap."""
 
 
 class _Guess(NamedTuple):
@@ -24,10 +24,10 @@ class _Guess(NamedTuple):
 
 
 def rerank(filled: Filled, parts: Mapping[str, Single], tagger: Tagger) -> None:
-    """Where another combination of the least sure slots' guesses scores higher, only it is left.
+    """Tries other combinations of the least sure slots' guesses, and keeps the best.
 
     The score adds the slots' log-probabilities, their claims on the words, and the tagger's
-    log-probability. The probabilities stay as they were, so such a record is seldom sure.
+    log-probability. The probabilities stay as they were, so a reranked record is seldom sure.
     """
     guesses = [found for name, part in parts.items() if (found := _guesses(filled, name, part))]
     rivals = sorted((g for g in guesses if len(g) > 1), key=lambda g: g[0].reading.probabilities[0])
@@ -39,7 +39,7 @@ def rerank(filled: Filled, parts: Mapping[str, Single], tagger: Tagger) -> None:
         if (score := sum(guess.score for guess in combination)) <= best:
             break  # the tagger only lowers a score
         record = firsts | {guess.name: guess.value for guess in combination}
-        score += max(tagger.log_chance(filled.passage.text, record), LEAST_TAGGED)
+        score += max(tagger.log_probability(filled.passage.text, record), MIN_TAGGED)
         best, chosen = max((best, chosen), (score, combination), key=lambda each: each[0])
     for guess in chosen:
         if guess.value != firsts[guess.name]:
@@ -51,6 +51,6 @@ def _guesses(filled: Filled, name: str, part: Single) -> list[_Guess]:
         return []
     found = []
     for held, p, claim in zip(reading.values, reading.probabilities, reading.claims, strict=False):
-        if p > LEAST_PROBABILITY and (meant := part.meaning(filled, held)):
+        if p > MIN_PROBABILITY and (meant := part.meaning(filled, held)):
             found.append(_Guess(name, meant[0], math.log(p) + claim, SlotReading([held], [p])))
     return found[:GUESSES]

@@ -15,7 +15,7 @@ _UNIONS = ("anyOf", "oneOf", "allOf")
 
 
 def schema_difference(taught: FormSchema, asked: FormSchema) -> str | None:
-    """The first place where they differ, and how."""
+    """Describes the first place where two schemas differ."""
     if taught == asked:
         return None
     return next(_differences(form_of(taught), form_of(asked), "", set()), None)

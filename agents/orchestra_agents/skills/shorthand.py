@@ -17,7 +17,7 @@ from orchestra_engine.request import JsonSchema, Request
 from orchestra_engine.schema_faults import schema_faults
 
 WHOLE = "answer"
-"""The one field of the record that holds a value of any other type."""
+"""The name of the only field of the record that wraps a value which is no object."""
 
 
 class Shorthand:
@@ -31,7 +31,7 @@ class Shorthand:
         self._always = [name for name, field in self.fields.items() if not field.may_be_absent]
 
     def of_fields(self, names: Sequence[str]) -> Shorthand:
-        """For a record of these alone."""
+        """The same form for a record of only these fields."""
         if [*names] == [*self.fields]:
             return self
         properties = {name: self._properties[name] for name in names}
@@ -43,7 +43,7 @@ class Shorthand:
         return {key: self.schema[key] for key in ("$defs", "definitions") if key in self.schema}
 
     def record(self, value: Any) -> Any:
-        """With null for each field that is absent and takes it."""
+        """The value as a record, with null for each absent field that allows it."""
         return self._filled({WHOLE: value} if self.is_wrapped else value)
 
     def value(self, record: Mapping[str, Any]) -> Any:
@@ -111,7 +111,7 @@ def essence(value: Any) -> Hashable:
 
 
 def _in_order(field: FormField, value: Any) -> Any:
-    """A grammar wants an inner object's keys as the schema lists them."""
+    """Orders an inner object's keys as the schema lists them, which the grammar requires."""
     if isinstance(value, dict):
         names = dict.fromkeys([*(name for name in field.members if name in value), *value])
         return {name: _in_order(field.member(name), value[name]) for name in names}

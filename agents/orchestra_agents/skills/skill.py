@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.forms.fields import FormSchema
-from orchestra_agents.skills.binomial import chance_of_at_most
-from orchestra_agents.skills.filler import Attempt, Filler, Watcher
+from orchestra_agents.skills.binomial import binomial_cdf
+from orchestra_agents.skills.filler import Attempt, SkillVersion, Watcher
 from orchestra_agents.skills.folder import read_skill, version_of
 from orchestra_agents.skills.manifest import Manifest
 from orchestra_agents.skills.schemas import schema_difference
@@ -22,7 +22,9 @@ from orchestra_engine.request import Request
 
 RECENT_AUDITS = 200
 DRIFT_RISK = 0.001
-"""It warns when a skill at its promised rate would differ so often with only this chance."""
+"""A warning is logged when the audits' disagreement has less than this
+probability at the promised rate.
+"""
 
 logger = logging.getLogger("orchestra")
 
@@ -40,7 +42,7 @@ class Skill:
         self.folder = Path(os.path.abspath(Path(folder).expanduser()))
         self.name = self.folder.name
         self._version = version_of(self.folder)
-        self._filler = Filler(read_skill(self.folder))
+        self._filler = SkillVersion(read_skill(self.folder))
         self._audit = audit
         self._differed: deque[bool] = deque(maxlen=RECENT_AUDITS)
 
@@ -62,13 +64,16 @@ class Skill:
         return attempt
 
     def request(self, text: str) -> Request:
-        """For `ctx.stream`, which then gives each canvas. `attempt` also reads the record."""
+        """A request for `ctx.stream`, which then yields each canvas.
+
+        Use `attempt` to get the record.
+        """
         if (request := self._filler.request(text, show_canvas=True)) is None:
             raise UnsupportedError(f"The skill {self.name} has no slots to show. Use `attempt`.")
         return request
 
     def require_schema(self, schema: FormSchema) -> None:
-        """Its wording may have changed since the teaching, but not the values that it allows."""
+        """Refuses a schema that allows other values than the taught one. Its wording may differ."""
         if difference := schema_difference(self.manifest.schema_, schema):
             fields = ", ".join(self.shorthand.fields)
             raise InputError(
@@ -84,7 +89,7 @@ class Skill:
         ctx.annotate(audit="differed" if differs else "agreed")
         self._differed.append(differs)
         count, wrong, rate = len(self._differed), sum(self._differed), self.manifest.error_rate
-        if differs and chance_of_at_most(count - wrong, count, 1 - rate) < DRIFT_RISK:
+        if differs and binomial_cdf(count - wrong, count, 1 - rate) < DRIFT_RISK:
             logger.warning(
                 "The deep model differed from the skill %s on %d of its last %d audited answers, "
                 "far above its error rate of %g. Teach it again on recent inputs.",
@@ -94,7 +99,7 @@ class Skill:
 
     def _reload(self) -> None:
         try:
-            filler = Filler(read_skill(self.folder))
+            filler = SkillVersion(read_skill(self.folder))
             self.require_schema(filler.manifest.schema_)
         except InputError as error:
             logger.warning("The skill %s changed, and goes on as it was. %s", self.name, error)

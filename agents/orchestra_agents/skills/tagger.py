@@ -19,21 +19,21 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from orchestra_agents.skills.habits import COPIED_SHARE
+from orchestra_agents.skills.profile import COPIED_SHARE
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.text.words import words_and_marks
 
 EPOCHS = 5
 LEARNING_RATE = 0.3
-MOST_CELLS = 1_000_000
-"""Words learnt from, times tags. It bounds the time to fit, and the file."""
+MAX_CELLS = 1_000_000
+"""The limit on training words times tags. It bounds the time to fit and the size of the file."""
 
 
 @dataclass(frozen=True)
 class TaggedWord:
     features: list[int]
     tag: int
-    """0 outside any value; 2n + 1 at the start of field n's, and 2n + 2 further in."""
+    """0 outside any value, 2n + 1 at the start of field n's value, and 2n + 2 inside it."""
 
 
 class Tagger:
@@ -46,11 +46,13 @@ class Tagger:
 
     @classmethod
     def fit(cls, fields: Sequence[str], examples: Sequence[tuple[str, Mapping[str, Any]]]) -> Self:
-        """Unless nearly all answers are pieces of their texts, it learns nothing."""
+        """Fits the tagger. It learns nothing unless nearly all answers are
+        pieces of their texts.
+        """
         tags, tried, tagged = 2 * len(fields) + 1, 0, 0
         words: list[TaggedWord] = []
         for text, record in examples:
-            if len(words) * tags > MOST_CELLS:
+            if len(words) * tags > MAX_CELLS:
                 break
             more = _tagged(text, record, fields)
             words += more or ()
@@ -62,7 +64,7 @@ class Tagger:
         order = [word for _ in range(EPOCHS) for word in draw.sample(words, len(words))]
         for step, word in enumerate(order):
             rows = tagger._rows_of(word)
-            gradient = np.exp(tagger._log_chances(rows))
+            gradient = np.exp(tagger._log_probabilities(rows))
             gradient[word.tag] -= 1
             tagger._weights[rows] -= LEARNING_RATE * (1 - step / len(order)) * gradient
         return tagger
@@ -80,18 +82,21 @@ class Tagger:
     def has_learnt(self) -> bool:
         return bool(self._rows)
 
-    def log_chance(self, text: str, record: Mapping[str, Any]) -> float:
-        """Of tagging the text as the record does. A tagger that learnt nothing never objects."""
+    def log_probability(self, text: str, record: Mapping[str, Any]) -> float:
+        """The log-probability of tagging the text as the record does.
+
+        An untrained tagger never objects.
+        """
         if not self.has_learnt:
             return 0.0
         if (words := _tagged(text, record, self._fields)) is None:
             return -np.inf
-        return sum(float(self._log_chances(self._rows_of(word))[word.tag]) for word in words)
+        return sum(float(self._log_probabilities(self._rows_of(word))[word.tag]) for word in words)
 
     def _rows_of(self, word: TaggedWord) -> list[int]:
         return [self._rows[feature] for feature in word.features if feature in self._rows]
 
-    def _log_chances(self, rows: list[int]) -> NDArray[np.float32]:
+    def _log_probabilities(self, rows: list[int]) -> NDArray[np.float32]:
         scores: NDArray[np.float32] = self._weights[rows].sum(axis=0)
         scores -= np.logaddexp.reduce(scores)
         return scores
@@ -118,7 +123,7 @@ def _tagged(text: str, record: Mapping[str, Any], fields: Sequence[str]) -> list
 
 
 def _features(window: list[str], tag_before: int) -> list[int]:
-    """Of the middle word of five."""
+    """The features of the middle word of five."""
     folded, shapes = [word.casefold() for word in window], [*map(_shape, window[1:4])]
     word = folded[2]
     facts = ["", *folded, *shapes, word[:3], word[-3:], f"{folded[1]} {shapes[1]}"]

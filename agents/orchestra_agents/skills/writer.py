@@ -19,7 +19,7 @@ from orchestra_engine.completion import Completion
 from orchestra_engine.errors import ContextWindowError, InputError
 
 
-class Writer:
+class FieldWriter:
     def __init__(self, written: Written, whole: Shorthand, files: Mapping[str, bytes]) -> None:
         self.fields, self._written = written.fields, written
         self._shorthand = whole.of_fields(written.fields)

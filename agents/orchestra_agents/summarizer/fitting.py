@@ -8,7 +8,7 @@ from orchestra_agents.text.negation import has_negation
 from orchestra_agents.text.words import count_words, first_words
 
 MIN_WORDS = 7
-"""Less than this is seldom a whole clause."""
+"""Fewer words than this are seldom a whole clause."""
 
 _LEAD_IN = re.compile(
     r"^(?:(?:In this (?:paper|work|study|article|report)|Here(?=,| we)|To this end),? "
@@ -58,7 +58,7 @@ def shorten(sentence: str, max_words: int, *, is_whole: bool = True) -> str | No
 
 
 def cut(sentence: str, max_words: int) -> str:
-    """The last resort, where no whole sentence is short enough."""
+    """Cuts a sentence off. This is the last resort, for when no whole sentence is short enough."""
     head = first_words(sentence[: 40 * max_words], max_words)
     return head if head == sentence else head.rstrip(",;:") + "…"
 

@@ -13,7 +13,7 @@ from orchestra_agents.summarizer.markup import running_text
 from orchestra_agents.summarizer.outline import Outline
 from orchestra_agents.summarizer.quoting import Prose
 from orchestra_agents.summarizer.records import json_outline, read_json
-from orchestra_agents.summarizer.selection import Selector
+from orchestra_agents.summarizer.selection import SentenceSelector
 from orchestra_agents.summarizer.speech import utterances
 from orchestra_agents.summarizer.threads import is_thread, remarks
 from orchestra_agents.summarizer.traces import is_trace, trace_outline
@@ -64,7 +64,7 @@ def read(text: str, kind: Kind, query: str | None, max_words: int) -> Prose | Ou
         split = {"prose": units, "dialogue": utterances, "thread": remarks}[kind]
         text = _COLOUR.sub("", text)
         sentences = split(running_text(text) if kind == "prose" else text)
-        return Prose(list(sentences), Selector(kind, query))
+        return Prose(list(sentences), SentenceSelector(kind, query))
     if kind == "log":
         return Outline(log_outline(text, max_words), text, query)
     outline = {"trace": trace_outline, "diff": diff_outline, "json": json_outline}.get(kind)

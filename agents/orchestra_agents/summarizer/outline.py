@@ -11,7 +11,7 @@ from orchestra_agents.summarizer.fitting import cut
 from orchestra_agents.text.words import count_words, terms
 
 LINE_CHARACTERS = 300
-LEAST_WORDS = 8
+MIN_WORDS = 8
 """A line is not cut shorter than this, unless it is the only one."""
 QUERY_WEIGHT = 12.0
 
@@ -20,7 +20,7 @@ QUERY_WEIGHT = 12.0
 class Line:
     text: str
     weight: float
-    """Up to 10. From 0 down it is a detail, for a query or a model."""
+    """At most 10. A line of weight 0 or less is a detail, shown only for a query or to a model."""
 
 
 class Outline:
@@ -59,7 +59,7 @@ class Outline:
                 break
             line = clip(self._lines[index].text, LINE_CHARACTERS)
             if count_words(line) > room:
-                if room >= LEAST_WORDS or not chosen:
+                if room >= MIN_WORDS or not chosen:
                     chosen[index] = cut(line, room)
                 break
             chosen[index] = line
@@ -68,10 +68,12 @@ class Outline:
 
     def quote_instead(self, max_words: int, kept: str, dropped: list[str]) -> list[str]:
         room = max_words - count_words(kept)
-        return self.quote(room) if room >= LEAST_WORDS else []
+        return self.quote(room) if room >= MIN_WORDS else []
 
     def passages(self, max_words: int, reach: int) -> list[str]:
-        """For a model: the outline and the text itself where both fit, or else the details too."""
+        """What a model is shown: the outline and the text if both fit, or else
+        the outline with its details.
+        """
         head = "\n".join(self.quote(reach // 4))
         if len(self._text) <= 5 * reach:
             return [f"{head}\n\n{self._text}"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestra_agents.summarizer.fitting import cut, finish, shorten
-from orchestra_agents.summarizer.selection import Selector, cost, in_order, split_evenly
+from orchestra_agents.summarizer.selection import SentenceSelector, cost, in_order, split_evenly
 from orchestra_agents.text.excerpts import Unit, join
 from orchestra_agents.text.words import count_words, terms
 
@@ -25,7 +25,7 @@ class Prose:
     """A text of sentences, written or spoken."""
 
     units: list[Unit]
-    selector: Selector
+    selector: SentenceSelector
 
     def __bool__(self) -> bool:
         return bool(self.units)
@@ -35,7 +35,7 @@ class Prose:
         return " " if self.selector.kind == "prose" else "\n"
 
     def whole(self, max_words: int) -> str | None:
-        """All of it, if that fits."""
+        """The whole text, if it fits."""
         if sum(map(cost, self.units)) > max_words:
             return None
         return text if count_words(text := join(self.units)) <= max_words else None
@@ -48,7 +48,7 @@ class Prose:
         return [cut(best.text, max_words)]
 
     def quote_instead(self, max_words: int, kept: str, dropped: list[str]) -> list[str]:
-        """For each sentence that was dropped, what the source does say on its subject."""
+        """For each dropped sentence, quotes what the source does say on its subject."""
         chosen: list[Unit] = []
         for sentence in dropped[:MAX_REPLACED]:
             room = max_words - count_words(kept) - sum(map(cost, chosen))
@@ -59,7 +59,7 @@ class Prose:
         return _texts(chosen)
 
     def passages(self, max_words: int, reach: int) -> list[str]:
-        """For a model: the best `reach` words of each part."""
+        """What a model is shown: the best `reach` words of each part."""
         size, select = sum(map(cost, self.units)), self.selector.select
         count = min(math.ceil(size / reach), max(1, max_words // MIN_PART_WORDS), MAX_PARTS)
         if size < 4 * reach or self.selector.query:
@@ -70,9 +70,9 @@ class Prose:
 
 
 def _choose(
-    selector: Selector, units: Sequence[Unit], max_words: int, said: set[str]
+    selector: SentenceSelector, units: Sequence[Unit], max_words: int, said: set[str]
 ) -> list[Unit]:
-    """Best first, leaving out what is `said` already."""
+    """The chosen sentences, best first, leaving out what is already `said`."""
     useful = [unit for unit in units if selector.has_substance(unit)] or units
     chosen: list[Unit] = []
     room = max_words

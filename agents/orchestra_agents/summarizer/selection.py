@@ -17,7 +17,7 @@ from orchestra_agents.text.words import terms
 
 CANDIDATES = 1500
 LONG_DOCUMENT = 20
-"""Sentences."""
+"""A document with this many sentences counts as long."""
 COVERED_WEIGHT = 0.4
 QUERY_WEIGHT = 3.0
 WORD_CHARACTERS = 12
@@ -52,14 +52,14 @@ _STATES_A_RESULT = re.compile(
 
 
 @dataclass(frozen=True)
-class Selector:
-    """A unit is worth the weight of the terms that it adds, times a prior for its form."""
+class SentenceSelector:
+    """Scores a sentence by the weight of the terms that it adds, times a prior for its form."""
 
     kind: Kind
     query: str | None = None
 
     def rank(self, units: Sequence[Unit], max_words: int) -> list[Unit]:
-        """Those that fit, best first."""
+        """The sentences that fit, best first."""
         asked = set(terms(self.query or "")) - _ASKING
         weights = self._weights(units, asked)
         priors = self._priors(units, asked)
@@ -88,7 +88,7 @@ class Selector:
         return list(chosen.values())
 
     def select(self, units: Sequence[Unit], max_words: int) -> list[Unit]:
-        """Those that fit, in the text's order."""
+        """The sentences that fit, in the text's order."""
         if sum(map(cost, units)) <= max_words and self.kind != "dialogue":
             return list(units)
         if self.kind == "dialogue":

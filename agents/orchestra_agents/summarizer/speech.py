@@ -1,4 +1,4 @@
-"""Transcribed speech: made fit to read, and who said what."""
+"""Cleans up transcribed speech, and checks who said what."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ MISATTRIBUTED_TERMS = 2
 
 
 def is_misattributed(sentence: str, dialogue: str) -> bool:
-    """Whether it has one speaker say what is more in another's words. NLI models let that pass."""
+    """Whether a sentence credits one speaker with what another said. NLI models miss that."""
     said: defaultdict[str, set[str]] = defaultdict(set)
     for unit in units(dialogue):
         if unit.speaker:
@@ -42,7 +42,7 @@ def is_misattributed(sentence: str, dialogue: str) -> bool:
 
 
 def utterances(text: str) -> Iterator[Unit]:
-    """Without false starts, or words that only hold the floor."""
+    """The utterances, without false starts and filler words."""
     if not is_english(text):
         yield from units(text)
         return

@@ -10,7 +10,7 @@ from orchestra_agents.text.excerpts import SPEAKER, Unit, units
 from orchestra_agents.text.words import Span, count_words, sentences, terms
 
 MESSAGE_WORDS = 25
-"""A message up to this long is quoted whole: its sentences lean on one another."""
+"""A message of up to this many words is quoted whole, since its sentences depend on one another."""
 
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
 _CLOCK = rf"(?:(?:{_DATE},?|Today at|Yesterday at)[ T])?\d\d?:\d\d(?::\d\d)?(?:\s?[AaPp][Mm])?"
@@ -77,7 +77,7 @@ def _messages(text: str) -> Iterator[tuple[str, str]]:
 
 
 def role_weight(remark: str) -> float:
-    """That of its best sentence. One that names a day is likely a commitment."""
+    """The weight of a remark's best sentence. One that names a day is likely a commitment."""
 
     def weigh(sentence: str) -> float:
         if _TENTATIVE.search(sentence):

@@ -51,7 +51,7 @@ class Writer:
     opening: str
 
     async def write(self, ctx: Context, passages: list[str], max_words: int) -> Draft:
-        """On all passages at once. A capable model then writes the parts up as one."""
+        """Summarizes all passages at once. A capable model then merges the parts into one."""
         if len(passages) == 1:
             return await self._write_part(ctx, passages[0], max_words)
         share = max_words // max(1, len(passages))

@@ -52,11 +52,11 @@ _DATE = re.compile(
 @dataclass(frozen=True)
 class DateSpan(Span):
     values: tuple[date, ...]
-    """Likeliest first: 03/04/2026 has two. Empty where the year cannot be known."""
+    """The readings, likeliest first: 03/04/2026 has two. Empty if the year cannot be known."""
     is_inferred: bool = False
     """It has no year, or is relative, so its values are counted from another date."""
     month_day: tuple[int, int] | None = None
-    """Of a date that is written without its year."""
+    """The month and day, for a date that is written without its year."""
 
     @property
     def value(self) -> date | None:
@@ -125,7 +125,7 @@ def _counted(phrase: str, today: date) -> tuple[date, ...]:
 
 
 def _nearest(day: date, today: date) -> tuple[date, ...]:
-    """In today's year, unless the turn of the year lies just between."""
+    """Puts a day in today's year, or in the next or last one if New Year lies just between."""
     shift = (today.month - day.month > 8) - (day.month - today.month > 9)
     with suppress(ValueError):  # 29 February
         return (day.replace(year=today.year + shift),)

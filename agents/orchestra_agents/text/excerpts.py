@@ -15,7 +15,7 @@ UNIT_WORDS = 60
 """A longer sentence, such as a table row or speech without stops, is cut into pieces."""
 CANDIDATES = 200
 COVERED_WEIGHT = 0.3
-"""What a term is still worth each time that a chosen sentence holds it."""
+"""The factor by which a term's weight falls each time that a chosen sentence holds it."""
 
 SPEAKER = re.compile(r"[ \t]*([A-Z][\w.'-]*(?: [\w.'-]+){0,4}(?: \([^:\n]{1,90}\))?): ")
 _NOISE = re.compile(r"\{[a-z]+\}|(?<![\w-])(?:[Uu][hm]|[Ee]rm|[Mm]m|[Hh]mm)(?![\w-])(?: ?[,.])?")

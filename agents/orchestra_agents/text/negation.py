@@ -13,7 +13,7 @@ _DENIAL = re.compile(
     rf"\b(?:{'|'.join(sorted(NEGATIONS - {'t'}))})\b(?! (?:only|just)\b)|n['’]t\b|\bdont\b",
     re.IGNORECASE,
 )
-# These deny what follows them, as a "not" would.
+# These words negate what follows them, as "not" does.
 _REFUSAL = re.compile(
     r"\b(?:(?:avoid|skip|disabl|exclud|ignor|omit)\w*|except|(?:instead of|rather than)"
     r"|(?:unable|failed|refused?) to|(?:turn|switch)\w* off|leave out)\b",

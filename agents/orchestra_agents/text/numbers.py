@@ -21,7 +21,9 @@ class Number(Span):
     values: frozenset[Decimal]
     """Every reading: 5m is five metres or five million, and 5% is 5 or 0.05."""
     parts: frozenset[Decimal] = frozenset()
-    """What else a source that holds it may be said to hold: the 5 of "5 million" or of -5."""
+    """Other values that a source with this number supports, such as the 5 of "5
+    million" or of -5.
+    """
     is_spelled: bool = False
     unit: str = ""
     """"%", or a currency as it is written."""
@@ -44,7 +46,7 @@ _FIGURE = re.compile(
     (?P<suffix>(?:k|m|bn?)\b)?""",
     re.IGNORECASE | re.VERBOSE,
 )
-# Loose: it only spares text2num the words that cannot be numbers.
+# A loose pattern, which only spares text2num the words that cannot be numbers.
 NUMBER_WORD = (
     r"(?a:(?:zero|one|tw[oe]|th(?:ree|ir|ousand)|f(?:our|ort|i[fvr])|s(?:ix|even|econd)|eigh|nin"
     r"|ten|eleven|hundred|[mb]illion)[a-z]{0,7}(?<!s))\b"

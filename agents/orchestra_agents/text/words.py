@@ -67,7 +67,7 @@ class Span:
 
 
 def words(text: str) -> list[str]:
-    """Runs of letters and digits, without case or accents."""
+    """The runs of letters and digits, without case or accents."""
     return _WORD.findall(_fold(text))
 
 
@@ -100,7 +100,10 @@ def spell_out(name: str) -> str:
 
 
 def count_words(text: str) -> int:
-    """What white space separates; in scripts written without spaces, each character."""
+    """Counts what white space separates.
+
+    In scripts written without spaces, each character counts.
+    """
     return len(_COUNTED_WORD.findall(text))
 
 
@@ -131,7 +134,7 @@ def is_mostly_latin(text: str) -> bool:
 
 
 def sentences(text: str) -> Iterator[Span]:
-    """A line break ends a sentence too, unless it only wraps a paragraph."""
+    """Splits a text into sentences. A line break ends one too, unless it only wraps a paragraph."""
     start = 0
     for mark in _BREAK.finditer(text):
         if _ends_sentence(text, start, mark):

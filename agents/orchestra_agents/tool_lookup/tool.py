@@ -33,6 +33,8 @@ ApprovalRule: TypeAlias = bool | Callable[..., bool | Awaitable[bool]]
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool's definition, and the code that runs it if there is any. Make one with `as_tool`."""
+
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(
@@ -51,9 +53,9 @@ class Tool:
     )
     """Gives the arguments as a function would get them, or refuses them."""
     restore: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
-    """Gives a result that was kept as JSON its type again."""
+    """Converts a result that was stored as JSON back to its type."""
     is_agent: bool = field(default=False, repr=False, compare=False)
-    """All that it does goes through the `Context`, so it can be begun again at no risk."""
+    """Whether it acts only through the `Context`, so that running it again is safe."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and 0 < len(self.name.strip()) <= MAX_NAME_CHARACTERS):
@@ -163,7 +165,7 @@ def as_tool(source: ToolLike, *, approval: ApprovalRule | None = None) -> Tool:
 
 
 def tool_of(source: ToolLike) -> Tool:
-    """`as_tool` for every call. Reading a function's signature takes about a millisecond."""
+    """A cached `as_tool`, since reading a function's signature takes about a millisecond."""
     is_function = callable(source) and isinstance(source, Hashable)
     return _cached_tool(source) if is_function else as_tool(source)
 

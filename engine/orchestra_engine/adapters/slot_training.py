@@ -27,16 +27,19 @@ ADAPTER_RATE = 1.5e-3
 GENERAL_RATE = 1e-3
 SLOT_RATE = 1.2e-3
 BATCH = 8
-MOST_STEPS = 1200
-"""Past this many, batches are larger."""
+MAX_STEPS = 1200
+"""If training would take more steps than this, the batches are made larger."""
 BATCH_POSITIONS = 800
 SORTED_BATCHES = 8
 """This many batches are drawn together and sorted by length, so that little is padding."""
 REVEALING_SHARE = 0.15
-"""Of the canvases. The others show no slot, as a request's first pass does."""
-CANVASES_FOR_A_ROOT = 160
+"""The share of canvases that reveal some slots.
+
+The others show none, like a request's first pass.
+"""
+CANVASES_PER_SQRT_EXAMPLE = 160
 """Training sees this many canvases times the square root of the examples: 400 get 8 epochs."""
-MOST_EPOCHS = 16
+MAX_EPOCHS = 16
 POSITION_BUDGET = 320_000
 """Long or many examples get fewer epochs, down to one."""
 
@@ -126,7 +129,7 @@ class SlotTrainer:
     ) -> list[NoisedCanvas]:
         draw, stages = random.Random(0), 1 + max(_depth(layout, s) for s in layout.slots)
         canvases: list[NoisedCanvas] = []
-        for epoch in range(MOST_EPOCHS):
+        for epoch in range(MAX_EPOCHS):
             more = []
             for lesson in (lessons := lessons_of(epoch)):
                 tokens = self._tokenizer(lesson.text)
@@ -134,14 +137,14 @@ class SlotTrainer:
                 more += [_noised(layout, tokens, answers, stage, draw) for stage in range(stages)]
             more = [canvas for canvas in more if canvas.wanted]
             canvases += draw.sample(more, len(more))
-            is_enough = len(canvases) >= CANVASES_FOR_A_ROOT * len(lessons) ** 0.5
+            is_enough = len(canvases) >= CANVASES_PER_SQRT_EXAMPLE * len(lessons) ** 0.5
             if is_enough or sum(c.positions for c in canvases + more) > POSITION_BUDGET:
                 break
         return canvases
 
 
 def _batches(canvases: list[NoisedCanvas]) -> list[list[NoisedCanvas]]:
-    most, draw = BATCH * (1 + len(canvases) // (BATCH * MOST_STEPS)), random.Random(0)
+    most, draw = BATCH * (1 + len(canvases) // (BATCH * MAX_STEPS)), random.Random(0)
     batches, together = [], SORTED_BATCHES * most
     for first in range(0, len(canvases), together):
         drawn: list[list[NoisedCanvas]] = []

@@ -27,9 +27,10 @@ class _Call(Generic[Item, Answer]):
 
 
 class Batcher(Generic[Item, Answer]):
-    """Callers take turns. Each turn runs one batch: the caller's items, then others' like them.
+    """Batches the items of concurrent calls.
 
-    So a short call waits for one batch of a long one, not for all of it.
+    Callers take turns, and each turn runs one batch: the caller's items, then others' of similar
+    length. So a short call waits for one batch of a long one, not for all of it.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from orchestra_engine.request import JsonSchema, Message, Question, ReadRequest,
 
 LOGPROBS = {"logprobs": True, "top_logprobs": 20}
 _DECORATION = " \n*`\"'."
-_LEAST_MASS = 0.05
+_MIN_MASS = 0.05
 """With less probability than this on the options, the model was about to say something else."""
 
 
@@ -36,7 +36,7 @@ def probabilities(question: Question, candidates: Sequence[Candidate]) -> dict[s
         if option is not None and candidate.logprob is not None:
             mass[option] += math.exp(min(candidate.logprob, 0))
     total = sum(mass.values())
-    return {option: p / total for option, p in mass.items()} if total >= _LEAST_MASS else None
+    return {option: p / total for option, p in mass.items()} if total >= _MIN_MASS else None
 
 
 def choice_request(read: ReadRequest, question: Question) -> Request:

@@ -11,7 +11,7 @@ from orchestra_engine.request import Message
 Json = dict[str, Any]
 
 _SAME_FIELDS = ("model", "stream", "temperature", "top_p")
-_LEAST_OUTPUT_TOKENS = 16
+_MIN_OUTPUT_TOKENS = 16
 _CUT_SHORT = {"max_output_tokens": "length", "content_filter": "content_filter"}
 
 
@@ -20,7 +20,7 @@ def responses_body(chat: Mapping[str, Any]) -> Json:
     limit = chat.get("max_completion_tokens") or chat["max_tokens"]
     body = {name: chat[name] for name in _SAME_FIELDS if name in chat} | {
         "input": [item for message in chat["messages"] for item in _items(message)],
-        "max_output_tokens": max(limit, _LEAST_OUTPUT_TOKENS),
+        "max_output_tokens": max(limit, _MIN_OUTPUT_TOKENS),
         "store": False,
         "include": ["reasoning.encrypted_content"],
     }

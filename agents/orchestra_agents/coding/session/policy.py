@@ -25,7 +25,7 @@ _RECOMPACT_SHARE = 0.6
 """A thread that was compacted before may be compacted again above this share of the trigger."""
 _MAX_KEPT_SHARE = 0.6
 """A compaction that leaves more than this share would soon be followed by another."""
-_USUAL_RETURNS, _ROOM_PER_RETURN, _MOST_ROOM = 1, 0.25, 3.0
+_USUAL_RETURNS, _ROOM_PER_RETURN, _MAX_ROOM = 1, 0.25, 3.0
 """Each re-read beyond the usual number per compaction enlarges the target by a share, up to a
 limit.
 """
@@ -133,5 +133,5 @@ class Policy:
         if self.target is not None:
             return [max(1, round(self.target / thread.account.scale))]
         excess = max(0, thread.account.returns / max(thread.compactions, 1) - _USUAL_RETURNS)
-        scale = min(1 + _ROOM_PER_RETURN * excess, _MOST_ROOM)
+        scale = min(1 + _ROOM_PER_RETURN * excess, _MAX_ROOM)
         return [plan.spoken + round(scale * room) for room in EXTRA_TOKENS]

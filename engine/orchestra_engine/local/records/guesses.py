@@ -31,8 +31,8 @@ from orchestra_engine.local.records.tokens import Tokens
 
 Doubles: TypeAlias = NDArray[np.float64]
 
-MOST_GUESSES = 8
-FAINT = -12.0
+MAX_GUESSES = 8
+MIN_LOG_PROBABILITY = -12.0
 """The log-probability below which a guess is left out."""
 IMPOSSIBLE = -1e9
 
@@ -79,10 +79,10 @@ def guess(
         total = np.logaddexp.reduce(logits, initial=-np.inf if at is None else any_span[at])
         guesses: list[tuple[int | Span, float]] = [*enumerate(np.exp(logits - total).tolist())]
         if at is not None and any_span[at] > IMPOSSIBLE / 2:
-            is_needed = any_span[at] - total > FAINT or len(logits) < 2
+            is_needed = any_span[at] - total > MIN_LOG_PROBABILITY or len(logits) < 2
             spans = _likely_spans(starts[at], ends[at] - total, ending_at[at] - total)
             guesses += _merged(spans, tokens) if is_needed else ()
-        guesses = sorted(guesses, key=lambda each: -each[1])[:MOST_GUESSES]
+        guesses = sorted(guesses, key=lambda each: -each[1])[:MAX_GUESSES]
         values = [value for value, _ in guesses]
         claims = [
             0.0
@@ -103,8 +103,8 @@ def _likely_spans(
 
 
 def _best(log_probabilities: Doubles) -> list[int]:
-    order: list[int] = (-log_probabilities).argsort()[: 2 * MOST_GUESSES].tolist()
-    return order[: max(int(np.count_nonzero(log_probabilities > FAINT)), 1)]
+    order: list[int] = (-log_probabilities).argsort()[: 2 * MAX_GUESSES].tolist()
+    return order[: max(int(np.count_nonzero(log_probabilities > MIN_LOG_PROBABILITY)), 1)]
 
 
 def _merged(spans: Iterator[tuple[Span, float]], tokens: Tokens) -> list[tuple[Span, float]]:
@@ -118,14 +118,17 @@ def _merged(spans: Iterator[tuple[Span, float]], tokens: Tokens) -> list[tuple[S
 
 
 def _options(logits: Doubles) -> Guesses:
-    """Each is in or out by itself."""
+    """The options of a multi-valued slot, each decided independently."""
     doubt = np.logaddexp(0, -np.abs(logits)).sum()
     return Guesses(np.flatnonzero(logits > 0).tolist(), [float(np.exp(-doubt))])
 
 
 def _lists(scores: Doubles, tokens: Tokens) -> list[Guesses]:
-    """For slots of many that share no word. A word's first token scores it as outside a slot's
-    items, as the beginning of one or as its continuation, and Viterbi finds the best labelling."""
+    """Decodes multi-valued slots that may share no word.
+
+    A word's first token scores it as outside a slot's items, as the beginning of one or as its
+    continuation, and Viterbi finds the best labelling.
+    """
     firsts, lasts = np.flatnonzero(tokens.may_start), np.flatnonzero(tokens.may_end).tolist()
     inside = scores[:, INSIDE, firsts]  # [slots, words]
     logits = np.stack([np.zeros_like(inside), inside + scores[:, START, firsts], inside])

@@ -20,13 +20,13 @@ from orchestra_engine.slots import Slot
 Array = TypeVar("Array", bound=Any)
 
 START, END, INSIDE = ROLES = range(3)
-"""A slot scores each token in these roles. A slot of many has no use for `END`."""
+"""A slot scores each token in these roles. A multi-valued slot does not use `END`."""
 KEY_WIDTH = 32
 KEYS = slice(0, len(ROLES) * KEY_WIDTH)
 QUERIES = slice(KEYS.stop, 2 * KEYS.stop)
 
 Span: TypeAlias = tuple[int, int]
-"""Its first token and its last."""
+"""The indexes of a span's first and last token."""
 Held: TypeAlias = Sequence[int | Span]
 """The options and spans that a settled slot holds."""
 
@@ -60,7 +60,7 @@ class Layout:
         return range(self._roles[index], self._roles[index] + len(ROLES))
 
     def options(self, index: int) -> slice:
-        """Its part of the `logits`."""
+        """The range of a slot's options within the `logits`."""
         return slice(self._options[index], self._options[index + 1])
 
     def shown(self, settled: Mapping[int, Held]) -> list[int]:
@@ -73,7 +73,7 @@ class Layout:
         ]
 
     def positions(self, settled: Mapping[int, Held]) -> int:
-        """How many follow the text."""
+        """How many positions follow the text."""
         return len(self.shown(settled))
 
     def gathered(self, outputs: Array, convert: Callable[[Any], Array]) -> Array:

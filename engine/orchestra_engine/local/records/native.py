@@ -130,6 +130,6 @@ class NativeEncoder:
 
 
 def _centred(matrix: Floats) -> Floats:
-    """Its outputs lose their mean, which every later norm would take away."""
+    """Subtracts the mean from a matrix's outputs, since every later norm would remove it anyway."""
     centred: Floats = matrix - matrix.mean(axis=0)
     return centred

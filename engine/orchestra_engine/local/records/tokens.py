@@ -17,7 +17,9 @@ from orchestra_engine.slots import Place
 DESCRIPTION_TOKENS = 48
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NEXT_MARK = r"(?<=([^\w\s]))(?!\1)[^\w\s]"
-"""A mark after a different one gets its own token, so that a value can end between `)` and `,`."""
+"""Punctuation after a different mark gets its own token, so that a value can
+end between `)` and `,`.
+"""
 _SPACED_LETTER = r"[^\W\d_\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _INSIDE_A_WORD = re.compile(rf"{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\u0300-\u036f])|\d\d")
 

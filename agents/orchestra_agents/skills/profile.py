@@ -1,4 +1,7 @@
-"""What the examples had in common. An answer that departs from it is never vouched for."""
+"""Detects inputs and answers that are unlike the training examples.
+
+A skill never vouches for them.
+"""
 
 from __future__ import annotations
 
@@ -14,50 +17,55 @@ from orchestra_agents.text.words import is_english, is_unspaced, words
 COPIED_SHARE = 0.95
 COMMON_COUNT = 2
 """A word is known if this many examples have it."""
-MOST_WORDS = 5000
-STRANGE_SHARE = 0.02
-"""Of texts like the examples, this many are taken for strangers."""
+MAX_WORDS = 5000
+FALSE_ALARM_SHARE = 0.02
+"""The share of texts like the examples that may be rejected as unfamiliar."""
 TOO_LONG = "It is far longer than any example."
 
 
-class Habits(BaseModel, frozen=True):
+class TrainingProfile(BaseModel, frozen=True):
     copied: list[str]
     """The fields whose value is a piece of the text."""
     known_words: frozenset[str]
     least_known: float
-    """The share of a text's words that must be known, its values left out."""
+    """The least share of a text's words that must be known, not counting its values."""
     longest: int | None = None
-    """In characters. A text of twice as many may hold several records."""
+    """The longest example, in characters. A text twice as long may hold several records."""
     needs_english: bool = False
-    """For examples in English that have too few words around their values to judge a text by."""
+    """Set for English examples that have too few words around their values to judge a text by."""
 
     @classmethod
     def of(cls, examples: Sequence[tuple[str, Mapping[str, Any]]], written: Sequence[str]) -> Self:
-        """A slot cannot miscopy, so only the `written` fields are watched for that."""
-        standing: dict[str, list[bool]] = {}
+        """Profiles the examples. A slot cannot miscopy, so only the `written`
+        fields are checked for that.
+        """
+        is_copied: dict[str, list[bool]] = {}
         for text, record in examples:
             for name, value in record.items():
                 if name in written and isinstance(value, str):
-                    standing.setdefault(name, []).append(_stands(value, text))
-        frames = [_frame(text, record) for text, record in examples]
-        counts = Counter(word for frame in frames for word in sorted(frame))
-        common = {word: n for word, n in counts.most_common(MOST_WORDS) if n >= COMMON_COUNT}
+                    is_copied.setdefault(name, []).append(_is_in_text(value, text))
+        contexts = [_context_words(text, record) for text, record in examples]
+        counts = Counter(word for context in contexts for word in sorted(context))
+        common = {word: n for word, n in counts.most_common(MAX_WORDS) if n >= COMMON_COUNT}
         # Each example is judged by the others alone, as a new text will be.
         known_elsewhere = frozenset(word for word, n in common.items() if n > COMMON_COUNT)
-        shares = sorted(_known_share(frame, known_elsewhere) for frame in frames)
-        least_known = shares[int(STRANGE_SHARE * len(shares))]
+        shares = sorted(_known_share(context, known_elsewhere) for context in contexts)
+        least_known = shares[int(FALSE_ALARM_SHARE * len(shares))]
         foreign = sum(not is_english(text) for text, _ in examples)
         return cls(
-            copied=[n for n, each in standing.items() if sum(each) >= COPIED_SHARE * len(each)],
+            copied=[n for n, each in is_copied.items() if sum(each) >= COPIED_SHARE * len(each)],
             known_words=frozenset(common),
             least_known=least_known,
             longest=max(len(text) for text, _ in examples),
-            needs_english=not least_known and foreign <= STRANGE_SHARE * len(examples),
+            needs_english=not least_known and foreign <= FALSE_ALARM_SHARE * len(examples),
         )
 
     def departure(self, text: str, record: Mapping[str, Any]) -> str | None:
-        if _known_share(frame := _frame(text, record), self.known_words) < self.least_known:
-            new = sorted(frame - self.known_words)[:5] if self.longest else []
+        if (
+            _known_share(context := _context_words(text, record), self.known_words)
+            < self.least_known
+        ):
+            new = sorted(context - self.known_words)[:5] if self.longest else []
             hint = f" They seldom have the words: {', '.join(new):.100}." * bool(new)
             return f"The text is unlike the examples.{hint}"
         if self.longest and len(text) > 2 * self.longest:
@@ -68,27 +76,27 @@ class Habits(BaseModel, frozen=True):
             return f"The value of {name} is not in the text."
         return None
 
-    def mended(self, text: str, record: Mapping[str, Any]) -> dict[str, Any]:
-        """With the text's own words for each value that copies them with a slip."""
+    def with_copies_corrected(self, text: str, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Replaces each value that was copied with a typo by the text's own words."""
         anchors = Anchors(text)
         places = {name: anchors.place(record[name]) for name in self._miscopied(text, record)}
         return {**record, **{name: place.text for name, place in places.items() if place}}
 
     def _miscopied(self, text: str, record: Mapping[str, Any]) -> list[str]:
         texts = [name for name in self.copied if isinstance(record.get(name), str)]
-        return [name for name in texts if not _stands(record[name], text)]
+        return [name for name in texts if not _is_in_text(record[name], text)]
 
 
-def _stands(value: str, text: str) -> bool:
+def _is_in_text(value: str, text: str) -> bool:
     return str(identity(value)) in str(identity(text))
 
 
-def _frame(text: str, record: Mapping[str, Any]) -> set[str]:
+def _context_words(text: str, record: Mapping[str, Any]) -> set[str]:
     """The words around the values, without numbers. Unspaced scripts give their characters."""
     values = {word for value in record.values() if value is not None for word in words(str(value))}
     others = [word for word in words(text) if word not in values and word.isalpha()]
     return {part for word in others for part in (word if is_unspaced(word[0]) else [word])}
 
 
-def _known_share(frame: set[str], known: frozenset[str]) -> float:
-    return len(frame & known) / len(frame) if frame else 0.0
+def _known_share(context: set[str], known: frozenset[str]) -> float:
+    return len(context & known) / len(context) if context else 0.0
