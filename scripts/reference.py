@@ -151,6 +151,7 @@ def python() -> Iterator[str]:
     yield "# Python API"
     yield "These modules are public. Import each name from the module that it is listed under."
     described: dict[str, str] = {}
+    used: dict[str, Any] = {}
     for module in MODULES:
         yield f"## Module `{module}`"
         yield _doc(_find(module))
@@ -161,6 +162,34 @@ def python() -> Iterator[str]:
             else:
                 described[item.path] = f"{module}.{name}"
                 yield from _describe(name, item)
+                used |= {found.path: found for found in _records_used(item)}
+    yield "## Other types"
+    yield "You meet these in the signatures and attributes above, and seldom need to import them."
+    for item in sorted(used.values(), key=lambda item: (item.name, item.path)):
+        if item.path not in described:
+            yield from (f"### `{item.name}`", _doc(item), _attributes(item))
+
+
+def _records_used(item: Any) -> Iterator[Any]:
+    """The dataclasses, pydantic models and typed dicts of ours that its annotations name."""
+    annotations = []
+    for member in _public(item) if item.is_class else [item]:
+        if member.is_function:
+            annotations += [member.returns, *(p.annotation for p in member.parameters)]
+        elif member.is_attribute:
+            annotations.append(member.annotation)
+    for annotation in (a for a in annotations if isinstance(a, griffe.Expr)):
+        for part in annotation.iterate(flat=True):
+            if isinstance(part, griffe.ExprName) and part.canonical_path.startswith("orchestra"):
+                found = _find(part.canonical_path)
+                found = found.final_target if found.is_alias else found
+                if found.is_class and _is_record(found):
+                    yield found
+
+
+def _is_record(item: Any) -> bool:
+    bases = {str(base) for owner in [item, *item.mro()] for base in owner.bases}
+    return "dataclass" in item.labels or bool(bases & {"BaseModel", "TypedDict"})
 
 
 def _exports(module: str) -> Iterator[tuple[str, Any]]:
@@ -190,23 +219,27 @@ def _describe(name: str, item: Any) -> Iterator[str]:
     yield _doc(item)
     if not item.is_class:
         return
-    hidden = AGENT_MEMBERS if any(base.name == "Agent" for base in item.mro()) else ()
-    rows = [
-        (_code(field.name), _type(field.annotation), _default(field), _doc(field))
-        for field in _fields(item)
-        if field.name not in hidden
-    ]
-    yield _table(["Attribute", "Type", "Default", "Meaning"], rows)
+    yield _attributes(item)
     for method in _public(item):
-        if method.is_function and method.name not in hidden and not _is_validator(method):
+        if method.is_function and not _is_validator(method):
             yield f"```py\n{_signature(f'{name}.{method.name}', method)}\n```"
             yield _doc(method)
+
+
+def _attributes(item: Any) -> str:
+    rows = [(_code(f.name), _type(f.annotation), _default(f), _doc(f)) for f in _fields(item)]
+    return _table(["Attribute", "Type", "Default", "Meaning"], rows)
 
 
 def _public(item: Any) -> list[Any]:
     """Its members and those that it inherits, in the order of their definitions."""
     members = {n: m for owner in [*reversed(item.mro()), item] for n, m in owner.members.items()}
-    return [m for n, m in members.items() if not n.startswith(("_", "model_config"))]
+    hidden = AGENT_MEMBERS if any(base.name == "Agent" for base in item.mro()) else ()
+    return [
+        member
+        for name, member in members.items()
+        if not name.startswith("_") and name not in ("model_config", *hidden)
+    ]
 
 
 def _fields(item: Any) -> list[Any]:
