@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +16,7 @@ from orchestra.cli.common import new_app, printable, report
 from orchestra.server.errands import Errand, Inquiry, Ruling
 from orchestra.server.options import KEY_VARIABLE
 from orchestra_engine.errors import InputError, OrchestraError
+from orchestra_engine.settings import read_settings
 
 app = new_app()
 
@@ -119,7 +119,7 @@ def _perform(errand: Errand, server: str | None, target: str | None) -> Any:
 
 def _request(errand: Errand, server: str) -> Any:
     url = f"{server.rstrip('/').removesuffix('/v1')}/v1/approvals"
-    key = os.environ.get(KEY_VARIABLE)
+    key = read_settings().api_key
     headers = {"authorization": f"Bearer {key}"} if key else {}
     try:
         with httpx.Client(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +17,7 @@ from orchestra.server.options import KEY_VARIABLE, Access, Limits
 from orchestra.server.scale.cluster import Fleet, keep_ray_quiet, ray_cluster
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import InputError
+from orchestra_engine.settings import read_settings
 
 app = new_app()
 
@@ -93,7 +93,7 @@ def serve(
         raise InputError("The options for Ray need a number of replicas. Add --replicas N.")
     access = Access(
         host=host,
-        api_key=os.environ.get(KEY_VARIABLE),
+        api_key=read_settings().api_key,
         allowed_hosts=allow_host or (),
         allowed_origins=[origin.rstrip("/") for origin in allow_origin or ()],
     )

@@ -31,6 +31,7 @@ from orchestra_agents.context import Context, Tier
 from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Model
 from orchestra_engine.request import Message
+from orchestra_engine.settings import read_settings
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -91,9 +92,10 @@ class Orchestra:
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
     ) -> None:
+        settings = read_settings()
         slots = {
-            "fast": _slot(model, os.environ.get("ORCHESTRA_MODEL", "")),
-            "deep": _slot(deep_model, os.environ.get("ORCHESTRA_DEEP_MODEL") or "none"),
+            "fast": _slot(model, settings.model),
+            "deep": _slot(deep_model, settings.deep_model),
         }
         self._resources = Resources({tier: s for tier, s in slots.items() if s}, encoders)
         self._limits = limits or Limits()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 from typing import Any
 
 import anyio
@@ -33,13 +34,23 @@ async def read_json(request: Request, limits: Limits) -> Any:
     try:
         value = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
-        if "recursion limit" in str(error):
+        if _is_too_deep(body, limits):
             raise _too_deep(limits) from error
         message = f"The body is not JSON ({error}). Send one JSON value, as UTF-8."
         raise ApiError(400, "invalid_json", message) from error
     if _nesting(value) > limits.nesting:
         raise _too_deep(limits)
     return value
+
+
+def _is_too_deep(body: bytes, limits: Limits) -> bool:
+    """For a body that the quick parser refused, which has a depth limit of its own."""
+    try:
+        return _nesting(json.loads(body)) > limits.nesting
+    except RecursionError:
+        return True
+    except ValueError:
+        return False
 
 
 def _too_large(limits: Limits) -> ApiError:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 
 import anyio
 
 from orchestra.http.listening import listen
-from orchestra.server.options import KEY_VARIABLE, Access
+from orchestra.server.options import Access
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import InputError
+from orchestra_engine.settings import read_settings
 
 _EXTRAS = {"serve": ("fastapi", "uvicorn", "prometheus_client"), "ray": ("ray",), "mcp": ("mcp",)}
 
@@ -21,7 +21,7 @@ def serve_dashboard(path: Path | None, host: str = "127.0.0.1", port: int = 8000
     require_extra("serve")
     from orchestra.server.lifecycle import serve
 
-    access = Access(host=host, api_key=os.environ.get(KEY_VARIABLE))
+    access = Access(host=host, api_key=read_settings().api_key)
     with listen(host, port) as listener:
         anyio.run(serve, listener, None, TraceStore(path), access)
 

@@ -14,7 +14,7 @@ from orchestra.tracing.recorder import Recorder, traceparent
 from orchestra.tracing.step import Kind, Status, Step
 from orchestra.tracing.telemetry import Telemetry
 
-_REPEATABLE = ("agent", "code", "embed", "fallback")
+_REPEATABLE = ("agent", "code", "embed", "load", "fallback")
 _without_children = attrgetter(*(field.name for field in fields(Step) if field.name != "children"))
 
 
@@ -62,7 +62,7 @@ class ResumableRecorder(Recorder):
     ) -> tuple[Step, trace.Span | None]:
         step, span = super().start(kind, name, attributes, parent, parent_span)
         self._changed[step], self._parents[step] = None, parent
-        self._is_catching_up &= kind in _REPEATABLE or kind == "load"
+        self._is_catching_up &= kind in _REPEATABLE
         return step, span
 
     def finish(self, step: Step, span: trace.Span | None, status: Status) -> None:
