@@ -14,9 +14,19 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks.trace_store import fill
+from benchmarks.trace_store import ask, fill
+from orchestra import Orchestra
 from orchestra.server.dashboard import performance, runs
+from orchestra.testing import FunctionModel
 from orchestra.tracing.store import TraceStore
+
+
+async def fill_in_sequence(path: Path, calls: int) -> None:
+    """The hardest run to explain, since every step is on its critical path."""
+    model = FunctionModel(lambda request: "Hi")
+    async with Orchestra(model, store=path) as orchestra, orchestra.context("loop") as ctx:
+        for number in range(calls):
+            await ctx.run(ask, number)
 
 
 def measure(store: TraceStore) -> dict[str, float]:
@@ -26,7 +36,7 @@ def measure(store: TraceStore) -> dict[str, float]:
         "List": lambda: runs.find(store, runs.Selection(), False, 50),
         "Search": lambda: runs.find(store, runs.Selection(search="ask"), True, 50),
         "Open a run": lambda: runs.describe(store, ""),
-        "Performance": lambda: performance.summarize(store, None),
+        "Performance": lambda: performance.summarize(store),
     }
 
     def once(page: Callable[[], object]) -> float:
@@ -42,11 +52,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100_000)
     steps = max(parser.parse_args().steps, 5)
     rows = {}
-    for total in (steps // 5, 1):
+    shapes = {
+        f"{steps // 5:,} × 5": (fill, steps // 5, 2),
+        f"1 × {steps:,}, fanned out": (fill, 1, steps // 2),
+        f"1 × {steps:,}, in sequence": (fill_in_sequence, steps // 2),
+    }
+    for shape, (make, *sizes) in shapes.items():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "traces.db")
-            anyio.run(fill, path, total, steps // total // 2)
-            rows[f"{total:,} × {steps // total:,}"] = measure(TraceStore(path))
+            anyio.run(make, path, *sizes)
+            rows[shape] = measure(TraceStore(path))
     headings = next(iter(rows.values()))
     print(f"| Runs × steps | {' | '.join(headings)} |\n|---|{'--:|' * len(headings)}")
     for shape, cells in rows.items():

@@ -2,7 +2,8 @@
 
 python -m scripts.screenshot_dashboard
 
-It needs playwright and Chromium. The pictures use the font Inter where it is installed.
+The paid provider is scripted. It needs playwright and Chromium.
+The pictures use the font Inter where it is installed.
 """
 
 from __future__ import annotations
@@ -20,12 +21,30 @@ from benchmarks.load_server import Server, start_server
 from benchmarks.load_work import TOOLS, request
 from orchestra import Context, Summarizer, ToolLookup, agent
 from orchestra.tracing.store import TraceStore
+from scripts import screenshot_traffic
 
 OFFLINE = [
     "--disable-background-networking",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+SKILL = Path(__file__).parents[1] / "examples/skills/operations"
+REQUEST = "scale tracking-worker from 4 to twelve pods in eu-west"
+# The address, what shows that the page is drawn, and the picture's height.
+PICTURES = {
+    "runs": ("runs", "h1:text-is('inbox')", 800),
+    "performance": ("performance", ".chart text", 800),
+    "playground": (f"playground?text={REQUEST}", ".slot.final", 620),
+    "compare": ("compare?pipeline=answer_ticket", ".steps", 800),
+    "savings": ("savings", ".left-with pre", 1080),
+    "chores": ("chores", ".chart text", 1220),
+}
+TRAFFIC = {
+    "compare": screenshot_traffic.two_versions,
+    "savings": screenshot_traffic.proxied_conversation,
+    "chores": screenshot_traffic.taken_over_chore,
+}
 
 # Made up. The last sentence of each says what the writer wants.
 TICKETS = [
@@ -71,37 +90,25 @@ async def make_runs(server: Server, store: TraceStore, total: int) -> None:
     await server.call("inbox", TICKETS)
 
 
-def take_pictures(url: str, folder: Path) -> None:
+def take_picture(url: str, folder: Path, name: str) -> None:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1280, "height": 800}, device_scale_factor=1.5)
+        place, sign, height = PICTURES[name]
+        page = browser.new_page(
+            viewport={"width": 1280, "height": height},
+            device_scale_factor=1.5,
+            color_scheme="dark" if name == "performance" else "light",
+        )
         page.set_default_timeout(300_000)
-
-        def save(name: str, scheme: str, place: str, sign: str) -> None:
-            page.emulate_media(color_scheme=scheme)
-            page.goto(f"{url}/#/{place}")
-            page.locator(sign).first.wait_for()
-            page.screenshot(path=folder / f"{name}.png")
-            print(folder / f"{name}.png")
-
-        save("dashboard", "light", "runs", "h1:text-is('inbox')")
-        save("dashboard-performance", "dark", "performance", ".chart")
-
-        page.goto(f"{url}/#/playground")
-        page.get_by_label("Speed").select_option("Real time")
-        for button in ("Generate", "Compact"):
-            page.get_by_role("button", name=button).click()
-            page.locator("form", has_text=button).get_by_text("Open the trace").wait_for()
-        frames = page.get_by_label("Frame")
-        for frame in range(int(frames.get_attribute("max") or 0) * 2 // 3, 0, -1):
-            frames.fill(str(frame))
-            if page.locator(".canvas .draft").count() > 1:
-                break
-        page.set_viewport_size({"width": 1280, "height": 1080})
-        page.locator("h1").click()
-        save("dashboard-playground", "light", "playground", ".sides")
+        page.goto(f"{url}/#/{place}")
+        if name == "playground":
+            page.get_by_role("button", name="Fill").click()
+        page.locator(sign).first.wait_for()
+        path = folder / ("dashboard.png" if name == "runs" else f"dashboard-{name}.png")
+        page.screenshot(path=path)
+        print(path)
 
 
 def main() -> None:
@@ -109,14 +116,18 @@ def main() -> None:
     parser.add_argument("--model", default="default")
     parser.add_argument("--requests", type=int, default=40, help="of the load benchmark's mix")
     parser.add_argument("--to", type=Path, default=Path("docs/images"))
+    parser.add_argument("--only", nargs="+", choices=[*PICTURES], default=[*PICTURES])
     options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        start_server(Path(folder), f"{__spec__.name}:inbox", "--model", options.model) as server,
-    ):
-        print("Making runs.", file=sys.stderr)
-        anyio.run(make_runs, server, TraceStore(Path(folder, "server.db")), options.requests)
-        take_pictures(server.url, options.to)
+    arguments = (f"{__spec__.name}:inbox", "--model", options.model, "--skill", str(SKILL))
+    with tempfile.TemporaryDirectory() as folder, start_server(Path(folder), *arguments) as server:
+        store = TraceStore(Path(folder, "server.db"))
+        if {"runs", "performance"} & {*options.only}:
+            print("Making runs.", file=sys.stderr)
+            anyio.run(make_runs, server, store, options.requests)
+        for name in (name for name in PICTURES if name in options.only):
+            if make_traffic := TRAFFIC.get(name):
+                make_traffic(Path(folder))
+            take_picture(server.url, options.to, name)
 
 
 if __name__ == "__main__":

@@ -148,11 +148,20 @@ def ui(
     host: Annotated[str, typer.Option(help="Any but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     store: StoreOption = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="As it was given to `proxy`, `wrap` or `takeover`."),
+    ] = None,
 ) -> None:
     """Serve the dashboard, without loading a model."""
     from orchestra.server.launch import serve_dashboard
 
-    serve_dashboard(_open(store or context.obj).path, host, port)
+    store = store or context.obj
+    if state and store:
+        raise InputError("--state and --store both say where the traces are. Give one of them.")
+    if state and not state.expanduser().is_dir():
+        raise InputError(f"There is no folder {state}. Check the path.")
+    serve_dashboard(state / "traces.db" if state else _open(store).path, host, port)
 
 
 def _open(path: Path | None) -> TraceStore:

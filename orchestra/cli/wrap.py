@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import shlex
 import signal
 from contextlib import suppress
 from dataclasses import replace
@@ -23,7 +22,7 @@ from orchestra.cli.session_options import (
     TriggerOption,
 )
 from orchestra.proxy.serving import Proxy
-from orchestra.proxy.totals import summary
+from orchestra.proxy.totals import pointer, summary
 from orchestra.proxy.wrapping import find_client, run_client
 from orchestra_agents.coding.session import Policy, PriceList
 from orchestra_agents.coding.session.folder_store import KEEP_DAYS
@@ -56,10 +55,7 @@ def wrap(
     logging.disable()  # the terminal is the client's; events are in the summary and the traces
     status = run_client(client, program, arguments or [], proxy, report)
     with suppress(OSError):  # the terminal may be gone
-        report(*summary(proxy.totals))
-        if proxy.totals.compactions or proxy.totals.events:
-            store = f" --store {shlex.quote(str(proxy.traces))}" if state else ""
-            report(f"`orchestra trace ui{store}` has the details, under Savings.")
+        report(*summary(proxy.totals), *pointer(proxy.totals, state))
     if status < 0:  # end as the client did, so that a calling script sees the signal
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

@@ -159,12 +159,14 @@ class Compacting(Exchange):
             "files": len(result.ledger.files),
             "notes": len(result.notes),
             "folder": str(folder),
+            "checkpoint": after.checkpoint.id,
         }
 
     def _settle(self, plan: Plan) -> None:
         facts, response = self._root.attributes, self._response
         facts |= {"conversation": plan.conversation, "thread": plan.thread.id}
         facts["model"] = _model(plan)
+        self._totals.conversations[plan.conversation] = None
         self._totals.compactions += plan.compaction is not None and not self._was_rejected
         if self._only_counts or response is None or not response.is_success:
             return

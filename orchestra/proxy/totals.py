@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from orchestra.tracing.wording import one_line
 from orchestra_agents.coding.session.account import Bill
 from orchestra_agents.coding.session.holdout import MIN_CONVERSATIONS, billed_saving
 
 logger = logging.getLogger(__name__)
+
+_MOST_NAMED = 3
 
 
 @dataclass
@@ -19,6 +24,8 @@ class Totals:
     compactions: int = 0
     bill: Bill = field(default_factory=Bill)
     events: Counter[str] = field(default_factory=Counter)
+    conversations: dict[str, None] = field(default_factory=dict)
+    """Their ids, in the order in which they began."""
     billed: tuple[Sequence[float], Sequence[float]] | None = None
     """Under a holdout: each compacted and each held-out conversation's bill, over all runs."""
 
@@ -32,6 +39,18 @@ def summary(totals: Totals) -> list[str]:
     events = totals.events.items()
     lines = [text if count == 1 else f"{text} ({count} times)" for text, count in events]
     return [*lines, _estimate(totals), *([_measure(*totals.billed)] if totals.billed else [])]
+
+
+def pointer(totals: Totals, state: Path | None) -> list[str]:
+    """Where the dashboard has the details. `state` is the folder that the user named, if any."""
+    if not totals.conversations:
+        return []
+    named = [one_line(id) for id in totals.conversations][-_MOST_NAMED:]
+    earlier = len(totals.conversations) - len(named)
+    which = f"conversation{'s' * (len(named) > 1)} {', '.join(named)}"
+    option = f" --state {shlex.quote(str(state))}" if state else ""
+    more = f" and {earlier:,} earlier" if earlier else ""
+    return [f"`orchestra trace ui{option}` has the details under Savings: {which}{more}."]
 
 
 def _estimate(totals: Totals) -> str:

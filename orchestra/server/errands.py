@@ -49,6 +49,8 @@ class Errand:
     """In place of an agent and its input: the decision with which a waiting run goes on."""
     inquiry: Inquiry | None = None
     """Nothing is run, and the receipt's value is the answer."""
+    keeps_canvases: bool = False
+    """The agent is an extractor, with that `skill` if any, that also gives its canvases."""
     affinity: str | None = None
     """Errands that agree in this go to the same replica."""
     timeout: float | None = None

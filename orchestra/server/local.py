@@ -12,6 +12,7 @@ from orchestra.runtime.frame import Listener as EventListener
 from orchestra.runtime.frame import current_frame
 from orchestra.server.errands import Errand, Listener, Receipt, Ruling, ServedModel
 from orchestra.server.errors import ApiError
+from orchestra.server.records import WatchedExtractor
 from orchestra.server.runs import look_up, output_of, run_json
 from orchestra.server.skills import complete_with
 from orchestra_agents.agent import Agent
@@ -81,7 +82,7 @@ class LocalBackend:
             result = await self._decide(errand.ruling, on_event)
             agent = self.agents.get(result.steps.name)
         else:
-            agent = self.agents[errand.name]
+            agent = WatchedExtractor(skill) if errand.keeps_canvases else self.agents[errand.name]
             result = await self.orchestra.try_run(
                 agent,
                 agent.parse(errand.input),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 from orchestra.takeover.store import Chore, ChoreStore, Stage
@@ -29,10 +31,18 @@ class ChoreSummary(BaseModel):
     note: str | None
 
 
+def savings(part: Mapping[str, float], total: Mapping[str, float]) -> tuple[float | None, float]:
+    """Dollars and seconds in a `part` of a chore's totals, by the means of all forwarded calls."""
+    answered = part["answered"]
+    dollars = answered * total["dollars"] / total["priced"] if total["priced"] else None
+    usual_seconds = total["forwarded_seconds"] / max(total["forwarded"], 1)
+    return dollars, answered * usual_seconds - part["local_seconds"]
+
+
 def summarize(store: ChoreStore, chore: Chore) -> ChoreSummary:
     total, template = store.totals(chore.id), chore.template
     answered, calls = total["answered"], total["answered"] + total["forwarded"]
-    usual_seconds = total["forwarded_seconds"] / max(total["forwarded"], 1)
+    dollars_saved, seconds_saved = savings(total, total)
     frame = f"{template.prefix}\N{HORIZONTAL ELLIPSIS}{template.suffix}" if len(template) else ""
     return ChoreSummary(
         id=chore.id,
@@ -47,7 +57,7 @@ def summarize(store: ChoreStore, chore: Chore) -> ChoreSummary:
         audited=total["audited"],
         disagreement=total["differed"] / total["audited"] if total["audited"] else None,
         error_rate=chore.error_rate if chore.generation else None,
-        dollars_saved=answered * total["dollars"] / total["priced"] if total["priced"] else None,
-        seconds_saved=answered * usual_seconds - total["local_seconds"],
+        dollars_saved=dollars_saved,
+        seconds_saved=seconds_saved,
         note=_DRIFTED if chore.has_drifted and chore.generation else chore.note,
     )

@@ -172,22 +172,22 @@ class Recorder:
         (chore, text), decision = found, event.decision
         is_learning = not (chore.is_paused or chore.is_relayed)
         if not event.read_reply:
-            store.count(chore.id, answered=1, local_seconds=decision.seconds)
+            store.count(chore, answered=1, local_seconds=decision.seconds)
         elif reply:
             priced = {"priced": reply.dollars is not None, "dollars": reply.dollars or 0}
-            store.count(chore.id, forwarded=1, forwarded_seconds=reply.seconds, **priced)
+            store.count(chore, forwarded=1, forwarded_seconds=reply.seconds, **priced)
         if reply and is_learning:
             answer = json.dumps(reply.value) if reply.is_usable else None
             local = json.dumps(decision.value) if decision.is_sure else None
             store.record(chore.id, text, answer, local, decision.is_sampled)
         if decision.chore == chore.id:
-            self._monitor(store, chore, decision, reply)
+            self._monitor(store, chore, text, decision, reply)
         if is_learning and self._finder.watch(store, chore, text):
             self._refresh(store)
         return chore.id
 
     def _monitor(
-        self, store: ChoreStore, chore: Chore, decision: Decision, reply: Reply | None
+        self, store: ChoreStore, chore: Chore, text: str, decision: Decision, reply: Reply | None
     ) -> None:
         if (monitor := self.monitors.get((chore.id, decision.generation))) is None:
             return
@@ -196,7 +196,10 @@ class Recorder:
         if decision.is_sure and reply:
             differed = not (reply.is_usable and agree(decision.value, reply.value))
             monitor.note_audit(differed)
-            store.count(chore.id, audited=1, differed=differed)
+            store.count(chore, audited=1, differed=differed)
+            if differed:
+                answer = json.dumps(reply.value) if reply.is_usable else None
+                store.add_disagreement(chore.id, text, answer, json.dumps(decision.value))
         if monitor.disagrees:
             store.drop_rows(chore.id)  # they would teach the old answers again
             self._demote(store, chore, "Its audits disagreed with the provider too often.")

@@ -1,4 +1,4 @@
-"""The chores, their recorded calls and their daily totals, in one SQLite file."""
+"""The chores, their recorded calls and their totals over time, in one SQLite file."""
 
 from __future__ import annotations
 
@@ -21,12 +21,18 @@ from orchestra_engine.settings import read_settings
 
 Stage: TypeAlias = Literal["recording", "teaching", "shadow", "live"]
 
-VERSION = 1
+VERSION = 2
+"""Version 1 had totals by the day, in `days`, and did not keep the audits that differed."""
 FILE = "chores.db"
 KEEP_DAYS = 30.0
 MAX_CHORES, MAX_ROWS, MAX_BYTES = 200, 12_000, 256 * 2**20
 """Rows are for each chore, and bytes for all."""
-DAY = 86_400
+MAX_DISAGREEMENTS = 50
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+AMOUNTS = (
+    *("forwarded", "forwarded_seconds", "priced", "dollars"),
+    *("answered", "local_seconds", "audited", "differed"),
+)
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS chores (
@@ -42,14 +48,19 @@ CREATE TABLE IF NOT EXISTS calls (
 );
 CREATE INDEX IF NOT EXISTS calls_in_order ON calls (chore, id, is_sampled);
 CREATE INDEX IF NOT EXISTS calls_by_age ON calls (at);
-CREATE TABLE IF NOT EXISTS days (
-    chore TEXT REFERENCES chores ON DELETE CASCADE, day INT,
+CREATE TABLE IF NOT EXISTS totals (
+    chore TEXT REFERENCES chores ON DELETE CASCADE, start INT, stage TEXT,
     forwarded INT DEFAULT 0, forwarded_seconds REAL DEFAULT 0,
     priced INT DEFAULT 0, dollars REAL DEFAULT 0,
     answered INT DEFAULT 0, local_seconds REAL DEFAULT 0,
-    audited INT DEFAULT 0, differed INT DEFAULT 0, PRIMARY KEY (chore, day)
+    audited INT DEFAULT 0, differed INT DEFAULT 0, PRIMARY KEY (chore, start)
 );
+CREATE TABLE IF NOT EXISTS disagreements (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, chore TEXT REFERENCES chores ON DELETE CASCADE,
+    at REAL, text TEXT, answer TEXT, local_answer TEXT
+)
 """
+_ADD_AMOUNTS = ", ".join(f"{name} = {name} + excluded.{name}" for name in AMOUNTS)
 
 
 @dataclass(frozen=True)
@@ -111,6 +122,18 @@ class Recorded:
     is_sampled: bool
 
 
+@dataclass(frozen=True)
+class Disagreement:
+    """An audit that differed. The answers are JSON."""
+
+    id: int
+    at: float
+    text: str
+    answer: str | None
+    """The provider's. None where it was no usable answer, such as a refusal."""
+    local_answer: str
+
+
 def state_folder(state: str | os.PathLike[str] | None) -> Path:
     return Path(state or read_settings().data_dir / "takeover").expanduser().absolute()
 
@@ -130,13 +153,26 @@ class ChoreStore:
                     "Upgrade Orchestra, or choose another --state."
                 )
             self._db.executescript(
-                "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                f"PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; {_TABLES}"
-                f"PRAGMA user_version = {VERSION}"
+                "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON"
             )
+            if version < VERSION:
+                self._upgrade()
         except BaseException:
             self.close()
             raise
+
+    def _upgrade(self) -> None:
+        self._db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+        with self.transaction():  # another process may be doing the same
+            for statement in _TABLES.split(";"):
+                self._db.execute(statement)
+            if self._one("PRAGMA user_version") == 1:
+                amounts = ", ".join(AMOUNTS)
+                self._db.execute(
+                    f"INSERT INTO totals SELECT chore, day * {DAY}, NULL, {amounts} FROM days"
+                )
+                self._db.execute("DROP TABLE days")
+            self._db.execute(f"PRAGMA user_version = {VERSION}")
 
     def close(self) -> None:
         self._db.close()
@@ -223,24 +259,51 @@ class ChoreStore:
         keys = [(id, json.dumps(text.strip())) for text in texts or ()]
         self._db.executemany("DELETE FROM calls WHERE chore = ? AND text = ?", keys)
 
-    def count(self, id: str, **amounts: float) -> None:
-        """Adds to today's totals."""
-        sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in amounts)
+    def count(self, chore: Chore, **amounts: float) -> None:
+        """Adds to this minute's totals. The names are among `AMOUNTS`."""
         self._db.execute(
-            f"INSERT INTO days (chore, day, {', '.join(amounts)}) "
-            f"VALUES (?, ?{', ?' * len(amounts)}) ON CONFLICT DO UPDATE SET {sums}",
-            [id, int(time.time() // DAY), *amounts.values()],
+            f"INSERT INTO totals (chore, start, stage, {', '.join(amounts)}) "
+            f"VALUES (?, ?, ?{', ?' * len(amounts)}) "
+            f"ON CONFLICT DO UPDATE SET stage = excluded.stage, {_ADD_AMOUNTS}",
+            [chore.id, int(time.time() // MINUTE * MINUTE), chore.stage, *amounts.values()],
         )
 
     def totals(self, id: str) -> dict[str, Any]:
-        cursor = self._db.execute("SELECT * FROM days WHERE chore = ?", [id])
-        rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
-        return {name: sum(row[at] for row in rows) for at, name in enumerate(names) if at > 1}
+        sums = ", ".join(f"coalesce(sum({name}), 0)" for name in AMOUNTS)
+        row = self._db.execute(f"SELECT {sums} FROM totals WHERE chore = ?", [id]).fetchone()
+        return dict(zip(AMOUNTS, row, strict=True))
+
+    def history(self, id: str) -> list[dict[str, Any]]:
+        """`start`, `stage` and `AMOUNTS`, oldest first: minutes for a day, and hours before."""
+        names = ("start", "stage", *AMOUNTS)
+        query = f"SELECT {', '.join(names)} FROM totals WHERE chore = ? ORDER BY start"
+        return [dict(zip(names, row, strict=True)) for row in self._db.execute(query, [id])]
+
+    def add_disagreement(self, id: str, text: str, answer: str | None, local: str) -> None:
+        """Kept apart from the calls, since those are dropped when a chore is demoted."""
+        row = [id, time.time(), json.dumps(text.strip()), answer, local]
+        self._db.execute("INSERT INTO disagreements VALUES (NULL, ?, ?, ?, ?, ?)", row)
+        self._db.execute(
+            "DELETE FROM disagreements WHERE chore = ?1 AND id <= "
+            "(SELECT id FROM disagreements WHERE chore = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+            [id, MAX_DISAGREEMENTS],
+        )
+
+    def disagreements(self, id: str) -> list[Disagreement]:
+        """The newest first."""
+        rows = self._db.execute(
+            "SELECT id, at, text, answer, local_answer FROM disagreements "
+            "WHERE chore = ? ORDER BY id DESC",
+            [id],
+        )
+        return [Disagreement(row, at, json.loads(text), *rest) for row, at, text, *rest in rows]
 
     def tidy(self, keep_days: float) -> None:
         """Deletes what has expired, and the oldest rows past the limits."""
         oldest = time.time() - keep_days * DAY
         self._db.execute("DELETE FROM calls WHERE at < ?", [oldest])
+        self._db.execute("DELETE FROM disagreements WHERE at < ?", [oldest])
+        self._merge_minutes(time.time() - DAY)
         for id, seen_at in self._db.execute("SELECT id, seen_at FROM chores").fetchall():
             if seen_at < oldest:
                 self.forget(id)
@@ -257,6 +320,18 @@ class ChoreStore:
     def flush(self) -> None:
         """So that what was deleted is gone from the write-ahead log too."""
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _merge_minutes(self, before: float) -> None:
+        """Into their hours, so that the totals stay small."""
+        old = f"FROM totals WHERE start < ? AND start % {HOUR}"
+        with self.transaction():
+            self._db.execute(
+                f"INSERT INTO totals SELECT chore, start / {HOUR} * {HOUR}, stage, "
+                f"{', '.join(AMOUNTS)} {old} ORDER BY start "
+                f"ON CONFLICT DO UPDATE SET stage = excluded.stage, {_ADD_AMOUNTS}",
+                [before],
+            )
+            self._db.execute(f"DELETE {old}", [before])
 
     def _keep_newest(self, id: str, count: int) -> None:
         self._db.execute(

@@ -31,7 +31,7 @@ STEP_COLUMNS = (
     *USAGE_COLUMNS,
     *TIMING_COLUMNS,
 )
-OUTLINE_COLUMNS = (*STEP_COLUMNS[:8], *TIMING_COLUMNS[:-1])
+OUTLINE_COLUMNS = STEP_COLUMNS[:7]
 
 # Entry N takes a file from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
@@ -144,16 +144,18 @@ def row_step(trace_id: str, row: Sequence[Any]) -> Step:
     return step
 
 
-def row_outline(trace_id: str, row: Sequence[Any]) -> Step:
-    """From the values of `OUTLINE_COLUMNS`: its place in time, with no attributes or usage."""
-    span_id, parent_id, kind, name, start_ns, duration_ns, status, error = row[:8]
-    step = Step(kind, name, start_ns, {}, trace_id, span_id, parent_id, duration_ns, status, error)
-    if row[8] is not None:
-        load, queue, retry, prefill, denoise = row[8:]
-        step.timings = Timings(
-            load=load, queue=queue, retry=retry, prefill=prefill, denoise=denoise
-        )
-    return step
+def fact_sql(table: str, name: str) -> str:
+    """An expression for one attribute of a step. SQLite's JSON has no NaN, which ours may hold."""
+    text = f"{table}.attributes"
+    return f"json_extract(iif(json_valid({text}), {text}, strict_json({text})), '$.\"{name}\"')"
+
+
+def add_functions(connection: sqlite3.Connection) -> None:
+    connection.create_function("strict_json", 1, lambda text: text and _encode(_decode(text)))
+    # It takes bytes, since text from JSON may hold half a surrogate pair.
+    connection.create_function(
+        "casefold", 1, lambda data: (data or b"").decode(errors="replace").casefold()
+    )
 
 
 def storable(text: str) -> str:

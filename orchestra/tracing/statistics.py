@@ -6,12 +6,13 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestra.tracing import unended
 from orchestra.tracing.critical_path import MODEL_PHASES
 from orchestra.tracing.schema import USAGE_COLUMNS
-from orchestra.tracing.step import Kind, label
+from orchestra.tracing.step import Kind, Step, label
 from orchestra.tracing.store import ALL_RUNS, RunFilter, TraceStore
 from orchestra_engine.completion import Usage
 
@@ -29,10 +30,10 @@ class StepStatistics:
     """Seconds since the epoch, where the steps were split by time."""
     count: int
     failures: int
-    """Errors and timeouts."""
+    """Errors, timeouts, and steps that were open when their process was killed."""
     p50: float
     p95: float
-    """Cancelled steps were cut short, so the percentiles leave them out."""
+    """Only of the steps that ran to their end, well or badly. 0 where there is none."""
     total: float
     usage: Usage
     """Their own. Where both ends of a remote call are covered, its tokens count at the server's."""
@@ -44,6 +45,16 @@ class StepStatistics:
     """The calls that `batch_size` is the mean of."""
     passed_tokens: int = 0
     """The output tokens of the calls that report passes."""
+    running: int = 0
+    """Those of `count` that are still open."""
+    waiting: int = 0
+    interrupted: int = 0
+    longest_unended: float = 0.0
+    """The time so far of the oldest step that is running or was interrupted."""
+
+    @classmethod
+    def of_nothing(cls, kind: Kind, name: str) -> StepStatistics:
+        return _statistics((kind, name, None, 0, 0, 0, 0.0, 0, "[]"), _NO_WORK, None)
 
     @property
     def label(self) -> str:
@@ -51,18 +62,26 @@ class StepStatistics:
 
 
 def step_statistics(
-    store: TraceStore, where: RunFilter = ALL_RUNS, *, bucket_seconds: float | None = None
+    store: TraceStore,
+    where: RunFilter = ALL_RUNS,
+    *,
+    bucket_seconds: float | None = None,
+    period: tuple[float, float] | None = None,
 ) -> list[StepStatistics]:
-    """The greatest total time first; with `bucket_seconds`, one entry a bucket, oldest first."""
+    """The greatest total time first; with `bucket_seconds`, one entry a bucket, oldest first.
+
+    `period` keeps the steps that began between two moments, and those that were open by then.
+    """
     of_runs, values = where.sql()
-    of_steps = _steps_condition(where)
+    first, last = (round(1e9 * moment) for moment in period) if period else (0, 2**63 - 1)
+    of_steps = f"{_steps_condition(where)} AND start_ns >= {first} AND start_ns < {last}"
     bucket_ns = min(max(round(bucket_seconds * 1e9), 1), 2**62) if bucket_seconds else None
     select = "SELECT kind, name, start_ns / ? AS bucket"
     rows = store.query(
-        f"{select}, count(*), sum(status IN ('error', 'timeout')), total(duration_ns), "
-        "total(cost), json_group_array(duration_ns) FILTER (WHERE status != 'cancelled') "
-        f"FROM steps WHERE {of_steps} "
-        "GROUP BY kind, name, bucket ORDER BY bucket, total(duration_ns) DESC",
+        f"{select}, count(*), sum(status IN {unended.FAILED}), total(duration_ns), "
+        "total(cost), sum(status = 'waiting'), json_group_array(duration_ns) "
+        "FILTER (WHERE status IN ('ok', 'error', 'timeout')) "
+        f"FROM steps WHERE {of_steps} GROUP BY kind, name, bucket",
         [bucket_ns, *values],
     )
     totals = ", ".join(f"total({column})" for column in (*_COUNTS, *MODEL_PHASES))
@@ -75,7 +94,20 @@ def step_statistics(
         [bucket_ns, *values, *values],
     )
     work_by_group = {row[:3]: row[3:] for row in work}
-    return [_statistics(row, work_by_group.get(row[:3], _NO_WORK), bucket_ns) for row in rows]
+    found = {
+        row[:3]: _statistics(row, work_by_group.get(row[:3], _NO_WORK), bucket_ns) for row in rows
+    }
+    open_steps: dict[tuple[Any, ...], list[Step]] = defaultdict(list)
+    for step in _unended_steps(store, where):
+        if step.start_ns < last and step.end_ns >= first:
+            bucket = bucket_ns and max(step.start_ns, first) // bucket_ns
+            open_steps[step.kind, step.name, bucket].append(step)
+    for group, steps in open_steps.items():
+        ended = found.get(group) or _statistics(
+            (*group, 0, 0, 0, 0.0, 0, "[]"), _NO_WORK, bucket_ns
+        )
+        found[group] = _with_unended(ended, steps)
+    return sorted(found.values(), key=lambda entry: (entry.bucket_start or 0, -entry.total))
 
 
 def total_usage(store: TraceStore, where: RunFilter = ALL_RUNS) -> dict[tuple[str, str], Usage]:
@@ -134,8 +166,36 @@ def _steps_condition(where: RunFilter) -> str:
     return "1" if where == ALL_RUNS else f"run_id IN (SELECT id FROM runs WHERE {where.sql()[0]})"
 
 
+def _unended_steps(store: TraceStore, where: RunFilter) -> list[Step]:
+    """The roots and open steps of the runs that are running or were interrupted."""
+    condition, values = where.sql()
+    rows = store.query(
+        f"SELECT id, name, start_ns, {unended.duration_sql()}, {unended.status_sql()}, open_steps "
+        f"FROM runs WHERE status = 'running' AND {condition}",
+        values,
+    )
+    steps = []
+    for id, name, start_ns, duration_ns, status, open_steps in rows:
+        root = Step("agent", name, start_ns, span_id=id, duration_ns=duration_ns, status=status)
+        steps += [root, *unended.decode_open_steps(open_steps, root)]
+    return steps
+
+
+def _with_unended(entry: StepStatistics, steps: Sequence[Step]) -> StepStatistics:
+    interrupted = sum(step.status == "interrupted" for step in steps)
+    return replace(
+        entry,
+        count=entry.count + len(steps),
+        failures=entry.failures + interrupted,
+        total=entry.total + sum(step.duration for step in steps),
+        running=len(steps) - interrupted,
+        interrupted=interrupted,
+        longest_unended=max(step.duration for step in steps),
+    )
+
+
 def _statistics(row: Sequence[Any], work: Sequence[Any], bucket_ns: int | None) -> StepStatistics:
-    kind, name, bucket, count, failures, total_ns, cost, listed = row
+    kind, name, bucket, count, failures, total_ns, cost, waiting, listed = row
     batch_size, batched, passed_tokens, *totals = work
     durations = sorted(json.loads(listed))
     return StepStatistics(
@@ -144,6 +204,7 @@ def _statistics(row: Sequence[Any], work: Sequence[Any], bucket_ns: int | None) 
         bucket_start=None if bucket_ns is None else bucket * bucket_ns / 1e9,
         count=count,
         failures=failures,
+        waiting=waiting,
         p50=percentile(durations, 0.5) / 1e9,
         p95=percentile(durations, 0.95) / 1e9,
         total=total_ns / 1e9,

@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,19 +15,37 @@ from pathlib import Path
 from typing import Any
 
 from orchestra.tracing import conventions, schema, unended
+from orchestra.tracing.critical_path import DENOISES, REMOTE
 from orchestra.tracing.step import Status, Step, label
-from orchestra_engine.completion import Usage
+from orchestra_engine.completion import Timings, Usage
 from orchestra_engine.errors import InputError
 
 DEFAULT_MAX_BYTES = 64 * 2**20
 _BUSY_SECONDS = 10.0
+_PULSE = "UPDATE runs SET seen_ns = ?, open_steps = ? WHERE id = ? AND status = 'running'"
 
 # What the list shows beside a run's names, and so what a search must find.
 _BADGES = (
-    "CASE {status} WHEN 'ok' THEN '' WHEN 'error' THEN 'error failed' "
-    "WHEN 'timeout' THEN 'timeout timed out failed' ELSE {status} END "
+    "CASE {status} WHEN 'error' THEN 'error failed' WHEN 'timeout' THEN 'timeout timed out failed' "
+    "WHEN 'interrupted' THEN 'interrupted killed failed' ELSE {status} END "
     "|| CASE WHEN runs.escalations THEN ' escalated' ELSE '' END"
 )
+_HOLDS = "instr(casefold(CAST({} AS BLOB)), ?)"
+_LABEL = "iif({0} IN ('agent', 'code'), '', {0} || ' ') || {1}"
+_IN_MESSAGE = (
+    "runs.id IN (SELECT run_id FROM steps WHERE error NOT NULL "
+    f"AND {_HOLDS.format(schema.fact_sql('steps', 'error'))})"
+)
+# A run has its `labels` only once it has ended.
+_IN_UNENDED = (
+    "runs.status = 'running' AND (EXISTS (SELECT 1 FROM (SELECT DISTINCT kind, name, error "
+    "FROM steps WHERE run_id = runs.id) WHERE "
+    + _HOLDS.format(_LABEL.format("kind", "name") + " || ' ' || coalesce(error, '')")
+    + ") OR EXISTS (SELECT 1 FROM json_each(runs.open_steps) WHERE "
+    + _HOLDS.format(_LABEL.format("json_extract(value, '$[2]')", "json_extract(value, '$[3]')"))
+    + "))"
+)
+_NO_ATTRIBUTES: dict[str, Any] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +54,7 @@ class RunFilter:
 
     search: str = ""
     """Words, each of which begins the run's id or trace id, or is in its status or in a step's
-    label or error."""
+    label, error or recorded error message."""
     name: str | None = None
     status: str | None = None
     session: str | None = None
@@ -57,9 +75,10 @@ class RunFilter:
         for word in schema.storable(self.search).casefold().split()[:32]:
             clauses.append(
                 "(instr(runs.labels, ?) OR instr(runs.id, ?) = 1 OR instr(runs.trace_id, ?) = 1 "
-                f"OR instr({_BADGES.format(status=unended.status_sql())}, ?))"
+                f"OR instr({_BADGES.format(status=unended.status_sql())}, ?) "
+                f"OR {_IN_MESSAGE} OR {_IN_UNENDED})"
             )
-            values += [word] * 4
+            values += [word] * clauses[-1].count("?")
         return " AND ".join(clauses) or "1", values
 
     def slowness_sql(self) -> tuple[str, list[object]]:
@@ -140,7 +159,8 @@ class TraceStore:
         """A run's steps, and below them the runs that it began, in this process or another.
 
         `run_id` is the start of a run's id or of its trace's id. The latest match is taken.
-        An `outline` is several times quicker to read, and has no attributes or usage.
+        An `outline` is several times quicker to read, and its steps have only their names, times
+        and statuses. `read_timings` and `read_details` add the rest to those that need it.
         """
         prefix = schema.storable(run_id).lower()
         found = self.query(
@@ -154,6 +174,59 @@ class TraceStore:
         with self._connect(for_writing=False) as connection:
             connection.execute("BEGIN")  # both tables as of one moment
             return _read_tree(connection, trace_id, root_id, outline)
+
+    def outlines(self, run_ids: Sequence[str]) -> Iterator[Step]:
+        """Of the runs with these whole ids."""
+        listed = "SELECT trace_id, id FROM runs WHERE id IN (SELECT value FROM json_each(?))"
+        with self._connect(for_writing=False) as connection:
+            connection.execute("BEGIN")
+            for ids in connection.execute(listed, [json.dumps(run_ids)]).fetchall():
+                if root := _read_tree(connection, ids[0], ids[1], outline=True):
+                    yield root
+
+    def read_timings(self, steps: Sequence[Step]) -> None:
+        """Gives some steps of one outline what their phases depend on."""
+        marks = [f"""instr(attributes, '"{name}":') > 0""" for name in (DENOISES, REMOTE)]
+        shared = {
+            (denoises, is_remote): dict.fromkeys([DENOISES] * denoises + [REMOTE] * is_remote, True)
+            for denoises in (0, 1)
+            for is_remote in (0, 1)
+        }
+        for step, row in self._rows_of(steps, [*schema.TIMING_COLUMNS, *marks], "load NOT NULL"):
+            _, load, queue, retry, prefill, denoise, size, denoises, is_remote = row
+            step.attributes = shared[denoises or 0, is_remote or 0]
+            step.timings = Timings(
+                load=load,
+                queue=queue,
+                retry=retry,
+                prefill=prefill,
+                denoise=denoise,
+                batch_size=size,
+            )
+
+    def read_details(self, steps: Sequence[Step]) -> None:
+        """Gives some steps of one outline all that is stored of them."""
+        for step, row in self._rows_of(steps, schema.STEP_COLUMNS[1:]):
+            whole = schema.row_step(step.trace_id, row)
+            step.error, step.attributes = whole.error, whole.attributes
+            step.own_usage, step.timings = whole.own_usage, whole.timings
+
+    def _rows_of(
+        self, steps: Sequence[Step], columns: Sequence[str], condition: str = "1"
+    ) -> Iterator[tuple[Step, Any]]:
+        """Each row begins with the span's id."""
+        if not steps:
+            return iter(())
+        by_id = {step.span_id: step for step in steps}
+        # Past some thousands of ids, it is quicker to read every row than to look each up.
+        listed = json.dumps([*by_id]) if len(by_id) < 10_000 else None
+        rows = self.query(
+            f"SELECT span_id, {', '.join(columns)} FROM steps WHERE {condition} "
+            "AND run_id IN (SELECT id FROM runs WHERE trace_id = ?1) "
+            "AND (?2 IS NULL OR span_id IN (SELECT value FROM json_each(?2)))",
+            [steps[0].trace_id, listed],
+        )
+        return ((by_id[row[0]], row) for row in rows if row[0] in by_id)
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         with self._connect(for_writing=False) as connection:
@@ -184,6 +257,8 @@ class TraceStore:
         # A run that begins and ends within the batch needs only its last row.
         ended = {root: step is root for root, step in batch if step is None or step is root}
         runs = [_run_row(root, has_ended) for root, has_ended in ended.items()]
+        # With the steps that ended go those that took their place, or the run would seem idle.
+        pulses = _pulse_rows(root for root in {root for root, _ in batch} if not ended.get(root))
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("DELETE FROM steps WHERE run_id = ?", resumed)
@@ -194,18 +269,16 @@ class TraceStore:
                     f"INSERT INTO steps (run_id, {columns}) VALUES ({marks})", rows
                 )
             connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 13}, NULL, ?)", runs)
+            connection.executemany(_PULSE, pulses)
             _prune(connection, self.max_bytes)
             connection.execute("COMMIT")
 
     def pulse(self, roots: Sequence[Step]) -> None:
         """Notes that these runs are still going, and which of their steps are open."""
-        rows = [(time.time_ns(), unended.encode_open_steps(root), root.span_id) for root in roots]
+        rows = _pulse_rows(roots)
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
-            connection.executemany(
-                "UPDATE runs SET seen_ns = ?, open_steps = ? WHERE id = ? AND status = 'running'",
-                rows,
-            )
+            connection.executemany(_PULSE, rows)
             connection.execute("COMMIT")
 
     @contextmanager
@@ -220,6 +293,7 @@ class TraceStore:
                 if schema.read_version(database, self.path) < len(schema.MIGRATIONS):
                     _use_write_ahead_log(database)
                     schema.migrate(database, self.path)
+                schema.add_functions(database)
                 database.execute("PRAGMA synchronous = NORMAL")
                 database.execute(f"PRAGMA journal_size_limit = {4 * 2**20}")
                 yield database
@@ -265,6 +339,10 @@ def _prune(connection: sqlite3.Connection, max_bytes: int) -> None:
         connection.executemany("DELETE FROM runs WHERE id = ?", oldest)
         if connection.total_changes == changes:
             return
+
+
+def _pulse_rows(roots: Iterable[Step]) -> list[tuple[object, ...]]:
+    return [(time.time_ns(), unended.encode_open_steps(root), root.span_id) for root in roots]
 
 
 def _run_row(root: Step, has_ended: bool) -> tuple[object, ...]:
@@ -329,9 +407,8 @@ def _read_tree(
     connection: sqlite3.Connection, trace_id: str, root_id: str, outline: bool
 ) -> Step | None:
     columns = schema.OUTLINE_COLUMNS if outline else schema.STEP_COLUMNS
-    read = schema.row_outline if outline else schema.row_step
     steps: dict[str, Step] = {}
-    roots: dict[str, Step] = {}  # by step
+    by_run: list[tuple[Step, Iterable[Step]]] = []
     runs = connection.execute(
         f"SELECT id, parent_id, name, start_ns, {unended.duration_sql()}, {unended.status_sql()}, "
         "open_steps FROM runs WHERE trace_id = ?",
@@ -341,17 +418,27 @@ def _read_tree(
         rows = connection.execute(
             f"SELECT {', '.join(columns)} FROM steps WHERE run_id = ?", [run_id]
         )
-        own = {row[0]: read(trace_id, row) for row in rows}
+        if outline:
+            own = {
+                id: Step(kind, called, start, _NO_ATTRIBUTES, trace_id, id, parent, length, ending)
+                for id, parent, kind, called, start, length, ending in rows
+            }
+        else:
+            own = {row[0]: schema.row_step(trace_id, row) for row in rows}
         if run_id not in own:
             so_far = max([duration_ns, *(step.end_ns - start_ns for step in own.values())])
             root = Step("agent", name, start_ns, {}, trace_id, run_id, parent_id, so_far, status)
             for step in (root, *unended.decode_open_steps(open_steps, root)):
                 own.setdefault(step.span_id, step)  # it may have ended since the pulse
         steps.update(own)
-        roots.update(dict.fromkeys(own, own[run_id]))
-    for step in sorted(steps.values(), key=attrgetter("start_ns")):
-        # A step whose parent is not known yet hangs from its run's root.
-        parent = steps.get(step.parent_id or "") or roots[step.span_id]
-        if parent is not step and step.span_id != root_id:
-            parent.children.append(step)
+        by_run.append((own[run_id], own.values()))
+    for root, members in by_run:
+        for step in members:
+            # A step whose parent is not known yet hangs from its run's root.
+            parent = steps.get(step.parent_id or "", root)
+            if parent is not step and step.span_id != root_id:
+                parent.children.append(step)
+    for step in steps.values():
+        if len(step.children) > 1:
+            step.children.sort(key=attrgetter("start_ns"))
     return steps.get(root_id)

@@ -12,6 +12,8 @@ PULSE_SECONDS = 1.0
 SILENCE_SECONDS = 10.0
 """After this long without a pulse a run is `interrupted`, until it sends another."""
 MOST_OPEN_STEPS = 2000
+ENDED = ("ok", "error", "timeout", "cancelled")
+FAILED = ("error", "timeout", "interrupted")
 
 
 def status_sql() -> str:
@@ -31,11 +33,15 @@ def duration_sql() -> str:
 
 
 def encode_open_steps(root: Step) -> str:
-    """Parents first. The run's own thread may be adding to the tree meanwhile."""
-    found = [root]
-    for step in found:
-        room = MOST_OPEN_STEPS - len(found)
-        found += [c for c in step.children if c.status == "running" and c.span_id][:room]
+    """Depth first, so that past the limit the oldest branches are whole.
+
+    The run's own thread may be adding to the tree meanwhile.
+    """
+    found: list[Step] = []
+    pending = [root]
+    while pending and len(found) <= MOST_OPEN_STEPS:
+        found.append(step := pending.pop())
+        pending += reversed([c for c in step.children if c.status == "running" and c.span_id])
     return json.dumps(
         [(s.span_id, s.parent_id, s.kind, storable(s.name), s.start_ns) for s in found[1:]]
     )

@@ -1,12 +1,16 @@
 """The dashboard on traces that real parts wrote: processes, an engine, a provider, a replica."""
 
 import os
+import re
 import subprocess
 import sys
 
+import anyio
 from playwright.sync_api import expect
 
-from orchestra import HostedModel, Prices
+from orchestra import HostedModel, Prices, Request, agent
+from orchestra.server.options import Limits
+from orchestra.testing import FunctionModel
 from tests.hosted.mock_server import MockServer, refusal, says, usage
 from tests.server.harness import CHAT, HELLO
 
@@ -33,7 +37,10 @@ def test_a_hanging_run_shows_what_it_waits_on_and_a_killed_one_is_interrupted(vi
     page, _ = visit(engine=False)
     with subprocess.Popen([sys.executable, "-c", PIPELINE, store.path, "120"]) as process:
         try:
-            expect(page.locator(".awaiting")).to_contain_text("Waiting on fetch")
+            expect(page.locator(".awaiting")).to_contain_text("Waiting on fetch, called by digest")
+            for words in ("fetch running", "clean"):
+                page.get_by_label("Search runs").fill(words)
+                expect(page).to_have_url(re.compile(f"runs/.*{words[:5]}"))
             expect(page.locator(".lane", has_text="waited on")).to_contain_text("running")
             page.locator(".lane", has_text="clean").click()
             expect(page.locator(".step[open]")).to_contain_text("characters41")
@@ -44,6 +51,46 @@ def test_a_hanging_run_shows_what_it_waits_on_and_a_killed_one_is_interrupted(vi
             process.kill()
     expect(page.locator(".run")).to_contain_text("interrupted")
     expect(page.locator(".awaiting")).to_contain_text("It had been in fetch")
+    page.get_by_label("Search runs").fill("fetch killed")
+    expect(page).to_have_url(re.compile("runs/.*killed"))
+
+
+def test_a_live_fan_out_never_waits_on_itself(visit, store):
+    async def answer(request):
+        await anyio.sleep(0.4)
+        return "Hi"
+
+    @agent
+    async def ask(ctx, _):
+        await ctx.complete(Request(prompt="Hello"))
+
+    @agent
+    async def fan(ctx, _):
+        while True:
+            await ctx.map(ask, range(4))
+
+    page, server = visit(model=answer, agents=[fan])
+    with server.begin("/v1/agents/fan", None):
+        expect(page.locator(".awaiting")).to_contain_text("Waiting on chat fake, called by ask")
+        looks = []
+        for _ in range(20):
+            page.wait_for_timeout(130)
+            looks.append(server.get(f"/api/runs/{store.runs()[0].id}").json()["awaited"]["name"])
+    assert looks.count("chat fake") >= 19  # a look can fall between two rounds
+
+
+def test_a_model_call_that_hangs_is_not_called_code(visit, store):
+    async def hang(request):
+        await anyio.sleep_forever()
+
+    page, server = visit(model=FunctionModel(hang), limits=Limits(run_seconds=4))
+    with server.begin(CHAT, HELLO):
+        for ending in ("is still open", "timed out"):
+            expect(page.locator(".verdict")).to_contain_text(f"and that step {ending}")
+            expect(page.locator(".verdict")).to_contain_text(
+                "a model call that has given no answer"
+            )
+    expect(page.locator("article")).to_contain_text("leave out 1 model call")
 
 
 def test_spans_from_a_replica_arrive_over_otlp(visit):
@@ -72,4 +119,6 @@ def test_a_hosted_models_retry_and_cost_are_drawn(visit):
     server.post(CHAT, json=HELLO).raise_for_status()
     provider.close()
     expect(page.locator(".bar [data-cause=retry]")).to_have_count(1)
-    expect(page.locator(".facts")).to_contain_text("Cost$0.2")
+    expect(page.locator(".bar [data-cause=model]")).to_have_count(1)
+    expect(page.locator("[data-cause=denoise], [data-cause=prefill]")).to_have_count(0)
+    expect(page.locator(".facts")).to_contain_text("Cost$0.20")

@@ -71,7 +71,9 @@ def eventually(condition, seconds=60):
 
 
 @contextmanager
-def thread_server(store, model=None, *, access=None, limits=None, engine=True, **options):
+def thread_server(
+    store, model=None, *, access=None, limits=None, engine=True, skills=(), **options
+):
     """`model` is a Model or a function from a request to a reply."""
     model = FunctionModel(model) if callable(model) else model
     options = {"deep_model": None, "encoders": False, "store": store, **options}
@@ -79,9 +81,8 @@ def thread_server(store, model=None, *, access=None, limits=None, engine=True, *
     async def prepare():
         orchestra = Orchestra(model, **options)
         agents = builtin_agents() | orchestra.agents
-        service = Service(
-            LocalBackend(orchestra, agents), agents, limits or Limits(), (), orchestra
-        )
+        backend = LocalBackend(orchestra, agents, skills)
+        service = Service(backend, backend.agents, limits or Limits(), backend.skills, orchestra)
         return service if engine else None, anyio.Event()
 
     with start_blocking_portal() as portal, listen("127.0.0.1", 0) as listener:

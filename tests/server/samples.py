@@ -40,3 +40,13 @@ def model_call(start, *, name="small", passes=10, cost=0.0, batch_size=4, **phas
         input_tokens=100, cached_tokens=25, output_tokens=20, passes=passes, cost=cost
     )
     return call
+
+
+def unended(store, root, status, *open_steps):
+    """Stores a run that is `running` and stays so, or one that was `interrupted` at its end."""
+    for each in (root, *open_steps):
+        each.status = "running"
+    store.write([(root, None), *((root, each) for each in root if each.status != "running")])
+    seen_ns = root.end_ns if status == "interrupted" else time.time_ns() + 10**12
+    store.query("UPDATE runs SET seen_ns = ? WHERE id = ?", [seen_ns, root.span_id])
+    return root

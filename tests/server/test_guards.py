@@ -48,7 +48,7 @@ def test_the_key_guards_everything_but_health(serve):
         assert server.get(path, headers={"authorization": "Bearer secret"}).status_code == 200
         assert server.get(path, auth=("anyone", "secret")).status_code == 200
     for wrong in (b"Bearer secre", b"Bearer", b"Basic !", b"Bearer \xff", b"Basic \xff"):
-        for path in (CHAT, "/v1/traces", "/api/transcript"):
+        for path in (CHAT, "/v1/traces", "/api/compaction"):
             assert server.post(path, headers={b"authorization": wrong}).status_code == 401
     assert server.get("/healthz", headers={"host": "llm.test"}).status_code == 200
 

@@ -1,6 +1,7 @@
 """The loop in this process: finding chores, its bounds, and a `ModelAgent` that uses it."""
 
 import random
+import sqlite3
 import threading
 import time
 from contextlib import closing
@@ -114,8 +115,34 @@ def test_a_newer_store_and_a_file_for_a_folder_are_refused(tmp_path, monkeypatch
     with pytest.raises(InputError, match="Choose another --state"):
         Takeover(tmp_path / "chores.db")
     monkeypatch.setattr(storage, "VERSION", 0)
-    with pytest.raises(InputError, match=r"has version 1.*Upgrade"):
+    with pytest.raises(InputError, match=r"has version 2.*Upgrade"):
         Takeover(tmp_path)
+
+
+def test_a_first_version_store_keeps_its_totals_and_old_minutes_become_hours(tmp_path, monkeypatch):
+    [found] = feed(tmp_path, [Call(PROMPT, text) for text in TEXTS[:20]])
+    with closing(sqlite3.connect(tmp_path / "chores.db")) as database:
+        database.executescript(
+            f"CREATE TABLE days AS SELECT chore, 9 AS day, {', '.join(storage.AMOUNTS)} "
+            "FROM totals GROUP BY chore; UPDATE days SET forwarded = 20; DROP TABLE totals; "
+            "DROP TABLE disagreements; PRAGMA user_version = 1"
+        )
+    assert listed(tmp_path) == [found]
+    hour = time.time() // 3600 * 3600
+    with closing(ChoreStore(tmp_path)) as store:
+        chore = store.chore(found["id"])
+        for seconds in (0, 60, 70, 600, 3 * storage.DAY + 60):
+            monkeypatch.setattr(time, "time", lambda seconds=seconds: hour + seconds)
+            store.count(chore, answered=1)
+        for number in range(60):
+            store.add_disagreement(chore.id, str(number), None, "1")
+        store.tidy(30)
+        assert [row["answered"] for row in store.history(chore.id)] == [0, 4, 1]
+        assert [audit.text for audit in store.disagreements(chore.id)][::49] == ["59", "10"]
+        monkeypatch.setattr(time, "time", lambda: hour + 40 * storage.DAY)
+        store.update(chore.id, seen_at=time.time())
+        store.tidy(30)
+        assert store.disagreements(chore.id) == []
 
 
 def test_the_bound_survives_teaching_again_and_again():

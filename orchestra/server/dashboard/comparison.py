@@ -1,82 +1,283 @@
-"""Two runs, or two periods of one pipeline, step by step."""
+"""Two runs, or two periods of one pipeline: what changed in all, and which steps caused it."""
 
 from __future__ import annotations
 
-import time
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from orchestra.tracing.statistics import StepStatistics, pair_steps, step_statistics
+from orchestra.server.dashboard.runs import without_collection
+from orchestra.server.dashboard.significance import LARGE, Sample, Verdict, judge, judge_failures
+from orchestra.tracing import schema, unended
+from orchestra.tracing.critical_path import own_times
+from orchestra.tracing.statistics import StepStatistics, step_statistics
+from orchestra.tracing.step import label
 from orchestra.tracing.store import RunFilter, TraceStore
 
-NOTABLE = 1.2
-"""A smaller ratio than this is taken for noise, and so is less time than `NOTABLE_SECONDS`."""
-NOTABLE_SECONDS = 0.001
+TIME_FLOORS = (0.02, 0.005)
+"""Seconds that are jitter: between a few runs, and between the means of many."""
+LEAST_SHARE = 0.1
+"""A step that made less of the whole change than this is not called a cause of it."""
+PERIODS = (900, 3600, 86400, 604800)
 MOST_ROWS = 200
 MOST_PIPELINES = 200
+MOST_LINKS = 5
+MOST_READ_RUNS, MOST_READ_STEPS = 1000, 50_000
+"""On each side. Past these, steps' own times come from an even sample of the runs."""
+_SPLIT_RUNS = 200
+
+StepKey = tuple[str, str]  # kind and name
+
+
+class ComparedRun(NamedTuple):
+    id: str
+    name: str
+    start: float
+    duration: float
+    status: str
+    steps: int
+    cost: float
+    unpriced_calls: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneRun(RunFilter):
-    id: str
-    """Its start."""
+class RunsById(RunFilter):
+    ids: Sequence[str]
 
     def sql(self) -> tuple[str, list[object]]:
-        latest = "SELECT id FROM runs WHERE instr(id, ?) = 1 ORDER BY start_ns DESC LIMIT 1"
-        return f"runs.id = ({latest})", [self.id.lower()]
+        return "runs.id IN (SELECT value FROM json_each(?))", [json.dumps(self.ids)]
 
 
-def periods(name: str, seconds: int, at: float | None) -> tuple[RunFilter, RunFilter]:
-    """The `seconds` on either side of `at`; by default, the latest two such stretches."""
-    at = time.time() - seconds if at is None else at
-    return (
-        RunFilter(name=name, since=at - seconds, until=at),
-        RunFilter(name=name, since=at, until=at + seconds),
+def of_runs(store: TraceStore, before: str, after: str) -> dict[str, Any]:
+    """Each is the start of a run's id."""
+    latest = "runs.id = (SELECT id FROM runs WHERE instr(id, ?) = 1 ORDER BY start_ns DESC)"
+    old, new = (
+        _read_runs(store, latest, [schema.storable(id).lower()]) if id else []
+        for id in (before, after)
     )
+    return {"pipelines": _pipelines(store), **_compare(store, old, new)}
 
 
-def pipelines(store: TraceStore) -> list[str]:
-    query = "SELECT name FROM runs GROUP BY name ORDER BY max(start_ns) DESC LIMIT ?"
-    return [name for (name,) in store.query(query, [MOST_PIPELINES])]
-
-
-def compare(store: TraceStore, before: RunFilter, after: RunFilter) -> dict[str, Any]:
-    """What got worse comes first."""
-    pairs = pair_steps(step_statistics(store, before), step_statistics(store, after))
-    rows: list[dict[str, Any]] = [
-        {
-            "name": next(entry.label for entry in (old, new) if entry),
-            "before": old and _figures(old),
-            "after": new and _figures(new),
-            "worse": _worse(old, new),
-        }
-        for old, new in pairs
+def of_periods(store: TraceStore, name: str, seconds: int, at: float | None) -> dict[str, Any]:
+    """The `seconds` on either side of `at`. What is not given is chosen, and reported."""
+    names = _pipelines(store)
+    name = name or next((n for n, runs in names.items() if runs > 1), next(iter(names), ""))
+    at, seconds = _split(store, name, seconds, at)
+    old, new = (
+        _read_runs(store, *RunFilter(name=name, since=since, until=since + seconds).sql())
+        for since in (at - seconds, at)
+    )
+    # A run that is still going counts only once it is slower than any that ended before.
+    usual = max((run.duration for run in old if run.status in unended.ENDED), default=0)
+    overdue = max(LARGE * usual, usual + TIME_FLOORS[0])
+    counted = [
+        [run for run in side if run.status != "running" or run.duration > overdue]
+        for side in (old, new)
     ]
-    rows.sort(key=lambda row: ("fails more" not in row["worse"], not row["worse"]))
-    return {"runs": [store.count(before), store.count(after)], "steps": rows[:MOST_ROWS]}
-
-
-def _figures(entry: StepStatistics) -> dict[str, float]:
     return {
-        "calls": entry.count,
-        "p50": entry.p50,
-        "p95": entry.p95,
-        "cost": entry.usage.cost / entry.count,
-        "failed": entry.failures / entry.count,
+        "pipelines": names,
+        "chosen": {"pipeline": name, "at": at, "seconds": seconds} if name else None,
+        "in_progress": len(old) + len(new) - sum(map(len, counted)),
+        **_compare(store, *counted),
     }
 
 
-def _worse(old: StepStatistics | None, new: StepStatistics | None) -> list[str]:
-    if new is None:
-        return []
-    after = _figures(new)
-    before = _figures(old) if old else after | {"cost": 0.0, "failed": 0.0}
-    slower = (
-        after[p] > max(NOTABLE * before[p], before[p] + NOTABLE_SECONDS) for p in ("p50", "p95")
+def _pipelines(store: TraceStore) -> dict[str, int]:
+    """With their numbers of runs, the latest first."""
+    query = "SELECT name, count(*) FROM runs GROUP BY name ORDER BY max(start_ns) DESC LIMIT ?"
+    return dict(store.query(query, [MOST_PIPELINES]))
+
+
+def _split(store: TraceStore, name: str, seconds: int, at: float | None) -> tuple[float, int]:
+    """By default, the moment that halves the latest runs, and a period that holds either half."""
+    latest = [run.start for run in store.runs(RunFilter(name=name), limit=_SPLIT_RUNS)] or [0.0]
+    recent = sum(start > latest[0] - (seconds or PERIODS[-1]) for start in latest)
+    starts = latest[: max(recent, 2)]
+    if at is None:
+        middle = len(starts) // 2
+        at = round((starts[middle - 1] + starts[middle]) / 2, 6)
+    reach = max(starts[0] - at, at - starts[-1])
+    return at, seconds or next((length for length in PERIODS if length > reach), PERIODS[-1])
+
+
+def _read_runs(store: TraceStore, condition: str, values: Sequence[object]) -> list[ComparedRun]:
+    rows = store.query(
+        f"SELECT runs.id, runs.name, runs.start_ns / 1e9, {unended.duration_sql()} / 1e9, "
+        f"{unended.status_sql()}, count(run_id), total(cost), total(unpriced_calls) "
+        f"FROM runs LEFT JOIN steps ON run_id = runs.id WHERE {condition} "
+        "GROUP BY runs.id ORDER BY runs.start_ns",
+        values,
     )
-    changes = {
-        "fails more": after["failed"] > NOTABLE * before["failed"],
-        "slower": any(slower),
-        "dearer": after["cost"] > NOTABLE * before["cost"],
+    return [ComparedRun(*row) for row in rows]
+
+
+class _Side:
+    """The runs before, or those after."""
+
+    def __init__(self, store: TraceStore, runs: Sequence[ComparedRun]) -> None:
+        self.runs = runs
+        self.time = Sample.of([run.duration for run in runs])
+        self.cost = Sample.of([run.cost for run in runs])
+        self.unpriced_calls = sum(run.unpriced_calls for run in runs)
+        self.statuses = Counter(run.status for run in runs)
+        self.failed = sum(self.statuses[status] for status in unended.FAILED)
+        ids = [run.id for run in runs]
+        self.statistics: dict[StepKey, StepStatistics] = {
+            (entry.kind, entry.name): entry for entry in step_statistics(store, RunsById(ids=ids))
+        }
+        steps = sum(run.steps for run in runs)
+        stride = math.ceil(max(len(runs) / MOST_READ_RUNS, steps / MOST_READ_STEPS, 1))
+        self.read = 0
+        self._own_times: dict[StepKey, list[float]] = defaultdict(list)
+        self._calls: dict[StepKey, list[float]] = defaultdict(list)
+        self._critical: set[StepKey] = set()
+        failed: set[StepKey] = set()
+        failed_first: set[StepKey] = set()
+        for root in store.outlines(ids[::stride]):
+            self.read += 1
+            own: Counter[StepKey] = Counter()
+            for step, nanoseconds in own_times(root).items():
+                own[step.kind, step.name] += nanoseconds
+            self._critical.update(own)
+            members = list(root)
+            for key, calls in Counter((step.kind, step.name) for step in members).items():
+                self._own_times[key].append(own[key] / 1e9)
+                self._calls[key].append(calls)
+            for step in members:
+                if step.status in unended.FAILED:
+                    failed.add((step.kind, step.name))
+                    if not any(child.status in unended.FAILED for child in step.children):
+                        failed_first.add((step.kind, step.name))
+        self.passing_on = failed - failed_first
+        """The steps that failed only where a step below them did."""
+
+    @property
+    def keys(self) -> set[StepKey]:
+        return {*self.statistics, *self._calls}
+
+    def own_time(self, key: StepKey) -> Sample:
+        return Sample.of(self._own_times.get(key, ()), self.read)
+
+    def calls(self, key: StepKey) -> Sample:
+        return Sample.of(self._calls.get(key, ()), self.read)
+
+    def step(self, key: StepKey) -> dict[str, Any]:
+        """Time, calls and cost are for one run, on average."""
+        found, runs = self.statistics.get(key), len(self.runs)
+        # The statistics leave out the steps of other processes' runs below these.
+        entry = found or _NO_CALLS
+        return {
+            "own_time": self.own_time(key).mean,
+            "is_critical": key in self._critical,
+            "calls": entry.count / runs if found else self.calls(key).mean,
+            "count": entry.count,
+            "failures": entry.failures,
+            "running": entry.running,
+            "waiting": entry.waiting,
+            "interrupted": entry.interrupted,
+            "p50": entry.p50 or None,
+            "cost": entry.usage.cost / runs,
+            "unpriced_calls": entry.usage.unpriced_calls,
+        }
+
+    def summary(self) -> dict[str, Any]:
+        troubled = [run for run in reversed(self.runs) if run.status != "ok"]
+        return {
+            "time": self.time.mean,
+            "cost": self.cost.mean,
+            "unpriced_calls": self.unpriced_calls,
+            "failed": self.failed,
+            "statuses": self.statuses,
+            "read": self.read,
+            "troubled": [run._asdict() for run in troubled[:MOST_LINKS]],
+        }
+
+
+_NO_CALLS = StepStatistics.of_nothing("code", "")
+
+
+@without_collection()
+def _compare(
+    store: TraceStore, before: Sequence[ComparedRun], after: Sequence[ComparedRun]
+) -> dict[str, Any]:
+    sides = [
+        {
+            "runs": len(runs),
+            "run": runs[0]._asdict() if len(runs) == 1 else None,
+            "latest": runs[-1].id if runs else None,
+        }
+        for runs in (before, after)
+    ]
+    if not (before and after):
+        return {"before": sides[0], "after": sides[1], "verdicts": None, "steps": []}
+    old, new = _Side(store, before), _Side(store, after)
+    stopped = [(side.statuses["cancelled"], len(side.runs)) for side in (old, new)]
+    unpriced = [Sample.of([run.unpriced_calls for run in side.runs]) for side in (old, new)]
+    verdicts = {
+        "time": judge(old.time, new.time, TIME_FLOORS),
+        "cost": judge(old.cost, new.cost),
+        "unpriced": judge(unpriced[0], unpriced[1]),
+        "failures": judge_failures((old.failed, len(before)), (new.failed, len(after))),
+        "cancelled": judge_failures(*stopped),
     }
-    return [name for name, holds in changes.items() if holds]
+    rows = [_step_row(key, old, new) for key in sorted(old.keys | new.keys)]
+    _name_causes(rows, verdicts)
+    rows.sort(key=_rank, reverse=True)
+    return {
+        "before": sides[0] | old.summary(),
+        "after": sides[1] | new.summary(),
+        "verdicts": verdicts,
+        "step_count": len(rows),
+        "steps": rows[:MOST_ROWS],
+    }
+
+
+def _step_row(key: StepKey, old: _Side, new: _Side) -> dict[str, Any]:
+    before, after = old.step(key), new.step(key)
+    failures = [(side["failures"], side["count"]) for side in (before, after)]
+    typical = [Sample(1, side["p50"] or 0, 0) for side in (before, after)]
+    can_have_failed = after["count"] and key not in new.passing_on
+    has_both = before["p50"] and after["p50"]
+    return {
+        "key": " ".join(key),
+        "name": label(*key),
+        "before": before,
+        "after": after,
+        "verdicts": {
+            "time": judge(old.own_time(key), new.own_time(key), TIME_FLOORS),
+            "calls": judge(old.calls(key), new.calls(key)),
+            "failures": judge_failures(*failures) if can_have_failed else "same",
+            "typical": judge(typical[0], typical[1], TIME_FLOORS) if has_both else "same",
+        },
+    }
+
+
+def _name_causes(rows: Sequence[dict[str, Any]], verdicts: dict[str, Verdict]) -> None:
+    """Gives each row its share of the change in time and in cost, where those changed."""
+    for name, figure in (("time", "own_time"), ("cost", "cost")):
+        changes = [row["after"][figure] - row["before"][figure] for row in rows]
+        # Against all that moved the same way, so that the shares add up to 1.
+        rises, falls = (sum(c for c in changes if c * sign > 0) for sign in (1, -1))
+        for row, change in zip(rows, changes, strict=True):
+            share = change and change / (rises if change > 0 else falls)
+            direction = "worse" if change > 0 else "better"
+            goes_with_total = verdicts[name] in (direction, "unclear" if change > 0 else None)
+            row[f"{name}_share"] = share if goes_with_total else None
+            if share < LEAST_SHARE:
+                row["verdicts"][name] = "same"
+            elif name == "cost":
+                row["verdicts"][name] = verdicts[name] if goes_with_total else "same"
+
+
+def _rank(row: dict[str, Any]) -> tuple[bool, bool, float, bool, float]:
+    """What got worse comes first, by its own share of the change."""
+    verdicts, after = row["verdicts"], row["after"]
+    worse = [name for name, verdict in verdicts.items() if verdict in ("worse", "unclear")]
+    share = sum(row[f"{name}_share"] or 0 for name in ("time", "cost") if name in worse)
+    is_troubled = bool("failures" in worse or after["running"] or after["waiting"])
+    change = abs(after["own_time"] - row["before"]["own_time"])
+    is_flagged = is_troubled or any(name != "typical" for name in worse)
+    return is_flagged, share > 0, share, is_troubled, change

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from statistics import fmean
-from typing import Any
+from typing import Any, get_args
 
+from orchestra.tracing.schema import fact_sql
 from orchestra.tracing.step import Step
 from orchestra.tracing.store import RunFilter, TraceStore
+from orchestra_agents.context import Rung
 
 SAMPLED_RUNS = 20
 LARGEST_SAMPLED_RUN = 2000  # steps
 
 
 def local_shares(store: TraceStore, where: RunFilter) -> list[dict[str, Any]]:
-    """A chore is checked if its step says whether it was `verified`, as `Escalate`'s does."""
+    """A chore is checked if its step says which `rung` answered, and whether it was `verified`."""
     condition, values = where.sql()
-    is_local = (
-        "json_extract(attributes, '$.verified') AND json_extract(attributes, '$.rung') = 'fast'"
-    )
-    audit = "json_extract(attributes, '$.audit')"
+    verified, rung, audit = (fact_sql("steps", name) for name in ("verified", "rung", "audit"))
+    is_local = f"{verified} = 1 AND {rung} != 'deep'"
     rows = store.query(
         f"SELECT steps.name, count(*), total({is_local}), avg(steps.duration_ns) FILTER "
         f"(WHERE {is_local}) / 1e9, count({audit}), total({audit} = 'differed') "
         "FROM steps JOIN runs ON runs.id = run_id WHERE kind = 'agent' "
-        f"""AND instr(attributes, '"verified":') AND {condition} GROUP BY 1 ORDER BY 2 DESC""",
+        f"""AND instr(attributes, '"verified":') AND {verified} IN (0, 1) """
+        f"AND {rung} IN {get_args(Rung)} AND {condition} GROUP BY 1 ORDER BY 1",
         values,
     )
     fallbacks = _latest_fallbacks(store, where) if rows else {}
@@ -33,7 +34,8 @@ def local_shares(store: TraceStore, where: RunFilter) -> list[dict[str, Any]]:
         entry = {"name": name, "calls": calls, "local": int(local), "cost": None, "seconds": None}
         entry |= {"audits": audits, "differed": int(differed)}
         if deep := fallbacks.get(name):
-            entry["cost"] = local * fmean(step.usage.cost for step in deep)
+            if costs := [cost for step in deep if (cost := step.cost) is not None]:
+                entry["cost"] = local * fmean(costs)
             entry["seconds"] = local * (fmean(step.duration for step in deep) - (seconds or 0))
         shares.append(entry)
     return shares
@@ -50,5 +52,7 @@ def _latest_fallbacks(store: TraceStore, where: RunFilter) -> dict[str, list[Ste
     found: dict[str, list[Step]] = defaultdict(list)
     for (run_id,) in runs:
         for step in store.tree(run_id) or ():
-            found[step.name] += [c for c in step.children if c.kind == "fallback" and not c.error]
+            found[step.name] += [
+                c for c in step.children if c.kind == "fallback" and c.status == "ok"
+            ]
     return found

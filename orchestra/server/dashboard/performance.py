@@ -2,85 +2,103 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from orchestra.server.dashboard.escalations import local_shares
+from orchestra.server.dashboard.periods import ALL_TIME, Period, buckets_of
+from orchestra.tracing import unended
 from orchestra.tracing.statistics import StepStatistics, step_statistics
 from orchestra.tracing.store import RunFilter, TraceStore
 from orchestra_engine.completion import Usage
 
-MOST_AGENTS = 30
-_MOST_BUCKETS = 40
-_FEWEST_BUCKETS = 10
-_ROUND_WIDTHS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
-_DAY = 86400
 
-
-def summarize(store: TraceStore, seconds: int | None) -> dict[str, Any]:
-    """Of the last `seconds`, or of all that is stored."""
+def summarize(
+    store: TraceStore, period: Period = ALL_TIME, search: str = "", limit: int = 30
+) -> dict[str, Any]:
+    """A step counts where it began, whenever its run did. The `limit` busiest agents are given."""
     now = time.time()
-    if seconds is None:
-        where = RunFilter()
-        [span] = store.query("SELECT min(start_ns), max(start_ns + duration_ns) FROM runs")
-        first, last = (now if moment is None else moment / 1e9 for moment in span)
-    else:
-        first, last = now - seconds, now
-        where = RunFilter(since=first)
-    least = (last - first) / _MOST_BUCKETS
-    width = next((w for w in _ROUND_WIDTHS if w >= least), _DAY * math.ceil(least / _DAY))
-    end = int(last // width) + 1
-    buckets = range(min(int(first // width), end - _FEWEST_BUCKETS), end)
+    [(earliest, latest, is_going)] = store.query(
+        f"SELECT min(start_ns) / 1e9, max(start_ns + {unended.duration_sql()}) / 1e9, "
+        f"max({unended.status_sql()} = 'running') FROM runs"
+    )
+    ends_now = is_going or period.since is not None
+    first, last = period.within(earliest or now, now if ends_now else latest or now)
+    width, buckets = buckets_of(first, last)
 
+    where, bounds = RunFilter(**period._asdict()), period.within(0, 2**33)
     condition, values = where.sql()
-    query = f"SELECT start_ns / ? AS bucket, count(*) FROM runs WHERE {condition} GROUP BY bucket"
-    runs = dict(store.query(query, [width * 10**9, *values]))
-    overall = step_statistics(store, where)
+    runs = store.query(
+        f"SELECT start_ns / ? AS bucket, {unended.status_sql()}, count(*) FROM runs "
+        f"WHERE {condition} GROUP BY 1, 2",
+        [width * 10**9, *values],
+    )
+    overall = step_statistics(store, period=bounds)
     by_bucket: dict[int, list[StepStatistics]] = defaultdict(list)
     latencies = {}
-    for entry in step_statistics(store, where, bucket_seconds=width):
+    for entry in step_statistics(store, bucket_seconds=width, period=bounds):
         bucket = round((entry.bucket_start or 0) / width)
         by_bucket[bucket].append(entry)
-        if entry.kind == "agent" and entry.p95:  # 0: every call was cancelled
+        if entry.kind == "agent":
             latencies[entry.name, bucket] = _latency(entry)
     agents = [entry for entry in overall if entry.kind == "agent"]
-    agents.sort(key=lambda agent: -agent.count)
+    matches = [agent for agent in agents if search.casefold() in agent.name.casefold()]
+    # An agent that fails or hangs must not hide behind busier ones.
+    matches.sort(key=lambda agent: (not (agent.failures or agent.running), -agent.count))
     return {
         "times": [bucket * width for bucket in buckets],
-        "totals": _figures(overall, sum(runs.values())),
-        "series": [_figures(by_bucket[bucket], runs.get(bucket, 0)) for bucket in buckets],
+        "totals": _figures(overall, runs),
+        "series": [
+            _figures(by_bucket[bucket], [row for row in runs if row[0] == bucket])
+            for bucket in buckets
+        ],
         "checked": local_shares(store, where),
         "agent_count": len(agents),
+        "match_count": len(matches),
         "agents": [
             {
                 "name": agent.name,
-                "failures": agent.failures,
                 **_latency(agent),
                 "series": [latencies.get((agent.name, bucket)) for bucket in buckets],
             }
-            for agent in agents[:MOST_AGENTS]
+            for agent in matches[:limit]
         ],
     }
 
 
-def _latency(entry: StepStatistics) -> dict[str, float]:
-    return {"calls": entry.count, "p50": entry.p50, "p95": entry.p95}
+def _latency(entry: StepStatistics) -> dict[str, float | None]:
+    return {
+        "calls": entry.count,
+        "failures": entry.failures,
+        "running": entry.running,
+        "waiting": entry.waiting,
+        "interrupted": entry.interrupted,
+        "longest_unended": entry.longest_unended,
+        "p50": entry.p50 or None,
+        "p95": entry.p95 or None,
+    }
 
 
-def _figures(entries: Sequence[StepStatistics], runs: int) -> dict[str, float | None]:
+def _figures(
+    entries: Sequence[StepStatistics], runs: Sequence[tuple[int, str, int]]
+) -> dict[str, float | None]:
+    """Each of `runs` is a bucket, a status and a count."""
     usage = sum((entry.usage for entry in entries), Usage())
     passed_tokens = sum(entry.passed_tokens for entry in entries)
     batched = [(entry.batch_size, entry.batched) for entry in entries if entry.batch_size]
     return {
-        "runs": runs,
+        "runs": sum(count for _, _, count in runs),
+        "failed": sum(count for _, status, count in runs if status in unended.FAILED),
+        "running": sum(count for _, status, count in runs if status == "running"),
+        "waiting": sum(count for _, status, count in runs if status == "waiting"),
         "tokens_per_pass": _ratio(passed_tokens, usage.passes),
         "batch_size": _ratio(sum(size * n for size, n in batched), sum(n for _, n in batched)),
         "cache_hits": _ratio(usage.cached_tokens, usage.input_tokens),
         "escalations": sum(entry.count for entry in entries if entry.kind == "fallback"),
         "cost": usage.cost,
+        "unpriced_calls": usage.unpriced_calls,
     }
 
 

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import gc
 import heapq
 import json
 import time
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from statistics import median
 from typing import Any
 
 from orchestra.tracing import schema, unended
-from orchestra.tracing.critical_path import critical_path, explain, own_times
+from orchestra.tracing.critical_path import explain, own_phases, own_times
 from orchestra.tracing.step import Step
 from orchestra.tracing.store import RunFilter, TraceStore
 
 MOST_STEPS = 1000
+MOST_RUNS = 1000
+_LONG_PATH = 10_000  # steps
 _RUNS_IN_MEDIAN = range(5, 1001)
 _LATE_SPAN_SECONDS = 10  # other processes' parts of a trace may arrive this long after its end
-_UNENDED = ("running", "interrupted")
 _CONDITIONS = {
     "all": "1",
-    "failed": "{status} IN ('error', 'timeout', 'interrupted')",
+    "failed": f"{{status}} IN {unended.FAILED}",
     "escalated": "runs.escalations > 0",
     "running": "{status} = 'running'",
+    "waiting": "{status} = 'waiting'",
 }
 _CALLS = "FROM steps WHERE run_id = runs.id AND kind = 'agent' AND steps.name = ?"
+_OPEN_CALLS = (
+    "FROM json_each(runs.open_steps) "
+    "WHERE json_extract(value, '$[2]') = 'agent' AND json_extract(value, '$[3]') = ?"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,38 +48,72 @@ class Selection(RunFilter):
         condition, values = super().sql()
         condition += f" AND {_CONDITIONS[self.only].format(status=unended.status_sql())}"
         if self.agent:
-            condition += f" AND (runs.name = ? OR EXISTS (SELECT 1 {_CALLS}))"
-            values += [schema.storable(self.agent)] * 2
+            calls = f"EXISTS (SELECT 1 {_CALLS}) OR EXISTS (SELECT 1 {_OPEN_CALLS})"
+            condition += f" AND (runs.name = ? OR {calls})"
+            values += [schema.storable(self.agent)] * 3
         return condition, values
 
     def slowness_sql(self) -> tuple[str, list[object]]:
         whole, values = super().slowness_sql()
         if not self.agent:
             return whole, values
-        longest = f"(SELECT max(steps.duration_ns) {_CALLS})"
-        return f"coalesce({longest}, {whole})", [schema.storable(self.agent), *values]
+        ended = f"(SELECT max(steps.duration_ns) {_CALLS})"
+        began = f"(SELECT min(json_extract(value, '$[4]')) {_OPEN_CALLS})"
+        longest = f"max(coalesce({ended}, 0), coalesce(runs.seen_ns - {began}, 0))"
+        names = [schema.storable(self.agent)] * 2
+        return f"coalesce(nullif({longest}, 0), {whole})", [*names, *values]
 
 
 def find(
-    store: TraceStore, where: Selection, slowest_first: bool, limit: int, offset: int = 0
+    store: TraceStore,
+    where: Selection,
+    slowest_first: bool,
+    limit: int,
+    offset: int = 0,
+    back_to: float | None = None,
 ) -> dict[str, Any]:
+    if back_to is not None and not slowest_first:
+        newer = store.count(replace(where, since=max(back_to - 1e-6, where.since or 0)))
+        limit = min(max(limit, newer - offset), 2 * MOST_RUNS)
     runs = store.runs(where, limit=limit, offset=offset, slowest_first=slowest_first)
     return {"total": store.count(where), "runs": [asdict(run) for run in runs]}
 
 
-def describe(store: TraceStore, run_id: str) -> dict[str, Any] | None:
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Steps form no cycles, yet making 100,000 sets off collections that triple the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@without_collection()
+def describe(store: TraceStore, run_id: str, wanted: Collection[str] = ()) -> dict[str, Any] | None:
+    """The steps with the `wanted` ids are shown, however large the run is."""
     root = store.tree(run_id, outline=True)
     if root is None:
         return None
-    steps, critical, (phases, culprit) = (
-        list(root),
-        critical_path(root),
-        explain(root, own_times(root)),
-    )
-    depths = _most_telling(steps, critical)
-    attributes = _attributes(store, root, depths)
-    open_steps = [step for step in steps if step.status in _UNENDED and step in critical]
-    awaited = open_steps[-1] if open_steps else None
+    steps, critical = [root], own_times(root)
+    for step in steps:
+        steps += step.children
+    phases, culprit = _explain(store, root, critical)
+
+    parents = {child: step for step in steps if step.children for child in step.children}
+    troubled = [step for step in steps if step.status != "ok"]
+    failed = [step for step in troubled if step.status in unended.FAILED]
+    open_ends = _open_ends(troubled, root, parents)
+    awaited = min(open_ends, key=attrgetter("start_ns"), default=None)
+    ids = set(filter(None, wanted))
+    named = [*(step for step in steps if step.span_id in ids)] if ids else []
+    first = [step for step in (awaited, culprit) if step] + named + failed[: MOST_STEPS // 3]
+    shown = _most_telling(steps, parents, first + open_ends[: MOST_STEPS // 3], critical)
+    store.read_details([*shown])
+    kinds, is_whole = Counter(map(attrgetter("kind"), steps)), len(shown) == len(steps)
+    usages = root.usage_by_step() if is_whole else {}
     return {
         "id": root.span_id,
         "trace_id": root.trace_id,
@@ -77,37 +121,38 @@ def describe(store: TraceStore, run_id: str) -> dict[str, Any] | None:
         "start": root.start_ns / 1e9,
         "duration": root.duration,
         "status": root.status,
+        "session": _session_of(store, root),
         "error": root.error,
-        "error_message": attributes.get(root.span_id, {}).get("error"),
-        "is_final": root.status not in _UNENDED
+        "error_message": root.attributes.get("error"),
+        "is_final": root.status in unended.ENDED
         and time.time() - root.end_ns / 1e9 > _LATE_SPAN_SECONDS,
         "step_count": len(steps),
-        "failure_count": sum(step.has_failed for step in steps),
-        "escalations": sum(step.kind == "fallback" for step in steps),
+        "failure_count": len(failed),
+        "unreported_calls": sum(step.kind in ("chat", "read") for step in troubled),
+        "escalations": kinds["fallback"],
         **_work(store, steps),
         "median": _median_duration(store, root.name),
         "previous": _previous_run(store, root),
         "phases": phases,
-        "culprit": culprit.label,
-        "awaited": awaited
-        and {"id": awaited.span_id, "name": awaited.label, "duration": awaited.duration},
+        "culprit": _mention(culprit, parents),
+        "awaited": awaited and _mention(awaited, parents) | {"others": len(open_ends) - 1},
         "steps": [
             {
                 "id": step.span_id,
+                "kind": step.kind,
                 "name": step.label,
-                "depth": depths[step],
+                "depth": depth,
                 "start": (step.start_ns - root.start_ns) / 1e9,
                 "duration": step.duration,
                 "status": step.status,
                 "critical": step in critical,
-                "rung": attributes.get(step.span_id, {}).get("rung"),
+                "remark": step.attributes.get("decision" if step.kind == "approval" else "rung"),
+                "cost": usages[step].cost if is_whole else 0,
+                "unpriced_calls": usages[step].unpriced_calls if is_whole else 0,
                 # A parent's phases are its children's, which their own bars show in place.
-                "phases": {name: seconds for name, seconds in step.phases.items() if seconds}
-                if step.kind == "fallback" or not step.children
-                else {},
+                "phases": {n: s for n, s in (own_phases(step) or {}).items() if s > 1e-9},
             }
-            for step in steps
-            if step in depths
+            for step, depth in _depth_first(root, shown)
         ],
     }
 
@@ -129,63 +174,119 @@ def step_facts(store: TraceStore, trace_id: str, span_id: str) -> dict[str, Any]
     return {name: value for name, value in facts.items() if value} | step.attributes
 
 
-def _most_telling(steps: list[Step], critical: set[Step]) -> dict[Step, int]:
-    """The steps to show, each with its depth and so with its parents.
+def _explain(
+    store: TraceStore, root: Step, critical: dict[Step, int]
+) -> tuple[dict[str, float], Step]:
+    """For a very long critical path, the phases are those that were stored as the run ended."""
+    stored = _stored_phases(store, root) if len(critical) > _LONG_PATH else None
+    if not stored:
+        store.read_timings([step for step in critical if step.kind in ("chat", "read")])
+        return explain(root, critical)
+    longest = heapq.nlargest(MOST_STEPS, critical, key=critical.__getitem__)
+    store.read_timings(longest)
+    worst = max(stored, key=stored.__getitem__)
 
-    Failures come first, in up to half of the room; then the critical path; then the longest.
-    """
-    root, parents = steps[0], {child: step for step in steps for child in step.children}
-    depths = {root: 0}
+    def spent(step: Step) -> float:
+        return (own_phases(step) or {"other": critical[step] / 1e9}).get(worst, 0.0)
 
-    def show(step: Step | None) -> None:
-        line = []
-        while step is not None and step not in depths:
-            line.append(step)
-            step = parents.get(step)
-        for step in reversed(line):
-            if len(depths) < MOST_STEPS:
-                depths[step] = depths[parents[step]] + 1
-
-    for step in steps:
-        if step.has_failed and len(depths) < MOST_STEPS // 2:
-            show(step)
-    for step in heapq.nlargest(MOST_STEPS, steps, key=lambda s: (s in critical, s.duration_ns)):
-        show(step)
-    return depths
+    return stored, max(longest, key=spent)
 
 
-def _attributes(store: TraceStore, root: Step, steps: Collection[Step]) -> dict[str, Any]:
-    rows = store.query(
-        "SELECT span_id, attributes FROM steps "
-        "WHERE run_id IN (SELECT id FROM runs WHERE trace_id = ?) "
-        "AND span_id IN (SELECT value FROM json_each(?)) AND attributes NOT NULL",
-        [root.trace_id, json.dumps([step.span_id for step in steps])],
-    )
-    return {span_id: json.loads(text, parse_constant=str) for span_id, text in rows}
+def _stored_phases(store: TraceStore, root: Step) -> dict[str, float] | None:
+    """None where they may be wrong. They leave out other processes' parts of the trace, and
+    earlier releases stored every model's writing as `denoise`."""
+    rows = store.query("SELECT phases FROM runs WHERE trace_id = ?", [root.trace_id])
+    phases = json.loads(rows[0][0]) if len(rows) == 1 else {}
+    return None if "denoise" in phases else phases
+
+
+def _open_ends(steps: list[Step], root: Step, parents: Mapping[Step, Step]) -> list[Step]:
+    """The steps that are open as their run is, and have no such step below them."""
+    still_open = [step for step in steps if step.status == root.status not in unended.ENDED]
+    above = {parents.get(step) for step in still_open}
+    return [step for step in still_open if step not in above]
+
+
+def _mention(step: Step, parents: Mapping[Step, Step]) -> dict[str, Any]:
+    """A step, and the agent that it works for."""
+    agent = parents.get(step)
+    while agent and agent.kind != "agent":
+        agent = parents.get(agent)
+    return {
+        "id": step.span_id,
+        "name": step.label,
+        "agent": agent and agent.name,
+        "duration": step.duration,
+        "status": step.status,
+    }
+
+
+def _most_telling(
+    steps: list[Step], parents: Mapping[Step, Step], first: list[Step], critical: Collection[Step]
+) -> set[Step]:
+    """The steps to show, with their parents: `first`, then the critical path, then the longest."""
+    if len(steps) <= MOST_STEPS:
+        return set(steps)
+    shown = {steps[0]}
+
+    def show(some: list[Step]) -> None:
+        for step in some:
+            line = []
+            while step not in shown:
+                line.append(step)
+                step = parents[step]
+            shown.update(line[::-1][: MOST_STEPS - len(shown)])
+
+    show(first)
+    for group in (critical, steps):
+        if len(shown) < MOST_STEPS:
+            show(heapq.nlargest(MOST_STEPS, group, key=attrgetter("duration_ns")))
+    return shown
+
+
+def _depth_first(root: Step, shown: set[Step]) -> Iterator[tuple[Step, int]]:
+    pending = [(root, 0)]
+    while pending:
+        step, depth = pending.pop()
+        yield step, depth
+        pending += [(child, depth + 1) for child in reversed(step.children) if child in shown]
 
 
 def _work(store: TraceStore, steps: list[Step]) -> dict[str, Any]:
     """What the models did. Below a remote call lies the server's record of the same tokens."""
     trace_id = steps[0].trace_id
     of_trace = {id for (id,) in store.query("SELECT id FROM runs WHERE trace_id = ?", [trace_id])}
-    runs = [step.span_id for step in steps if step.span_id in of_trace]
-    remote = {inner.span_id for step in steps if step.timings and step.children for inner in step}
-    is_own = "run_id IN (SELECT value FROM json_each(?2))"
-    sums = ", ".join(f"total({name}) FILTER (WHERE {is_own})" for name in schema.USAGE_COLUMNS)
-    [(per_pass, batch_size, *totals)] = store.query(
-        "SELECT total(output_tokens * (passes > 0)) / total(passes), avg(nullif(batch_size, 0)), "
-        f"{sums} FROM steps WHERE run_id IN (SELECT value FROM json_each(?1)) "
-        "AND coalesce(input_tokens, batch_size) NOT NULL",
-        [json.dumps(runs), json.dumps([run for run in runs if run not in remote])],
+    runs = own_runs = [*of_trace]
+    if len(of_trace) > 1:
+        calls = [step for step in steps if step.children and step.kind in ("chat", "read")]
+        remote = {inner.span_id for call in calls for inner in call}
+        runs = [step.span_id for step in steps if step.span_id in of_trace]
+        own_runs = [run for run in runs if run not in remote]
+    sums = ", ".join(f"total({name})" for name in schema.USAGE_COLUMNS)
+    rows = store.query(
+        "SELECT run_id, total(output_tokens * (passes > 0)), total(passes), total(batch_size), "
+        f"count(nullif(batch_size, 0)), {sums} FROM steps "
+        "WHERE run_id IN (SELECT value FROM json_each(?)) AND kind IN ('chat', 'read') "
+        "GROUP BY run_id",
+        [json.dumps(runs)],
     )
-    usage = dict(zip(schema.USAGE_COLUMNS, totals, strict=True))
-    return {"usage": usage, "tokens_per_pass": per_pass, "batch_size": batch_size}
+    tokens, passes, batch_sizes, batched = (sum(row[at] for row in rows) for at in range(1, 5))
+    own = [row[5:] for row in rows if row[0] in own_runs]
+    return {
+        "usage": {n: sum(row[at] for row in own) for at, n in enumerate(schema.USAGE_COLUMNS)},
+        "tokens_per_pass": tokens / passes if passes else None,
+        "batch_size": batch_sizes / batched if batched else None,
+    }
+
+
+def _session_of(store: TraceStore, root: Step) -> str | None:
+    rows = store.query("SELECT session FROM runs WHERE id = ?", [root.span_id])
+    return rows[0][0] if rows else None
 
 
 def _previous_run(store: TraceStore, root: Step) -> str | None:
     rows = store.query(
-        "SELECT id FROM runs WHERE name = ? AND status != 'running' AND start_ns < ? "
-        "ORDER BY start_ns DESC LIMIT 1",
+        "SELECT id FROM runs WHERE name = ? AND start_ns < ? ORDER BY start_ns DESC LIMIT 1",
         [root.name, root.start_ns],
     )
     return rows[0][0] if rows else None

@@ -3,60 +3,178 @@
 from __future__ import annotations
 
 import json
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from orchestra.tracing.schema import storable
-from orchestra.tracing.store import TraceStore
+from orchestra.server.dashboard.compaction import Card, cards_of
+from orchestra.server.dashboard.periods import ALL_TIME, Period
+from orchestra.tracing.schema import fact_sql, storable
+from orchestra.tracing.store import RunFilter, TraceStore
+from orchestra_agents.coding.session.folder_store import BILLS
+from orchestra_agents.coding.session.holdout import MIN_CONVERSATIONS, billed_saving
+from orchestra_agents.coding.transcripts import load_transcript
+from orchestra_engine.errors import InputError
 
-MOST_CONVERSATIONS = 200
+_STATE_FILE = "threads.db"
+_UNKNOWN = "unread requests"
+
+
+def _fact(name: str) -> str:
+    return fact_sql("request", name)
+
+
 _FIGURES = (
     *("tokens", "cached", "cost", "dollars", "returns"),
     *("plain_tokens", "plain_cost", "plain_dollars"),
 )
-_UNKNOWN = "unread requests"
-_CONVERSATION = f"coalesce(json_extract(request.attributes, '$.conversation'), '{_UNKNOWN}')"
-_REQUESTS = """
+_SUMS = {
+    "requests": f"count({_fact('tokens')})",
+    "failed": "total(runs.status = 'error')",
+    "unanswered": f"total(runs.status = 'cancelled' AND {_fact('tokens')} IS NULL)",
+    "compactions": "count(compaction.name)",
+    "events": f"count({_fact('event')})",
+    "estimates": f"total({_fact('is_estimate')})",
+    "priced": f"total({_fact('unpriced')} = 0)",
+    "held_out": f"total({_fact('is_held_out')})",
+    "return_dollars": f"total({_fact('dollars')} - {_fact('plain_dollars')}) "
+    f"FILTER (WHERE {_fact('returns')})",
+    **{name: f"total({_fact(name)})" for name in _FIGURES},
+}
+_CONVERSATION = f"coalesce({_fact('conversation')}, '{_UNKNOWN}')"
+_REQUESTS = f"""
     FROM runs JOIN steps AS request ON request.run_id = runs.id AND request.span_id = runs.id
     LEFT JOIN steps AS compaction ON compaction.run_id = runs.id AND compaction.name = 'compact'
         AND compaction.kind = 'code' AND compaction.attributes NOT NULL
-        AND json_extract(request.attributes, '$.was_rejected') IS NULL
-    WHERE runs.name = 'proxy' AND coalesce(
-        json_extract(request.attributes, '$.thread'), json_extract(request.attributes, '$.event')
-    ) NOT NULL
+        AND {_fact("was_rejected")} IS NULL
+    WHERE runs.name = 'proxy' AND coalesce({_fact("thread")}, {_fact("event")}) NOT NULL
 """
 
 
-def summarize(store: TraceStore) -> dict[str, Any]:
-    """Each conversation's sums, the latest first."""
-    counts = ("requests", "compactions", "events", "estimates", "priced", "held_out", *_FIGURES)
-    sums = ", ".join(f"total(json_extract(request.attributes, '$.{name}'))" for name in _FIGURES)
-    # SQLite takes the model from the row that has the latest start.
-    rows = store.query(
-        f"""SELECT {_CONVERSATION} AS conversation, max(runs.start_ns) / 1e9 AS latest,
-            json_extract(request.attributes, '$.model'),
-            count(json_extract(request.attributes, '$.tokens')), count(compaction.name),
-            count(json_extract(request.attributes, '$.event')),
-            total(json_extract(request.attributes, '$.is_estimate')),
-            total(json_extract(request.attributes, '$.unpriced') = 0),
-            total(json_extract(request.attributes, '$.is_held_out')), {sums}
-        {_REQUESTS} GROUP BY conversation ORDER BY latest DESC"""
-    )
-    found = [dict(zip(("id", "latest", "model", *counts), row, strict=True)) for row in rows]
+def summarize(
+    store: TraceStore, period: Period = ALL_TIME, limit: int = 50, offset: int = 0
+) -> dict[str, Any]:
+    """Each conversation's sums over the period, the latest first."""
+    found = _conversations(store, *RunFilter(**period._asdict()).sql())
     return {
-        "totals": {name: sum(entry[name] for entry in found) for name in counts},
+        "totals": {name: sum(entry[name] for entry in found) for name in _SUMS},
+        "unended": {
+            status: store.count(RunFilter(name="proxy", status=status, **period._asdict()))
+            for status in ("running", "interrupted")
+        },
+        "first": min((entry["first"] for entry in found), default=None),
+        "holdout": _holdout(store),
         "count": len(found),
-        "conversations": found[:MOST_CONVERSATIONS],
+        "conversations": found[offset : offset + limit],
     }
 
 
-def requests_of(store: TraceStore, conversation: str) -> dict[str, Any]:
+def conversation(store: TraceStore, id: str) -> dict[str, Any] | None:
+    """Its sums, and each of its requests as `exchanges`."""
+    condition, values = f"{_CONVERSATION} = ?", [storable(id)]
     rows = store.query(
-        "SELECT runs.id, runs.start_ns / 1e9, request.attributes, compaction.attributes "
-        f"{_REQUESTS} AND {_CONVERSATION} = ? ORDER BY runs.start_ns",
-        [storable(conversation)],
+        "SELECT runs.id, runs.start_ns / 1e9, runs.status, runs.error, request.attributes, "
+        f"compaction.attributes {_REQUESTS} AND {condition} ORDER BY runs.start_ns",
+        values,
     )
-    requests = [
-        json.loads(facts) | {"run": run, "at": at, "compaction": json.loads(kept or "null")}
-        for run, at, facts, kept in rows
+    exchanges = [
+        json.loads(facts, parse_constant=str)
+        | {"run": run, "at": at, "status": status, "error": error}
+        | {"compaction": json.loads(kept or "null", parse_constant=str)}
+        for run, at, status, error, facts, kept in rows
     ]
-    return {"requests": requests}
+    sums = _conversations(store, condition, [*values])
+    return sums[0] | {"exchanges": exchanges} if sums else None
+
+
+def left_with(store: TraceStore, run_id: str) -> dict[str, Any] | None:
+    """The messages that a request's compaction put in place of the history.
+
+    `cards` and `folder` are None once the proxy's state has expired.
+    """
+    rows = store.query(
+        "SELECT compaction.attributes, compaction.start_ns / 1e9, compaction.duration_ns / 1e9 "
+        f"{_REQUESTS} AND compaction.name NOT NULL AND runs.id = ?",
+        [storable(run_id)],
+    )
+    if not rows:
+        return None
+    attributes, began, seconds = rows[0]
+    facts = json.loads(attributes)
+    name = Path(facts["folder"]).name
+    # A trace from before checkpoints were named in it has only the folder and the time.
+    saved = _read_state(
+        store,
+        "SELECT checkpoint FROM checkpoints WHERE id = ?1 OR ?1 IS NULL AND made BETWEEN ?2 AND ?3 "
+        "AND coalesce(json_extract(checkpoint, '$.folder'), id) = ?4",
+        [facts.get("checkpoint"), began, began + seconds + 0.01, name],
+    )
+    messages = json.loads(saved[0][0])["messages"] if saved else None
+    folder = _state_folder(store) / "omitted" / name
+    return {
+        "cards": messages and _cards_of_excerpt(messages),
+        "folder": str(folder) if folder.is_dir() else None,
+    }
+
+
+def _cards_of_excerpt(messages: list[dict[str, Any]]) -> list[Card]:
+    """A transcript opens with the person, so an excerpt that does not is lent such a turn."""
+    lent = [] if messages[0].get("role") == "user" else [{"role": "user", "content": "Go on."}]
+    return cards_of(load_transcript([*lent, *messages], reads_logs=False))[len(lent) :]
+
+
+def _conversations(store: TraceStore, condition: str, values: list[object]) -> list[dict[str, Any]]:
+    rows = store.query(
+        f"SELECT {_CONVERSATION}, {_fact('model')}, min(runs.start_ns) / 1e9, "
+        f"max(runs.start_ns) / 1e9, {', '.join(_SUMS.values())} {_REQUESTS} AND {condition} "
+        "GROUP BY 1, 2",
+        values,
+    )
+    found: dict[str, dict[str, Any]] = {}
+    for id, model, first, latest, *amounts in rows:
+        sums = dict(zip(_SUMS, amounts, strict=True))
+        blank = {"id": id, "first": first, "latest": latest, "models": Counter()}
+        entry = found.setdefault(id, blank | dict.fromkeys(_SUMS, 0))
+        entry |= {name: entry[name] + amount for name, amount in sums.items()}
+        entry |= {"first": min(first, entry["first"]), "latest": max(latest, entry["latest"])}
+        entry["models"][model] += sums["tokens"]
+    for entry in found.values():  # the one that did most of the work, ahead of side requests'
+        entry["models"] = [model for model, _ in entry["models"].most_common() if model]
+    return sorted(found.values(), key=lambda entry: entry["latest"], reverse=True)
+
+
+def _holdout(store: TraceStore) -> dict[str, Any] | None:
+    """As the proxy prints it: over all of its runs that had a holdout."""
+    if not _read_state(store, "SELECT 1 FROM sqlite_master WHERE name = 'bills'", []):
+        return None
+    groups = [[row[0] for row in _read_state(store, BILLS, [side])] for side in (False, True)]
+    if not any(groups):
+        return None
+    saving = billed_saving(*groups)
+    compacted, held_out = ({"count": len(bills), "dollars": sum(bills)} for bills in groups)
+    return {
+        "compacted": compacted,
+        "held_out": held_out,
+        "needed": MIN_CONVERSATIONS,
+        "saving": saving and asdict(saving),
+    }
+
+
+def _state_folder(store: TraceStore) -> Path:
+    """The traces' own folder under `--state`, and otherwise its `proxy`."""
+    home = store.path.parent
+    return home if (home / _STATE_FILE).exists() else home / "proxy"
+
+
+def _read_state(store: TraceStore, sql: str, values: list[object]) -> list[Any]:
+    path = _state_folder(store) / _STATE_FILE
+    if not path.exists():
+        return []
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 5, uri=True)) as database:
+            return database.execute(sql, values).fetchall()
+    except sqlite3.Error as error:
+        raise InputError(f"Cannot read {path} ({error}). Check the file and the disk.") from error

@@ -28,6 +28,8 @@ from orchestra_engine.errors import InputError
 logger = logging.getLogger(__name__)
 
 KEEP_DAYS = 30
+BILLS = "SELECT dollars FROM bills GROUP BY conversation HAVING count(*) = 1 AND is_held_out = ?"
+"""One for each conversation, less those that a change of the share moved between the groups."""
 _GRACE_SECONDS = 3600
 """What is this new may belong to a request that another process has yet to note."""
 _UNNAMED = "0" * 12
@@ -151,12 +153,7 @@ class FolderStore(Store):
         )
 
     def bills(self, is_held_out: bool) -> list[float]:
-        """One for each conversation, less those that a change of the share moved between groups."""
-        query = (
-            "SELECT dollars FROM bills GROUP BY conversation "
-            "HAVING count(*) = 1 AND is_held_out = ?"
-        )
-        return [row[0] for row in self.database.run(query, is_held_out)]
+        return [row[0] for row in self.database.run(BILLS, is_held_out)]
 
     def expire(self) -> None:
         run, now = self.database.run, time.time()

@@ -1,32 +1,54 @@
-// The address holds a page's choices, so that they can be shared: #/PAGE/ARGUMENT?NAME=VALUE
+// The address is a page's whole state, so that it can be shared: #/PAGE/ARGUMENT?NAME=VALUE
 
-export function address() {
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+
+function address() {
   const [path, query] = location.hash.split(/\?(.*)/s);
-  const [, page, argument] = path.split("/");
-  return { page, argument: argument || undefined, query: Object.fromEntries(new URLSearchParams(query)) };
+  const [, page, ...rest] = path.split("/");
+  // URLSearchParams decodes what it can of a damaged link, where decodeURIComponent throws.
+  const argument = new URLSearchParams(`a=${rest.join("/").replaceAll("+", "%2B").replaceAll("&", "%26")}`).get("a");
+  return { page: page || "runs", argument: argument || null, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
+export function useAddress() {
+  const [current, setCurrent] = useState(address);
+  useEffect(() => {
+    const follow = () => setCurrent(address());
+    follow();
+    addEventListener("hashchange", follow);
+    return () => removeEventListener("hashchange", follow);
+  }, []);
+  return current;
+}
+
+/** Values that are null or undefined are left out. */
+export const queryString = (query) => new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)).toString();
+
 export function link(page, argument, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
-  return `#/${page}${argument ? `/${argument}` : ""}${given && `?${given}`}`;
+  const given = queryString(query);
+  return `#/${page}${argument ? `/${encodeURIComponent(argument.toWellFormed())}` : ""}${given && `?${given}`}`;
 }
 
 /** Changes some choices of this page, without adding to the browser's history. */
-export function choose(page, changes, argument) {
-  location.replace(link(page, argument, { ...address().query, ...changes }));
+export function choose(changes, argument = address().argument) {
+  const { page, query } = address();
+  history.replaceState(null, "", link(page, argument, { ...query, ...changes }));
+  dispatchEvent(new Event("hashchange"));
 }
 
-/** Shows the address's value in a control, unless the person is typing in it. */
-export function reflect(control, value) {
-  if (control.tagName === "SELECT" || control !== document.activeElement) control.value = value ?? "";
+/**
+ * Puts what a page chose by default into the address, so that a link shows the same later.
+ * It is done before the reader can act again, or it might overrule a later choice.
+ */
+export function useDefault(value, apply) {
+  useLayoutEffect(() => void (value && apply(value)), [value]);
 }
 
-export const PERIODS = [[900, "15 minutes"], [3600, "hour"], [86400, "day"], [604800, "week"]];
-export const lastPeriods = (all) => [["", all], ...PERIODS.map(([seconds, name]) => [seconds, `Last ${name}`])];
+export const pick = (query, ...names) => Object.fromEntries(names.filter((name) => query[name]).map((name) => [name, query[name]]));
 
-// The address has seconds since the epoch, which mean the same in every time zone.
-export const secondsOf = (input) => input.value && String(new Date(input.value) / 1000);
-export function localTime(seconds) {
-  const date = new Date(1000 * seconds);
-  return seconds && isFinite(date) ? new Date(date - 60_000 * date.getTimezoneOffset()).toISOString().slice(0, 16) : "";
+/** A choice that is a list of ids. */
+export const listed = (value) => (value ? value.split(",") : []);
+
+export function withListed(value, id, isIncluded) {
+  return [...listed(value).filter((other) => other !== id), ...(isIncluded ? [id] : [])].join(",") || null;
 }

@@ -1,105 +1,79 @@
 // Compacts a transcript, and shows it before and after.
 
-import { request } from "./api.js";
-import { traceLink } from "./canvas.js";
-import { badge, facts, html, show } from "./dom.js";
-import { count, percent, plural } from "./format.js";
+import { useMemo, useState } from "preact/hooks";
+import { choose } from "./address.js";
+import { json, request } from "./api.js";
+import { LinkedField, Outcome, RunButtons, useAttempt } from "./attempt.js";
+import { Card, FoldedCards } from "./cards.js";
+import { count, percent } from "./format.js";
 import { sampleTranscript } from "./sample.js";
+import { Facts, html } from "./ui.js";
 
-const TONES = { kept: "good", cut: "warn", dropped: "bad" };
-const ROLES = { system: "System prompt", person: "The person", agent: "Summary, or a shortened step" };
+let picked; // the file's `name` and `bytes`, and the `time` at which they were read
 
-export function compactionPanel() {
-  let chosen = { name: "sample.json", bytes: JSON.stringify(sampleTranscript()) };
-  let running;
+export function CompactionPanel({ query }) {
+  const [attempt, start, clear] = useAttempt("compaction");
+  const { found, name, stop } = attempt;
+  const isMissing = Boolean(query.file) && picked?.name !== query.file;
 
-  const source = html("span.muted.clip.grow", {}, "A made-up sample is loaded.");
-  const file = html("input", { type: "file", onchange: choose });
-  const budget = html("input", { type: "number", min: 1, value: 1000, required: true });
-  const button = html("button.primary", {}, "Compact");
-  const result = html("div.stack");
-
-  function choose() {
-    const [picked] = file.files;
-    if (!picked) return;
-    running?.abort();
+  function pick({ target }) {
+    const [file] = target.files;
+    if (!file) return;
     // A browser refuses to read a file that changed after it was chosen, as a live log does.
-    chosen = { name: picked.name, bytes: picked.arrayBuffer() };
-    file.value = ""; // so that the same file can be chosen again
-    show(source, `${picked.name}, as of ${new Date().toLocaleTimeString()}`);
-    show(result);
+    picked = { name: file.name, bytes: file.arrayBuffer(), time: new Date().toLocaleTimeString() };
+    target.value = ""; // so that the same file can be chosen again
+    clear();
+    choose({ file: file.name });
   }
 
-  async function compact({ name, bytes }) {
-    const options = { method: "POST", body: await bytes, signal: running.signal };
-    const found = await (await request(`api/compaction?budget=${Number(budget.value)}`, options)).json();
-    const saved = facts([["Tokens before", count(found.tokens_before)], ["Tokens after", count(found.tokens_after)], ["Saved", percent(1 - found.tokens_after / found.tokens_before)]]);
-    return [
-      html("div.row", {}, saved, html("span.grow"), takeAway(found.result, `${name.replace(/\.[^.]*$/, "")}.compacted.json`), traceLink(found.run)),
-      found.warnings.map((warning) => html("p.warning", {}, warning)),
-      html("div.sides", {}, html("h2", {}, "Before"), html("h2", {}, "After"), found.rows.map(row)),
-    ];
-  }
-
-  async function submit(event) {
+  function submit(event) {
     event.preventDefault();
-    [button.disabled, running] = [true, new AbortController()];
-    show(result, html("p.muted", {}, "Compacting…"));
-    show(result, await compact(chosen).catch((error) => error.name !== "AbortError" && html("p.failure", { role: "alert" }, error.message)));
-    button.disabled = false;
+    if (isMissing) return;
+    const { name, bytes } = query.file ? picked : { name: "sample.json", bytes: JSON.stringify(sampleTranscript()) };
+    const path = `api/compaction?budget=${Number(event.target.elements.budget.value)}`;
+    start(async (options, update) => void update({ name, found: await json(await request(path, { ...options, method: "POST", body: await bytes })) }));
   }
 
-  return html(
-    "form.card.stack",
-    { onsubmit: submit },
-    html("h2", {}, "Compact a transcript"),
-    html("div.row", {}, button, html("label.muted", {}, "Token budget", budget), html("label.button", {}, "Choose a transcript or log…", file), source),
-    result,
-  );
+  const sides = useMemo(() => found && html`<div class="sides steady">
+    <h2>Before</h2><h2>After</h2>
+    ${found.rows.map(({ before, after }) => html`
+      <div class="messages before"><${FoldedCards} cards=${before} /></div>
+      <div class="messages after">${after.map((card) => html`<${Card} card=${card} />`)}</div>`)}
+  </div>`, [found]);
+  return html`<form class="card stack" onSubmit=${submit}>
+    <h2>Compact a transcript</h2>
+    <div class="row">
+      <${RunButtons} attempt=${attempt}>Compact<//>
+      <label class="muted">Token budget<${LinkedField} name="budget" query=${query} preset="1000" type="number" min="1" required /></label>
+      <label class="button">Choose a transcript or log…<input type="file" onChange=${pick} /></label>
+      ${!isMissing && html`<span class="muted name">${query.file ? `${picked.name}, as of ${picked.time}` : "A made-up sample is loaded."}</span>`}
+      ${query.file && html`<button type="button" class="link" onClick=${() => (clear(), choose({ file: null }))}>Use the sample</button>`}
+    </div>
+    ${isMissing && html`<p class="notice warn">A link cannot hold a file. Choose ${query.file} again to compact it.</p>`}
+    ${stop && html`<p class="muted">Compacting…</p>`}
+    <${Outcome} attempt=${attempt}>${found && html`
+      <${Facts} pairs=${[["Tokens before", count(found.tokens_before)], ["Tokens after", count(found.tokens_after)], ["Saved", percent(1 - found.tokens_after / found.tokens_before)]]} />
+      <${TakeAway} text=${found.result} name="${name.replace(/\.[^.]*$/, "")}.compacted.json" />`}
+    <//>
+    ${found?.warnings.map((warning) => html`<p class="warning">${warning}</p>`)}
+    ${sides}
+  </form>`;
 }
 
-function takeAway(text, name) {
-  async function copy({ target }) {
+function TakeAway({ text, name }) {
+  const [label, setLabel] = useState("Copy");
+
+  async function copy() {
     // Browsers offer the clipboard only on localhost and over HTTPS.
     const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
-    show(target, copied ? "Copied" : "The browser refused: download it");
+    setLabel(copied ? "Copied" : "The browser refused: download it");
   }
 
   function download() {
     const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
-    html("a", { href, download: name }).click();
+    Object.assign(document.createElement("a"), { href, download: name }).click();
     URL.revokeObjectURL(href);
   }
 
-  return [html("button", { type: "button", onclick: copy }, "Copy"), html("button", { type: "button", onclick: download }, "Download")];
-}
-
-function row({ before, after }) {
-  const groups = [];
-  for (const turn of before) {
-    if (turn.fate !== "dropped") groups.push(turn);
-    else if (Array.isArray(groups.at(-1))) groups.at(-1).push(turn);
-    else groups.push([turn]);
-  }
-  return [
-    html("div.messages.before", {}, groups.map((group) => (Array.isArray(group) ? gap(group) : card(group)))),
-    html("div.messages.after", {}, after.map(card)),
-  ];
-}
-
-/** Dropped steps, drawn when they are opened. */
-function gap(turns) {
-  const [first, last] = [turns[0].number, turns.at(-1).number];
-  const inside = html("div.messages");
-  const title = html("summary", {}, html("b", {}, first === last ? `Step ${first} ` : `Steps ${first}-${last} `), badge("dropped", TONES.dropped));
-  return html("details.message.bad.gap", { ontoggle: () => show(inside, turns.map(card)) }, title, inside);
-}
-
-function card({ role, number, fate, text, more }) {
-  return html(
-    `div.message.${TONES[fate] ?? (role === "agent" && !number ? "accent" : "plain")}`,
-    {},
-    html("div.row.small", {}, html("b.grow", {}, number ? `Step ${number}` : ROLES[role]), fate && badge(fate, TONES[fate])),
-    html("pre", {}, text, more > 0 && `\n… and ${plural(more, "more character")}`),
-  );
+  return html`<span class="row take-away"><button type="button" onClick=${copy}>${label}</button><button type="button" onClick=${download}>Download</button></span>`;
 }

@@ -1,24 +1,21 @@
-import { canvasPanel } from "./canvas.js";
-import { compactionPanel } from "./compaction.js";
-import { empty, html, show } from "./dom.js";
+import { CanvasPanel } from "./canvas.js";
+import { CompactionPanel } from "./compaction.js";
+import { RecordPanel } from "./record.js";
+import { Empty, html } from "./ui.js";
 
-export function playgroundPage() {
-  const element = html("div.page.playground");
-  const [canvas, compaction] = [canvasPanel(), compactionPanel()];
-  let drawn;
-
-  function refresh({ serving, loading, model }) {
-    const state = JSON.stringify([serving, loading, model]);
-    if (state === drawn) return;
-    drawn = state;
-    if (!serving) {
-      return show(element, empty("The playground needs an engine", "This dashboard only reads traces. Start the full server to generate and compact:", "orchestra serve"));
-    }
-    const noModel = loading
-      ? empty("The model is loading", "The first start downloads it. This page updates when it is ready.")
-      : empty("No model is loaded", "To watch a canvas denoise, start the server without --model none.");
-    show(element, html("h1", {}, "Playground"), model ? canvas : html("section.card", {}, noModel), compaction);
+export function PlaygroundPage({ query, server }) {
+  if (!server.serving) {
+    return html`<${Empty} title="The playground needs an engine" command="orchestra serve">
+      This dashboard only reads traces. Start the full server to fill records, generate and compact:
+    <//>`;
   }
-
-  return { element, refresh };
+  const noModel = server.loading
+    ? html`<${Empty} title="The model is loading">The first start downloads it. This page updates when it is ready.<//>`
+    : html`<${Empty} title="No model is loaded">To watch text being written, start the server without --model none.<//>`;
+  return html`<div class="page playground">
+    <h1>Playground</h1>
+    <${RecordPanel} query=${query} skills=${server.skills} />
+    ${server.model ? html`<${CanvasPanel} query=${query} />` : html`<section class="card">${noModel}</section>`}
+    <${CompactionPanel} query=${query} />
+  </div>`;
 }

@@ -1,141 +1,118 @@
-// What the proxy sent against what would have been sent, for each conversation and compaction.
+// What the proxy sent against what would have been sent, in all and for each conversation.
 
-import { get, latest } from "./api.js";
-import { badge, empty, html, share, show, svg } from "./dom.js";
-import { NONE, count, dollars, moment, percent, plural, roundStep } from "./format.js";
+import { choose, link, pick, useDefault } from "./address.js";
+import { Conversation, Models, Net, Troubles, cacheReads, costs, isPriced, plainTokens, sentTokens } from "./conversation.js";
+import { NONE, count, dollars, moment, percent, plural } from "./format.js";
+import { useLive, useSteadyOrder } from "./live.js";
+import { PeriodPicker, periodOf } from "./period.js";
+import { Empty, Facts, Failure, Table, Tile, html } from "./ui.js";
 
-const FATES = { kept: "kept whole", cut: "shortened", dropped: "left out" };
-const MOST_ENTRIES = 200;
-const METHOD = "Savings are estimates, at each model's listed prices. Without the proxy, the agent is taken to have a perfect cache, "
-  + "and to need none of the turns in which it went back for dropped text. Where a price is not known, cost is in uncached input tokens.";
+const PAGE_SIZE = 200;
+const HEADINGS = ["Conversation", "Model", "Latest", "Answered", "Compactions", "Re-reads", "Tokens sent", "Without the proxy", "Cache reads", "Net cost"];
+const METHOD = "Figures marked ≈ are estimates, since the uncompacted conversation never ran. It is taken to have a perfect cache, and to need "
+  + "none of the re-reads. Dollars are at each model's listed prices. Where a price is not known, cost is counted in uncached input tokens.";
 
-export function savingsPage() {
-  let wanted;
-  const body = html("div.stack", { style: { gap: "14px" } });
-  const refresh = latest(load, draw);
+export function SavingsPage({ argument: id, query, server }) {
+  const period = periodOf(query);
+  const { data, error, isCurrent, url } = useLive("api/savings", { ...period, ...pick(query, "offset"), limit: PAGE_SIZE });
+  const conversations = useSteadyOrder(data?.conversations ?? [], (entry) => entry.id, url);
+  const first = !id && isCurrent ? conversations[0]?.id : null;
+  useDefault(first, (id) => choose({}, id));
 
-  async function load() {
-    const summary = await get("api/savings");
-    const { conversations } = summary;
-    const chosen = conversations.find(({ id }) => encodeURIComponent(id) === wanted) ?? conversations[0];
-    const detail = chosen && (await get("api/savings/requests", { conversation: chosen.id }));
-    return { ...summary, chosen, ...detail };
+  const none = Object.keys(period).length
+    ? html`<${Empty} title="No request passed the proxy in this period">Choose a longer one.<//>`
+    : html`<${Empty} title="No conversation has passed the proxy" command=${"orchestra wrap claude\n\norchestra trace ui --state DIR  # if the proxy was given --state DIR"}>
+        This dashboard reads <code>${server.store}</code>. Run your coding agent through the proxy, or open the folder that the proxy writes to.
+      <//>`;
+  return html`<div class="page">
+    <div class="row">
+      <h1>Savings</h1>
+      <span class="muted grow">${data?.first && `Requests since ${moment(data.first, { precise: false, dated: true })}`}</span>
+      <${PeriodPicker} query=${query} all="All stored requests" onChange=${(changes) => choose({ ...changes, offset: null })} />
+    </div>
+    <${Failure} error=${error} />
+    ${data && html`<${Unaccounted} ...${data} period=${period} />`}
+    ${data && (data.count ? html`
+      <${Totals} totals=${data.totals} />
+      <${Holdout} holdout=${data.holdout} />
+      <${List} conversations=${conversations} total=${data.count} id=${id} query=${query} />` : none)}
+    ${id && html`<${Conversation} key=${id} id=${id} query=${query} />`}
+    ${data?.count > 0 && html`<p class="muted small">${METHOD}</p>`}
+  </div>`;
+}
+
+/** The requests that the figures cannot include. */
+function Unaccounted({ totals, unended, period }) {
+  const runs = (only, text) => html`<a href=${link("runs", null, { ...period, pipeline: "proxy", only })}>${text}</a>`;
+  const parts = [
+    totals.failed > 0 && runs("failed", `${plural(totals.failed, "request")} that failed`),
+    unended.interrupted > 0 && runs("failed", `${plural(unended.interrupted, "request")} cut off when the proxy was killed`),
+    totals.unanswered > 0 && `${plural(totals.unanswered, "request")} that the client gave up on`,
+    unended.running > 0 && runs("running", `${plural(unended.running, "request")} in progress`),
+  ].filter(Boolean);
+  const isFault = totals.failed + unended.interrupted > 0;
+  return html`<p class="unaccounted ${isFault ? "notice warn" : "muted small"}">
+    ${parts.length > 0 && html`Not in these figures: ${parts.flatMap((part, index) => [index > 0 && ", ", part])}.`}
+    ${totals.estimates > 0 && ` ${plural(totals.estimates, "answer")} reported no usage, so the tokens sent are partly our own count.`}
+  </p>`;
+}
+
+function Totals({ totals }) {
+  const paid = isPriced(totals) && totals.returns > 0 ? `, for ≈\u00a0${dollars(totals.return_dollars)}` : "";
+  return html`<div class="tiles">
+    <${Tile} title="Net cost, estimated" value=${html`<${Net} sums=${totals} />`} note=${totals.requests ? costs(totals) : "no request was answered"} />
+    <${Tile} title="Tokens sent" value=${sentTokens(totals)} note=${totals.requests > 0 && `in place of ${plainTokens(totals)}`} />
+    <${Tile} title="Cache reads" value=${cacheReads(totals)} note="of the tokens sent" />
+    <${Tile} title="Compactions" value=${count(totals.compactions)} note="in ${plural(totals.requests, "answered request")}" />
+    <${Tile} title="Re-reads" value=${count(totals.returns)} note="turns going back for dropped text${paid}" />
+  </div>`;
+}
+
+function Holdout({ holdout }) {
+  if (!holdout) {
+    return html`<p class="muted small">To measure the saving from real bills, run the proxy with <code>--holdout 0.2</code>. It then leaves a fifth of the conversations alone.</p>`;
   }
-
-  function draw({ totals, count: all, conversations, chosen, requests }) {
-    if (!chosen) {
-      return show(body, empty("No conversation has passed the proxy", "Run your coding agent through it.", "orchestra wrap claude"));
-    }
-    const tile = (title, value, note) => html("section.card.tile", {}, html("h2", {}, title), html("strong", {}, value), html("span.muted.small", {}, note));
-    const estimates = totals.estimates > 0 && ` ${plural(totals.estimates, "request")} reported no usage, so ours is an estimate.`;
-    show(
-      body,
-      html(
-        "div.tiles",
-        {},
-        tile("Net cost", net(totals), costs(totals)),
-        tile("Tokens sent", count(totals.tokens), `in place of ${count(totals.plain_tokens)}`),
-        tile("Cache reads", cacheReads(totals), "of the tokens sent"),
-        tile("Compactions", count(totals.compactions), `in ${plural(totals.requests, "request")}; ${plural(totals.returns, "turn")} spent going back`),
-      ),
-      html("section.card.savings-list", {}, table(conversations, chosen), conversations.length < all && html("p.muted.small", {}, `The latest ${conversations.length} of ${count(all)}.`)),
-      conversationCard(chosen, requests),
-      html("p.muted.small", {}, METHOD, estimates),
-    );
+  const { compacted, held_out, needed, saving } = holdout;
+  const bill = (group) => (group.count ? `${dollars(group.dollars / group.count)} each` : NONE);
+  let [tone, verdict] = ["warn", `Too few to tell. It takes ${needed} conversations in each group.`];
+  if (saving) {
+    const interval = `The 95% interval of the saving is ${percent(saving.low)} to ${percent(saving.high)}`;
+    const result = `${percent(Math.abs(saving.share))} ${saving.share < 0 ? "lost" : "saved"}`;
+    [tone, verdict] = saving.low > 0 || saving.high < 0
+      ? [saving.low > 0 ? "good" : "bad", `${result}, by the bills. ${interval}.`]
+      : ["warn", `Not yet clear: ${result}, by the bills. ${interval}, which includes no saving at all.`];
   }
-
-  return {
-    element: html("div.page", {}, html("h1", {}, "Savings"), body),
-    refresh: (_, argument) => ((wanted = argument), refresh()),
-  };
+  return html`<section class="card stack holdout">
+    <div class="row"><h2 class="grow">Measured against the holdout</h2><span class="muted small">over all of the proxy's runs with a holdout</span></div>
+    <p class="verdict notice ${tone}">${verdict}</p>
+    <${Facts} pairs=${[["Through compaction", plural(compacted.count, "conversation")], ["Billed", bill(compacted)], ["Held out", plural(held_out.count, "conversation")], ["Billed when held out", bill(held_out)]]} />
+  </section>`;
 }
 
-const cacheReads = ({ cached, tokens }) => percent(tokens ? cached / tokens : null);
-
-const isPriced = ({ priced, requests }) => priced === requests;
-const amounts = (sums) => (isPriced(sums) ? [sums.dollars, sums.plain_dollars] : [sums.cost, sums.plain_cost]);
-const costs = (sums) => amounts(sums).map(isPriced(sums) ? dollars : count).join(" in place of ");
-
-function net(sums) {
-  const [cost, plain_cost] = amounts(sums);
-  if (!plain_cost) return NONE;
-  if (cost === plain_cost) return "No change";
-  const text = `${Math.abs(100 * (1 - cost / plain_cost)).toFixed(1)}%`;
-  return cost < plain_cost ? html("span.saved", {}, `${text} saved`) : html("span.lost", {}, `${text} lost`);
-}
-
-function table(conversations, chosen) {
-  const numbers = ["Requests", "Compactions", "Tokens sent", "Without the proxy", "Cache reads", "Net cost"];
-  const row = (entry) => html(
-    "tr",
-    { "aria-current": entry === chosen && "true" },
-    html("td", {}, html("a", { href: `#/savings/${encodeURIComponent(entry.id)}`, title: entry.id }, entry.id.slice(0, 18)), " ", entry.events > 0 && badge(plural(entry.events, "event"), "warn"), entry.held_out > 0 && badge("held out")),
-    html("td.muted.clip", {}, entry.model ?? NONE),
-    html("td.muted", {}, moment(entry.latest, { precise: false })),
-    [count(entry.requests), count(entry.compactions), count(entry.tokens), count(entry.plain_tokens), cacheReads(entry), net(entry)].map((value) => html("td.number", {}, value)),
-  );
-  const head = html("tr", {}, ["Conversation", "Model", "Latest"].map((name) => html("th", {}, name)), numbers.map((name) => html("th.number", {}, name)));
-  return html("table", {}, html("thead", {}, head), html("tbody", {}, conversations.map(row)));
-}
-
-function conversationCard(conversation, requests) {
-  const key = (name, text) => html(`span.muted.small.${name}`, {}, html("i.swatch"), text);
-  const answered = requests.filter((request) => request.tokens !== undefined);
-  const notable = requests.filter((request) => request.compaction || request.event).reverse();
-  return html(
-    "section.card.stack.savings-detail",
-    {},
-    html("div.row", {}, html("h2.grow.clip", {}, conversation.id), key("read", "read from the cache"), key("fresh", "sent afresh"), key("unsent", "not sent")),
-    answered.length > 0 && requestChart(answered),
-    notable.slice(0, MOST_ENTRIES).map(entry),
-  );
-}
-
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [1100, 210, 56, 8, 190];
-
-function requestChart(requests) {
-  const peak = requests.reduce((most, request) => Math.max(most, request.plain_tokens, request.tokens), 1);
-  const step = roundStep(peak, 4);
-  const levels = Array.from({ length: Math.ceil(peak / step) + 1 }, (_, index) => index * step);
-  const slot = Math.min((WIDTH - LEFT) / requests.length, 40);
-  const y = (tokens) => BOTTOM - ((BOTTOM - TOP) * tokens) / levels.at(-1);
-  const bar = ({ at, tokens, cached, plain_tokens }, index) => {
-    const part = (name, from, to) => to > from && svg("rect", { class: name, x: LEFT + slot * index, width: slot > 4 ? slot - 1.5 : slot, y: y(to), height: y(from) - y(to) });
-    const title = `${moment(at)}\n${count(tokens)} sent, ${count(cached)} of them cached\n${count(plain_tokens)} without the proxy`;
-    return svg("g", {}, part("read", 0, cached), part("fresh", cached, tokens), part("unsent", tokens, plain_tokens), svg("title", {}, title));
-  };
-  return svg(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "The tokens of each request" },
-    levels.map((level) => [svg("line", { x1: LEFT, x2: WIDTH, y1: y(level), y2: y(level) }), svg("text", { x: LEFT - 7, y: y(level) + 3.5, "text-anchor": "end" }, count(level))]),
-    requests.map(bar),
-    svg("text", { x: LEFT, y: HEIGHT - 3 }, `${plural(requests.length, "request")} from ${moment(requests[0].at)}, sub-agents' included`),
-  );
-}
-
-function entry({ run, at, event, compaction }) {
-  const title = compaction && `Compacted ${count(compaction.tokens_before)} tokens to ${count(compaction.tokens_after)}`;
-  return html(
-    "div.stack.savings-entry",
-    {},
-    html("div.row", {}, html("a.small", { href: `#/runs/${run}` }, moment(at)), title && html("b", {}, title), compaction && badge(compaction.cache_was_warm ? "broke the cache" : "no cache to break")),
-    event && html("p.failure", {}, event),
-    compaction && kept(compaction),
-  );
-}
-
-/** `steps` is like "dropped:1-9 cut:10-10 kept:11-12". */
-function kept({ steps, files, notes, folder }) {
-  const spans = [...steps.matchAll(/(kept|cut|dropped):(\d+)-(\d+)/g)].map(([, fate, first, last]) => ({ fate, size: last - first + 1, name: first === last ? first : `${first}–${last}` }));
-  const sum = (some) => some.reduce((total, span) => total + span.size, 0);
-  const piece = ({ fate, size, name }) => html(`i.${fate}`, { title: `${size > 1 ? "Steps" : "Step"} ${name}: ${FATES[fate]}`, style: { width: share(size, sum(spans)) } });
-  const key = ([fate, words]) => {
-    const own = spans.filter((span) => span.fate === fate);
-    return own.length > 0 && html(`span.${fate}`, {}, html("i.swatch"), `${plural(sum(own), "step")} ${words}`, fate !== "dropped" && html("span.muted", {}, ` (${own.map((span) => span.name).join(", ")})`));
-  };
-  return [
-    html("div.savings-steps", {}, spans.map(piece)),
-    html("div.row.small", {}, Object.entries(FATES).map(key)),
-    html("p.muted.small", {}, `Also kept: all that the person said, and the state of the work (${plural(files, "changed file")}, ${plural(notes, "note")}). The rest is in `, html("code", {}, folder)),
-  ];
+function List({ conversations, total, id, query }) {
+  const offset = Number(query.offset ?? 0);
+  const row = (entry) => ({
+    key: entry.id,
+    isCurrent: entry.id === id,
+    cells: [
+      html`<span class="row"><a class="clip steady" href=${link("savings", entry.id, { ...query, open: null })} title=${entry.id}>${entry.id}</a><${Troubles} sums=${entry} /></span>`,
+      html`<${Models} models=${entry.models} />`,
+      html`<span class="muted">${moment(entry.latest, { precise: false })}</span>`,
+      count(entry.requests),
+      ...[entry.compactions, entry.returns].map((value) => (entry.requests || value ? count(value) : NONE)),
+      sentTokens(entry),
+      plainTokens(entry),
+      cacheReads(entry),
+      html`<${Net} sums=${entry} />`,
+    ],
+  });
+  const page = (text, to) => html`<button onClick=${() => choose({ offset: to || null })}>${text}</button>`;
+  return html`<section class="card savings-list">
+    <${Table} names=${3} headings=${HEADINGS} rows=${conversations.map(row)} />
+    ${(total > PAGE_SIZE || offset > 0) && html`<p class="row">
+      <span class="muted small grow">${count(offset + 1)} to ${count(offset + conversations.length)} of ${plural(total, "conversation")}</span>
+      ${offset > 0 && page("Newer", Math.max(offset - PAGE_SIZE, 0))}
+      ${offset + PAGE_SIZE < total && page("Older", offset + PAGE_SIZE)}
+    </p>`}
+  </section>`;
 }
