@@ -16,7 +16,7 @@ import anyio
 from benchmarks.engine.bench import print_table
 from orchestra import Extractor, Orchestra, Skill, teach
 from orchestra_agents.skills.binomial import highest_rate, lowest_rate
-from orchestra_agents.skills.shorthand import agree, essence
+from orchestra_agents.skills.shorthand import agree, comparison_key
 
 DATA = Path("../shared/data/teach")
 STRANGERS = 20
@@ -29,7 +29,7 @@ def rows_of(chore: Path, name: str = "test") -> list[dict]:
 
 def item_f1(pairs: list[tuple[dict, dict]]) -> float:
     def items(record: dict) -> set:
-        return {(name, essence(item)) for name, values in record.items() for item in values}
+        return {(name, comparison_key(item)) for name, values in record.items() for item in values}
 
     sets = [(items(found), items(wanted)) for found, wanted in pairs]
     return 2 * sum(len(a & b) for a, b in sets) / sum(len(a) + len(b) for a, b in sets)

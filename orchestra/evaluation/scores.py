@@ -35,7 +35,7 @@ def summed_up(agent: str, results: list[RowResult], notes: list[str]) -> Evaluat
         latency_ms=Latency(p50=round(p50, 2), p95=round(p95, 2)),
         cost=sum(row.cost for row in results),
         notes=notes,
-        worst=sorted((row for row in results if not row.right), key=_badness)[:WORST_ROWS],
+        worst=sorted((row for row in results if not row.right), key=_severity)[:WORST_ROWS],
         results=results,
     )
 
@@ -50,5 +50,5 @@ def _scores(results: Sequence[RowResult | FieldResult]) -> Scores:
     )
 
 
-def _badness(row: RowResult) -> tuple[bool, bool, int]:
+def _severity(row: RowResult) -> tuple[bool, bool, int]:
     return not row.sure, row.error is None, -sum(not each.right for each in row.fields.values())

@@ -86,7 +86,7 @@ class FrontedServer:
         if self._client is None:
             raise OrchestraError(f"The server {self.name!r} {self.problem}. Try again later.")
 
-        async def hear(done: float, total: float | None, message: str | None) -> None:
+        async def on_progress(done: float, total: float | None, message: str | None) -> None:
             scope.deadline = anyio.current_time() + timeout
             await progress(done, total, message)
 
@@ -94,7 +94,7 @@ class FrontedServer:
             self._calls.add(scope)
             try:
                 return wire_json(
-                    await self._client.call_tool(tool, arguments, progress_callback=hear)
+                    await self._client.call_tool(tool, arguments, progress_callback=on_progress)
                 )
             except anyio.get_cancelled_exc_class():
                 self._stale.set()

@@ -151,20 +151,20 @@ async def open_client(
     `on_change` hears an older server's `tools/list_changed`.
     """
 
-    async def hear(message: object) -> None:
+    async def on_message(message: object) -> None:
         if isinstance(getattr(message, "root", message), types.ToolListChangedNotification):
             on_change()
 
     if IS_VERSION_1:
         async with (
             transport as (read, write),
-            mcp.ClientSession(read, write, message_handler=hear) as session,
+            mcp.ClientSession(read, write, message_handler=on_message) as session,
         ):
             yield session, (await session.initialize()).instructions
     else:
         # A result is relayed even if it breaks its tool's own schema.
         options = where_offered(mcp.Client, validate_tool_results=False)
-        async with mcp.Client(transport, message_handler=hear, **options) as client:
+        async with mcp.Client(transport, message_handler=on_message, **options) as client:
             yield client, client.instructions
 
 

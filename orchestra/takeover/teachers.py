@@ -61,8 +61,8 @@ class Teachers:
             self._collect(store)
         for id, before in [*self._sizes.items()]:
             size = self._sizes[id] = len(store.row_ids(id))
-            is_resting = time.monotonic() < self._failures.get(id, (0, 0.0))[1]
-            if is_resting or BURST * before < size < MAX_ROWS:
+            is_backing_off = time.monotonic() < self._failures.get(id, (0, 0.0))[1]
+            if is_backing_off or BURST * before < size < MAX_ROWS:
                 continue
             del self._sizes[id]
             if (chore := store.chore(id)) and not chore.is_paused and self._start(store, chore):

@@ -30,7 +30,7 @@ from orchestra_agents.skills.folder import ADAPTER_FILES, MANIFEST, TAGGER, Stor
 from orchestra_agents.skills.manifest import Denoised, Manifest
 from orchestra_agents.skills.phrasing import Phrasing
 from orchestra_agents.skills.profile import TrainingProfile
-from orchestra_agents.skills.shorthand import agree, essence
+from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.errors import InputError
 from orchestra_engine.hub import DEFAULT_BACKBONE
@@ -92,14 +92,14 @@ class TeachingRun:
         await to_thread.run_sync(training.require_short, examples)
         examples = await labelled(self._orchestra, self._chore, examples)
         self._require_enough(examples)
-        aside, taught = split_held_out(examples)
+        held_out, taught = split_held_out(examples)
         began, fields = time.perf_counter(), self._chore.shorthand.fields
         plan = await to_thread.run_sync(plan_slots, fields, [(e.text, e.record) for e in taught])
         stored = await self._train(training, plan, taught)
         seconds = time.perf_counter() - began
         with tempfile.TemporaryDirectory() as folder:
             write_skill(Path(folder), stored)
-            report = await self._evaluate(Skill(folder), plan, aside, taught, seconds)
+            report = await self._evaluate(Skill(folder), plan, held_out, taught, seconds)
         stored.manifest.threshold, stored.manifest.report = report.threshold, report.model_dump()
         write_skill(self._output, stored)
         return report
@@ -129,7 +129,12 @@ class TeachingRun:
         return stored
 
     async def _evaluate(
-        self, skill: Skill, plan: Plan, aside: list[Example], taught: list[Example], seconds: float
+        self,
+        skill: Skill,
+        plan: Plan,
+        held_out: list[Example],
+        taught: list[Example],
+        seconds: float,
     ) -> TeachingReport:
         graded: list[Graded] = []
 
@@ -138,15 +143,15 @@ class TeachingRun:
             graded.append(Graded(attempt.confidence, agree(attempt.record, example.record)))
             return attempt.record
 
-        after = await self._try("Examining", with_skill, aside)
+        after = await self._try("Examining", with_skill, held_out)
         deep = None
         if self._orchestra.model("deep"):
             ask = partial(self._chore.ask_deep, shown=taught)
-            deep = await self._try("Comparing with the deep model", ask, aside[:TIMED_ROWS])
+            deep = await self._try("Comparing with the deep model", ask, held_out[:TIMED_ROWS])
         threshold = choose_threshold(graded, self._error_rate, self._risk)
         answered = [e.is_right for e in graded if threshold and e.confidence >= threshold]
-        total = len(aside) + len(taught)
-        commonest = max(Counter(essence(e.record) for e in aside).values())
+        total = len(held_out) + len(taught)
+        commonest = max(Counter(comparison_key(e.record) for e in held_out).values())
         return TeachingReport(
             trained_rows=len(taught),
             training_seconds=seconds,
@@ -159,7 +164,7 @@ class TeachingRun:
             threshold=threshold,
             answered=len(answered),
             wrong=answered.count(False),
-            advice=advise(graded, total, commonest / len(aside), self._error_rate, self._risk),
+            advice=advise(graded, total, commonest / len(held_out), self._error_rate, self._risk),
         )
 
     async def _try(self, title: str, ask: Question, examples: list[Example]) -> Trial:

@@ -24,11 +24,11 @@ from orchestra_agents.skills.plan import (
     is_within,
 )
 from orchestra_agents.skills.readers import Passage, Reader, readers_for
-from orchestra_agents.skills.shorthand import agree, essence
+from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_engine.schema_faults import schema_faults
 from orchestra_engine.slots import Slot, SlotLesson, SlotReading
 
-Seen: TypeAlias = Sequence[tuple[Passage, Any]]
+FieldExamples: TypeAlias = Sequence[tuple[Passage, Any]]
 """Texts, each with one field's value."""
 
 MISSED_OF_VALUES, MISSED_OF_ROWS = 0.15, 0.02
@@ -108,7 +108,7 @@ class _Planner:
         self.slots: list[Slot] = []
         self._rows, self._public = rows, None if public is None else Passage(public)
 
-    def part(self, field: FormField, path: str, seen: Seen, under: Slot) -> Part:
+    def part(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Part:
         """New slots take their condition from `under`."""
         values = [value for _, value in seen]
         if path.count(".") > MAX_DEPTH:
@@ -129,7 +129,7 @@ class _Planner:
             raise _NoSlot("its schema does not name its keys")
         return self._single(field, path, seen, under)
 
-    def _branches(self, field: FormField, path: str, seen: Seen, under: Slot) -> Branches:
+    def _branches(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Branches:
         shared = {key: field.root[key] for key in ("$defs", "definitions") if key in field.root}
         offered = [FormField.of(field.name, s, field.root) for s in _union(field) or [field.schema]]
         schemas = [{"type": "null"}, *({**shared, **each.schema} for each in offered)]
@@ -148,7 +148,7 @@ class _Planner:
         ]
         return Branches(slot=slot, schemas=[schemas[at] for at in taken], parts=parts)
 
-    def _members(self, field: FormField, path: str, seen: Seen, under: Slot) -> Members:
+    def _members(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Members:
         others = sum(bool(value.keys() - field.members.keys()) for _, value in seen)
         self._require_few(others, len(seen), "it has keys that its schema does not name")
         members = {
@@ -159,7 +159,7 @@ class _Planner:
             members=members, nullable=[n for n, m in field.members.items() if m.is_nullable]
         )
 
-    def _single(self, field: FormField, path: str, seen: Seen, under: Slot) -> Single:
+    def _single(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Single:
         given = [(passage, value) for passage, value in seen if value is not None]
         absent = [None] * field.may_be_absent
         if field.is_judged:
@@ -180,7 +180,7 @@ class _Planner:
         part.slot = self._add(replace(under, name=path, options=options, points=bool(part.reader)))
         return part
 
-    def _several(self, field: FormField, path: str, seen: Seen, under: Slot) -> Several:
+    def _several(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Several:
         items = [(passage, item) for passage, value in seen for item in value]
         if any(isinstance(item, dict | list | None) for _, item in items):
             raise _NoSlot("it is a list of objects, lists or nulls")
@@ -202,17 +202,17 @@ class _Planner:
         part.slot = self._add(replace(under, name=path, options=options, points=points, many=True))
         return part
 
-    def _labels(self, given: Seen, is_pointed: bool) -> list[Any]:
+    def _labels(self, given: FieldExamples, is_pointed: bool) -> list[Any]:
         """The values that are common enough to be options, the commonest first."""
         by_value: dict[Hashable, list[tuple[Passage, Any]]] = {}
         for passage, value in given:
-            by_value.setdefault(essence(value), []).append((passage, value))
+            by_value.setdefault(comparison_key(value), []).append((passage, value))
         groups = sorted(by_value.values(), key=len, reverse=True)
         return [
             g[0][1] for g in groups if len(g) >= LABEL_COUNT and self._is_shareable(g, is_pointed)
         ]
 
-    def _is_shareable(self, uses: Seen, is_pointed: bool) -> bool:
+    def _is_shareable(self, uses: FieldExamples, is_pointed: bool) -> bool:
         """Whether a value may become an option.
 
         In a copied field, one that is not in its text is only a respelling.
@@ -283,7 +283,7 @@ def _optional_members(record: Members) -> Iterator[int]:
                 yield member.slot
 
 
-def _member(seen: Seen, name: str) -> Seen:
+def _member(seen: FieldExamples, name: str) -> FieldExamples:
     return [(passage, value.get(name)) for passage, value in seen]
 
 
@@ -300,7 +300,7 @@ def _label(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _best_reader(field: FormField, given: Seen) -> Reader:
+def _best_reader(field: FormField, given: FieldExamples) -> Reader:
     """The reader that finds the most values.
 
     On a tie, the one that gives the most exactly as written.
@@ -322,14 +322,14 @@ def _best_reader(field: FormField, given: Seen) -> Reader:
     return best
 
 
-def _rules(field: FormField, given: Seen) -> dict[str, Any]:
+def _rules(field: FormField, given: FieldExamples) -> dict[str, Any]:
     rules = {key: field.schema[key] for key in _RULES if key in field.schema}
     if "format" in rules and any(schema_faults(rules, v, formats=True) for _, v in given):
         del rules["format"]  # it only annotates, and the examples do not keep to it
     return rules
 
 
-def _placeholder(field: FormField, given: Seen) -> Any:
+def _placeholder(field: FormField, given: FieldExamples) -> Any:
     """The emptiest valid value. Under a pattern, that has the shape of an example's."""
     rules, sample = _rules(field, given), given[0][1] if given else ""
     tried = [0, 1, field.schema.get("minimum", 0)]
@@ -340,15 +340,15 @@ def _placeholder(field: FormField, given: Seen) -> Any:
     return next((each for each in tried if not schema_faults(rules, each, formats=True)), sample)
 
 
-def _in_usual_order(labels: Sequence[Any], seen: Seen) -> list[Any]:
+def _in_usual_order(labels: Sequence[Any], seen: FieldExamples) -> list[Any]:
     """Each label goes after all that the examples mostly put before it."""
     before = Counter(
-        (essence(first), essence(second))
+        (comparison_key(first), comparison_key(second))
         for _, items in seen
         for at, first in enumerate(items)
         for second in items[at + 1 :]
     )
-    left, ordered = {essence(label): label for label in labels}, []
+    left, ordered = {comparison_key(label): label for label in labels}, []
     while left:
         first = min(left, key=lambda a: sum(before[b, a] > before[a, b] for b in left))
         ordered.append(left.pop(first))

@@ -80,7 +80,7 @@ def test_the_latest_batch_stays_whole_where_it_fits(format):
 
 
 @each_format
-def test_a_call_is_whole_and_its_result_is_no_husk(format):
+def test_a_call_is_whole_and_its_result_keeps_some_content(format):
     for case in cases(format):
         original = calls_of(case.request)
         for id, call in calls_of(case.result.request).items():

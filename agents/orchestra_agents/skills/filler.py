@@ -110,7 +110,7 @@ class SkillVersion:
             filled.confidence[name] = confidence
             if span := self._copied(filled.passage, name, record.get(name)):
                 filled.spans[name] = span
-        doubt = filled.doubts[0] if filled.doubts else self._shortfall(confidence)
+        doubt = filled.doubts[0] if filled.doubts else self._why_unsure(confidence)
         completion = _together(denoised, written)
         return Attempt(record, confidence, doubt, completion, filled.confidence, filled.spans)
 
@@ -127,7 +127,7 @@ class SkillVersion:
         span = passage.source.locate(value) if isinstance(value, str | int | float) else None
         return span and Span(span.text, span.start, span.end)
 
-    def _shortfall(self, confidence: float) -> str | None:
+    def _why_unsure(self, confidence: float) -> str | None:
         if (threshold := self.manifest.threshold) is None:
             return "The skill did not reach its error rate, so it vouches for nothing."
         if not confidence >= threshold:

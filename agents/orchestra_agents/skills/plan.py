@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from orchestra_agents.skills.readers import Converted, Passage, Reader
-from orchestra_agents.skills.shorthand import agree, essence
+from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_agents.text.words import Span
 from orchestra_engine.schema_faults import schema_faults
 from orchestra_engine.slots import Place, SlotReading, Value
@@ -103,7 +103,7 @@ class Single(_SlotPart):
         firsts: dict[Hashable, tuple[Any, Converted | None]] = {}
         for guess, probability in zip(reading.values, reading.probabilities, strict=True):
             if meant := self.meaning(filled, guess):
-                firsts.setdefault(key := essence(meant[0]), meant)
+                firsts.setdefault(key := comparison_key(meant[0]), meant)
                 shares[key] = shares.get(key, 0.0) + probability
         if not shares:
             filled.doubt(path, f"No valid value for {path} was found, so it holds a placeholder.")

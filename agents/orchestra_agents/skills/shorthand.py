@@ -99,14 +99,16 @@ class Shorthand:
 
 def agree(one: Any, other: Any) -> bool:
     """Equal, but for texts' case, spacing and end punctuation, and null for an absent field."""
-    return essence(one) == essence(other)
+    return comparison_key(one) == comparison_key(other)
 
 
-def essence(value: Any) -> Hashable:
+def comparison_key(value: Any) -> Hashable:
     if isinstance(value, dict):
-        return frozenset((key, essence(item)) for key, item in value.items() if item is not None)
+        return frozenset(
+            (key, comparison_key(item)) for key, item in value.items() if item is not None
+        )
     if isinstance(value, list):
-        return tuple(map(essence, value))
+        return tuple(map(comparison_key, value))
     return isinstance(value, bool), identity(value)
 
 

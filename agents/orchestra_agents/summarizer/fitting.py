@@ -18,7 +18,7 @@ _LEAD_IN = re.compile(
 )
 _ASIDE = re.compile(r" \([^()]*\)")
 # Clauses that add to a finished sentence. One that opens with "but", "if" or "unless" changes it.
-_AFTERTHOUGHT = re.compile(
+_TRAILING_CLAUSE = re.compile(
     r"; |, (?:which|where|whereby|while|so that|such as|thus|thereby|allowing|using|including"
     r"|making|enabling|leading|resulting|showing|providing"
     r"|and (?:that|then|thus|we|they|it|show|the))\b"
@@ -47,7 +47,7 @@ def shorten(sentence: str, max_words: int, *, is_whole: bool = True) -> str | No
     for form in (plain, _ASIDE.sub("", plain)):
         if is_whole and count_words(form) <= max_words:
             return form
-    for mark in reversed(list(_AFTERTHOUGHT.finditer(form))):
+    for mark in reversed(list(_TRAILING_CLAUSE.finditer(form))):
         head, tail = form[: mark.start()], form[mark.start() :]
         if _QUALIFIES.search(tail) or (mark[0][0] == " " and has_negation(head)):
             continue  # "it did not fail because of X" does not say "it did not fail"

@@ -23,7 +23,7 @@ QUERY_WEIGHT = 3.0
 WORD_CHARACTERS = 12
 """Text with longer words than this, such as encoded data, is charged by its length."""
 
-_CHATTER = frozenset(
+_SMALL_TALK = frozenset(
     terms(
         """yeah yep okay ok oh ah well right mean know think thing like really actually kind sort
         gonna wanna go get got say see maybe guess something anything lot bit good sure want look
@@ -97,16 +97,16 @@ class SentenceSelector:
 
     def has_substance(self, unit: Unit) -> bool:
         if self.kind == "thread" and role_weight(unit.text) > 1:
-            return len(unit.terms - _CHATTER) >= 2
+            return len(unit.terms - _SMALL_TALK) >= 2
         if self.kind != "prose":
-            return len(unit.terms - _CHATTER - set(terms(unit.speaker))) >= 3
+            return len(unit.terms - _SMALL_TALK - set(terms(unit.speaker))) >= 3
         return unit.size >= 4
 
     def _weights(self, units: Sequence[Unit], asked: set[str]) -> dict[str, float]:
         counts = Counter(term for unit in units for term in unit.terms if len(term.encode()) > 1)
         ignored = set(terms(" ".join({unit.speaker for unit in units})))
         if self.kind != "prose":
-            ignored |= _CHATTER
+            ignored |= _SMALL_TALK
         # In a long document, a term that occurs once says little of what it is about.
         floor = 0.2 if self.kind == "prose" and len(units) > LONG_DOCUMENT else 1
         weights = {t: math.log(floor + count) for t, count in counts.items() if t not in ignored}
@@ -140,7 +140,7 @@ class SentenceSelector:
 
 def _thread_priors(units: Sequence[Unit]) -> list[float]:
     """A thread opens with the matter in hand, and whoever opened it tells how it ended."""
-    counts = Counter(term for unit in units for term in unit.terms - _CHATTER)
+    counts = Counter(term for unit in units for term in unit.terms - _SMALL_TALK)
     closing = max(
         (i for i, unit in enumerate(units) if unit.speaker == units[0].speaker), default=0
     )
@@ -151,8 +151,8 @@ def _thread_priors(units: Sequence[Unit]) -> list[float]:
         shared = sum(counts[term] > 1 for term in unit.terms)
         is_aside = role <= 1 and not shared
         # What is said later overrules the earlier.
-        lateness = 0.6 + index / len(units)
-        priors.append(0 if is_aside else role * lateness * (0.5 + shared / max(1, len(unit.terms))))
+        recency = 0.6 + index / len(units)
+        priors.append(0 if is_aside else role * recency * (0.5 + shared / max(1, len(unit.terms))))
     return priors
 
 

@@ -71,7 +71,7 @@ def read_checks(
             report.status = (
                 "passed" if log.report(runner, exit_code).status == "passed" else "unknown"
             )
-        has_culprit = any(earlier.status == "failed" for earlier in reports)
+        has_earlier_failure = any(earlier.status == "failed" for earlier in reports)
         is_suspect = exit_code and code is None and command is active[-1] and not command.is_masked
         is_partial = runner.is_in_parts and _hides_parts(command, commands, output)
         is_mixed = len({run.command in baselines for run in runs}) > 1
@@ -82,7 +82,7 @@ def read_checks(
         report.kind = kind
         report.command = "; ".join(dict.fromkeys(run.command.line for run in runs))
         is_chained = is_inner or commands[commands.index(command) - 1].joint == "&&"
-        is_skipped = report.status == "unknown" and has_culprit and is_chained
+        is_skipped = report.status == "unknown" and has_earlier_failure and is_chained
         if not is_skipped and (is_mixed or command not in baselines):
             reports.append(report)
     return reports

@@ -61,7 +61,9 @@ _VERBS = {
     "search": "grep glob search find list ls",
 }
 _SHELL_TOOL = re.compile(r"bash|shell|terminal|exec|run|command|cmd|^sh$", re.I)
-_HEARSAY = re.compile(r"^task|agent|fetch|^get|web|recall|question|ask_?user|skill|think", re.I)
+_RELAYING_TOOL = re.compile(
+    r"^task|agent|fetch|^get|web|recall|question|ask_?user|skill|think", re.I
+)
 _CRASH = re.compile(r"\n(?:Traceback \(most recent call|fatal: |\S+: .{0,99}command not found)")
 _OPEN_FILE = re.compile(r"^\[File: (.+?) \(\d+ lines total\)\]", re.M)
 _NOTICE = re.compile(r"<task-id>(\w+)</task-id>.{0,999}?<status>(\w+)</status>(.{0,999})", re.S)
@@ -262,8 +264,8 @@ def _through_gateway(tool: str, arguments: Mapping[str, Any]) -> tuple[str, Mapp
 
 def _ran_tests(event: Event) -> bool:
     """Whether the call ran tests. Any tool may, unless it only relays what something else said."""
-    is_hearsay = _verb(event.tool) or _HEARSAY.search(event.tool.rpartition("__")[2])
-    return not is_hearsay and holds_results(event.call.output)
+    only_relays = _verb(event.tool) or _RELAYING_TOOL.search(event.tool.rpartition("__")[2])
+    return not only_relays and holds_results(event.call.output)
 
 
 def _report(event: Event, is_flagged: bool, baselines: set[Command]) -> None:

@@ -241,9 +241,9 @@ class Log:
             and not _is_like(each.complete, runner_output.lines["start"])
         ]
         is_shown = not any(c.written or c.is_piped for c in commands)
-        is_unheard = runner and runner.midway and not any(v.lines for v in tests.values())
+        has_no_output = runner and runner.midway and not any(v.lines for v in tests.values())
         last = self.tail[-1] if self.tail else ""
-        if runner and is_unheard and is_shown and (not last or _is_like(runner.midway, last)):
+        if runner and has_no_output and is_shown and (not last or _is_like(runner.midway, last)):
             unended.append(runner)
         if not unended:
             return
@@ -455,5 +455,7 @@ def is_log(text: str) -> bool:
     if 3 * sentences > len(lines) or re.search(r"(?m)^(?:diff --git|@@ -\d|```)", sample[:2000]):
         return False
     log = Log(sample)
-    is_heard = any(runner_output.lines for runner_output in log.outputs.values())
-    return is_heard or any(log.signs.found[sign] for sign in ("diagnostic", "crash", "echo"))
+    has_runner_output = any(runner_output.lines for runner_output in log.outputs.values())
+    return has_runner_output or any(
+        log.signs.found[sign] for sign in ("diagnostic", "crash", "echo")
+    )

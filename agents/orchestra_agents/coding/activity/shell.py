@@ -14,7 +14,7 @@ from tree_sitter import Language, Node, Parser
 MAX_NESTING = 3
 
 READERS = ("cat", "head", "tail", "nl", "sed", "less", "bat", "open", "goto", "scroll_down")
-_LOOKERS = (
+_INSPECTORS = (
     *("grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree", "wc", "pwd", "which", "echo"),
     *("sort", "uniq", "cut", "find_file", "search_dir", "search_file", "true", "printf", "sleep"),
     "test",
@@ -84,7 +84,7 @@ def git_operands(command: Command) -> list[str]:
 
 def is_inspection(command: Command) -> bool:
     return (
-        command.program in (*READERS, *_LOOKERS)
+        command.program in (*READERS, *_INSPECTORS)
         or (command.program == "xargs" and "grep" in command.words)
         or git_operands(command)[:1] in (["diff"], ["log"], ["show"])
     )

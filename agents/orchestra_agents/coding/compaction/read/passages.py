@@ -169,8 +169,8 @@ def excerpt(passage: HistoryPassage, kept: Set[int], recall: int | None = None) 
     parts: list[str] = []
     for is_kept, group in groupby(enumerate(passage.lines), lambda pair: pair[0] in kept):
         lines = [line for _, line in group]
-        is_trifle = len(lines) < 4 and sum(len(line.text.strip()) for line in lines) < 6
-        if is_kept or (is_trifle and not any(line.is_gap for line in lines)):
+        is_trivial = len(lines) < 4 and sum(len(line.text.strip()) for line in lines) < 6
+        if is_kept or (is_trivial and not any(line.is_gap for line in lines)):
             parts += [line.text for line in lines]
             continue
         numbers = [] if passage.shows_numbers else [n for line in lines for n in _numbers(line)]

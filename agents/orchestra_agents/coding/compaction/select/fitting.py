@@ -78,10 +78,10 @@ def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
     )
 
 
-def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, told: Set[int]) -> Ledger:
+def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, shown_steps: Set[int]) -> Ledger:
     """The essentials, and up to `room` tokens more.
 
-    Entries for the `told` steps are skipped, since those steps are kept.
+    Entries for the `shown_steps` are skipped, since those steps are kept.
     """
     width = min(_TERSE_WIDTH + room // 20, 300)
     shown = essentials(ledger, width)
@@ -98,11 +98,11 @@ def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, told: Set[int])
     leading = _fit_failures(ledger.checks, budget, width)
     _fit_lessons(ledger, shown, budget, width)
     shown.checks = _fit_checks(ledger.checks, leading, budget, width)
-    if ledger.intent and ledger.intent.step not in told:
+    if ledger.intent and ledger.intent.step not in shown_steps:
         shown.intent = next(iter(budget.take([ledger.intent], lambda quote: quote.text, 0.1)), None)
-    _fit_commands(ledger, shown, budget, width, told)
+    _fit_commands(ledger, shown, budget, width, shown_steps)
     said = [*(note.text for note in shown.notes), shown.intent.text if shown.intent else ""]
-    quotes = [quote for quote in ledger.findings if quote.step not in told]
+    quotes = [quote for quote in ledger.findings if quote.step not in shown_steps]
     share = _FINDINGS_SHARE / 2 if shown.notes else _FINDINGS_SHARE
     shown.findings = _fit_findings(quotes, said, budget, share, ledger.through)
     unchanged = [read for read in ledger.read.items() if read[0] not in ledger.files]
@@ -261,7 +261,7 @@ def _fit_checks(
 
 
 def _fit_commands(
-    ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int, told: Set[int]
+    ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int, shown_steps: Set[int]
 ) -> None:
     replaced = {run.replaces for run in ledger.commands}
     settled = {run.step for run in ledger.commands} | {check.step for check in shown.checks}
@@ -283,7 +283,11 @@ def _fit_commands(
     causes = {f.partition(SHARED_BY)[0][-60:] for check in shown.checks for f in check.failures}
     runs: dict[object, CommandRun] = {}
     for run in sorted(ledger.commands, key=worth, reverse=True):
-        if run.step not in told and run.step not in checked and run.output[-60:] not in causes:
+        if (
+            run.step not in shown_steps
+            and run.step not in checked
+            and run.output[-60:] not in causes
+        ):
             brief = replace(run, command=_clip(run.command, width), output=_clip(run.output, width))
             runs.setdefault(run.output[-60:] if run.has_failed else run, brief)
     shown.commands = budget.take(runs.values(), header.command_line, _COMMANDS_SHARE)

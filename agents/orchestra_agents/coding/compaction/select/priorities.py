@@ -70,9 +70,9 @@ class PrioritySelector:
         room = budget - self._size(selection, self._terse)
         room -= self._keep_attachments(selection, room)
         room -= min(own_code_tokens(self.ledger, self.counter), int(_OWN_CODE_SHARE * room))
-        told = self._keep_latest(selection, room, ratio)
+        shown_steps = self._keep_latest(selection, room, ratio)
         self._keep_answers(selection, room)
-        shown, header = self._state(selection, budget, notes, told)
+        shown, header = self._state(selection, budget, notes, shown_steps)
         self._keep_best(selection, header, budget)
         return selection, shown, header
 
@@ -138,7 +138,7 @@ class PrioritySelector:
 
     def _keep_latest(self, selection: Selection, room: int, ratio: float) -> set[int]:
         """The latest steps, whole where they fit. Returns those whose words are all kept."""
-        latest, told = self.steps[-1], set[int]()
+        latest, shown_steps = self.steps[-1], set[int]()
         left = int(max(_LATEST_SHARE, ratio) * room)
         parts = self._parts[latest] if selection.has(latest) else []
         for part in reversed(parts):
@@ -156,7 +156,7 @@ class PrioritySelector:
             for p in part.passages
             if p.text.kind == "said"
         ):
-            told.add(latest.number)
+            shown_steps.add(latest.number)
         left = min(left, int(max(_TAIL_SHARE, ratio / 2) * room))
         for step in reversed(self.steps[:-1]):
             parts = self._parts[step]
@@ -165,11 +165,11 @@ class PrioritySelector:
             if is_stale or cost > left or step.number in self.history.shortened:
                 break
             left -= cost
-            told.add(step.number)
+            shown_steps.add(step.number)
             selection.attach(step, 0)
             for part in parts:
                 selection.keep_whole(part)
-        return told
+        return shown_steps
 
     def _keep_attachments(self, selection: Selection, room: int) -> int:
         """Keeps the latest step's attachments, which the agent has yet to see, then the person's,
@@ -211,7 +211,7 @@ class PrioritySelector:
             left -= selection.keep(part, run.passage, new)
 
     def _state(
-        self, selection: Selection, budget: int, notes: Sequence[Note], told: set[int]
+        self, selection: Selection, budget: int, notes: Sequence[Note], shown_steps: set[int]
     ) -> tuple[Ledger, str]:
         """As much of the ledger as is worth its room, and the header that writes it."""
         ledger = self.ledger
@@ -234,7 +234,7 @@ class PrioritySelector:
             findings=[q for q in quotes if q.text[:40] not in spoken.get(q.step, "")],
         )
         for share in (1.0, 0.93, 0.8, 0.5) if room > 0 else ():
-            shown = fit_ledger(ledger, int(share * room), self.counter, told)
+            shown = fit_ledger(ledger, int(share * room), self.counter, shown_steps)
             header = write_header(shown, self.recall_hint)
             if self._size(selection, header) <= budget:
                 return shown, header
@@ -256,8 +256,10 @@ class PrioritySelector:
         if any(passage.lines for part in parts for passage in part.passages):
             utility = self._score_history(f"{self.history.typed}\n{header}")
             is_described = not selection.has(self.steps[-1])
-            barred = self._parts[self.steps[-1]] if is_described else []
-            offered = [part for part in parts if part not in barred and not self._is_damaged(part)]
+            excluded = self._parts[self.steps[-1]] if is_described else []
+            offered = [
+                part for part in parts if part not in excluded and not self._is_damaged(part)
+            ]
             chooser = GreedyChooser(selection, utility, offered)
             for share, patience in _ROUNDS:
                 chooser.spend(int(share * (budget - self._size(selection, header))), patience)
