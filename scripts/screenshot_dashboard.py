@@ -38,12 +38,10 @@ PICTURES = {
     "playground": (f"playground?text={REQUEST}", ".slot.final", 620),
     "compare": ("compare?pipeline=answer_ticket", ".steps", 800),
     "savings": ("savings", ".left-with pre", 1080),
-    "chores": ("chores", ".chart text", 1220),
 }
 TRAFFIC = {
     "compare": screenshot_traffic.two_versions,
     "savings": screenshot_traffic.proxied_conversation,
-    "chores": screenshot_traffic.taken_over_chore,
 }
 
 # Made up. The last sentence of each says what the writer wants.

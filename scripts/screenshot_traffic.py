@@ -1,4 +1,4 @@
-"""Made-up traffic for the dashboard's pictures, through the real runtime, proxy and takeover."""
+"""Made-up traffic for the dashboard's pictures, through the real runtime and proxy."""
 
 from __future__ import annotations
 
@@ -9,21 +9,18 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from typing import Literal
 
 import httpx
 
 from benchmarks.peers.provider import Provider
-from orchestra import Context, HostedModel, ModelAgent, Orchestra, Prices, Takeover, agent
+from orchestra import Context, HostedModel, ModelAgent, Orchestra, Prices, agent
 from orchestra.http.upstream import Upstream
 from orchestra.proxy.serving import Proxy
 from orchestra.tracing.store import TraceStore
 from orchestra_agents.coding.session import Policy, PriceList
-from scripts.demo_skill import example
 
 STORE = "server.db"
 SAMPLE = Path(__file__).parents[1] / "examples/sample/scripted_agent.json"
-LIVE_MINUTES = 3
 
 
 def _paid_model(provider: Provider) -> HostedModel:
@@ -86,32 +83,3 @@ def proxied_conversation(folder: Path) -> None:
         provider.shutdown()
     traces = TraceStore(proxy.traces)
     TraceStore(folder / STORE).add(*filter(None, (traces.tree(run.id) for run in traces.runs())))
-
-
-def taken_over_chore(folder: Path) -> None:
-    """The provider gives the wrong label to one request in fifty."""
-    draw, labels = random.Random(0), {}
-
-    def answer(message: str) -> str:
-        time.sleep(0.3)
-        return json.dumps({"answer": labels[message]})
-
-    def request() -> str:
-        text, wanted = example(draw)
-        labels[text] = wanted.command.action if wanted.command and draw.random() > 0.02 else "other"
-        return text
-
-    with (
-        Provider(answer) as provider,
-        Takeover(folder, error_rate=0.1) as takeover,
-        Orchestra(_paid_model(provider), None) as orchestra,
-    ):
-        actions = Literal["deploy", "scale", "page", "other"]
-        sort = ModelAgent(
-            "sort", "What does this request ask for?", output=actions, takeover=takeover
-        )
-        ends = float("inf")
-        while time.monotonic() < ends:
-            if orchestra.run_sync(sort, request()).steps.attributes["source"] == "local":
-                ends = min(ends, time.monotonic() + 60 * LIVE_MINUTES)
-                time.sleep(0.1)

@@ -111,6 +111,17 @@ def test_it_opens_on_a_comparison_that_later_runs_do_not_change(visit, store):
     assert page.url == address
 
 
+def test_a_cancelled_run_is_no_all_clear_and_a_trifle_in_a_long_run_is(visit, store):
+    def run(start, trifle):
+        return step("digest", start, 10, step("trifle", start, trifle))
+
+    runs = [run(0, 0.03), run(20, 0.09), run(40, 0.03), run(60, 0.03)]
+    runs[2].status = runs[3].status = "cancelled"
+    store.add(*runs)
+    for pair, headline in ((runs[:2], "Nothing got worse"), (runs[2:], "was cancelled")):
+        expect(compared(visit, *pair).locator(".findings")).to_contain_text(headline)
+
+
 def test_an_unknown_price_is_no_all_clear(visit, store):
     before, after = digest(0), digest(9)
     after.children[0].own_usage = replace(after.children[0].own_usage, cost=0, unpriced_calls=1)

@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from orchestra.server.dashboard.runs import without_collection
-from orchestra.server.dashboard.significance import LARGE, Sample, Verdict, judge, judge_failures
+from orchestra.server.dashboard.significance import (
+    LARGE,
+    SMALL,
+    Sample,
+    Verdict,
+    judge,
+    judge_failures,
+)
 from orchestra.tracing import schema, unended
 from orchestra.tracing.critical_path import own_times
 from orchestra.tracing.statistics import StepStatistics, step_statistics
@@ -240,6 +247,8 @@ def _step_row(key: StepKey, old: _Side, new: _Side) -> dict[str, Any]:
     failures = [(side["failures"], side["count"]) for side in (before, after)]
     typical = [Sample(1, side["p50"] or 0, 0) for side in (before, after)]
     can_have_failed = after["count"] and key not in new.passing_on
+    least = (SMALL - 1) * old.time.mean  # less than this is lost in the run as a whole
+    floors = max(TIME_FLOORS[0], least), max(TIME_FLOORS[1], least)
     has_both = before["p50"] and after["p50"]
     return {
         "key": " ".join(key),
@@ -247,7 +256,7 @@ def _step_row(key: StepKey, old: _Side, new: _Side) -> dict[str, Any]:
         "before": before,
         "after": after,
         "verdicts": {
-            "time": judge(old.own_time(key), new.own_time(key), TIME_FLOORS),
+            "time": judge(old.own_time(key), new.own_time(key), floors),
             "calls": judge(old.calls(key), new.calls(key)),
             "failures": judge_failures(*failures) if can_have_failed else "same",
             "typical": judge(typical[0], typical[1], TIME_FLOORS) if has_both else "same",

@@ -19,7 +19,7 @@ export function findings(comparison) {
   const { verdicts, after } = comparison;
   const gains = Object.entries({ time: "quicker", cost: "cheaper", failures: "failing less" }).filter(([name]) => verdicts[name] === "better");
   if (after.failed) return [["warn", "Nothing got worse, but runs still fail.", `${count(after.failed)} of ${plural(after.runs, "run")} failed.`]];
-  return [["good", "Nothing got worse.", gains.length ? `It is ${gains.map(([, words]) => words).join(" and ")}.` : "Time, cost and failures are the same, within noise."]];
+  return [["good", "Nothing got worse.", gains.length ? `It is ${gains.map(([, words]) => words).join(" and ")}.` : "Any change in time, cost or failures is small enough to be noise."]];
 }
 
 /** The innermost step that has not ended, since the agents above it only wait. */
@@ -37,8 +37,9 @@ function unended({ before, after, verdicts, steps }) {
     running && [verdicts.time === "worse" || !after.run ? "bad" : "warn", `${subject(running, "has", "have")} not ended.`, `${where("running", "is")}Time and cost are only those so far.`],
     interrupted && ["bad", `${subject(interrupted, "was", "were")} killed or frozen.`, `${where("interrupted", "was")}Time and cost are only those up to then.`],
     waiting && ["warn", `${subject(waiting, "waits", "wait")} for approval.`, "Time and cost are only those so far."],
-    isUp(verdicts.cancelled) && ["warn", `${subject(cancelled, "was", "were")} cancelled.`, "Time and cost are only those up to then."],
+    cancelled && (after.run || isUp(verdicts.cancelled)) && ["warn", `${subject(cancelled, "was", "were")} cancelled.`, "Time and cost are only those up to then."],
     incomplete && ["warn", `${before.run ? "The earlier run" : plural(incomplete, "earlier run")} did not end.`, "The figures before are lower than a whole run's would be."],
+    !incomplete && before.run && before.run.status !== "ok" && after.run?.status === "ok" && ["warn", "The earlier run stopped short, and the later one did not.", "It may have done less work, so time and cost are not like for like."],
   ];
 }
 

@@ -102,7 +102,7 @@ function Explanation({ run }) {
   const ending = { timeout: "timed out", error: "failed", cancelled: "was cancelled", running: "is still open", interrupted: "never ended" }[run.culprit.status];
   return html`<section class="card stack">
     <div class="row">
-      <h2 class="grow">${isGoing ? "Where the time has gone so far" : "Where the time went"}</h2>
+      <h2 class="grow">${run.status === "waiting" ? "Where the time went before it paused" : isGoing ? "Where the time has gone so far" : "Where the time went"}</h2>
       <span class="muted small">${run.median && !isGoing ? `${(run.duration / run.median).toFixed(1)}× this agent's median of ${duration(run.median)}` : ""}</span>
     </div>
     <p class="verdict">

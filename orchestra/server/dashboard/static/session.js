@@ -57,7 +57,7 @@ function Approval({ approval: { id, name, arguments: values, asked } }) {
 
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
   return html`<section class="approval awaiting notice warn stack">
-    <div class="row"><h2 class="grow">Waiting for approval of ${name}</h2><span class="muted small">asked at ${moment(asked)}</span></div>
+    <div class="row"><h2 class="grow">Waiting for approval of ${name}</h2><span class="muted small">asked at ${moment(asked)}, ${duration(Math.max(Math.round(Date.now() / 1000 - asked), 1))} ago</span></div>
     <dl class="arguments steady">${Object.entries(values ?? {}).map(([field, value]) => html`
       <div key=${field}><dt>${field}</dt><dd><${LongText} text=${text(value)} startsWhole /></dd></div>`)}
     </dl>
