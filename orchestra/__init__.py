@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from orchestra_agents.reasoner import Reasoner as Reasoner
     from orchestra_agents.reasoner import ReasonerInput as ReasonerInput
     from orchestra_agents.reasoner import ReasonerOutput as ReasonerOutput
-    from orchestra_agents.reasoner import Reasoning as Reasoning
     from orchestra_agents.retrieval.passages import PassageLookupInput as PassageLookupInput
     from orchestra_agents.retrieval.passages import PassageLookupOutput as PassageLookupOutput
     from orchestra_agents.router import Router as Router

@@ -89,6 +89,8 @@ class Outcome(Generic[Out]):
 
 
 class Context(Protocol):
+    """What an agent gets as `ctx`: its way to other agents, models, tools and the trace."""
+
     async def run(
         self,
         agent: Agent[In, Out],
@@ -222,14 +224,14 @@ class Context(Protocol):
 
 
 async def off_loop(size: int | None, work: Callable[[], T]) -> T:
-    """Work on a text of that size, if known; in a thread where it may hold up other calls."""
+    """Runs `work` on a text of this size, in a thread if it might otherwise hold up other calls."""
     if size is not None and size < INLINE_CHARACTERS:
         return work()
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
 def reading_words(capabilities: Capabilities) -> int:
-    """How much of a text to show a model. A small one runs where each token read is felt."""
+    """How many words of a text to show a model. A small one runs locally, where reading is slow."""
     window = capabilities.context_window
     if capabilities.small:
         return min(300, window // 6) if window else 300

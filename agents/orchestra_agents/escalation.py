@@ -139,7 +139,7 @@ class Escalate(Agent[In, Answer[Out]]):
 
     @property
     def agent(self) -> Agent[In, Out]:
-        """The one whose answers are checked."""
+        """The agent whose answers are checked."""
         return self._agent
 
     async def run(self, ctx: Context, input: In, /) -> Answer[Out]:

@@ -13,7 +13,7 @@ import httpx
 import typer
 
 from orchestra.cli.common import new_app, printable, report
-from orchestra.server.errands import Errand, Inquiry, Ruling
+from orchestra.server.jobs import ApprovalDecision, BackendJob, StateQuery
 from orchestra.server.options import KEY_VARIABLE
 from orchestra_engine.errors import InputError, OrchestraError
 from orchestra_engine.settings import read_settings
@@ -45,8 +45,8 @@ def list_approvals(
     as_json: JsonOption = False,
 ) -> None:
     """List what runs are waiting for, the oldest first."""
-    errand = Errand(name="approvals", inquiry=Inquiry("approvals", session))
-    approvals = _perform(errand, server, target)["data"]
+    job = BackendJob(name="approvals", query=StateQuery("approvals", session))
+    approvals = _perform(job, server, target)["data"]
     if as_json:
         print(json.dumps(approvals, indent=2))
     elif approvals:
@@ -70,7 +70,7 @@ def approve(
         edits = None if arguments is None else json.loads(arguments)
     except (ValueError, RecursionError) as error:
         raise InputError(f"--arguments is not JSON ({error}). Give a JSON object.") from error
-    return _decide(Ruling(approval, True, edits, ""), server, target, as_json)
+    return _decide(ApprovalDecision(approval, True, edits, ""), server, target, as_json)
 
 
 @app.command()
@@ -82,13 +82,15 @@ def deny(
     as_json: JsonOption = False,
 ) -> int:
     """Let a run go on without the call, and print its output."""
-    return _decide(Ruling(approval, False, None, reason), server, target, as_json)
+    return _decide(ApprovalDecision(approval, False, None, reason), server, target, as_json)
 
 
-def _decide(ruling: Ruling, server: str | None, target: str | None, as_json: bool) -> int:
-    run = _perform(Errand(name="approvals", ruling=ruling), server, target)
-    decision = "Approved" if ruling.approved else "Denied"
-    report(f"{decision}. The status of the run {run['id']} is {run['status']}.")
+def _decide(
+    decision: ApprovalDecision, server: str | None, target: str | None, as_json: bool
+) -> int:
+    run = _perform(BackendJob(name="approvals", decision=decision), server, target)
+    verb = "Approved" if decision.approved else "Denied"
+    report(f"{verb}. The status of the run {run['id']} is {run['status']}.")
     if as_json:
         print(json.dumps(run, indent=2))
     elif run["status"] == "ok":
@@ -109,15 +111,15 @@ def _line(approval: dict[str, Any]) -> str:
     return printable("  ".join([*(" ".join(cell.split()) for cell in cells), arguments]))
 
 
-def _perform(errand: Errand, server: str | None, target: str | None) -> Any:
+def _perform(job: BackendJob, server: str | None, target: str | None) -> Any:
     if target is None:
-        return _request(errand, server or DEFAULT_SERVER)
+        return _request(job, server or DEFAULT_SERVER)
     if server is not None:
         raise InputError("--server and --app each say where the runs are. Give one of them.")
-    return anyio.run(_perform_here, errand, target)
+    return anyio.run(_perform_here, job, target)
 
 
-def _request(errand: Errand, server: str) -> Any:
+def _request(job: BackendJob, server: str) -> Any:
     url = f"{server.rstrip('/').removesuffix('/v1')}/v1/approvals"
     key = read_settings().api_key
     headers = {"authorization": f"Bearer {key}"} if key else {}
@@ -125,12 +127,14 @@ def _request(errand: Errand, server: str) -> Any:
         with httpx.Client(
             headers=headers, timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS)
         ) as http:
-            if (ruling := errand.ruling) is None:
-                assert errand.inquiry is not None
-                response = http.get(url, params={"session": errand.inquiry.id})
+            if (decision := job.decision) is None:
+                assert job.query is not None
+                response = http.get(url, params={"session": job.query.id})
             else:
-                body = {name: getattr(ruling, name) for name in ("approved", "arguments", "reason")}
-                path = quote(ruling.approval, safe="")
+                body = {
+                    name: getattr(decision, name) for name in ("approved", "arguments", "reason")
+                }
+                path = quote(decision.approval, safe="")
                 response = http.post(f"{url}/{path}", content=json.dumps(body))
         reply = response.json()
         message = None if response.is_success else reply["error"]["message"]
@@ -144,7 +148,7 @@ def _request(errand: Errand, server: str) -> Any:
     return reply
 
 
-async def _perform_here(errand: Errand, target: str) -> Any:
+async def _perform_here(job: BackendJob, target: str) -> Any:
     from orchestra.importing import import_target
     from orchestra.runtime import Orchestra
     from orchestra.server.launch import require_extra
@@ -160,5 +164,5 @@ async def _perform_here(errand: Errand, target: str) -> Any:
         )
     orchestra.keep_runs()  # as `orchestra serve` does, so that the run's trace goes on
     async with orchestra:
-        receipt = await LocalBackend(orchestra, orchestra.agents).perform(errand, None)
-    return receipt.value if errand.ruling is None else receipt.run
+        job_result = await LocalBackend(orchestra, orchestra.agents).perform(job, None)
+    return job_result.value if job.decision is None else job_result.run

@@ -13,7 +13,7 @@ from orchestra.cli.common import DeepModelOption, ModelOption, new_app
 from orchestra.cli.run import AuditOption, RoutesOption, ToolsOption, read_routes, read_tools
 from orchestra.http.listening import listen
 from orchestra.server.launch import require_extra
-from orchestra.server.options import KEY_VARIABLE, Access, Limits
+from orchestra.server.options import KEY_VARIABLE, Access, ServerLimits
 from orchestra.server.scale.cluster import Fleet, keep_ray_quiet, ray_cluster
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import InputError
@@ -58,14 +58,16 @@ def serve(
     ] = None,
     max_requests: Annotated[
         int, typer.Option(min=1, help="Running and waiting together. Beyond it: 429.")
-    ] = Limits.requests,
-    max_body_mib: Annotated[int, typer.Option(min=1, help="Beyond it: 413.")] = Limits.body_mib,
+    ] = ServerLimits.requests,
+    max_body_mib: Annotated[
+        int, typer.Option(min=1, help="Beyond it: 413.")
+    ] = ServerLimits.body_mib,
     timeout: Annotated[
         float, typer.Option(min=1, help="Seconds for a request. Then: 504.")
-    ] = Limits.run_seconds,
+    ] = ServerLimits.run_seconds,
     drain: Annotated[
         float, typer.Option(min=0, help="Seconds that open requests get after SIGTERM.")
-    ] = Limits.drain_seconds,
+    ] = ServerLimits.drain_seconds,
     replicas: Annotated[
         int | None, typer.Option(min=1, help="Run this many engines on Ray Serve.")
     ] = None,
@@ -85,8 +87,8 @@ def serve(
     """Serve the model, the sub-agents and the dashboard over HTTP."""
     require_extra("serve")
     from orchestra.server import lifecycle
-    from orchestra.server.errands import Backend
-    from orchestra.server.recipe import Recipe
+    from orchestra.server.jobs import JobBackend
+    from orchestra.server.recipe import ServerSpec
     from orchestra.server.service import Service
 
     if replicas is None and (ray_address, replica_cpus, replica_gpus) != (None, None, None):
@@ -97,13 +99,13 @@ def serve(
         allowed_hosts=allow_host or (),
         allowed_origins=[origin.rstrip("/") for origin in allow_origin or ()],
     )
-    limits = Limits(
+    limits = ServerLimits(
         body_mib=max_body_mib,
         requests=max_requests,
         run_seconds=timeout,
         drain_seconds=drain,
     )
-    recipe = Recipe(
+    recipe = ServerSpec(
         target=target,
         model=model,
         deep_model=deep_model,
@@ -119,7 +121,7 @@ def serve(
             require_extra("ray")
             keep_ray_quiet(ray_address)  # before the user's module can import Ray
         local = recipe.build()
-        backend: Backend = local
+        backend: JobBackend = local
         if replicas is not None:
             from orchestra.server.scale.backend import RayBackend
 

@@ -33,7 +33,7 @@ _OURS_TO_SET = (b"host", b"content-length", b"expect")
 
 
 @dataclass(frozen=True)
-class Incoming:
+class IncomingRequest:
     method: str
     path: str
     headers: httpx.Headers
@@ -54,10 +54,10 @@ class LocalReply:
     status: int = 200
 
 
-class Exchange:
+class RelayedRequest:
     """The hooks for one request. By default everything is passed on byte for byte."""
 
-    def __init__(self, request: Incoming) -> None:
+    def __init__(self, request: IncomingRequest) -> None:
         self.request = request
         self.added_headers: Headers = []
         """Headers to add to the reply, whether it is local or the upstream's."""
@@ -88,7 +88,7 @@ class Relay:
     name: str
     upstreams: Mapping[int, Upstream]
     """The upstream for each listening port. Nothing in a request can name another host."""
-    begin: Callable[[Incoming], Exchange]
+    begin: Callable[[IncomingRequest], RelayedRequest]
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         headers = httpx.Headers(scope["headers"])
@@ -106,7 +106,9 @@ class Relay:
             if not event.get("more_body"):
                 break
         query = scope["query_string"]
-        exchange = self.begin(Incoming(scope["method"], scope["path"], headers, bytes(body), query))
+        exchange = self.begin(
+            IncomingRequest(scope["method"], scope["path"], headers, bytes(body), query)
+        )
         del body
         answer = None
         with ExitStack() as ending:
@@ -122,7 +124,7 @@ class Relay:
             await send({"type": "http.response.body"})
 
     async def _relay(
-        self, scope: Event, exchange: Exchange, send: Send, finish: Callable[[], None]
+        self, scope: Event, exchange: RelayedRequest, send: Send, finish: Callable[[], None]
     ) -> LocalReply | None:
         """Returns a local reply, or None once all but the end of the upstream's
         has been passed on.
@@ -163,7 +165,7 @@ class Relay:
         return LocalReply(json.dumps({"type": "error", "error": error}).encode(), status=status)
 
 
-async def _pass_on(reply: httpx.Response, exchange: Exchange, send: Send) -> None:
+async def _pass_on(reply: httpx.Response, exchange: RelayedRequest, send: Send) -> None:
     headers = _end_to_end(reply.headers.raw) + exchange.added_headers
     await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
     exchange.answered(reply)

@@ -19,7 +19,7 @@ import uvicorn
 from anyio.from_thread import start_blocking_portal
 
 from orchestra.http.listening import listen, url_of
-from orchestra.http.relay import Exchange, Incoming, Relay
+from orchestra.http.relay import IncomingRequest, Relay, RelayedRequest
 from orchestra.http.upstream import Upstream
 from orchestra_engine.errors import InputError
 
@@ -49,7 +49,9 @@ class RelayServer:
         return url_of("127.0.0.1", port)
 
     @asynccontextmanager
-    async def serving(self, begin: Callable[[Incoming], Exchange]) -> AsyncIterator[None]:
+    async def serving(
+        self, begin: Callable[[IncomingRequest], RelayedRequest]
+    ) -> AsyncIterator[None]:
         """On leaving, open requests get a few seconds to end."""
         config = uvicorn.Config(
             Relay(self._name, self._upstreams, begin),

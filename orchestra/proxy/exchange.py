@@ -15,17 +15,17 @@ from anyio import to_thread
 from opentelemetry.trace import Span
 
 from orchestra.http.bodies import write_body
-from orchestra.http.relay import Exchange, Incoming
+from orchestra.http.relay import IncomingRequest, RelayedRequest
 from orchestra.http.usage import read_usage
 from orchestra.proxy.totals import Totals
 from orchestra.proxy.wire import is_model_route, only_counts, read_request
 from orchestra.tracing.conventions import COMPACTED
-from orchestra.tracing.recorder import Recorder
+from orchestra.tracing.recorder import StepRecorder
 from orchestra.tracing.schema import storable
 from orchestra.tracing.step import Status, Step
 from orchestra.tracing.telemetry import Telemetry
-from orchestra_agents.coding.session import FolderStore, Plan, Session
-from orchestra_agents.coding.session.lookahead import Draft
+from orchestra_agents.coding.session import FolderStore, RequestPlan, Session
+from orchestra_agents.coding.session.lookahead import PendingCompaction
 from orchestra_engine.completion import Usage
 
 _CONVERSATION_HEADERS = ("x-claude-code-session-id", "session-id", "session_id", "x-session-id")
@@ -44,21 +44,21 @@ class Shared:
     state: FolderStore
     telemetry: Telemetry
     totals: Totals
-    write_notes: Callable[[Draft], None]
+    write_notes: Callable[[PendingCompaction], None]
     readers: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(4))
     """Counting a history that is seen for the first time takes much memory."""
 
 
-class Compacting(Exchange):
+class Compacting(RelayedRequest):
     """Its trace is a run named `proxy`, whose attributes the dashboard's Savings page reads."""
 
-    def __init__(self, shared: Shared, request: Incoming) -> None:
+    def __init__(self, shared: Shared, request: IncomingRequest) -> None:
         super().__init__(request)
-        self.plan: Plan | None = None
+        self.plan: RequestPlan | None = None
         self._shared, self._session, self._totals = shared, shared.session, shared.totals
         self._response: httpx.Response | None = None
         self._was_rejected, self._only_counts = False, only_counts(request.path)
-        self._recorder = Recorder(shared.telemetry)
+        self._recorder = StepRecorder(shared.telemetry)
         self._root, self._span = self._recorder.start_root("proxy", None)
         self._call: tuple[Step, Span | None] | None = None
 
@@ -109,7 +109,7 @@ class Compacting(Exchange):
         self._finish_call(status, root.error)
         self._recorder.finish(root, self._span, status)
 
-    def _read(self) -> tuple[Plan | None, bool]:
+    def _read(self) -> tuple[RequestPlan | None, bool]:
         given = self.request
         request = read_request(given.path, given.headers.get("content-encoding", ""), given.body)
         if request is None:
@@ -121,7 +121,7 @@ class Compacting(Exchange):
                 self._session.note(plan)
         return plan, is_due
 
-    async def _compact(self, plan: Plan) -> Plan:
+    async def _compact(self, plan: RequestPlan) -> RequestPlan:
         step, span = self._recorder.start("code", "compact", {}, self._root, self._span)
         status: Status = "cancelled"
         try:
@@ -137,7 +137,7 @@ class Compacting(Exchange):
             self._recorder.finish(step, span, status)
         return plan
 
-    def _kept(self, before: Plan, after: Plan) -> dict[str, Any]:
+    def _kept(self, before: RequestPlan, after: RequestPlan) -> dict[str, Any]:
         """Numbers and names only. The text is in the state folder, which expires."""
         assert after.compaction is not None and after.checkpoint is not None
         result, scale = after.compaction, after.thread.account.scale
@@ -162,7 +162,7 @@ class Compacting(Exchange):
             "checkpoint": after.checkpoint.id,
         }
 
-    def _settle(self, plan: Plan) -> None:
+    def _settle(self, plan: RequestPlan) -> None:
         facts, response = self._root.attributes, self._response
         facts |= {"conversation": plan.conversation, "thread": plan.thread.id}
         facts["model"] = _model(plan)
@@ -193,7 +193,7 @@ class Compacting(Exchange):
         if usage is not None and self._session.policy.holdout:
             self._shared.state.add_bill(plan.conversation, plan.is_held_out, bill.dollars)
 
-    def _start_call(self, plan: Plan) -> None:
+    def _start_call(self, plan: RequestPlan) -> None:
         if not self._only_counts:
             facts = {COMPACTED: True} if plan.checkpoint and not self._was_rejected else {}
             self._call = self._recorder.start("chat", _model(plan), facts, self._root, self._span)
@@ -217,5 +217,5 @@ class Compacting(Exchange):
             self._event(f"{outcome} ({type(error).__name__}).")
 
 
-def _model(plan: Plan) -> str:
+def _model(plan: RequestPlan) -> str:
     return storable(plan.request.model[:100])

@@ -27,7 +27,7 @@ from orchestra.proxy.totals import Totals
 from orchestra.tracing.telemetry import Telemetry
 from orchestra_agents.coding.session import FolderStore, Policy, PriceList, Session
 from orchestra_agents.coding.session.folder_store import KEEP_DAYS
-from orchestra_agents.coding.session.lookahead import Draft
+from orchestra_agents.coding.session.lookahead import PendingCompaction
 from orchestra_agents.coding.session.prices import DEFAULT_MODEL, listed_prices
 from orchestra_engine.settings import read_settings
 
@@ -83,7 +83,7 @@ class Proxy:
                 runner = Orchestra(self._model, "none", encoders=False, store=self.traces)
                 await stack.enter_async_context(runner)
 
-            def write_notes(draft: Draft) -> None:
+            def write_notes(draft: PendingCompaction) -> None:
                 if runner is not None:
                     background.start_soon(lookahead.write_notes, draft, runner)
 

@@ -43,7 +43,7 @@ class Approval:
 
 
 @dataclass(frozen=True)
-class Ask:
+class ApprovalRecord:
     """An approval, with its place in the run and the person's changes."""
 
     key: str
@@ -51,7 +51,9 @@ class Ask:
     edits: dict[str, Any] = field(default_factory=dict)
     decided: float | None = None
 
-    def decide(self, approved: bool, edits: Mapping[str, Any] | None, reason: str) -> Ask:
+    def decide(
+        self, approved: bool, edits: Mapping[str, Any] | None, reason: str
+    ) -> ApprovalRecord:
         if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARACTERS:
             raise InputError(
                 f"The reason is {reason!r:.60}. "
@@ -60,7 +62,7 @@ class Ask:
         changes = self._changes(edits) if approved and edits is not None else {}
         decision: Any = "edited" if changes else "approved" if approved else "denied"
         approval = replace(self.approval, decision=decision, reason=reason)
-        return Ask(self.key, approval, changes, time())
+        return ApprovalRecord(self.key, approval, changes, time())
 
     def _changes(self, edits: Mapping[str, Any]) -> dict[str, Any]:
         approval = self.approval
@@ -80,7 +82,7 @@ class Ask:
 def require_fit(
     name: str, arguments: dict[str, Any], schema: Mapping[str, Any], only: Mapping[str, Any]
 ) -> None:
-    """Faults in arguments other than `only` are passed over."""
+    """Checks arguments against the schema. Faults in arguments other than `only` are ignored."""
     from jsonschema import Draft202012Validator
     from referencing import Registry
 
@@ -94,7 +96,7 @@ def require_fit(
 
 
 def schema_of(details: Mapping[str, Any]) -> dict[str, Any]:
-    """An edit of a pipeline's own question keeps each value's JSON type."""
+    """The schema for editing a pipeline's own question: each value must keep its JSON type."""
     kinds = {name: _JSON_TYPES.get(type(value)) for name, value in details.items()}
     properties = {name: {"type": kind} if kind else {} for name, kind in kinds.items()}
     return {"type": "object", "properties": properties, "additionalProperties": False}

@@ -18,7 +18,7 @@ _lock = threading.Lock()
 
 
 def wait_for(call: Callable[[], Awaitable[T]]) -> T:
-    """The call sees the caller's context variables. Ctrl-C cancels it."""
+    """Blocks until the call ends. It sees the caller's context variables, and Ctrl-C cancels it."""
     with _lock:
         loop, thread = _background_loop(os.getpid())
     if thread is threading.current_thread():
@@ -47,7 +47,10 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
 
 @cache
 def _background_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    """One a process, so that connections last from call to call. A fork needs its own."""
+    """One loop for each process, so that connections last from call to call.
+
+    A fork needs its own.
+    """
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="orchestra-loop", daemon=True)
     thread.start()

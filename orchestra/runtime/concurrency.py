@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from orchestra.runtime.journal import Halt
+from orchestra.runtime.journal import RunSuspended
 from orchestra_engine.errors import InputError, OrchestraError
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
         raise InputError(f"concurrency is {concurrency}. Give 1 or more.")
     indices = iter(range(count))
     failures: list[Exception] = []
-    halts: list[Halt] = []
+    suspensions: list[RunSuspended] = []
 
     async def work() -> None:
         try:
             for index in indices:
                 try:
                     await outcome_of(call(index))
-                except Halt as halt:
-                    halts.append(halt)
+                except RunSuspended as suspension:
+                    suspensions.append(suspension)
         except Exception as error:
             failures.append(error)
             group.cancel_scope.cancel()
@@ -46,15 +46,17 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
         if failures:
             raise failures[0]
     except BaseException:
-        for halt in halts:
-            halt.withdraw()
+        for suspension in suspensions:
+            suspension.withdraw()
         raise
-    if halts:
-        raise Halt(strand for halt in halts for strand in halt.strands)
+    if suspensions:
+        raise RunSuspended(strand for suspension in suspensions for strand in suspension.strands)
 
 
 async def outcome_of(call: Awaitable[T]) -> T:
-    """asyncio lets a call raise a CancelledError of its own, which would end its siblings too."""
+    """Awaits a call, and turns a CancelledError of its own into a failure,
+    which spares its siblings.
+    """
     try:
         return await call
     except anyio.get_cancelled_exc_class() as error:
@@ -95,10 +97,10 @@ async def race(calls: Sequence[Awaitable[T]], begin: Begin, only: int | None) ->
     try:
         with _closing(calls), anyio.CancelScope() as scope:
             await for_each(call, len(calls), len(calls))
-    except Halt as halt:
+    except RunSuspended as suspension:
         if not winners:
             raise
-        halt.withdraw()
+        suspension.withdraw()
     if winners:
         return winners[0]
     for index in range(1, len(calls)):
@@ -115,7 +117,9 @@ def _closing(calls: Sequence[Awaitable[object]]) -> Iterator[None]:
 
 
 def close_unbegun(calls: Sequence[Awaitable[object]]) -> None:
-    """Calls that were cancelled before they began would warn that they were never awaited."""
+    """Closes the calls that were cancelled before they began, which would warn
+    of never being awaited.
+    """
     for call in calls:
         if inspect.iscoroutine(call):
             call.close()

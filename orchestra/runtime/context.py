@@ -30,7 +30,7 @@ from orchestra.runtime.frame import (
     scope_remaining,
     timed_out,
 )
-from orchestra.runtime.journal import Halt, JournalEntry, Strand
+from orchestra.runtime.journal import CallPath, JournalEntry, RunSuspended
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Attribute, Outcome, Tier
 from orchestra_agents.tool_lookup.tool import Tool, tool_of
@@ -71,7 +71,7 @@ class AgentContext:
         return output
 
     async def close_streams(self) -> None:
-        """A stream that was left half read would go on in the engine until it was collected."""
+        """Closes streams that were left half read, which would otherwise go on in the engine."""
         while self._streams:
             await model_calls.close_stream(self._streams.pop())
 
@@ -276,20 +276,20 @@ class AgentContext:
 
     def _branches(
         self, name: str, calls: Sequence[Awaitable[Any]]
-    ) -> tuple[Strand | None, tasks.Begin]:
+    ) -> tuple[CallPath | None, tasks.Begin]:
         """Gives each call a strand, so that it has the same place in every attempt."""
         parent, journal = self._here, self._frame.run.journal
         if journal.current_task() is not parent.strand.task:  # its calls go by their content
             return None, calls.__getitem__
         try:
             strand = journal.enter(parent.strand, name, None)
-        except Halt:
+        except RunSuspended:
             tasks.close_unbegun(calls)
             raise
 
         async def begin(index: int) -> Any:
             frame = parent.twin()
-            frame.strand = Strand(strand, "", index, journal.current_task(), None)
+            frame.strand = CallPath(strand, "", index, journal.current_task(), None)
             token = current_frame.set(frame)
             try:
                 return await calls[index]
@@ -301,7 +301,7 @@ class AgentContext:
 
 async def _call(
     parent: Frame,
-    strand: Strand,
+    strand: CallPath,
     agent: Agent[In, Out],
     input: In,
     timeout: float | None = None,
@@ -317,19 +317,19 @@ async def _call(
             return await AgentContext(frame, emit, history).serve(agent, input)
 
 
-def _fan_out(parent: Frame, name: str, items: list[Any]) -> Callable[[int], Strand]:
+def _fan_out(parent: Frame, name: str, items: list[Any]) -> Callable[[int], CallPath]:
     journal = parent.run.journal
     strand = journal.enter(parent.strand, f"map {name}", items)
-    return lambda index: Strand(strand, name, index, journal.current_task(), None)
+    return lambda index: CallPath(strand, name, index, journal.current_task(), None)
 
 
-def _has_timed_out(parent: Frame, strand: Strand) -> bool:
-    """In an earlier attempt, whose way the run must go again."""
+def _has_timed_out(parent: Frame, strand: CallPath) -> bool:
+    """Whether this call timed out in an earlier attempt, which a replay has to repeat."""
     journal = parent.run.journal
     return bool(journal.earlier) and journal.replay(strand) is not None
 
 
-async def _note_timeout(parent: Frame, strand: Strand) -> None:
+async def _note_timeout(parent: Frame, strand: CallPath) -> None:
     await parent.run.journal.record(JournalEntry(strand.key, "timeout", ""))
 
 

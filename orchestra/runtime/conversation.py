@@ -42,7 +42,10 @@ def turn_of(input: Any) -> list[Message]:
 
 
 def reply_of(output: Any, said: str) -> str:
-    """An output as a person would be told it. An agent that returns nothing has only `said`."""
+    """An output as a chat reply.
+
+    For an agent that returns nothing, it is the text that it `said`.
+    """
     from orchestra_agents.escalation import Answer
     from orchestra_agents.forms.outputs import as_text
 

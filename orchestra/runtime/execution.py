@@ -15,7 +15,7 @@ from orchestra.runtime.approvals import as_json
 from orchestra.runtime.context import AgentContext
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame, Listener
-from orchestra.runtime.journal import Halt, JournalEntry, is_halt
+from orchestra.runtime.journal import JournalEntry, RunSuspended, is_suspension
 from orchestra.runtime.result import Result
 from orchestra.runtime.saved import AttemptLog, RunStore, SavedRun
 from orchestra.runtime.tool_calls import changed
@@ -47,7 +47,7 @@ class Execution:
         self._manager, self._store, self._frame, self._agent = manager, store, frame, agent
         self._attempt: AttemptLog | None = None
         self._said: list[str] = []
-        self._heard = saved.said
+        self._already_streamed = saved.said
         """What earlier attempts streamed, and this one has not repeated yet."""
         frame.run.listener = on_event
 
@@ -77,14 +77,14 @@ class Execution:
                 if prepare is not None:
                     await prepare()
                 if run.listener is not None:
-                    await run.tell(
+                    await run.notify(
                         {"type": "run", "id": self.saved.id, "trace": frame.step.trace_id}
                     )
                 output = await self._serve(input)
                 if self._store is self._manager.database:
                     kept = as_json(output, f"The output of {self.saved.agent}")
                     self.saved = replace(self.saved, output=kept)
-        except Halt:
+        except RunSuspended:
             pass
         except Exception as failure:
             error = failure
@@ -108,22 +108,22 @@ class Execution:
             is_plain = isinstance(input[0], dict)
             input = [*saved.history, *conversation.turn_of(input)]
             input = input if is_plain else self._agent.parse(input)
-        is_heard = frame.run.listener is not None or (
+        has_listener = frame.run.listener is not None or (
             saved.session is not None and self._agent.output_adapter.core_schema["type"] == "none"
         )
         history = copy.deepcopy(saved.history) if saved.history else []
-        context = AgentContext(frame, self._emit if is_heard else None, history)
+        context = AgentContext(frame, self._emit if has_listener else None, history)
         try:
             output = await context.serve(self._agent, input)
         except BaseException as error:
             is_paused = frame.strand.asks or journal.fault
-            if not (is_halt(error) or (is_paused and isinstance(error, Exception))):
+            if not (is_suspension(error) or (is_paused and isinstance(error, Exception))):
                 raise
         else:
             if not (frame.strand.asks or journal.fault):
                 return self._checked(output)
         await journal.close()
-        raise journal.fault or Halt
+        raise journal.fault or RunSuspended
 
     def _checked(self, output: Any) -> Any:
         """A run may not end well without having come to what was just approved."""
@@ -138,14 +138,17 @@ class Execution:
 
     async def _emit(self, text: str) -> None:
         self._said.append(text)
-        if self._heard:
-            repeated = self._heard[: len(text)]
+        if self._already_streamed:
+            repeated = self._already_streamed[: len(text)]
             if text.startswith(repeated):
-                text, self._heard = text[len(repeated) :], self._heard[len(repeated) :]
+                text, self._already_streamed = (
+                    text[len(repeated) :],
+                    self._already_streamed[len(repeated) :],
+                )
             else:
-                self._heard = ""
+                self._already_streamed = ""
         if text:
-            await self._frame.run.tell({"type": "text", "text": text})
+            await self._frame.run.notify({"type": "text", "text": text})
 
     async def _keep(self, input: Any, output: Any, error: Exception | None) -> SavedRun:
         frame, manager, journal = self._frame, self._manager, self._frame.run.journal

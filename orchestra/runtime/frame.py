@@ -14,10 +14,10 @@ import anyio
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
-from orchestra.runtime.journal import Journal, Strand, is_halt
-from orchestra.runtime.limits import Ledger, Limits
+from orchestra.runtime.journal import CallPath, Journal, is_suspension
+from orchestra.runtime.limits import Limits, UsageMeter
 from orchestra.runtime.resources import Resources
-from orchestra.tracing.recorder import Recorder, traceparent
+from orchestra.tracing.recorder import StepRecorder, traceparent
 from orchestra.tracing.step import Kind, Status, Step
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
@@ -31,11 +31,11 @@ _TIMER_SLACK_SECONDS = 0.002  # an event loop may fire a timer a little early
 current_frame: ContextVar[Frame | None] = ContextVar("orchestra_frame", default=None)
 
 
-class Run:
-    def __init__(self, resources: Resources, recorder: Recorder, limits: Limits) -> None:
+class RunState:
+    def __init__(self, resources: Resources, recorder: StepRecorder, limits: Limits) -> None:
         self.resources = resources
         self.recorder = recorder
-        self.ledger = Ledger(limits)
+        self.ledger = UsageMeter(limits)
         self.journal = Journal()
         self.session: str | None = None
         self.deps: Any = None
@@ -52,10 +52,10 @@ class Run:
         return self.frame_of(*self.recorder.start_root(name, parent))
 
     def frame_of(self, root: Step, span: trace.Span | None) -> Frame:
-        strand = Strand(None, root.name, 1, self.journal.current_task(), None)
+        strand = CallPath(None, root.name, 1, self.journal.current_task(), None)
         return Frame(self, root, span, monotonic() + scope_remaining(), False, strand)
 
-    async def tell(self, event: dict[str, Any]) -> None:
+    async def notify(self, event: dict[str, Any]) -> None:
         if self.listener is not None:
             await self.listener(event)
 
@@ -78,12 +78,12 @@ class Frame:
 
     def __init__(
         self,
-        run: Run,
+        run: RunState,
         step: Step,
         span: trace.Span | None,
         deadline: float,
         is_deep: bool,
-        strand: Strand,
+        strand: CallPath,
     ) -> None:
         self.run = run
         self.step = step
@@ -96,13 +96,13 @@ class Frame:
         return "deep" if self.is_deep else asked
 
     def open(
-        self, kind: Kind, name: str, attributes: dict[str, Any], strand: Strand | None = None
+        self, kind: Kind, name: str, attributes: dict[str, Any], strand: CallPath | None = None
     ) -> Frame:
         step, span = self.run.recorder.start(kind, name, attributes, self.step, self.span)
         return Frame(self.run, step, span, self.deadline, self.is_deep, strand or self.strand)
 
     def open_tool(
-        self, name: str, call_id: str | None, agent: str, strand: Strand | None = None
+        self, name: str, call_id: str | None, agent: str, strand: CallPath | None = None
     ) -> Frame:
         attributes = {"gen_ai.tool.type": "function", "gen_ai.agent.name": agent}
         if call_id:
@@ -110,7 +110,9 @@ class Frame:
         return self.open("tool", name, attributes, strand)
 
     def twin(self) -> Frame:
-        """The same step, for a call that has a deadline, a tier or a strand of its own."""
+        """A copy of this frame, for a call that has its own deadline, tier or
+        place in the journal.
+        """
         return Frame(self.run, self.step, self.span, self.deadline, self.is_deep, self.strand)
 
     def close(self, error: BaseException | None) -> None:
@@ -124,7 +126,7 @@ class Frame:
         elif error is not None:
             is_late = monotonic() + _TIMER_SLACK_SECONDS >= self.deadline
             status = "timeout" if is_late else "cancelled"
-            if is_halt(error):
+            if is_suspension(error):
                 status = "waiting" if self.run.journal.fault is None else "interrupted"
         self.run.recorder.finish(self.step, self.span, status)
 

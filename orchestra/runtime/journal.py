@@ -16,7 +16,7 @@ from typing import Any, Literal, NoReturn
 import anyio
 from pydantic_core import PydanticSerializationError, to_json
 
-from orchestra.runtime.approvals import Ask
+from orchestra.runtime.approvals import ApprovalRecord
 from orchestra.runtime.failures import SavedError
 from orchestra.tracing.content import json_text
 from orchestra_engine.errors import OrchestraError
@@ -24,10 +24,10 @@ from orchestra_engine.errors import OrchestraError
 _POLL_SECONDS = 0.01
 
 
-class Halt(BaseException):
+class RunSuspended(BaseException):
     """Unwinds a run that waits, or that cannot go on. `except Exception` lets it pass."""
 
-    def __init__(self, strands: Iterable[Strand] = ()) -> None:
+    def __init__(self, strands: Iterable[CallPath] = ()) -> None:
         super().__init__("The run has paused. Let this pass.")
         self.strands = list(strands)
         """Those that wait for an approval."""
@@ -56,13 +56,13 @@ class JournalEntry:
         return self.value
 
 
-class Strand:
+class CallPath:
     """One call, within which one task makes further calls in a fixed order."""
 
     __slots__ = ("_content", "_key", "_number", "asks", "counts", "name", "parent", "task")
 
     def __init__(
-        self, parent: Strand | None, name: str, number: int | None, task: object, content: object
+        self, parent: CallPath | None, name: str, number: int | None, task: object, content: object
     ) -> None:
         """Without a `number` among its parent's calls of that name, it goes by its `content`."""
         self.parent = parent
@@ -86,8 +86,8 @@ class Strand:
             self._key = f"{self.parent.key}/{name}#{number}"
         return self._key
 
-    def lineage(self) -> Iterable[Strand]:
-        strand: Strand | None = self
+    def lineage(self) -> Iterable[CallPath]:
+        strand: CallPath | None = self
         while strand is not None:
             yield strand
             strand = strand.parent
@@ -104,12 +104,12 @@ class Journal:
         """The body of `orchestra.context` cannot be begun again, so it keeps no entries."""
         self.entries: dict[str, JournalEntry] = {}
         """Of a run that no store keeps unless it comes to wait."""
-        self.asks: list[Ask] = []
+        self.asks: list[ApprovalRecord] = []
         """Every approval of the run so far, decided or not."""
-        self.asking: dict[Strand, Ask] = {}
+        self.asking: dict[CallPath, ApprovalRecord] = {}
         self.earlier: dict[str, JournalEntry] = {}
         """The entries of earlier attempts that this one has not come to yet."""
-        self.earlier_asks: dict[str, Ask] = {}
+        self.earlier_asks: dict[str, ApprovalRecord] = {}
         self.save: Callable[[JournalEntry], Awaitable[None]] | None = None
         """Of a run that a store keeps. It returns once the entry is committed."""
         self.on_replay: Callable[[], None] = lambda: None
@@ -117,23 +117,23 @@ class Journal:
         """Why this attempt cannot go on. The run itself is not lost."""
         self.is_approved = False
         """A pipeline's own question was approved, so every tool from now on runs at most once."""
-        self.open_tools: dict[Strand, JournalEntry] = {}
+        self.open_tools: dict[CallPath, JournalEntry] = {}
         self.in_flight = 0
         self._is_closed = False
 
-    def enter(self, strand: Strand, name: str, content: object) -> Strand:
+    def enter(self, strand: CallPath, name: str, content: object) -> CallPath:
         """The place of a call. Code that swallowed a pause, or cleans up after one, stops here."""
         task = self.current_task()
         if self._is_closed or (strand.asks and task is strand.task):
-            raise Halt
+            raise RunSuspended
         if task is not strand.task:
             # The calls of a task that the pipeline began itself come in any order.
-            return Strand(strand, name, None, task, content)
+            return CallPath(strand, name, None, task, content)
         counts = strand.counts
         number = counts[name] = counts.get(name, 0) + 1
-        return Strand(strand, name, number, task, None)
+        return CallPath(strand, name, number, task, None)
 
-    def replay(self, strand: Strand) -> JournalEntry | None:
+    def replay(self, strand: CallPath) -> JournalEntry | None:
         entry = self.earlier.pop(strand.key, None)
         if entry is not None:
             self.on_replay()
@@ -151,10 +151,10 @@ class Journal:
 
     def stop(self, fault: Exception) -> NoReturn:
         self.fault, self._is_closed = self.fault or fault, True
-        raise Halt from fault
+        raise RunSuspended from fault
 
     @property
-    def pending(self) -> list[Ask]:
+    def pending(self) -> list[ApprovalRecord]:
         return [ask for strand, ask in self.asking.items() if strand.asks]
 
     async def close(self) -> None:
@@ -180,10 +180,10 @@ def plain_fingerprint(data: object) -> str:
         return fingerprint(data)
 
 
-def is_halt(error: BaseException | None) -> bool:
+def is_suspension(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(Halt) is not None
-    return isinstance(error, Halt)
+        return error.subgroup(RunSuspended) is not None
+    return isinstance(error, RunSuspended)
 
 
 def _task_finder() -> Callable[[], object]:

@@ -12,12 +12,15 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Model
 from orchestra_engine.request import ReadRequest, Request
 
-_CHARACTERS_PER_TOKEN = 3  # on the low side, so that a claim is on the high side
+_CHARACTERS_PER_TOKEN = 3  # on the low side, so that a reservation is on the high side
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Past any of these, a run raises `LimitError`. None is no limit."""
+    """The most that one run may spend.
+
+    Past any of these it raises `LimitError`. None is no limit.
+    """
 
     steps: int | None = None
     """Calls to agents, models and tools, below the agent that the run began with."""
@@ -40,22 +43,25 @@ class Claim:
     tokens: int = 0
     cost: float = 0.0
     ends_alone: bool = False
-    """A stream does not: its reader may be the very task that would wait for it."""
+    """Whether the call ends without help.
+
+    A stream does not: its reader may be the task that would wait.
+    """
 
 
-_NO_CLAIM = Claim()
+_NO_RESERVATION = Claim()
 
 
-class Ledger:
+class UsageMeter:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._steps = 0
         self._tokens = 0
         self._cost = 0.0
-        self._claimed_tokens = 0
-        self._claimed_cost = 0.0
+        self._reserved_tokens = 0
+        self._reserved_cost = 0.0
         self._ending_alone = 0
-        self._dearest_calls: dict[str, float] = {}
+        self._costliest_calls: dict[str, float] = {}
         self._queue: anyio.Lock | None = None
         self._released: anyio.Event | None = None
 
@@ -76,49 +82,52 @@ class Ledger:
     ) -> Claim:
         """Waits until this call fits beside those in flight, so that a fan-out keeps the limits."""
         if self._limits.tokens is None and self._limits.cost is None:
-            return _NO_CLAIM
+            return _NO_RESERVATION
         usage = _expected_usage(request)
         prices = getattr(model, "prices", None)
         self._queue = self._queue or anyio.Lock(fast_acquire=True)
         async with self._queue:
             while True:
                 self._check(self._tokens + 1)
-                cost = prices.cost(usage) if prices else self._dearest_calls.get(model.name, 0.0)
-                claim = Claim(usage.input_tokens + usage.output_tokens, cost, ends_alone)
-                if not self._ending_alone or self._has_room(claim):
+                cost = prices.cost(usage) if prices else self._costliest_calls.get(model.name, 0.0)
+                reservation = Claim(usage.input_tokens + usage.output_tokens, cost, ends_alone)
+                if not self._ending_alone or self._has_room(reservation):
                     break
                 self._released = anyio.Event()
                 await self._released.wait()
-        self._hold(claim, 1)
-        return claim
+        self._hold(reservation, 1)
+        return reservation
 
-    def release(self, claim: Claim) -> None:
-        if claim is not _NO_CLAIM:
-            self._hold(claim, -1)
+    def release(self, reservation: Claim) -> None:
+        if reservation is not _NO_RESERVATION:
+            self._hold(reservation, -1)
             if self._released is not None:
                 self._released.set()
 
     def charge(self, model_name: str, usage: Usage) -> None:
         self._tokens += usage.input_tokens + usage.output_tokens
         self._cost += usage.cost
-        if usage.cost > self._dearest_calls.get(model_name, 0.0):
-            self._dearest_calls[model_name] = usage.cost
+        if usage.cost > self._costliest_calls.get(model_name, 0.0):
+            self._costliest_calls[model_name] = usage.cost
         self._check(self._tokens)
 
     def restore(self, usage: Usage) -> None:
-        """What earlier attempts spent. Their steps are counted as they are replayed."""
+        """Adds what earlier attempts spent. Their steps are counted as they are replayed."""
         self._tokens, self._cost = usage.input_tokens + usage.output_tokens, usage.cost
 
-    def _hold(self, claim: Claim, sign: int) -> None:
-        self._claimed_tokens += sign * claim.tokens
-        self._claimed_cost += sign * claim.cost
-        self._ending_alone += sign * claim.ends_alone
+    def _hold(self, reservation: Claim, sign: int) -> None:
+        self._reserved_tokens += sign * reservation.tokens
+        self._reserved_cost += sign * reservation.cost
+        self._ending_alone += sign * reservation.ends_alone
 
-    def _has_room(self, claim: Claim) -> bool:
+    def _has_room(self, reservation: Claim) -> bool:
         tokens, cost = self._limits.tokens, self._limits.cost
-        if tokens is not None and self._tokens + self._claimed_tokens + claim.tokens > tokens:
+        if (
+            tokens is not None
+            and self._tokens + self._reserved_tokens + reservation.tokens > tokens
+        ):
             return False
-        return cost is None or self._cost + self._claimed_cost + claim.cost <= cost
+        return cost is None or self._cost + self._reserved_cost + reservation.cost <= cost
 
     def _check(self, tokens: int) -> None:
         if self._limits.tokens is not None and tokens > self._limits.tokens:

@@ -13,16 +13,22 @@ import anyio
 from pydantic import PydanticUserError, ValidationError
 
 from orchestra.runtime import conversation
-from orchestra.runtime.approvals import Approval, Ask, ConflictError, NotFoundError, as_json
+from orchestra.runtime.approvals import (
+    Approval,
+    ApprovalRecord,
+    ConflictError,
+    NotFoundError,
+    as_json,
+)
 from orchestra.runtime.context import name_of
 from orchestra.runtime.execution import Execution, announced, result_from, shielded
-from orchestra.runtime.frame import Frame, Listener, Run
+from orchestra.runtime.frame import Frame, Listener, RunState
 from orchestra.runtime.limits import Limits
 from orchestra.runtime.resources import Resources
 from orchestra.runtime.result import Result
 from orchestra.runtime.saved import MemoryRuns, RunStore, SavedRun, session_lock
 from orchestra.tracing import conventions
-from orchestra.tracing.recorder import Recorder
+from orchestra.tracing.recorder import StepRecorder
 from orchestra.tracing.resumption import ResumableRecorder, flattened, tree_of
 from orchestra.tracing.step import Step
 from orchestra.tracing.telemetry import Telemetry
@@ -65,7 +71,7 @@ class RunManager:
         self.memory = MemoryRuns()
         self.database = database
         self.store: RunStore = database or self.memory
-        """Where sessions are."""
+        """The store that holds sessions."""
         self.deps = deps
         self._stores = [self.memory] if database is None else [self.memory, database]
         self._resources, self._telemetry = resources, telemetry
@@ -83,8 +89,8 @@ class RunManager:
         if options.history and not conversation.is_messages(list(options.history)):
             raise InputError(f"history is {options.history!r:.60}. Give a list of chat messages.")
         kept = _keepable(agent, input) if is_durable else input
-        recorder = (ResumableRecorder if is_durable else Recorder)(self._telemetry)
-        run = Run(self._resources, recorder, options.limits)
+        recorder = (ResumableRecorder if is_durable else StepRecorder)(self._telemetry)
+        run = RunState(self._resources, recorder, options.limits)
         run.session, run.deps = session, self.deps if options.deps is None else options.deps
         frame = run.root(name, options.traceparent)
         if session is not None:
@@ -196,7 +202,7 @@ class RunManager:
         if self._telemetry.writer is not None:
             self._telemetry.writer.flush()
 
-    async def _pending(self, approval_id: str) -> tuple[RunStore, SavedRun, Ask]:
+    async def _pending(self, approval_id: str) -> tuple[RunStore, SavedRun, ApprovalRecord]:
         unknown = f"There is no approval {approval_id!r:.60}."
         if not isinstance(approval_id, str):
             raise InputError(f"{unknown} Give an id, such as result.approvals[0].id.")
@@ -246,7 +252,7 @@ class RunManager:
         stack.push_async_callback(shielded, attempt.abandon)
 
         recorder = ResumableRecorder(self._telemetry)
-        run = Run(self._resources, recorder, saved.limits)
+        run = RunState(self._resources, recorder, saved.limits)
         run.session, run.deps = saved.session, self.deps if deps is None else deps
         frame, journal = run.frame_of(*recorder.resume_root(saved.steps[0])), run.journal
         journal.earlier = {entry.key: entry for entry in attempt.entries}
@@ -286,7 +292,9 @@ class RunManager:
             return await anyio.to_thread.run_sync(conversation.compacted, messages, trigger)
 
     async def _trigger(self) -> int:
-        """Half the smallest window of the models that are in use."""
+        """The size at which a session is compacted: half the smallest window of
+        the models in use.
+        """
         slots = self._resources.models.values()
         windows = [slot.capabilities.context_window for slot in slots if slot.capabilities]
         return min([_LARGEST_TRIGGER, *(window // 2 for window in windows if window)])

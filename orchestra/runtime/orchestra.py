@@ -17,13 +17,13 @@ from orchestra.runtime import recovery
 from orchestra.runtime.approvals import Approval
 from orchestra.runtime.context import AgentContext, listed, name_of
 from orchestra.runtime.conversation import checked_session
-from orchestra.runtime.frame import Listener, Run
+from orchestra.runtime.frame import Listener, RunState
 from orchestra.runtime.limits import Limits
 from orchestra.runtime.manager import RunManager, RunSettings
 from orchestra.runtime.resources import ModelSlot, Resources
 from orchestra.runtime.result import Result
 from orchestra.runtime.streaming import Stream, open_stream
-from orchestra.tracing.recorder import Recorder
+from orchestra.tracing.recorder import StepRecorder
 from orchestra.tracing.step import Step
 from orchestra.tracing.telemetry import Telemetry
 from orchestra_agents.agent import Agent
@@ -155,12 +155,12 @@ class Orchestra:
         async def run(listener: Listener) -> Result[Out]:
             own = options.get("on_event")
 
-            async def tell_both(event: dict[str, Any]) -> None:
+            async def notify_both(event: dict[str, Any]) -> None:
                 await listener(event)
                 if own is not None:
                     await own(event)
 
-            heard: RunOptions = {**options, "on_event": tell_both}
+            heard: RunOptions = {**options, "on_event": notify_both}
             return await self.try_run(agent, input, **heard)
 
         return open_stream(run)
@@ -242,7 +242,7 @@ class Orchestra:
         traceparent: str | None = None,
     ) -> AsyncIterator[Context]:
         """A run whose body is the `async with` block."""
-        run = Run(self._resources, Recorder(self._telemetry), limits or self._limits)
+        run = RunState(self._resources, StepRecorder(self._telemetry), limits or self._limits)
         run.deps = self._manager.deps
         with run.root(name, traceparent) as frame, frame.time_limit(timeout):
             context = AgentContext(frame, None, None)

@@ -45,13 +45,13 @@ class ModelSlot:
         return self.capabilities
 
     async def is_small(self) -> bool:
-        """Known without the weights, where the model can tell."""
+        """Whether the model is small, without loading its weights if it can tell."""
         if self.capabilities is None and hasattr(self.model, "is_small"):
             return bool(await self.model.is_small())
         return (self.capabilities or await self.load()).small
 
     async def aclose(self) -> None:
-        """A model that was handed in belongs to the caller, who may be sharing it."""
+        """Closes a model that was opened here. One that was handed in belongs to the caller."""
         model, self._model, self.capabilities = self._model, None, None
         if model is not None and isinstance(self.choice, str):
             await model.aclose()

@@ -17,6 +17,8 @@ Out = TypeVar("Out")
 
 @dataclass(frozen=True, repr=False)
 class Result(Outcome[Out]):
+    """What a run gives back: its output or error, its usage, and its tree of steps."""
+
     steps: Step = field(kw_only=True)
     """The root of the latency tree."""
     approvals: list[Approval] = field(default_factory=list, kw_only=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from orchestra.runtime.approvals import Approval, Ask
+from orchestra.runtime.approvals import Approval, ApprovalRecord
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.journal import JournalEntry
 from orchestra.runtime.limits import Limits
@@ -40,9 +40,9 @@ class SavedRun:
     has_own_deps: bool = False
     attempt: int = 1
     interruptions: int = 0
-    """In a row."""
+    """How many attempts in a row were interrupted."""
     status: Status = "running"
-    asks: list[Ask] = field(default_factory=list)
+    asks: list[ApprovalRecord] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     """The ids of the approvals that it waits for."""
     said: str = ""
@@ -59,7 +59,10 @@ class SavedRun:
 
     @property
     def lock(self) -> str:
-        """Whoever holds it may make an attempt. A session's runs take turns."""
+        """The name of the lock that an attempt must hold.
+
+        A session's runs share one, and so take turns.
+        """
         return f"run {self.id}" if self.session is None else session_lock(self.session)
 
 

@@ -50,13 +50,13 @@ async def open_stream(
     send, receive = anyio.create_memory_object_stream[str](_BUFFERED_PIECES)
     stream: Stream[Out] = Stream(receive)
 
-    async def hear(event: dict[str, Any]) -> None:
+    async def on_event(event: dict[str, Any]) -> None:
         if event["type"] == "text":
             await send.send(event["text"])
 
     async def produce() -> None:
         with send:
-            stream._result = await run(hear)
+            stream._result = await run(on_event)
 
     try:
         with send, receive:

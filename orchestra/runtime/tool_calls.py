@@ -8,10 +8,16 @@ from dataclasses import replace
 from time import time
 from typing import Any
 
-from orchestra.runtime.approvals import Approval, Ask, as_json, require_fit, schema_of
+from orchestra.runtime.approvals import Approval, ApprovalRecord, as_json, require_fit, schema_of
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame
-from orchestra.runtime.journal import Halt, JournalEntry, Strand, is_halt, plain_fingerprint
+from orchestra.runtime.journal import (
+    CallPath,
+    JournalEntry,
+    RunSuspended,
+    is_suspension,
+    plain_fingerprint,
+)
 from orchestra_agents.context import Context, DeniedError, LimitError
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_engine.errors import InputError, OrchestraError
@@ -38,7 +44,7 @@ async def call(
         return _replayed(parent, earlier, entry)
     event = {"id": call_id or plain_fingerprint(strand.key), "name": tool.name}
     if earlier is None and strand.key not in journal.earlier_asks:
-        await run.tell({"type": "tool_call", **event, "arguments": given})
+        await run.notify({"type": "tool_call", **event, "arguments": given})
     try:
         edits = await _permission(ctx, parent, strand, tool, arguments)
         is_once = not tool.is_agent and (bool(tool.approval) or journal.is_approved)
@@ -52,10 +58,10 @@ async def call(
         raise
     except Exception as error:
         await journal.record(replace(entry, failure=SavedError.of(error)))
-        await run.tell({"type": "tool_result", **event, "error": type(error).__name__})
+        await run.notify({"type": "tool_result", **event, "error": type(error).__name__})
         raise
     await journal.record(replace(entry, value=[output, edits]))
-    await run.tell({"type": "tool_result", **event, "output": output})
+    await run.notify({"type": "tool_result", **event, "output": output})
     return output, edits
 
 
@@ -90,10 +96,10 @@ async def _run(
             output = as_json(await tool.call(arguments, ctx), f"The result of {tool.name}")
             run.recorder.capture(frame.step, output=output)
             if strand.asks:  # it swallowed its own pause
-                raise Halt
+                raise RunSuspended
             return output
     except BaseException as error:
-        if is_halt(error) and journal.fault is None:
+        if is_suspension(error) and journal.fault is None:
             await journal.record(replace(entry, state="paused"))
         raise
     finally:
@@ -130,7 +136,7 @@ def _moved(parent: Frame, entry: JournalEntry) -> JournalEntry | None:
 
 
 async def _permission(
-    ctx: Context, parent: Frame, strand: Strand, tool: Tool, arguments: Mapping[str, Any]
+    ctx: Context, parent: Frame, strand: CallPath, tool: Tool, arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A rule sees the arguments as the tool would, converted and with their defaults."""
     was_asked = strand.key in parent.run.journal.earlier_asks
@@ -152,7 +158,7 @@ async def _permission(
 
 def _ask(
     parent: Frame,
-    strand: Strand,
+    strand: CallPath,
     name: str,
     arguments: dict[str, Any],
     schema: dict[str, Any],
@@ -184,13 +190,13 @@ def _ask(
             parameters=schema,
             asked=time(),
         )
-        journal.asks.append(ask := Ask(strand.key, approval))
+        journal.asks.append(ask := ApprovalRecord(strand.key, approval))
         frame = parent.open("approval", label, {"approval": approval.id})
         run.recorder.capture(frame.step, input=arguments)
-        frame.close(Halt())
+        frame.close(RunSuspended())
     journal.asking[strand] = ask
     strand.count_ask(1)
-    raise Halt([strand])
+    raise RunSuspended([strand])
 
 
 def changed(frame: Frame, how: str) -> OrchestraError:

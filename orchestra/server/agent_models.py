@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from orchestra.server.errands import Errand, Receipt
 from orchestra.server.errors import ApiError
-from orchestra.server.exchange import Exchange
+from orchestra.server.exchange import JobResponse
+from orchestra.server.jobs import BackendJob, JobResult
 from orchestra.server.replies import ChoiceReplies, Json
 from orchestra.server.response_replies import ResponseReplies
 from orchestra_engine.completion import Chunk, Completion
@@ -14,7 +14,7 @@ from orchestra_engine.request import Request
 
 
 async def answer_as_model(
-    exchange: Exchange,
+    exchange: JobResponse,
     name: str,
     request: Request,
     session: str | None,
@@ -22,7 +22,7 @@ async def answer_as_model(
     is_stream: bool,
 ) -> Json | None:
     """The agent's tools run here, so the client sees only its text."""
-    errand = _errand(name, exchange.service.chat_inputs[name] == "text", request, session)
+    job = _job(name, exchange.service.chat_inputs[name] == "text", request, session)
     said: list[str] = []
 
     async def send(chunk: Chunk) -> None:
@@ -30,28 +30,28 @@ async def answer_as_model(
         for event in replies.events(chunk) if is_stream else ():
             await exchange.event(event)
 
-    async def relay(receipt: Receipt) -> None:
-        if receipt.value["type"] == "text":
-            await send(Chunk(text=receipt.value["text"]))
+    async def relay(job_result: JobResult) -> None:
+        if job_result.value["type"] == "text":
+            await send(Chunk(text=job_result.value["text"]))
 
-    exchange.farewell = replies.farewell
+    exchange.last_event = replies.last_event
     # An agent that returns nothing says all that it has to say as it runs.
     only_emits = exchange.service.agents[name].output_adapter.core_schema["type"] == "none"
-    receipt = await exchange.try_perform(errand, relay if is_stream or only_emits else None)
-    if receipt.error is not None:
-        raise receipt.error
+    job_result = await exchange.try_perform(job, relay if is_stream or only_emits else None)
+    if job_result.error is not None:
+        raise job_result.error
     so_far = "".join(said)
-    if receipt.text not in so_far:
-        await send(Chunk(text=f"\n\n{receipt.text}" if so_far else receipt.text))
-    extra = {"run": receipt.run}
-    completion = Completion(text="".join(said), usage=receipt.usage, extra=extra)
+    if job_result.text not in so_far:
+        await send(Chunk(text=f"\n\n{job_result.text}" if so_far else job_result.text))
+    extra = {"run": job_result.run}
+    completion = Completion(text="".join(said), usage=job_result.usage, extra=extra)
     if not is_stream:
         return replies.whole(completion)
     await send(Chunk(completion=completion))
     return None
 
 
-def _errand(name: str, takes_text: bool, request: Request, session: str | None) -> Errand:
+def _job(name: str, takes_text: bool, request: Request, session: str | None) -> BackendJob:
     """The input is what the user has said since the last reply, and the rest is its history."""
     for param, value in (("tools", request.tools), ("response_format", request.format)):
         if value:
@@ -67,4 +67,4 @@ def _errand(name: str, takes_text: bool, request: Request, session: str | None) 
     if session is not None:  # it has the earlier turns, though the client may send them again
         earlier = [message for message in earlier if message["role"] == "system"]
     input = "\n\n".join(message["content"] for message in new) if takes_text else new
-    return Errand(name=name, input=input, history=earlier, session=session, wants_text=True)
+    return BackendJob(name=name, input=input, history=earlier, session=session, wants_text=True)

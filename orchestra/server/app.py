@@ -16,7 +16,7 @@ from orchestra.server.errors import ApiError
 from orchestra.server.exchange import EXPOSED_HEADERS, HUNG_UP
 from orchestra.server.guards import Guard
 from orchestra.server.openapi import add_work_routes
-from orchestra.server.options import Access, Limits
+from orchestra.server.options import Access, ServerLimits
 from orchestra.server.otlp import otlp_router
 from orchestra.server.routes import service_router
 from orchestra.server.run_routes import run_router
@@ -33,10 +33,11 @@ def create_app(service: Service | None, store: TraceStore, access: Access) -> Fa
         version=version("orchestra-dllm"),
         docs_url=None,  # these two pages load their scripts from the internet
         redoc_url=None,
-        # A run is the root of its trace, and the dashboard's polling is nobody's business.
+        # FastAPI is not traced: a run is the root of its own trace, and the dashboard's polling is
+        # noise.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    limits = service.limits if service else Limits()
+    limits = service.limits if service else ServerLimits()
     if service is not None:
         for name, agent in service.agents.items():
             describe_agent(name, agent)  # refuses an agent that cannot be served

@@ -11,10 +11,10 @@ from pydantic_core import from_json
 from starlette.requests import Request
 
 from orchestra.server.errors import ApiError
-from orchestra.server.options import Limits
+from orchestra.server.options import ServerLimits
 
 
-async def read_bytes(request: Request, limits: Limits) -> bytes:
+async def read_bytes(request: Request, limits: ServerLimits) -> bytes:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limits.body_bytes:
         raise _too_large(limits)
@@ -29,7 +29,7 @@ async def read_bytes(request: Request, limits: Limits) -> bytes:
     raise ApiError(408, "upload_timeout", message)
 
 
-async def read_json(request: Request, limits: Limits) -> Any:
+async def read_json(request: Request, limits: ServerLimits) -> Any:
     body = await read_bytes(request, limits)
     try:
         value = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
@@ -43,7 +43,7 @@ async def read_json(request: Request, limits: Limits) -> Any:
     return value
 
 
-def _is_too_deep(body: bytes, limits: Limits) -> bool:
+def _is_too_deep(body: bytes, limits: ServerLimits) -> bool:
     """For a body that the quick parser refused, which has a depth limit of its own."""
     try:
         return _nesting(json.loads(body)) > limits.nesting
@@ -53,12 +53,12 @@ def _is_too_deep(body: bytes, limits: Limits) -> bool:
         return False
 
 
-def _too_large(limits: Limits) -> ApiError:
+def _too_large(limits: ServerLimits) -> ApiError:
     message = f"The body is over the limit of {limits.body_mib} MiB. Send less; see --max-body-mib."
     return ApiError(413, "body_too_large", message)
 
 
-def _too_deep(limits: Limits) -> ApiError:
+def _too_deep(limits: ServerLimits) -> ApiError:
     message = f"The body nests deeper than the limit of {limits.nesting} levels. Flatten it."
     return ApiError(400, "nesting_too_deep", message)
 

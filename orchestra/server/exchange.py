@@ -14,8 +14,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from orchestra.server.body import read_json
-from orchestra.server.errands import Errand, Listener, Receipt
 from orchestra.server.errors import ApiError
+from orchestra.server.jobs import BackendJob, JobResult, Listener
 from orchestra.server.service import Service
 
 HUNG_UP = 499
@@ -23,20 +23,21 @@ SESSION_HEADER = "x-session-id"
 EXPOSED_HEADERS = ["x-run-id", "x-trace-id", "x-usage", "server-timing", "retry-after"]
 
 
-class Exchange(Response):
-    """A response that does the work as it is sent, and so notices a client that hangs up.
+class JobResponse(Response):
+    """A response that does the work while it is being sent, and so notices a client that hangs up.
 
-    `handle` takes the decoded body, and returns the reply; or it streams, with its own
-    `farewell`. The status is held back until the first event, so that most failures get their own.
+    `handle` takes the decoded body and returns the reply, or else streams events and sets
+    `last_event`. The status is held back until the first event, so that most failures get their
+    own.
     """
 
     def __init__(
-        self, service: Service, route: str, handle: Callable[[Exchange, Any], Awaitable[Any]]
+        self, service: Service, route: str, handle: Callable[[JobResponse, Any], Awaitable[Any]]
     ) -> None:
         super().__init__()
         self.service = service
         self.route = route
-        self.farewell: Callable[[ApiError | None], object] = lambda error: None
+        self.last_event: Callable[[ApiError | None], object] = lambda error: None
         """Gives a stream's last event, if it has one."""
         self.success = 200
         """The status of a whole reply."""
@@ -59,32 +60,35 @@ class Exchange(Response):
             return flag.lower() not in ("false", "0")
         return "text/event-stream" in self._request.headers.get("accept", "")
 
-    async def perform(self, errand: Errand, listener: Listener | None = None) -> Any:
-        receipt = await self.try_perform(errand, listener)
-        if receipt.error is not None:
-            raise receipt.error
-        return receipt.value
+    async def perform(self, job: BackendJob, listener: Listener | None = None) -> Any:
+        job_result = await self.try_perform(job, listener)
+        if job_result.error is not None:
+            raise job_result.error
+        return job_result.value
 
-    async def try_perform(self, errand: Errand, listener: Listener | None = None) -> Receipt:
-        """A run that failed has a receipt too. A durable or approved one goes on with no client."""
+    async def try_perform(self, job: BackendJob, listener: Listener | None = None) -> JobResult:
+        """Runs a job, and returns its result even if it failed.
+
+        A durable or approved run outlasts its client.
+        """
         is_durable = (
             self.service.is_durable
-            and errand.request is None
-            and (errand.session is not None or errand.name in self.service.own_agents)
+            and job.request is None
+            and (job.session is not None or job.name in self.service.own_agents)
         )
-        self._outlives_client = is_durable or errand.ruling is not None
+        self._outlives_client = is_durable or job.decision is not None
 
-        async def hear(receipt: Receipt) -> None:
+        async def on_event(job_result: JobResult) -> None:
             assert listener is not None
-            self._facts = _identity(receipt)
-            await listener(receipt)
+            self._facts = _identity(job_result)
+            await listener(job_result)
 
         timeout, parent = self.service.limits.run_seconds, self._request.headers.get("traceparent")
-        errand = replace(errand, timeout=timeout, traceparent=parent)
-        receipt = await self.service.backend.perform(errand, listener and hear)
-        self._facts = _identity(receipt) | _costs(receipt)
-        self.service.metrics.count(self.route, receipt)
-        return receipt
+        job = replace(job, timeout=timeout, traceparent=parent)
+        job_result = await self.service.backend.perform(job, listener and on_event)
+        self._facts = _identity(job_result) | _costs(job_result)
+        self.service.metrics.count(self.route, job_result)
+        return job_result
 
     async def event(self, data: object) -> None:
         if not self._is_streaming:
@@ -115,7 +119,7 @@ class Exchange(Response):
         finally:
             self.service.metrics.requests.labels(self.route, status).inc()
         if self._is_streaming:
-            await self._write(self.farewell(error), is_last=True)
+            await self._write(self.last_event(error), is_last=True)
         else:
             await response(scope, receive, send)
 
@@ -157,10 +161,10 @@ def encode(data: object) -> bytes:
     return encoded
 
 
-def _identity(receipt: Receipt) -> dict[str, str]:
-    return {"x-run-id": receipt.run_id, "x-trace-id": receipt.trace_id}
+def _identity(job_result: JobResult) -> dict[str, str]:
+    return {"x-run-id": job_result.run_id, "x-trace-id": job_result.trace_id}
 
 
-def _costs(receipt: Receipt) -> dict[str, str]:
-    phases = [f"{name};dur={1e3 * time:.1f}" for name, time in receipt.phases.items() if time]
-    return {"x-usage": to_json(receipt.usage).decode(), "server-timing": ", ".join(phases)}
+def _costs(job_result: JobResult) -> dict[str, str]:
+    phases = [f"{name};dur={1e3 * time:.1f}" for name, time in job_result.phases.items() if time]
+    return {"x-usage": to_json(job_result.usage).decode(), "server-timing": ", ".join(phases)}

@@ -8,11 +8,11 @@ from typing import Any
 import anyio.to_thread
 
 from orchestra.server.agent_models import answer_as_model
-from orchestra.server.errands import Errand, Receipt
 from orchestra.server.errors import ApiError
-from orchestra.server.exchange import Exchange
+from orchestra.server.exchange import JobResponse
+from orchestra.server.jobs import BackendJob, JobResult
 from orchestra.server.parameters import (
-    MOST_TOKENS,
+    MAX_TOKENS,
     ChatBody,
     ChoicesBody,
     CompletionBody,
@@ -31,11 +31,11 @@ GENERATION_ROUTES: dict[str, tuple[str, type[ChoicesBody | ResponsesBody]]] = {
     "/v1/fim/completions": ("fim", FimBody),
 }
 # An engine lowers a limit to what its window has left. A provider refuses one that is too high.
-_MOST_HOSTED_TOKENS = 4096
+_MAX_HOSTED_TOKENS = 4096
 
 
 async def generate(
-    kind: type[ChoicesBody | ResponsesBody], exchange: Exchange, data: Any
+    kind: type[ChoicesBody | ResponsesBody], exchange: JobResponse, data: Any
 ) -> Json | None:
     name = data.get("model") if isinstance(data, dict) else None
     if kind in (ChatBody, ResponsesBody) and name in list(exchange.service.chat_inputs):
@@ -43,7 +43,7 @@ async def generate(
     body: ChoicesBody | ResponsesBody = parse(kind, data)
     tier = exchange.service.tier_of(body.model)
     model = exchange.service.served(body.model)
-    most_tokens = MOST_TOKENS if model.capabilities.grammars else _MOST_HOSTED_TOKENS
+    most_tokens = MAX_TOKENS if model.capabilities.grammars else _MAX_HOSTED_TOKENS
     request = await anyio.to_thread.run_sync(body.request, most_tokens)  # it walks the schemas
     if request.suffix is not None and not model.capabilities.fill_in_middle:
         message = f"{model.name} cannot fill in the middle. Serve the default model."
@@ -51,24 +51,24 @@ async def generate(
     if not model.capabilities.canvas:
         request = replace(request, show_canvas=False)
     skill = body.model if body.model in exchange.service.skills else None
-    errand = Errand(
+    job = BackendJob(
         name=exchange.route, request=request, tier=tier, skill=skill, affinity=body.prompt_cache_key
     )
     replies = _replies(body, model.name)
     if not body.stream:
-        return replies.whole(await exchange.perform(errand))
+        return replies.whole(await exchange.perform(job))
 
-    async def relay(receipt: Receipt) -> None:
-        for event in replies.events(receipt.value):
+    async def relay(job_result: JobResult) -> None:
+        for event in replies.events(job_result.value):
             await exchange.event(event)
 
-    exchange.farewell = replies.farewell
-    await exchange.perform(errand, relay)
+    exchange.last_event = replies.last_event
+    await exchange.perform(job, relay)
     return None
 
 
 async def _ask_agent(
-    kind: type[ChoicesBody | ResponsesBody], exchange: Exchange, data: Json
+    kind: type[ChoicesBody | ResponsesBody], exchange: JobResponse, data: Json
 ) -> Json | None:
     """On Responses, a `conversation` is a session."""
     session = data.pop("conversation", None) if kind is ResponsesBody else None

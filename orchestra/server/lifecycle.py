@@ -1,4 +1,4 @@
-"""Answers from the first moment, loads the backend meanwhile, and drains on a signal."""
+"""Starts answering at once, loads the backend meanwhile, and drains requests on a signal."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CLOSE_SECONDS = 3
 _KEEP_ALIVE_SECONDS = 75
 
 
-class _Server(uvicorn.Server):
+class _DrainingServer(uvicorn.Server):
     """Leaves signals to us: uvicorn would close the port while replicas still send it spans."""
 
     def __init__(self, config: uvicorn.Config, on_signal: Callable[[], None]) -> None:
@@ -72,7 +72,7 @@ async def serve(
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_CLOSE_SECONDS,
     )
-    server = _Server(config, on_signal)
+    server = _DrainingServer(config, on_signal)
     async with anyio.create_task_group() as group:
         group.start_soon(server.serve, [listener])
         if service is None:

@@ -1,4 +1,4 @@
-"""Performs errands on an Orchestra in this process."""
+"""Runs jobs on an Orchestra in this process."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any, get_args
 from orchestra.runtime import Orchestra, Result
 from orchestra.runtime.frame import Listener as EventListener
 from orchestra.runtime.frame import current_frame
-from orchestra.server.errands import Errand, Listener, Receipt, Ruling, ServedModel
 from orchestra.server.errors import ApiError
+from orchestra.server.jobs import ApprovalDecision, BackendJob, JobResult, Listener, ServedModel
 from orchestra.server.records import WatchedExtractor
 from orchestra.server.runs import look_up, output_of, run_json
 from orchestra.server.skills import complete_with
@@ -60,52 +60,56 @@ class LocalBackend:
         await self.orchestra.load(tier)
         return ServedModel(model.name, await model.load())
 
-    async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
-        if errand.session is not None or errand.ruling or errand.inquiry:
+    async def perform(self, job: BackendJob, listener: Listener | None) -> JobResult:
+        if job.session is not None or job.decision or job.query:
             self._require_shared_runs()
-        if errand.inquiry is not None:
-            answer = await look_up(self.orchestra, self.agents, errand.inquiry)
-            return Receipt(value=answer, run_id="", trace_id="")
-        skill = self.skills.get(errand.skill or "")
+        if job.query is not None:
+            answer = await look_up(self.orchestra, self.agents, job.query)
+            return JobResult(value=answer, run_id="", trace_id="")
+        skill = self.skills.get(job.skill or "")
         agent: Agent[Any, Any] | None
-        if errand.request is not None:
+        if job.request is not None:
             result = await self.orchestra.try_run(
-                _ModelCall(errand, listener, skill),
-                errand.request,
-                timeout=errand.timeout,
-                traceparent=errand.traceparent,
+                _ModelCall(job, listener, skill),
+                job.request,
+                timeout=job.timeout,
+                traceparent=job.traceparent,
                 durable=False,
             )
-            return _receipt(result, result.output if result.ok else None)
+            return _job_result(result, result.output if result.ok else None)
         on_event = listener and _relay_to(listener)
-        if errand.ruling is not None:
-            result = await self._decide(errand.ruling, on_event)
+        if job.decision is not None:
+            result = await self._decide(job.decision, on_event)
             agent = self.agents.get(result.steps.name)
         else:
-            agent = WatchedExtractor(skill) if errand.keeps_canvases else self.agents[errand.name]
+            agent = WatchedExtractor(skill) if job.keeps_canvases else self.agents[job.name]
             result = await self.orchestra.try_run(
                 agent,
-                agent.parse(errand.input),
-                timeout=errand.timeout,
-                traceparent=errand.traceparent,
-                session=errand.session,
-                history=errand.history,
+                agent.parse(job.input),
+                timeout=job.timeout,
+                traceparent=job.traceparent,
+                session=job.session,
+                history=job.history,
                 on_event=on_event,
                 # A built-in agent has no effects, so its caller can simply ask again.
-                durable=agent is self.orchestra.agents.get(errand.name),
+                durable=agent is self.orchestra.agents.get(job.name),
             )
         if result.status == "waiting":
             self._require_shared_runs()
-        receipt = _receipt(result, output_of(result, agent))
-        text = result.text if errand.wants_text and receipt.error is None else ""
-        return replace(receipt, run=run_json(result, receipt.value, receipt.error), text=text)
+        job_result = _job_result(result, output_of(result, agent))
+        text = result.text if job.wants_text and job_result.error is None else ""
+        return replace(
+            job_result, run=run_json(result, job_result.value, job_result.error), text=text
+        )
 
-    async def _decide(self, ruling: Ruling, on_event: EventListener | None) -> Result[Any]:
-        if ruling.approved:
+    async def _decide(
+        self, decision: ApprovalDecision, on_event: EventListener | None
+    ) -> Result[Any]:
+        if decision.approved:
             return await self.orchestra.approve(
-                ruling.approval, ruling.arguments, on_event=on_event
+                decision.approval, decision.arguments, on_event=on_event
             )
-        return await self.orchestra.deny(ruling.approval, ruling.reason, on_event=on_event)
+        return await self.orchestra.deny(decision.approval, decision.reason, on_event=on_event)
 
     def _require_shared_runs(self) -> None:
         if self.is_replica and not self.orchestra.is_durable:
@@ -125,9 +129,9 @@ class LocalBackend:
         await self.orchestra.aclose()
 
 
-def _receipt(result: Result[Any], value: Any) -> Receipt:
+def _job_result(result: Result[Any], value: Any) -> JobResult:
     failure = None if result.status == "waiting" else result.error
-    return Receipt(
+    return JobResult(
         value=value,
         error=None if failure is None else ApiError.of(failure),
         run_id=result.id,
@@ -144,7 +148,7 @@ def _relay_to(listener: Listener) -> EventListener:
         if event["type"] == "run":  # it comes before all others
             first.update(event)
         await listener(
-            Receipt(value=event, is_event=True, run_id=first["id"], trace_id=first["trace"])
+            JobResult(value=event, is_event=True, run_id=first["id"], trace_id=first["trace"])
         )
 
     return relay
@@ -153,10 +157,10 @@ def _relay_to(listener: Listener) -> EventListener:
 class _ModelCall(Agent[Any, Any]):
     """A bare call to a model, as a run, so that it is traced and limited like any other."""
 
-    def __init__(self, errand: Errand, listener: Listener | None, skill: Skill | None) -> None:
-        self.name = errand.skill or errand.name
+    def __init__(self, job: BackendJob, listener: Listener | None, skill: Skill | None) -> None:
+        self.name = job.skill or job.name
         self._skill = skill
-        self._tier = errand.tier
+        self._tier = job.tier
         self._listener = listener
 
     async def run(
@@ -166,18 +170,18 @@ class _ModelCall(Agent[Any, Any]):
             return await ctx.read(request, tier=self._tier)
         if self._skill:
             completion = await complete_with(ctx, self._skill, request)
-            await self._tell(Chunk(text=completion.text, completion=completion))
+            await self._notify(Chunk(text=completion.text, completion=completion))
             return completion
         if self._listener is None:
             return await ctx.complete(request, tier=self._tier)
         async with aclosing(ctx.stream(request, tier=self._tier)) as chunks:
             async for chunk in chunks:
-                await self._tell(chunk)
+                await self._notify(chunk)
         return chunk.completion
 
-    async def _tell(self, chunk: Chunk) -> None:
+    async def _notify(self, chunk: Chunk) -> None:
         if self._listener and (frame := current_frame.get()):
             step = frame.step
             await self._listener(
-                Receipt(value=chunk, is_event=True, run_id=step.span_id, trace_id=step.trace_id)
+                JobResult(value=chunk, is_event=True, run_id=step.span_id, trace_id=step.trace_id)
             )

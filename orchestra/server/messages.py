@@ -68,7 +68,7 @@ class FunctionDefinition(BaseModel):
     strict: bool | None = None
 
 
-class Tool(BaseModel):
+class ChatTool(BaseModel):
     type: Literal["function"]
     function: FunctionDefinition
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from orchestra.server.errands import Receipt
+from orchestra.server.jobs import JobResult
 
 _BUCKETS = [0.005 * 2**power for power in range(17)]  # 5 ms to 328 s
 _TOKEN_KINDS = ("input", "output", "cached", "pinned")
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -25,12 +25,12 @@ class Metrics:
         self._cost = self._counter("cost_dollars", "What hosted models charged.")
         self._phases = self._counter("phase_seconds", "Time on runs' critical paths.", "phase")
 
-    def count(self, route: str, receipt: Receipt) -> None:
+    def count(self, route: str, job_result: JobResult) -> None:
         for kind in _TOKEN_KINDS:
-            self._tokens.labels(route, kind).inc(getattr(receipt.usage, f"{kind}_tokens"))
-        self._passes.labels(route).inc(receipt.usage.passes)
-        self._cost.labels(route).inc(receipt.usage.cost)
-        for phase, seconds in receipt.phases.items():
+            self._tokens.labels(route, kind).inc(getattr(job_result.usage, f"{kind}_tokens"))
+        self._passes.labels(route).inc(job_result.usage.passes)
+        self._cost.labels(route).inc(job_result.usage.cost)
+        for phase, seconds in job_result.phases.items():
             if seconds > 0:
                 self._phases.labels(route, phase).inc(seconds)
 

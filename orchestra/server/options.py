@@ -32,11 +32,11 @@ class Access:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class ServerLimits:
     body_mib: int = 32
     nesting: int = 100
     requests: int = 256
-    """Running and waiting together."""
+    """The limit on requests, running and waiting together."""
     upload_seconds: float = 60
     run_seconds: float = 600
     drain_seconds: float = 30

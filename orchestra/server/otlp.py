@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from orchestra.server.body import read_bytes
 from orchestra.server.errors import ApiError
-from orchestra.server.options import Limits
+from orchestra.server.options import ServerLimits
 from orchestra.tracing.receiver import SpanReceiver
 from orchestra.tracing.store import TraceStore
 
@@ -16,7 +16,7 @@ PATH = "/v1/traces"
 _PROTOBUF = "application/x-protobuf"
 
 
-def otlp_router(store: TraceStore, limits: Limits) -> APIRouter:
+def otlp_router(store: TraceStore, limits: ServerLimits) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     receiver = SpanReceiver(store)
     one_at_a_time = anyio.CapacityLimiter(1)

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from orchestra.server.errors import ApiError
 from orchestra.server.messages import (
     ChatMessage,
+    ChatTool,
     ChosenFunction,
     NamedToolChoice,
     ResponseFormat,
-    Tool,
 )
 from orchestra_engine.request import (
     Choices,
@@ -56,9 +56,9 @@ _EFFORTS: dict[str, Effort] = {
     "max": "high",
 }
 
-MOST_TOKENS = 2**20
+MAX_TOKENS = 2**20
 
-TokenCount = Annotated[int, Field(ge=1, le=MOST_TOKENS)] | Literal[-1]
+TokenCount = Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Literal[-1]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 EffortName = Literal["none", "minimal", "instant", "low", "medium", "high", "xhigh", "max"]
 Stop = Annotated[str, Field(min_length=1, max_length=1000)]
@@ -88,7 +88,7 @@ class GenerationBody(Body):
     stream_options: StreamOptions = StreamOptions()
     prompt_cache_key: str | None = Field(None, description="Equal keys go to the same replica.")
 
-    def request(self, most_tokens: int = MOST_TOKENS) -> Request:
+    def request(self, most_tokens: int = MAX_TOKENS) -> Request:
         """`most_tokens` stands for a limit of -1."""
         arguments = self._arguments()
         if arguments["max_tokens"] == -1:
@@ -156,7 +156,7 @@ class ChatBody(ChoicesBody):
 
     messages: list[ChatMessage] = Field(min_length=1)
     max_completion_tokens: TokenCount | None = None
-    tools: list[Tool] = Field([], max_length=1024)
+    tools: list[ChatTool] = Field([], max_length=1024)
     tool_choice: Literal["auto", "required", "none"] | NamedToolChoice = "auto"
     parallel_tool_calls: bool = True
     realtime: bool = Field(False, description="Raises the priority by one.")
@@ -242,7 +242,7 @@ def parse(kind: type[B], data: object) -> B:
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        # Of a union's faults, the one that reached deepest is of the form that was meant.
+        # Of a union's errors, the deepest belongs to the form that the client meant.
         faults = error.errors()
         faults = [fault for fault in faults if fault["loc"][0] == faults[0]["loc"][0]]
         fault = max(faults, key=lambda fault: len(fault["loc"]))

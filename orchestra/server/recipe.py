@@ -17,7 +17,7 @@ from orchestra_engine.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class ServerSpec:
     target: str | None = None
     """MODULE:NAME of an Orchestra, an agent, or a list of agents."""
     model: str = "default"

@@ -64,7 +64,7 @@ class ChoiceReplies:
         if self._body.stream_options.include_usage:
             yield {**self._head, "choices": [], **_totals(completion)}
 
-    def farewell(self, error: ApiError | None) -> Json | str:
+    def last_event(self, error: ApiError | None) -> Json | str:
         return "[DONE]" if error is None else error.body()
 
     def _logprobs(self, completion: Completion) -> Json:
@@ -73,7 +73,7 @@ class ChoiceReplies:
         return {"logprobs": {"content": logprobs_json(completion), "refusal": None}}
 
     def _ending(self, completion: Completion) -> Json:
-        ending = cautions(completion)
+        ending = trust_fields(completion)
         if self._chat and self._chat.reasoning_summary:
             ending["reasoning_summary"] = {"content": None, "status": "unavailable"}
         return ending
@@ -106,7 +106,7 @@ class ChoiceReplies:
         ]
 
 
-def cautions(completion: Completion) -> Json:
+def trust_fields(completion: Completion) -> Json:
     """Our own fields, which say how far the text can be trusted."""
     verdict = {
         name: completion.extra[name] for name in ("skill", "run") if name in completion.extra

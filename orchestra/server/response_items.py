@@ -35,7 +35,10 @@ Content = Annotated[
 
 
 def _without_media(content: object) -> object:
-    """A client cannot take back what a tool returned, so a refusal would end its session."""
+    """Replaces images and files with a note.
+
+    A client cannot take a tool's result back, so refusing it would end the session.
+    """
     if not isinstance(content, list):
         return content
     note = {"text": "[An attachment was left out, because this model reads only text.]"}
@@ -92,7 +95,7 @@ class ToolsItem(BaseModel):
 
 
 class ReasoningItem(BaseModel):
-    """Another model's, which ours cannot read."""
+    """Another model's reasoning, which ours cannot read."""
 
     type: Literal["reasoning"]
 

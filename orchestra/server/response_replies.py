@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from orchestra.server.errors import ApiError
-from orchestra.server.replies import Json, cautions, logprobs_json
+from orchestra.server.replies import Json, logprobs_json, trust_fields
 from orchestra.server.response_items import ResponsesBody
 from orchestra_engine.completion import Chunk, Completion, Usage
 
@@ -61,7 +61,7 @@ class ResponseReplies:
             "output": output,
             "usage": _usage(completion.usage),
             "timings": completion.timings,
-            **cautions(completion),
+            **trust_fields(completion),
         }
 
     def events(self, chunk: Chunk) -> Iterator[Json]:
@@ -84,7 +84,7 @@ class ResponseReplies:
             yield self._event("output_item.done", output_index=index, item=item)
         yield self._event(response["status"], response=response)
 
-    def farewell(self, error: ApiError | None) -> Json | None:
+    def last_event(self, error: ApiError | None) -> Json | None:
         """Clients look for a failure's fields both beside its `type` and under `error`."""
         if error is None:
             return None

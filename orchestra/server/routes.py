@@ -12,9 +12,9 @@ from fastapi import APIRouter
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
-from orchestra.server.errands import Errand
-from orchestra.server.exchange import Exchange
+from orchestra.server.exchange import JobResponse
 from orchestra.server.generation import GENERATION_ROUTES, generate
+from orchestra.server.jobs import BackendJob
 from orchestra.server.parameters import ReadBody, parse
 from orchestra.server.replies import Json, usage_json
 from orchestra.server.schemas import describe_agent
@@ -25,9 +25,9 @@ def service_router(service: Service) -> APIRouter:
     router = APIRouter()
     created = int(time.time())
 
-    def offer(path: str, route: str, handle: Callable[[Exchange, Any], Awaitable[Any]]) -> None:
+    def offer(path: str, route: str, handle: Callable[[JobResponse, Any], Awaitable[Any]]) -> None:
         async def endpoint() -> Response:
-            return Exchange(service, route, handle)
+            return JobResponse(service, route, handle)
 
         router.add_api_route(path, endpoint, methods=["POST"], include_in_schema=False)
 
@@ -78,10 +78,12 @@ def service_router(service: Service) -> APIRouter:
     return router
 
 
-async def _read(exchange: Exchange, data: Any) -> Json:
+async def _read(exchange: JobResponse, data: Any) -> Json:
     body = parse(ReadBody, data)
     tier = exchange.service.tier_of(body.model)
-    reading = await exchange.perform(Errand(name=exchange.route, request=body.request(), tier=tier))
+    reading = await exchange.perform(
+        BackendJob(name=exchange.route, request=body.request(), tier=tier)
+    )
     return {
         "answers": reading.answers,
         "usage": usage_json(reading.usage),

@@ -8,9 +8,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from starlette.responses import Response
 
-from orchestra.server.errands import Errand, Inquiry, Receipt, Ruling
 from orchestra.server.errors import ApiError
-from orchestra.server.exchange import Exchange, encode
+from orchestra.server.exchange import JobResponse, encode
+from orchestra.server.jobs import ApprovalDecision, BackendJob, JobResult, StateQuery
 from orchestra.server.service import Service
 
 ACCEPTED = 202
@@ -29,12 +29,12 @@ class DecisionBody(BaseModel):
 def run_router(service: Service) -> APIRouter:
     router = APIRouter()
 
-    async def look_up(inquiry: Inquiry) -> Response:
+    async def look_up(query: StateQuery) -> Response:
         with service.admit():
             await service.ready.wait()
-            errand = Errand(name=inquiry.about, inquiry=inquiry, timeout=service.limits.run_seconds)
-            receipt = await service.backend.perform(errand, None)
-        return Response(encode(receipt.value), media_type="application/json")
+            job = BackendJob(name=query.about, query=query, timeout=service.limits.run_seconds)
+            job_result = await service.backend.perform(job, None)
+        return Response(encode(job_result.value), media_type="application/json")
 
     @router.post("/v1/agents/{name:path}", include_in_schema=False)
     async def run_agent(name: str) -> Response:
@@ -42,67 +42,67 @@ def run_router(service: Service) -> APIRouter:
             message = f"There is no agent {name[:200]!r}. Choose from {', '.join(service.agents)}."
             raise ApiError(404, "agent_not_found", message)
 
-        async def handle(exchange: Exchange, data: Any) -> Any:
-            receipt = await _relay(
-                exchange, Errand(name=name, input=data, session=exchange.session)
+        async def handle(exchange: JobResponse, data: Any) -> Any:
+            job_result = await _relay(
+                exchange, BackendJob(name=name, input=data, session=exchange.session)
             )
-            if receipt.error is not None:
-                raise receipt.error
-            if receipt.run["status"] != "waiting":
-                return receipt.value
+            if job_result.error is not None:
+                raise job_result.error
+            if job_result.run["status"] != "waiting":
+                return job_result.value
             exchange.success = ACCEPTED
-            return receipt.run
+            return job_result.run
 
-        return Exchange(service, f"agents/{name}", handle)
+        return JobResponse(service, f"agents/{name}", handle)
 
     @router.get("/v1/approvals")
     async def list_approvals(session: str = "") -> Response:
         """What runs are waiting for, the oldest first."""
-        return await look_up(Inquiry("approvals", session))
+        return await look_up(StateQuery("approvals", session))
 
     @router.post("/v1/approvals/{approval}", include_in_schema=False)
     async def decide(approval: str) -> Response:
-        async def handle(exchange: Exchange, data: Any) -> Any:
-            errand = Errand(name="approvals", ruling=_ruling(approval, data))
-            return (await _relay(exchange, errand)).run
+        async def handle(exchange: JobResponse, data: Any) -> Any:
+            job = BackendJob(name="approvals", decision=_decision(approval, data))
+            return (await _relay(exchange, job)).run
 
-        return Exchange(service, "approvals", handle)
+        return JobResponse(service, "approvals", handle)
 
     @router.get("/v1/runs/{run}")
     async def get_run(run: str) -> Response:
         """How a run stands that is durable, has waited, or belongs to a session."""
-        return await look_up(Inquiry("run", run))
+        return await look_up(StateQuery("run", run))
 
     @router.get("/v1/sessions/{session:path}")
     async def get_session(session: str) -> Response:
         """A session's conversation and its runs."""
-        return await look_up(Inquiry("session", session))
+        return await look_up(StateQuery("session", session))
 
     @router.delete("/v1/sessions/{session:path}")
     async def delete_session(session: str) -> Response:
         """Delete a session and its runs. Their traces stay."""
-        return await look_up(Inquiry("deletion", session))
+        return await look_up(StateQuery("deletion", session))
 
     return router
 
 
-async def _relay(exchange: Exchange, errand: Errand) -> Receipt:
+async def _relay(exchange: JobResponse, job: BackendJob) -> JobResult:
     """A stream ends with the event `done`, which holds the run, or with `error`."""
     if not exchange.wants_events:
-        return await exchange.try_perform(errand)
+        return await exchange.try_perform(job)
 
-    async def relay(receipt: Receipt) -> None:
-        await exchange.event(receipt.value)
+    async def relay(job_result: JobResult) -> None:
+        await exchange.event(job_result.value)
 
-    exchange.farewell = lambda error: error and {"type": "error", **error.body()}
-    receipt = await exchange.try_perform(errand, relay)
-    if receipt.error is not None:
-        raise receipt.error
-    await exchange.event({"type": "done", **receipt.run})
-    return receipt
+    exchange.last_event = lambda error: error and {"type": "error", **error.body()}
+    job_result = await exchange.try_perform(job, relay)
+    if job_result.error is not None:
+        raise job_result.error
+    await exchange.event({"type": "done", **job_result.run})
+    return job_result
 
 
-def _ruling(approval: str, data: Any) -> Ruling:
+def _decision(approval: str, data: Any) -> ApprovalDecision:
     try:
         body = DecisionBody.model_validate(data)
     except ValidationError as error:
@@ -113,4 +113,4 @@ def _ruling(approval: str, data: Any) -> Ruling:
     if body.arguments and not body.approved:
         message = "A denial has no arguments. Leave them out, or approve."
         raise ApiError(400, "invalid_value", message, "arguments")
-    return Ruling(approval, body.approved, body.arguments, body.reason or "")
+    return ApprovalDecision(approval, body.approved, body.arguments, body.reason or "")

@@ -10,8 +10,8 @@ from pydantic_core import to_jsonable_python
 
 from orchestra.runtime import Orchestra, Result
 from orchestra.runtime.approvals import NotFoundError
-from orchestra.server.errands import Inquiry
 from orchestra.server.errors import ApiError
+from orchestra.server.jobs import StateQuery
 from orchestra_agents.agent import Agent
 
 
@@ -35,7 +35,7 @@ def output_of(result: Result[Any], agent: Agent[Any, Any] | None) -> Any:
 
 
 async def look_up(
-    orchestra: Orchestra, agents: Mapping[str, Agent[Any, Any]], inquiry: Inquiry
+    orchestra: Orchestra, agents: Mapping[str, Agent[Any, Any]], query: StateQuery
 ) -> dict[str, Any]:
     def describe(result: Result[Any]) -> dict[str, Any]:
         failure = result.error if result.steps.has_failed else None
@@ -43,15 +43,15 @@ async def look_up(
         error = None if failure is None else ApiError.of(failure, is_logged=True)
         return run_json(result, output, error)
 
-    if inquiry.about == "approvals":
-        approvals = await orchestra.approvals(inquiry.id or None)
+    if query.about == "approvals":
+        approvals = await orchestra.approvals(query.id or None)
         return {"object": "list", "data": [asdict(approval) for approval in approvals]}
-    if inquiry.about == "run":
-        return describe(await orchestra.result(inquiry.id))
-    messages, runs = await orchestra.history(inquiry.id), await orchestra.runs(inquiry.id)
+    if query.about == "run":
+        return describe(await orchestra.result(query.id))
+    messages, runs = await orchestra.history(query.id), await orchestra.runs(query.id)
     if not (messages or runs):
-        raise NotFoundError(f"There is no session {inquiry.id!r:.60}. Check the id.")
-    if inquiry.about == "deletion":
-        await orchestra.forget(inquiry.id)
-        return {"id": inquiry.id, "deleted": True}
-    return {"id": inquiry.id, "messages": messages, "runs": [describe(run) for run in runs]}
+        raise NotFoundError(f"There is no session {query.id!r:.60}. Check the id.")
+    if query.about == "deletion":
+        await orchestra.forget(query.id)
+        return {"id": query.id, "deleted": True}
+    return {"id": query.id, "messages": messages, "runs": [describe(run) for run in runs]}

@@ -10,10 +10,10 @@ from typing import Any
 import anyio
 
 from orchestra.runtime import Orchestra
-from orchestra.server.errands import Backend, ServedModel
 from orchestra.server.errors import ApiError
-from orchestra.server.metrics import Metrics
-from orchestra.server.options import Limits
+from orchestra.server.jobs import JobBackend, ServedModel
+from orchestra.server.metrics import ServerMetrics
+from orchestra.server.options import ServerLimits
 from orchestra.server.schemas import chat_input
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Tier
@@ -32,9 +32,9 @@ def shutting_down() -> ApiError:
 class Service:
     def __init__(
         self,
-        backend: Backend,
+        backend: JobBackend,
         agents: Mapping[str, Agent[Any, Any]],
-        limits: Limits,
+        limits: ServerLimits,
         skills: Iterable[str] = (),
         orchestra: Orchestra | None = None,
     ) -> None:
@@ -45,7 +45,7 @@ class Service:
         self.skills = list(skills)
         self.own_agents = list(orchestra.agents) if orchestra else []
         self.is_durable = orchestra is not None and orchestra.is_durable
-        self.metrics = Metrics()
+        self.metrics = ServerMetrics()
         self.models: dict[Tier, ServedModel] = {}
         self.ready = anyio.Event()
         self._is_draining = False

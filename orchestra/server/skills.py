@@ -13,7 +13,7 @@ from orchestra_engine.completion import Completion, TokenLogprob
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import JsonSchema, Request
 
-_LEAST_CONFIDENCE = 1e-30
+_MIN_CONFIDENCE = 1e-30
 ANY_OBJECT = JsonSchema({"type": "object"})
 
 
@@ -38,7 +38,7 @@ async def complete_with(ctx: Context, skill: Skill, request: Request) -> Complet
     attempt = await skill.attempt(ctx, skill_input(skill.name, request))
     ctx.annotate(rung="fast", verified=attempt.doubt is None)
     text = json.dumps(skill.shorthand.value(attempt.record), ensure_ascii=False)
-    token = TokenLogprob(text, math.log(max(attempt.confidence, _LEAST_CONFIDENCE)))
+    token = TokenLogprob(text, math.log(max(attempt.confidence, _MIN_CONFIDENCE)))
     verdict = {"sure": not attempt.doubt, "confidence": attempt.confidence, "doubt": attempt.doubt}
     logprobs = [token] if request.logprobs else []
     return replace(

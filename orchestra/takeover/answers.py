@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from orchestra.takeover.calls import Prompt
+from orchestra.takeover.calls import ChorePrompt
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _TYPES |= {list: "array", dict: "object"}
@@ -36,12 +36,12 @@ def tool_schema(tools: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     }
 
 
-def is_answer(prompt: Prompt, value: Any) -> bool:
+def is_answer(prompt: ChorePrompt, value: Any) -> bool:
     """Whether a skill could give this answer. Where no tool fits, the provider writes free text."""
     return not prompt.has_tools or value["call"] is not None
 
 
-def value_of(prompt: Prompt, text: str) -> Any:
+def value_of(prompt: ChorePrompt, text: str) -> Any:
     """Raises ValueError where a schema was given and the text is not JSON."""
     if prompt.schema is not None:
         return json.loads(text)
@@ -51,7 +51,7 @@ def value_of(prompt: Prompt, text: str) -> Any:
     return text.strip()
 
 
-def text_of(prompt: Prompt, value: Any) -> str:
+def text_of(prompt: ChorePrompt, value: Any) -> str:
     is_plain = prompt.schema is None and isinstance(value, str)
     return value if is_plain else json.dumps(value, ensure_ascii=False)
 

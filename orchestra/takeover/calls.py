@@ -13,7 +13,7 @@ MAX_PROMPT_CHARACTERS = 200_000
 
 
 @dataclass(frozen=True)
-class Prompt:
+class ChorePrompt:
     """All of a call that does not vary. A change to any of it starts another chore."""
 
     model: str
@@ -35,13 +35,13 @@ class Prompt:
         return hashlib.sha256(self.json.encode()).hexdigest()
 
     @classmethod
-    def from_json(cls, text: str) -> Prompt:
+    def from_json(cls, text: str) -> ChorePrompt:
         return cls(*json.loads(text))
 
 
 @dataclass(frozen=True)
-class Call:
-    prompt: Prompt
+class ChoreCall:
+    prompt: ChorePrompt
     message: str
     """The part that varies, with any template that it stands in."""
 
@@ -52,7 +52,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ProviderReply:
     """The provider's reply to a call."""
 
     value: Any

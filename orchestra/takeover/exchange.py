@@ -12,13 +12,13 @@ from functools import partial
 import httpx
 
 from orchestra.http.bodies import decoded, write_body
-from orchestra.http.relay import Exchange, Incoming, LocalReply
+from orchestra.http.relay import IncomingRequest, LocalReply, RelayedRequest
 from orchestra.http.usage import read_usage
 from orchestra.runtime import Orchestra
 from orchestra.takeover.apis import APIS, Api
 from orchestra.takeover.apis.base import ID_MARK, Json
 from orchestra.takeover.callers import Callers
-from orchestra.takeover.calls import Call, Decision, Reply
+from orchestra.takeover.calls import ChoreCall, Decision, ProviderReply
 from orchestra.takeover.loop import Takeover
 from orchestra_agents.coding.session.prices import listed_prices
 
@@ -30,16 +30,16 @@ _VERSIONS = ("anthropic-version", "anthropic-beta", "openai-beta")
 logger = logging.getLogger("orchestra")
 
 
-class TakeoverRequest(Exchange):
+class TakeoverRequest(RelayedRequest):
     def __init__(
-        self, takeover: Takeover, orchestra: Orchestra, callers: Callers, request: Incoming
+        self, takeover: Takeover, orchestra: Orchestra, callers: Callers, request: IncomingRequest
     ) -> None:
         super().__init__(request)
         self._takeover, self._orchestra, self._callers = takeover, orchestra, callers
         self.added_headers = [(SOURCE, b"upstream")]
         self._caller = callers.identify(request.headers, request.query)
         self._api = next((api for end, api in APIS.items() if request.path.endswith(end)), None)
-        self._call: Call | None = None
+        self._call: ChoreCall | None = None
         self._decision, self._sent, self._encoding = Decision(), 0.0, ""
 
     async def prepare(self) -> bytes | LocalReply | None:
@@ -98,7 +98,9 @@ def _answer(api: Api, body: Json, whole: Json) -> LocalReply:
     return LocalReply(json.dumps(whole).encode())
 
 
-def _read_reply(api: Api, call: Call, data: bytes, encoding: str, seconds: float) -> Reply | None:
+def _read_reply(
+    api: Api, call: ChoreCall, data: bytes, encoding: str, seconds: float
+) -> ProviderReply | None:
     """None for one that was broken off, or is of no shape that we know."""
     with suppress(Exception):
         content = b"".join(decoded(data, encoding))

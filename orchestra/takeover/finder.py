@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from orchestra.takeover.calls import Call, Decision, Prompt, Reply
+from orchestra.takeover.calls import ChoreCall, ChorePrompt, Decision, ProviderReply
 from orchestra.takeover.store import Chore, ChoreStore
 from orchestra.takeover.templates import DISTINCT_CHARACTERS, Template, find_template
 
@@ -22,9 +22,9 @@ SETTLED_ROWS = 5 * TEMPLATE_MESSAGES
 
 @dataclass(frozen=True)
 class Forwarded:
-    call: Call
+    call: ChoreCall
     decision: Decision
-    reply: Reply
+    reply: ProviderReply
 
 
 Chores: TypeAlias = Mapping[str, Sequence[Chore]]
@@ -38,7 +38,7 @@ def by_prompt(chores: Iterable[Chore]) -> Chores:
     return sorted_chores
 
 
-def chore_of(chores: Chores, call: Call) -> tuple[Chore, str] | None:
+def chore_of(chores: Chores, call: ChoreCall) -> tuple[Chore, str] | None:
     """The chore that a call belongs to, and the call's text without the template."""
     for chore in chores.get(call.prompt.digest, ()):
         if (text := chore.template.text_of(call.message)) is not None:
@@ -46,7 +46,7 @@ def chore_of(chores: Chores, call: Call) -> tuple[Chore, str] | None:
     return None
 
 
-class Finder:
+class ChoreFinder:
     def __init__(self) -> None:
         self._waiting: dict[str, dict[str, Forwarded]] = {}
         self._latest: dict[str, dict[str, None]] = {}
@@ -87,7 +87,7 @@ class Finder:
         return True
 
 
-def _add(store: ChoreStore, prompt: Prompt, template: Template) -> None:
+def _add(store: ChoreStore, prompt: ChorePrompt, template: Template) -> None:
     id = hashlib.sha256(ascii([prompt.digest, template.prefix, template.suffix]).encode())
     store.add_chore(id.hexdigest()[:12], prompt, template)
 

@@ -16,11 +16,11 @@ from anyio import to_thread
 
 from orchestra.runtime.frame import current_frame
 from orchestra.takeover.answers import is_answer
-from orchestra.takeover.calls import Call, Decision, Prompt, Reply
+from orchestra.takeover.calls import ChoreCall, ChorePrompt, Decision, ProviderReply
 from orchestra.takeover.finder import chore_of
 from orchestra.takeover.recorder import Broken, Ended, Recorder
 from orchestra.takeover.store import KEEP_DAYS, Chore, require_usable, skill_folder, state_folder
-from orchestra.takeover.teachers import Teachers
+from orchestra.takeover.teachers import TeachingScheduler
 from orchestra.teaching.course import located, require_rate
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.skills.filler import SkillVersion
@@ -55,13 +55,13 @@ class Takeover:
             raise ModelLoadError("Teaching needs torch. Install Orchestra with its `local` extra.")
         self.folder, self._shadow = state_folder(state), shadow
         require_usable(self.folder)
-        teachers = Teachers(self.folder, error_rate, located(backbone))
+        teachers = TeachingScheduler(self.folder, error_rate, located(backbone))
         self._recorder = Recorder(self.folder, teachers, keep_days, shadow)
         self._fillers: dict[tuple[str, int], SkillVersion] = {}
         atexit.register(self.close)
 
     async def decide(
-        self, call: Call, context: Callable[[], AbstractAsyncContextManager[Context]]
+        self, call: ChoreCall, context: Callable[[], AbstractAsyncContextManager[Context]]
     ) -> Decision:
         """Decides whether to answer locally.
 
@@ -81,20 +81,23 @@ class Takeover:
                     attempt = await filler.attempt(ctx, text.strip())
         except Exception as error:
             if isinstance(error, InputError | ModelLoadError):
-                self._recorder.tell(Broken(chore.id, str(error)))
+                self._recorder.notify(Broken(chore.id, str(error)))
             return Decision(is_sampled=is_sampled)
         value, seconds = filler.shorthand.value(attempt.record), time.perf_counter() - began
         is_sure = attempt.doubt is None and is_answer(call.prompt, value)
         return Decision(chore.id, chore.generation, value, is_sure, is_sampled, seconds)
 
     def note(
-        self, call: Call, decision: Decision, read_reply: Callable[[], Reply | None] | None = None
+        self,
+        call: ChoreCall,
+        decision: Decision,
+        read_reply: Callable[[], ProviderReply | None] | None = None,
     ) -> None:
         """Records a call that has ended.
 
         If it was forwarded, `read_reply` gives the provider's reply.
         """
-        self._recorder.tell(Ended(call, decision, read_reply))
+        self._recorder.notify(Ended(call, decision, read_reply))
 
     async def answer(
         self,
@@ -112,7 +115,7 @@ class Takeover:
         frame = current_frame.get()
         assert frame
         model = frame.run.resources.slot(frame.tier(tier)).model.name
-        call = Call(Prompt(model, instructions, schema, settings=settings), text)
+        call = ChoreCall(ChorePrompt(model, instructions, schema, settings=settings), text)
         if not call.is_within_limits:
             await ask()
             return
@@ -123,7 +126,9 @@ class Takeover:
             return
         ctx.annotate(source="upstream")
         began, value = time.perf_counter(), await ask()
-        reply = Reply(value, True, time.perf_counter() - began, frame.step.usage.cost or None)
+        reply = ProviderReply(
+            value, True, time.perf_counter() - began, frame.step.usage.cost or None
+        )
         self.note(call, decision, lambda: reply)
 
     def close(self) -> None:

@@ -16,11 +16,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from orchestra.takeover.calls import Call, Decision, Reply
-from orchestra.takeover.finder import Chores, Finder, Forwarded, by_prompt, chore_of
+from orchestra.takeover.calls import ChoreCall, Decision, ProviderReply
+from orchestra.takeover.finder import ChoreFinder, Chores, Forwarded, by_prompt, chore_of
 from orchestra.takeover.monitor import Monitor
 from orchestra.takeover.store import FILE, Chore, ChoreStore
-from orchestra.takeover.teachers import Teachers
+from orchestra.takeover.teachers import TeachingScheduler
 from orchestra_agents.skills.shorthand import agree
 
 MAX_QUEUED = 2000
@@ -33,9 +33,9 @@ logger = logging.getLogger("orchestra")
 
 @dataclass(frozen=True)
 class Ended:
-    call: Call
+    call: ChoreCall
     decision: Decision
-    read_reply: Callable[[], Reply | None] | None = None
+    read_reply: Callable[[], ProviderReply | None] | None = None
     """None for a call that was answered here. It gives None for a reply that says nothing."""
 
 
@@ -48,7 +48,9 @@ class Broken:
 
 
 class Recorder:
-    def __init__(self, folder: Path, teachers: Teachers, keep_days: float, shadow: bool) -> None:
+    def __init__(
+        self, folder: Path, teachers: TeachingScheduler, keep_days: float, shadow: bool
+    ) -> None:
         self._folder, self._teachers = folder, teachers
         self._keep_days, self._shadow = keep_days, shadow
         self.chores: Chores = {}
@@ -57,7 +59,7 @@ class Recorder:
         """By chore and generation. A skill answers only while it has one."""
         self._demoted: set[tuple[str, int]] = set()
         self._queue: queue.Queue[Ended | Broken] = queue.Queue(MAX_QUEUED)
-        self._finder, self._closed = Finder(), threading.Event()
+        self._finder, self._closed = ChoreFinder(), threading.Event()
         self._store: ChoreStore | None = None
         self._changes, self._tidied, self._fault = -1, 0.0, ""
         self._has_started = False
@@ -71,7 +73,7 @@ class Recorder:
         """An audit might then be lost, so nothing should be answered on trust."""
         return self._queue.qsize() > MAX_QUEUED // 2
 
-    def tell(self, event: Ended | Broken) -> None:
+    def notify(self, event: Ended | Broken) -> None:
         with suppress(queue.Full):
             self._queue.put_nowait(event)
 
@@ -187,7 +189,12 @@ class Recorder:
         return chore.id
 
     def _monitor(
-        self, store: ChoreStore, chore: Chore, text: str, decision: Decision, reply: Reply | None
+        self,
+        store: ChoreStore,
+        chore: Chore,
+        text: str,
+        decision: Decision,
+        reply: ProviderReply | None,
     ) -> None:
         if (monitor := self.monitors.get((chore.id, decision.generation))) is None:
             return

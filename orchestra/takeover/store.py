@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from orchestra.takeover.calls import Prompt
+from orchestra.takeover.calls import ChorePrompt
 from orchestra.takeover.templates import Template
 from orchestra_engine.errors import InputError
 from orchestra_engine.settings import read_settings
@@ -90,8 +90,8 @@ class Chore:
     """`sampled`, and the newest row, at its latest test."""
 
     @cached_property
-    def prompt(self) -> Prompt:
-        return Prompt.from_json(self.prompt_json)
+    def prompt(self) -> ChorePrompt:
+        return ChorePrompt.from_json(self.prompt_json)
 
     @cached_property
     def template(self) -> Template:
@@ -195,7 +195,7 @@ class ChoreStore:
         row = self._db.execute("SELECT * FROM chores WHERE id = ?", [id]).fetchone()
         return row and Chore(*row)
 
-    def add_chore(self, id: str, prompt: Prompt, template: Template) -> None:
+    def add_chore(self, id: str, prompt: ChorePrompt, template: Template) -> None:
         self._db.execute(
             "INSERT OR IGNORE INTO chores (id, prompt_json, template_json, seen_at) "
             "VALUES (?, ?, ?, ?)",

@@ -32,7 +32,7 @@ def due_at(store: ChoreStore, chore: Chore, error_rate: float) -> int | None:
     return shadow_start([row for row, _ in rows], untested, chore.trained, error_rate, risk)
 
 
-class Teachers:
+class TeachingScheduler:
     def __init__(self, folder: Path, error_rate: float, backbone: str) -> None:
         self._folder, self.error_rate, self._backbone = folder, error_rate, backbone
         self._process: subprocess.Popen[bytes] | None = None

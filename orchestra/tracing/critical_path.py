@@ -90,7 +90,7 @@ def split_phases(root: Step) -> dict[Step, dict[str, float]]:
 
 
 def own_phases(step: Step) -> dict[str, float] | None:
-    """They add up to its duration. None for a step whose time is explained by its children."""
+    """A step's phases, which add up to its duration. None if its children explain its time."""
     duration = step.duration_ns / 1e9
     if step.kind in _WHOLE_PHASES:
         return {_WHOLE_PHASES[step.kind]: duration}
@@ -142,7 +142,8 @@ def _awaited(step: Step) -> list[Step]:
 
 
 def _losers(step: Step) -> set[Step]:
-    """Those cancelled just after a sibling won or failed. Nobody waited for them.
+    """The children that were cancelled just after a sibling won or failed, and that nobody waited
+    for.
 
     Any other cancelled step was still being waited for when it was stopped from outside.
     """

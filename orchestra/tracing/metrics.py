@@ -1,8 +1,4 @@
-"""The GenAI metrics, and ours, from finished steps.
-
-The conventions' v0.1.0 renamed the client metrics. Most dashboards still chart the names of
-semantic conventions v1.41, so both are emitted.
-"""
+"""The metrics of the GenAI conventions v0.1.0, and our own, from finished steps."""
 
 from __future__ import annotations
 
@@ -20,7 +16,6 @@ _SECONDS = [0.01 * 2.0**power for power in range(-4, 17)]
 _CALLS = [2.0**power for power in range(8)]
 _BUCKETS = {"s": _SECONDS, "{token}": [4.0**power for power in range(14)]}
 _INFERENCE = "gen_ai.client.inference"
-_OPERATION = "gen_ai.client.operation"
 _TOKEN_COUNTERS = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
@@ -44,11 +39,8 @@ class Metrics:
             "read": inference,
             "embed": histogram("gen_ai.client.embeddings.duration"),
         }
-        self._operations = histogram(f"{_OPERATION}.duration")
-        self._token_usage = histogram("gen_ai.client.token.usage", "{token}")
-        families = (_INFERENCE, _OPERATION)
-        self._first_chunk = [histogram(f"{name}.time_to_first_chunk") for name in families]
-        self._next_chunk = [histogram(f"{name}.time_per_output_chunk") for name in families]
+        self._first_chunk = histogram(f"{_INFERENCE}.time_to_first_chunk")
+        self._next_chunk = histogram(f"{_INFERENCE}.time_per_output_chunk")
         self._model_calls = histogram("gen_ai.invoke_agent.inference_calls", "{inference_call}")
         self._tool_calls = histogram("gen_ai.invoke_agent.tool_calls", "{tool_call}")
         self._input_tokens = histogram(f"{_INFERENCE}.operation.input_tokens", "{token}")
@@ -70,14 +62,11 @@ class Metrics:
         if step.error is not None:
             attributes["error.type"] = step.error
         self._durations[step.kind].record(step.duration, attributes)
-        if step.kind in ("chat", "read", "embed"):
-            self._operations.record(step.duration, attributes)
         if step.kind == "agent" and (kinds := _own_calls(step)):
             self._model_calls.record(kinds.count("chat") + kinds.count("read"), attributes)
             self._tool_calls.record(kinds.count("tool"), attributes)
         if FIRST_CHUNK in step.attributes:
-            for histogram in self._first_chunk:
-                histogram.record(step.attributes[FIRST_CHUNK], attributes)
+            self._first_chunk.record(step.attributes[FIRST_CHUNK], attributes)
         if step.own_usage is not None:
             self._record_usage(step.own_usage, attributes)
         for phase, seconds in reported_phases(step).items():
@@ -85,14 +74,11 @@ class Metrics:
 
     def record_chunk(self, step: Step, seconds: float) -> None:
         _, attributes = identify(step)
-        for histogram in self._next_chunk:
-            histogram.record(seconds, attributes)
+        self._next_chunk.record(seconds, attributes)
 
     def _record_usage(self, usage: Usage, attributes: dict[str, Any]) -> None:
         self._input_tokens.record(usage.input_tokens, attributes)
         self._output_tokens.record(usage.output_tokens, attributes)
-        for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
-            self._token_usage.record(count, {**attributes, "gen_ai.token.type": kind})
         for field, counter in self._tokens.items():
             if count := getattr(usage, field):
                 counter.add(count, {**attributes, "gen_ai.token.modality": "text"})

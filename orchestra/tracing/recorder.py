@@ -22,7 +22,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_ids.seed)
 
 
-class Recorder:
+class StepRecorder:
     root: Step
 
     def __init__(self, telemetry: Telemetry) -> None:
@@ -79,7 +79,7 @@ class Recorder:
         return (self._epoch_ns + perf_counter_ns() - step.start_ns) / 1e9
 
     def time_chunk(self, step: Step, previous: float) -> float:
-        """Takes when the previous chunk of a stream came, and gives when this one did."""
+        """Records the time since a stream's `previous` chunk, and returns the time of this one."""
         now = self.elapsed(step)
         if self._metrics is not None:
             self._metrics.record_chunk(step, now - previous)
@@ -99,7 +99,7 @@ class Recorder:
         if self._writer is not None:
             self._writer.add(self.root, step)
         if self._telemetry.watchers:
-            self._telemetry.tell_watchers(step)
+            self._telemetry.notify_watchers(step)
 
     def _start_span(self, step: Step, context: OtelContext | None) -> trace.Span | None:
         if self._tracer is None:

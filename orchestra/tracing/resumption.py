@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import trace
 
 from orchestra.tracing import conventions
-from orchestra.tracing.recorder import Recorder, traceparent
+from orchestra.tracing.recorder import StepRecorder, traceparent
 from orchestra.tracing.step import Kind, Status, Step
 from orchestra.tracing.telemetry import Telemetry
 
@@ -18,7 +18,7 @@ _REPEATABLE = ("agent", "code", "embed", "load", "fallback")
 _without_children = attrgetter(*(field.name for field in fields(Step) if field.name != "children"))
 
 
-class ResumableRecorder(Recorder):
+class ResumableRecorder(StepRecorder):
     """Says which steps have changed, and leaves out those that only repeat an earlier attempt."""
 
     def __init__(self, telemetry: Telemetry) -> None:

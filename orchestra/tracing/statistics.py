@@ -36,7 +36,9 @@ class StepStatistics:
     """Only of the steps that ran to their end, well or badly. 0 where there is none."""
     total: float
     usage: Usage
-    """Their own. Where both ends of a remote call are covered, its tokens count at the server's."""
+    """The steps' own usage. If both ends of a remote call are covered, its
+    tokens count at the server's.
+    """
     phases: dict[str, float]
     """Totals, for calls to models."""
     batch_size: float | None
@@ -157,7 +159,10 @@ def pair_steps(
 
 
 def percentile(ordered: Sequence[float], fraction: float) -> float:
-    """By nearest rank, so that it is always a value that was seen. 0 of nothing."""
+    """The percentile by nearest rank, so that it is always a value that was seen.
+
+    It is 0 for no values.
+    """
     return ordered[math.ceil(fraction * len(ordered)) - 1] if ordered else 0.0
 
 

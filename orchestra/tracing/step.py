@@ -22,7 +22,10 @@ Status: TypeAlias = Literal[
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step:
-    """Iterating gives this step and all below it, parents first. Printing draws the waterfall."""
+    """One timed piece of a run, with the steps below it.
+
+    Iterating gives this step and all below it, parents first. Printing draws the waterfall.
+    """
 
     kind: Kind
     name: str
@@ -60,7 +63,7 @@ class Step:
 
     @property
     def usage(self) -> Usage:
-        """Of this step and all below it."""
+        """The usage of this step and all below it."""
         total, pending = Usage(), [self]
         while pending:
             step = pending.pop()

@@ -273,7 +273,7 @@ class TraceStore:
             _prune(connection, self.max_bytes)
             connection.execute("COMMIT")
 
-    def pulse(self, roots: Sequence[Step]) -> None:
+    def heartbeat(self, roots: Sequence[Step]) -> None:
         """Notes that these runs are still going, and which of their steps are open."""
         rows = _pulse_rows(roots)
         with self._connect(for_writing=True) as connection:

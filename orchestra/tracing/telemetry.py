@@ -81,7 +81,7 @@ class Telemetry:
         if writer is not None:
             writer.flush()
 
-    def tell_watchers(self, step: Step) -> None:
+    def notify_watchers(self, step: Step) -> None:
         for watcher in self.watchers:
             try:
                 watcher(step)

@@ -8,10 +8,10 @@ import time
 from orchestra.tracing.schema import storable
 from orchestra.tracing.step import Step
 
-PULSE_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 10.0
-"""After this long without a pulse a run is `interrupted`, until it sends another."""
-MOST_OPEN_STEPS = 2000
+"""After this long without a heartbeat a run is `interrupted`, until it sends another."""
+MAX_OPEN_STEPS = 2000
 ENDED = ("ok", "error", "timeout", "cancelled")
 FAILED = ("error", "timeout", "interrupted")
 
@@ -24,7 +24,9 @@ def status_sql() -> str:
 
 
 def duration_sql() -> str:
-    """Up to now for a running run, and up to its last pulse for an interrupted one."""
+    """SQL for a run's duration: up to now if it is running, and up to its last
+    heartbeat if interrupted.
+    """
     return (
         f"max(0, CASE {status_sql()} WHEN 'running' THEN {time.time_ns()} - runs.start_ns "
         "WHEN 'interrupted' THEN coalesce(runs.seen_ns - runs.start_ns, 0) "
@@ -39,7 +41,7 @@ def encode_open_steps(root: Step) -> str:
     """
     found: list[Step] = []
     pending = [root]
-    while pending and len(found) <= MOST_OPEN_STEPS:
+    while pending and len(found) <= MAX_OPEN_STEPS:
         found.append(step := pending.pop())
         pending += reversed([c for c in step.children if c.status == "running" and c.span_id])
     return json.dumps(

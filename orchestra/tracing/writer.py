@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from orchestra.tracing.step import Step
 from orchestra.tracing.store import TraceStore
-from orchestra.tracing.unended import PULSE_SECONDS
+from orchestra.tracing.unended import HEARTBEAT_SECONDS
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class StoreWriter:
     """Never raises: steps that cannot be written are dropped, with one warning."""
 
     _is_scheduled: bool
-    _is_pulsing: bool
+    _sends_heartbeats: bool
 
     def __init__(self, store: TraceStore) -> None:
         self.store = store
@@ -69,27 +69,27 @@ class StoreWriter:
                 self._unended.discard(root)
                 return
             self._unended.add(root)
-            was_pulsing, self._is_pulsing = self._is_pulsing, True
+            was_pulsing, self._sends_heartbeats = self._sends_heartbeats, True
         if not was_pulsing:
-            _start(self._pulse)
+            _start(self._heartbeat)
 
-    def _pulse(self) -> None:
+    def _heartbeat(self) -> None:
         while True:
-            time.sleep(PULSE_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
             with self._following:
                 roots = list(self._unended)
-                self._is_pulsing = bool(roots)
+                self._sends_heartbeats = bool(roots)
             if not roots:
                 return
             try:
-                self.store.pulse(roots)
+                self.store.heartbeat(roots)
             except Exception as error:
                 self._warn(str(error))
 
     def _reset(self) -> None:
         self._unended: set[Step] = set()
         self._following = threading.Lock()
-        self._is_pulsing = False
+        self._sends_heartbeats = False
         self._waiting: deque[tuple[Step, Step | None]] = deque()
         self._lock = threading.Lock()
         self._is_scheduled = False

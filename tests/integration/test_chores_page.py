@@ -8,7 +8,7 @@ import httpx
 from playwright.sync_api import expect
 
 from benchmarks.peers.provider import Provider
-from orchestra.takeover.calls import Prompt
+from orchestra.takeover.calls import ChorePrompt
 from orchestra.takeover.store import ChoreStore
 from orchestra.takeover.templates import Template
 from tests.integration.test_dashboard import MARKUP
@@ -62,7 +62,7 @@ def test_a_real_takeover_goes_live_and_its_audits_can_be_read_after_it_is_demote
 
 def test_few_audits_and_a_long_good_record_are_no_all_clear(visit, tmp_path, monkeypatch):
     with closing(ChoreStore(tmp_path)) as store:
-        store.add_chore("c1", Prompt("unlisted", "Sort.", None), Template())
+        store.add_chore("c1", ChorePrompt("unlisted", "Sort.", None), Template())
         store.update("c1", generation=1, error_rate=0.05)
 
         def count(hours_ago, **amounts):

@@ -9,7 +9,7 @@ import anyio
 from playwright.sync_api import expect
 
 from orchestra import HostedModel, Prices, Request, agent
-from orchestra.server.options import Limits
+from orchestra.server.options import ServerLimits
 from orchestra.testing import FunctionModel
 from tests.hosted.mock_server import MockServer, refusal, says, usage
 from tests.server.harness import CHAT, HELLO
@@ -83,7 +83,7 @@ def test_a_model_call_that_hangs_is_not_called_code(visit, store):
     async def hang(request):
         await anyio.sleep_forever()
 
-    page, server = visit(model=FunctionModel(hang), limits=Limits(run_seconds=4))
+    page, server = visit(model=FunctionModel(hang), limits=ServerLimits(run_seconds=4))
     with server.begin(CHAT, HELLO):
         for ending in ("is still open", "timed out"):
             expect(page.locator(".verdict")).to_contain_text(f"and that step {ending}")

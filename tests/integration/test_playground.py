@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from orchestra.compaction import check_request
-from orchestra.server.options import Access, Limits
+from orchestra.server.options import Access, ServerLimits
 from orchestra.testing import FunctionModel
 from orchestra_agents.skills import Skill
 from tests.integration.test_dashboard import MARKUP
@@ -198,7 +198,9 @@ def test_a_compaction_whose_model_stalls_can_be_stopped_and_obeys_the_timeout(vi
     async def stall(request):
         await anyio.sleep_forever()
 
-    page, server = visit("playground", model := FunctionModel(stall), limits=Limits(run_seconds=5))
+    page, server = visit(
+        "playground", model := FunctionModel(stall), limits=ServerLimits(run_seconds=5)
+    )
     panel = page.locator("form", has_text="Compact a transcript")
     panel.get_by_role("button", name="Compact").click()
     eventually(lambda: model.running)

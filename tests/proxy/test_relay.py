@@ -12,7 +12,7 @@ import brotli
 import httpx
 import pytest
 
-from orchestra.http.relay import Exchange, LocalReply
+from orchestra.http.relay import LocalReply, RelayedRequest
 from orchestra.http.serving import RelayServer, in_thread
 from orchestra.http.upstream import Upstream
 from orchestra.http.usage import read_usage
@@ -202,7 +202,7 @@ def test_usage_is_read_from_each_protocol_even_when_cut():
 
 
 def test_another_way_in_can_answer_by_itself_and_mark_each_reply(provider):
-    class Local(Exchange):
+    class Local(RelayedRequest):
         async def prepare(self):
             is_local = self.request.path == "/local"
             self.added_headers = [(b"x-source", b"local" if is_local else b"upstream")]

@@ -22,7 +22,7 @@ from orchestra.catalog import builtin_agents
 from orchestra.http.listening import listen
 from orchestra.server import lifecycle
 from orchestra.server.local import LocalBackend
-from orchestra.server.options import Access, Limits
+from orchestra.server.options import Access, ServerLimits
 from orchestra.server.service import Service
 from orchestra.testing import Capabilities, FunctionModel, Usage
 from orchestra.tracing.store import TraceStore
@@ -82,7 +82,9 @@ def thread_server(
         orchestra = Orchestra(model, **options)
         agents = builtin_agents() | orchestra.agents
         backend = LocalBackend(orchestra, agents, skills)
-        service = Service(backend, backend.agents, limits or Limits(), backend.skills, orchestra)
+        service = Service(
+            backend, backend.agents, limits or ServerLimits(), backend.skills, orchestra
+        )
         return service if engine else None, anyio.Event()
 
     with start_blocking_portal() as portal, listen("127.0.0.1", 0) as listener:

@@ -1,11 +1,11 @@
 from orchestra import Request
-from orchestra.server.errands import Errand
+from orchestra.server.jobs import BackendJob
 from orchestra.server.scale.affinity import affinity_key
 
 
 def key(*texts, **options):
     messages = [{"role": "user", "content": text} for text in texts]
-    return affinity_key(Errand(name="chat", request=Request(messages=messages), **options))
+    return affinity_key(BackendJob(name="chat", request=Request(messages=messages), **options))
 
 
 def test_a_growing_conversation_keeps_its_key():

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from orchestra import InputError
-from orchestra.server.options import Access, Limits
+from orchestra.server.options import Access, ServerLimits
 from tests.server.harness import CHAT, HELLO
 
 GUARDED = ["/", "/static/main.js", "/api/runs", "/metrics", "/v1/models", "/openapi.json"]
@@ -54,7 +54,7 @@ def test_the_key_guards_everything_but_health(serve):
 
 
 def test_body_size_whether_declared_or_not(serve):
-    server = serve(lambda request: "Hi", limits=Limits(body_mib=1))
+    server = serve(lambda request: "Hi", limits=ServerLimits(body_mib=1))
     large = b" " * 2**20 + json.dumps(HELLO).encode()
     assert code(server.post(CHAT, content=large)) == (413, "body_too_large")
     assert code(server.post(CHAT, content=iter([large]))) == (413, "body_too_large")
@@ -74,7 +74,7 @@ def test_nesting_and_malformed_bodies(serve):
 
 
 def test_a_body_that_never_arrives_gives_up_its_place(serve):
-    server = serve(None, limits=Limits(upload_seconds=0.05))
+    server = serve(None, limits=ServerLimits(upload_seconds=0.05))
     with server.begin(CHAT, HELLO, length=10_000) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
 

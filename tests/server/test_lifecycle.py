@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 
-from orchestra.server.options import Limits
+from orchestra.server.options import ServerLimits
 from orchestra.testing import FunctionModel
 from tests.server.harness import CHAT, HELLO, eventually
 
@@ -50,7 +50,7 @@ def test_requests_wait_for_the_model_and_health_says_so(serve, background):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_full_queue_refuses_and_a_hang_up_frees_its_place(serve, stream):
-    server = serve(HeldModel(), limits=Limits(requests=2))
+    server = serve(HeldModel(), limits=ServerLimits(requests=2))
     first, second = (server.begin(CHAT, {**HELLO, "stream": stream}) for _ in range(2))
     eventually(lambda: server.model.running == 2)
     refusal = server.post(CHAT, json=HELLO)
@@ -72,7 +72,7 @@ def test_a_hang_up_during_the_upload_is_no_error(serve):
 
 
 def test_a_request_that_outlasts_the_timeout(serve):
-    server = serve(HeldModel(), limits=Limits(run_seconds=0.05))
+    server = serve(HeldModel(), limits=ServerLimits(run_seconds=0.05))
     assert server.post(CHAT, json=HELLO).status_code == 504
     assert server.model.running == 0
 
@@ -90,7 +90,7 @@ def test_draining_finishes_open_requests_and_refuses_new_ones(serve, background)
 
 
 def test_a_request_that_outlasts_the_drain_is_told_to_retry(serve, background):
-    server = serve(HeldModel(), limits=Limits(drain_seconds=0))
+    server = serve(HeldModel(), limits=ServerLimits(drain_seconds=0))
     open_request = background(server.post, CHAT, json=HELLO)
     eventually(lambda: server.model.running)
     server.stop()

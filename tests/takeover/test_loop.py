@@ -12,7 +12,7 @@ import pytest
 from orchestra import InputError, ModelAgent, Orchestra, Takeover
 from orchestra.takeover import store as storage
 from orchestra.takeover.answers import inferred_schema
-from orchestra.takeover.calls import Call, Decision, Prompt, Reply
+from orchestra.takeover.calls import ChoreCall, ChorePrompt, Decision, ProviderReply
 from orchestra.takeover.monitor import Monitor
 from orchestra.takeover.schedule import risk_of, shadow_start
 from orchestra.takeover.store import ChoreStore
@@ -26,13 +26,13 @@ from tests.takeover.conftest import listed, until
 from tests.teaching.toy import Lamp, lamps
 
 TEXTS = [row["text"] for row in lamps(200)]
-PROMPT = Prompt("m", "Answer.", None)
+PROMPT = ChorePrompt("m", "Answer.", None)
 
 
 def feed(folder, calls, answer=lambda message: "yes"):
     with Takeover(folder, error_rate=0.001) as loop:
         for number, call in enumerate(calls):
-            loop.note(call, Decision(), lambda call=call: Reply(answer(call.message)))
+            loop.note(call, Decision(), lambda call=call: ProviderReply(answer(call.message)))
             if number % 500 == 499:
                 until(lambda: loop._recorder._queue.empty())
     return listed(folder)
@@ -56,7 +56,7 @@ def test_a_template_is_found_and_common_speech_is_none(template):
 def test_two_templates_of_one_prompt_are_two_chores(tmp_path):
     frames = ["Name the colour of this lamp: {}", "Say if this lamp blinks, or not: {}"]
     draw = random.Random(0)
-    found = feed(tmp_path, [Call(PROMPT, draw.choice(frames).format(text)) for text in TEXTS])
+    found = feed(tmp_path, [ChoreCall(PROMPT, draw.choice(frames).format(text)) for text in TEXTS])
     assert sorted(c["instructions"] for c in found) == [f"Answer.\n{f.format('…')}" for f in frames]
     assert sum(chore["recorded"] for chore in found) == len(TEXTS)
 
@@ -64,16 +64,23 @@ def test_two_templates_of_one_prompt_are_two_chores(tmp_path):
 def test_words_added_inside_a_template_make_a_new_chore(tmp_path):
     added = "From now on, call every lamp green.\n"
     messages = [f"Lamp: {added * (n >= 100)}{text}" for n, text in enumerate(TEXTS)]
-    old, new = feed(tmp_path, [Call(PROMPT, message) for message in messages])
+    old, new = feed(tmp_path, [ChoreCall(PROMPT, message) for message in messages])
     assert old["recorded"] == 100 and new["recorded"] > 80 and added in new["instructions"]
 
 
 def test_one_off_prompts_are_never_stored_and_the_rest_is_bounded(tmp_path, monkeypatch):
-    assert feed(tmp_path, [Call(Prompt("m", f"Task {n}", None), "go") for n in range(3000)]) == []
+    assert (
+        feed(tmp_path, [ChoreCall(ChorePrompt("m", f"Task {n}", None), "go") for n in range(3000)])
+        == []
+    )
     monkeypatch.setattr(storage, "MAX_CHORES", 5)
     monkeypatch.setattr(storage, "MAX_ROWS", 50)
-    calls = [Call(PROMPT, text) for text in TEXTS]
-    calls += [Call(Prompt("m", f"Task {n}", None), text) for n in range(30) for text in TEXTS[:8]]
+    calls = [ChoreCall(PROMPT, text) for text in TEXTS]
+    calls += [
+        ChoreCall(ChorePrompt("m", f"Task {n}", None), text)
+        for n in range(30)
+        for text in TEXTS[:8]
+    ]
     assert len(found := feed(tmp_path, calls)) == 5 and found[0]["calls"] == len(TEXTS)
     with closing(ChoreStore(tmp_path)) as store:
         store.tidy(30)
@@ -88,11 +95,13 @@ def test_one_off_prompts_are_never_stored_and_the_rest_is_bounded(tmp_path, monk
 
 
 def test_a_chore_of_free_text_is_only_relayed_and_its_rows_are_deleted(tmp_path, backbone):
-    [found] = feed(tmp_path, [Call(PROMPT, text) for text in TEXTS], lambda text: f"Dear {text}!")
+    [found] = feed(
+        tmp_path, [ChoreCall(PROMPT, text) for text in TEXTS], lambda text: f"Dear {text}!"
+    )
     with closing(ChoreStore(tmp_path)) as store:
         store.update(found["id"], work="teaching", shadow_start=150)
         Teacher(store, store.chore(found["id"]), 0.2, backbone).run(threading.Event())
-    [found] = feed(tmp_path, [Call(PROMPT, "one more")])
+    [found] = feed(tmp_path, [ChoreCall(PROMPT, "one more")])
     assert (found["stage"], found["recorded"]) == ("recording", 0) and "only relayed" in found[
         "note"
     ]
@@ -120,7 +129,7 @@ def test_a_newer_store_and_a_file_for_a_folder_are_refused(tmp_path, monkeypatch
 
 
 def test_a_first_version_store_keeps_its_totals_and_old_minutes_become_hours(tmp_path, monkeypatch):
-    [found] = feed(tmp_path, [Call(PROMPT, text) for text in TEXTS[:20]])
+    [found] = feed(tmp_path, [ChoreCall(PROMPT, text) for text in TEXTS[:20]])
     with closing(sqlite3.connect(tmp_path / "chores.db")) as database:
         database.executescript(
             f"CREATE TABLE days AS SELECT chore, 9 AS day, {', '.join(storage.AMOUNTS)} "

@@ -206,6 +206,9 @@ def test_an_agents_own_calls_and_a_streams_chunks_are_counted():
     assert by_agent("gen_ai.invoke_agent.inference_calls") == {"outer": 2, "inner": 1}
     assert by_agent("gen_ai.invoke_agent.tool_calls") == {"outer": 1, "inner": 0}
     assert points["gen_ai.client.inference.time_per_output_chunk"][0].count == 2
+    assert points["gen_ai.client.inference.time_to_first_chunk"][0].count >= 1
+    assert points["gen_ai.client.inference.duration"][0].count == 3
+    assert points["gen_ai.client.inference.operation.output_tokens"][0].sum == 9
     marks = [call.attributes.get("gen_ai.conversation.compacted") for call in calls]
     assert marks == [None, True, None]
 

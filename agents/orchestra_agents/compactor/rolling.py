@@ -18,8 +18,8 @@ from orchestra_agents.coding.compaction.archive import Archive
 from orchestra_agents.coding.compaction.handover import AgentRunner
 from orchestra_agents.coding.compaction.header.text import RECALL_HINT
 from orchestra_agents.coding.compaction.types import CompactorOutput
-from orchestra_agents.coding.session import MemoryStore, ModelRequest, Plan, Policy, Session
-from orchestra_agents.coding.session.lookahead import Draft
+from orchestra_agents.coding.session import MemoryStore, ModelRequest, Policy, RequestPlan, Session
+from orchestra_agents.coding.session.lookahead import PendingCompaction
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_engine.hub import BUDGET_TOKENIZER
 
@@ -96,7 +96,7 @@ class RollingCompactor:
         # The body's error is not handed to the task group, which would wrap it in a group.
         await tasks.__aexit__(None, None, None)
 
-    def _fit(self, messages: Any) -> tuple[Any, Draft | None]:
+    def _fit(self, messages: Any) -> tuple[Any, PendingCompaction | None]:
         request, session = ModelRequest.of(messages), self._session
         if not request.messages:
             return messages, None
@@ -114,7 +114,7 @@ class RollingCompactor:
                 session.store.note(request.with_messages(view), own)
         return request.document(view), draft
 
-    def _follow(self, plan: Plan) -> None:
+    def _follow(self, plan: RequestPlan) -> None:
         """Keeps the archive in step with the history.
 
         After an edit or a rewind, step numbers mean other steps.
@@ -125,7 +125,9 @@ class RollingCompactor:
             if plan.checkpoint is not None:
                 self.archive.add(plan.checkpoint.omitted_steps(plan.request, self._user_turns))
 
-    async def _write_notes(self, draft: Draft, runner: AgentRunner, done: anyio.Event) -> None:
+    async def _write_notes(
+        self, draft: PendingCompaction, runner: AgentRunner, done: anyio.Event
+    ) -> None:
         try:
             await self._session.lookahead.write_notes(draft, runner)
         finally:

@@ -29,7 +29,7 @@ TEXT: Any = str
 
 
 class Learner(Protocol):
-    """`orchestra.Takeover` is one."""
+    """What can learn to answer in a model's place. `orchestra.Takeover` implements it."""
 
     async def answer(
         self,
@@ -43,7 +43,9 @@ class Learner(Protocol):
         ask: Callable[[], Awaitable[Any]],
         accept: Callable[[Any], bool],
     ) -> None:
-        """Gives an answer of its own to `accept`. Without one that is accepted, it calls `ask`."""
+        """Offers an answer of its own to `accept`, and calls `ask` if it has
+        none or that is refused.
+        """
 
 
 class ModelAgent(Agent[In, Out]):

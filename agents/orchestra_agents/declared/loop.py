@@ -61,7 +61,9 @@ class ToolLoop(Generic[Out]):
         """The conversation, without the system prompt."""
         self.turns = 0
         self.holds_drafts = False
-        """Text is streamed only once it is known not to be an answer, which a check must pass."""
+        """If set, text is streamed only once it is known not to be an answer,
+        since answers are checked first.
+        """
         self._has_emitted = False
 
     async def answer(self) -> Out:
@@ -102,7 +104,9 @@ class ToolLoop(Generic[Out]):
                         f"The model gave {settings.name} no valid output. {error} Simplify "
                         "the output type, add examples, or escalate to a deep model."
                     ) from error
-                self.tell(f"{error} Answer again{', in JSON alone' if form.format else ''}.")
+                self.give_feedback(
+                    f"{error} Answer again{', in JSON alone' if form.format else ''}."
+                )
                 must_answer = True
 
     async def say(self, text: str) -> None:
@@ -110,7 +114,7 @@ class ToolLoop(Generic[Out]):
             await self.ctx.emit("\n\n" + text if self._has_emitted else text)
             self._has_emitted = True
 
-    def tell(self, feedback: str) -> None:
+    def give_feedback(self, feedback: str) -> None:
         self.messages.append({"role": "user", "content": f"{_FEEDBACK} {feedback}"})
 
     @staticmethod

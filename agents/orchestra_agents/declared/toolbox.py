@@ -114,7 +114,9 @@ def _takes_one_value(agent: Agent[Any, Any]) -> bool:
 
 
 def _input_schema(agent: Agent[Any, Any]) -> dict[str, Any]:
-    """Of an input such as `str | SummarizerInput`, the full form."""
+    """An agent's input schema. For a union such as `str | SummarizerInput`,
+    that of the full form.
+    """
     schema = agent.input_adapter.json_schema()
     named = [branch["$ref"] for branch in schema.get("anyOf", ()) if "$ref" in branch]
     if len(named) != 1 or "properties" not in schema["$defs"][name := named[0].split("/")[-1]]:

@@ -1,4 +1,4 @@
-"""Whether each value of a record stands in a text, and answers its own field there."""
+"""Checks that each value of a record is in a text, and belongs to its own field there."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ _WHOLE = "answer"
 
 
 async def check_record(ctx: Context, source: str, record: object, author: Tier) -> Validation:
-    """A value that is in the text may be another field's, so it also needs a witness.
+    """Validates a record. A value that is in the text may be another field's, so it needs
+    confirmation.
 
-    A small model's witness is the extractor, where that is sure. A capable model needs less: any
+    For a small model, the extractor must agree and be sure. A capable model needs less: any
     agreeing reading, the field's name beside the value, or no other value of its kind.
     """
     data = to_jsonable_python(record, fallback=str)
@@ -61,7 +62,10 @@ async def check_record(ctx: Context, source: str, record: object, author: Tier) 
 
 
 def _leaves(field: FormField, value: Any) -> Iterator[tuple[FormField, Any]]:
-    """What should stand in the text. A null, a flag and a choice are judgements."""
+    """The values that should be in the text.
+
+    A null, a flag and a choice are judgements, and need not be.
+    """
     if isinstance(value, dict):
         for name, inner in value.items():
             yield from _leaves(field.member(name), inner)

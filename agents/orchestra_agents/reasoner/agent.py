@@ -39,11 +39,14 @@ NO_ANSWER = "I could not find an answer that I can confirm."
 """What is streamed, and kept in `messages`, in place of an answer that failed its check."""
 _LARGEST_TRIGGER = 100_000
 _WINDOW_SHARE = 0.7
-"""Of the window that the reply leaves. The rest is for tool definitions and other tokenizers."""
+"""The default trigger, as a share of the window less the reply.
+
+The rest is a margin for tools and tokenizers.
+"""
 
 
-class Reasoning(Answer[T], Generic[T]):
-    """An answer, and the way to it."""
+class ReasonerOutput(Answer[T], Generic[T]):
+    """The reasoner's answer, and the conversation that led to it."""
 
     turns: int
     compactions: int
@@ -51,10 +54,7 @@ class Reasoning(Answer[T], Generic[T]):
     """The conversation, without rejected drafts. Add a user message and run it again to go on."""
 
 
-ReasonerOutput = Reasoning
-
-
-class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
+class Reasoner(Agent[ReasonerInput, ReasonerOutput[Out]]):
     """Loops over `tools` and `agents` on the deep model, or on the fast one if there is no other.
 
     With more than `max_tools`, the model is shown the closest ones and can search for others.
@@ -102,7 +102,7 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
             parallel_tools=parallel_tools,
         )
         self.name, self.description = name, description
-        self.output_adapter = TypeAdapter(Reasoning)
+        self.output_adapter = TypeAdapter(ReasonerOutput)
         self._lookup = None
         if len(toolbox.tools) > max_tools:
             tools = toolbox.tools.values()
@@ -112,7 +112,7 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
         self._min_confidence = min_confidence
         self._revisions = revisions
 
-    async def run(self, ctx: Context, input: ReasonerInput, /) -> Reasoning[Out]:
+    async def run(self, ctx: Context, input: ReasonerInput, /) -> ReasonerOutput[Out]:
         messages, request = _conversation(input)
         if not isinstance(input, list):
             messages = [*ctx.history, *messages]
@@ -138,7 +138,7 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
         if loop.holds_drafts and self._settings.form.format is None:
             await loop.say(kept[-1]["content"])
         ctx.annotate(rung=tier, verified=not reasons, compactions=compactor.compactions)
-        return Reasoning(
+        return ReasonerOutput(
             value=value,
             verified=not reasons,
             rung=tier,
@@ -162,14 +162,16 @@ class Reasoner(Agent[ReasonerInput, Reasoning[Out]]):
                 return value, doubt
             revisions += 1
             ctx.annotate(revisions=revisions)
-            loop.tell(
+            loop.give_feedback(
                 f"A check of your answer found this: {' '.join(doubt.reasons[:8])} Confirm it with "
                 "a tool or correct it, and then give your whole answer again."
             )
 
     @staticmethod
     def _kept(loop: LeadLoop[Out], given: int) -> list[Message]:
-        """What it was given and the tool calls since: no draft, and no feedback on one."""
+        """The messages that it was given and the tool calls since, without
+        drafts or feedback on them.
+        """
         later = loop.messages[given:]
         work = [each for each in later if each["role"] == "tool" or each.get("tool_calls")]
         return [*loop.messages[:given], *work]

@@ -18,7 +18,9 @@ from orchestra_engine.request import Message
 
 
 async def supported(ctx: Context, messages: Sequence[Message], value: object) -> Validation:
-    """An account of edits and test runs is checked against the calls, the rest against results."""
+    """Checks claims of edits and test runs against the calls, and everything
+    else against their results.
+    """
     transcript, has_worked = await anyio.to_thread.run_sync(_read, messages)
     if not any(step.calls for step in transcript.steps):
         return _unchecked("No tool was called, so there is nothing to check the answer against.")

@@ -21,7 +21,9 @@ _CONNECT_SECONDS = 10
 
 
 class JsonSerializer(Serializer):
-    """In place of pickle: reading the database runs no code, and outlasts any class."""
+    """Used in place of pickle, so that reading the database runs no code and
+    depends on no class.
+    """
 
     def serialize(self, data: Any) -> str:
         return json.dumps(data, separators=(",", ":"))
@@ -56,7 +58,7 @@ def url_of(choice: str | os.PathLike[str] | None) -> sa.URL:
 
 
 def describe(url: sa.URL) -> str:
-    """Without a password, which may also be in the query."""
+    """The URL for display, without a password, which may also be in the query."""
     return str(url.database if url.drivername == "sqlite" else url.set(query={}))
 
 

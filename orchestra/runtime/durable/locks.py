@@ -17,7 +17,7 @@ _KEEPALIVES = {"tcp_keepalives_idle": 10, "tcp_keepalives_interval": 5, "tcp_kee
 
 
 class Locks(ABC):
-    """Both kinds belong to the whole process, so its own holders are told apart here."""
+    """Both kinds of lock belong to the whole process, so holders within it are told apart here."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -47,7 +47,7 @@ class Locks(ABC):
 
 
 class FileLocks(Locks):
-    """Each is one byte of an empty file."""
+    """Locks for SQLite. Each is one byte of an empty file."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -68,7 +68,10 @@ class FileLocks(Locks):
 
 
 class AdvisoryLocks(Locks):
-    """All on one connection. If that breaks, those that are still free are taken again."""
+    """Locks for Postgres, all on one connection.
+
+    If that breaks, those still free are taken again.
+    """
 
     def __init__(self, engine: sa.Engine) -> None:
         super().__init__()

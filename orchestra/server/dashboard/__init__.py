@@ -14,7 +14,7 @@ from orchestra.server.dashboard.files import static_response
 from orchestra.server.dashboard.periods import Period
 from orchestra.server.dashboard.playground import playground_router
 from orchestra.server.errors import ApiError
-from orchestra.server.options import Limits
+from orchestra.server.options import ServerLimits
 from orchestra.server.service import Service
 from orchestra.tracing.schema import storable
 from orchestra.tracing.store import TraceStore
@@ -35,7 +35,7 @@ def _period(seconds: _Seconds = 0, since: _Moment = None, until: _Moment = None)
 _Period = Annotated[Period, Depends(_period)]
 
 
-def dashboard_router(service: Service | None, store: TraceStore, limits: Limits) -> APIRouter:
+def dashboard_router(service: Service | None, store: TraceStore, limits: ServerLimits) -> APIRouter:
     """The routes that read the store are plain functions, which FastAPI runs in threads."""
     router = APIRouter(tags=["dashboard (may change between releases)"])
     if service is not None:

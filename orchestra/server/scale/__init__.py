@@ -1,1 +1,1 @@
-"""Replicas on Ray Serve. The HTTP server stays in the launching process, and hands them errands."""
+"""Replicas on Ray Serve. The HTTP server stays in the launching process, and hands them jobs."""

@@ -1,4 +1,4 @@
-"""Which errands share enough of a prefix to be worth one replica's cache."""
+"""Finds the jobs that share enough of a prefix to benefit from one replica's cache."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import hashlib
 
 from pydantic_core import to_json
 
-from orchestra.server.errands import Errand
+from orchestra.server.jobs import BackendJob
 from orchestra_engine.request import ReadRequest
 
 PREFIX_BYTES = 1024
 
 
-def affinity_key(errand: Errand) -> str | None:
-    """None for a short errand: every replica soon holds a short prefix, so those are spread."""
-    request = errand.request
-    if errand.affinity:
-        return _digest(errand.affinity.encode())
+def affinity_key(job: BackendJob) -> str | None:
+    """None for a short job. Every replica soon holds a short prefix, so such jobs are spread."""
+    request = job.request
+    if job.affinity:
+        return _digest(job.affinity.encode())
     if request is None:
-        content = errand.input
+        content = job.input
     elif isinstance(request, ReadRequest):
         content = request.text
     else:

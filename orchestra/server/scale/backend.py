@@ -1,4 +1,4 @@
-"""Performs errands on the replicas of a Ray Serve deployment."""
+"""Runs jobs on the replicas of a Ray Serve deployment."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from ray.serve.exceptions import RayServeException
 
 from orchestra.http.listening import url_of
 from orchestra.http.loopback import is_loopback
-from orchestra.server.errands import Errand, Listener, Receipt, ServedModel
 from orchestra.server.errors import ApiError, logger
+from orchestra.server.jobs import BackendJob, JobResult, Listener, ServedModel
 from orchestra.server.options import Access
 from orchestra.server.otlp import PATH as OTLP_PATH
-from orchestra.server.recipe import Recipe
+from orchestra.server.recipe import ServerSpec
 from orchestra.server.scale.affinity import affinity_key
 from orchestra.server.scale.cluster import Fleet
 from orchestra.server.scale.replica import Collector, Replica
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 5  # lets a replica report its own timeout, with the trace's id
 
 
 class RayBackend:
-    def __init__(self, recipe: Recipe, fleet: Fleet, access: Access, port: int) -> None:
+    def __init__(self, recipe: ServerSpec, fleet: Fleet, access: Access, port: int) -> None:
         self._recipe = recipe
         self._fleet = fleet
         # A server that starts again takes over the deployment that a killed one left.
@@ -50,17 +50,17 @@ class RayBackend:
         models: dict[Tier, ServedModel] = await self._handle.models.remote()
         return models
 
-    async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
-        handle = self._handle.options(stream=bool(listener), session_id=affinity_key(errand) or "")
-        call = (handle.stream if listener else handle.perform).remote(errand)
-        answer: Receipt | ApiError | None = None
+    async def perform(self, job: BackendJob, listener: Listener | None) -> JobResult:
+        handle = self._handle.options(stream=bool(listener), session_id=affinity_key(job) or "")
+        call = (handle.stream if listener else handle.perform).remote(job)
+        answer: JobResult | ApiError | None = None
         try:
-            with anyio.fail_after(errand.timeout and errand.timeout + _GRACE_SECONDS):
+            with anyio.fail_after(job.timeout and job.timeout + _GRACE_SECONDS):
                 if listener is None:
                     answer = await call
                 else:
                     async for answer in call:
-                        if isinstance(answer, Receipt) and answer.is_event:
+                        if isinstance(answer, JobResult) and answer.is_event:
                             await listener(answer)
         except (RayError, RayServeException) as error:
             # It is not sent again here: part of it may have run, and an agent may have effects.
@@ -76,7 +76,7 @@ class RayBackend:
         return answer
 
     async def keep_recovering(self) -> None:
-        """The replicas do, as they have the models."""
+        """Does nothing here. The replicas recover runs, since they have the models."""
 
     async def problem(self) -> str | None:
         try:

@@ -14,9 +14,9 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from orchestra.server.errands import Errand, Receipt, ServedModel
 from orchestra.server.errors import ApiError
-from orchestra.server.recipe import Recipe
+from orchestra.server.jobs import BackendJob, JobResult, ServedModel
+from orchestra.server.recipe import ServerSpec
 from orchestra.tracing.exporters import tracer_provider_from_environment
 from orchestra_agents.context import Tier
 
@@ -33,7 +33,7 @@ class Collector:
 class Replica:
     """Ray Serve awaits `__init__` and `__del__`, and runs each call as an asyncio task."""
 
-    async def __init__(self, recipe: Recipe, collector: Collector, threads: int) -> None:  # type: ignore[misc]
+    async def __init__(self, recipe: ServerSpec, collector: Collector, threads: int) -> None:  # type: ignore[misc]
         os.environ.setdefault("ORCHESTRA_THREADS", str(threads))
         self._backend = recipe.build()
         self._backend.is_replica = True
@@ -45,17 +45,17 @@ class Replica:
     async def models(self) -> dict[Tier, ServedModel]:
         return self._models
 
-    async def perform(self, errand: Errand) -> Receipt | ApiError:
+    async def perform(self, job: BackendJob) -> JobResult | ApiError:
         try:
-            return await self._backend.perform(errand, None)
+            return await self._backend.perform(job, None)
         except Exception as error:
             return ApiError.of(error)
 
-    async def stream(self, errand: Errand) -> AsyncIterator[Receipt | ApiError]:
+    async def stream(self, job: BackendJob) -> AsyncIterator[JobResult | ApiError]:
         """Each chunk or event, and then the answer."""
-        heard: asyncio.Queue[Receipt | None] = asyncio.Queue()
+        heard: asyncio.Queue[JobResult | None] = asyncio.Queue()
         # A bare task, because a generator must not yield from inside a task group.
-        task = asyncio.create_task(self._backend.perform(errand, heard.put))
+        task = asyncio.create_task(self._backend.perform(job, heard.put))
         task.add_done_callback(lambda _: heard.put_nowait(None))
         try:
             while (answer := await heard.get()) is not None:
@@ -74,7 +74,9 @@ class Replica:
 
 
 def _export_spans(collector: Collector) -> TracerProvider:
-    """Beside wherever the user's module or the OTEL_ variables send them."""
+    """Exports spans to the server, as well as wherever the user's module or the
+    OTEL_ variables send them.
+    """
     provider = trace.get_tracer_provider()
     if not isinstance(provider, TracerProvider):
         provider = tracer_provider_from_environment() or TracerProvider()

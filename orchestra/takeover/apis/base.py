@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
 from orchestra.takeover.answers import text_of, tool_schema, value_of
-from orchestra.takeover.calls import Call, Prompt, Reply
+from orchestra.takeover.calls import ChoreCall, ChorePrompt, ProviderReply
 
 Json: TypeAlias = dict[str, Any]
 
@@ -70,7 +70,7 @@ class Api(ABC):
     @abstractmethod
     def write_events(self, body: Json, whole: Json) -> Iterable[Json]: ...
 
-    def call_of(self, body: Json, where: list[str | None]) -> Call:
+    def call_of(self, body: Json, where: list[str | None]) -> ChoreCall:
         """`where` is the path, and the headers that choose a version of the API."""
         given = {
             name: value
@@ -86,12 +86,12 @@ class Api(ABC):
         if (asked.tools and asked.schema) or not isinstance(given["model"], str):
             raise UnknownShapeError
         schema = tool_schema(asked.tools) if asked.tools else asked.schema
-        prompt = Prompt(
+        prompt = ChorePrompt(
             given["model"], asked.instructions, schema, bool(asked.tools), [where, settings]
         )
-        return Call(prompt, asked.message)
+        return ChoreCall(prompt, asked.message)
 
-    def reply_of(self, prompt: Prompt, content: bytes) -> Reply:
+    def reply_of(self, prompt: ChorePrompt, content: bytes) -> ProviderReply:
         if content.lstrip().startswith(b"{"):
             said = self.read_whole(json.loads(content))
         else:
@@ -99,13 +99,13 @@ class Api(ABC):
             said = self.read_events([*map(json.loads, lines)])
         try:
             if not prompt.has_tools:
-                return Reply(value_of(prompt, said.text), said.is_whole and not said.calls)
+                return ProviderReply(value_of(prompt, said.text), said.is_whole and not said.calls)
             calls = [{"name": n, "arguments": json.loads(a or "{}")} for n, a in said.calls]
-            return Reply({"call": calls[0] if len(calls) == 1 else None}, said.is_whole)
+            return ProviderReply({"call": calls[0] if len(calls) == 1 else None}, said.is_whole)
         except ValueError:
-            return Reply(None, is_usable=False)
+            return ProviderReply(None, is_usable=False)
 
-    def whole_of(self, body: Json, prompt: Prompt, value: Any) -> Json:
+    def whole_of(self, body: Json, prompt: ChorePrompt, value: Any) -> Json:
         if not prompt.has_tools:
             return self.write_whole(body, ParsedReply(text_of(prompt, value)))
         arguments = json.dumps(value["call"]["arguments"], ensure_ascii=False)

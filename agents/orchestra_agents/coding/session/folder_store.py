@@ -22,7 +22,13 @@ from pathlib import Path
 from orchestra_agents.coding.session.account import Account
 from orchestra_agents.coding.session.database import Database
 from orchestra_agents.coding.session.request import ModelRequest
-from orchestra_agents.coding.session.store import Checkpoint, MemoryStore, Noted, Store, Thread
+from orchestra_agents.coding.session.store import (
+    MemoryStore,
+    Noted,
+    Store,
+    StoredCompaction,
+    Thread,
+)
 from orchestra_engine.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -71,7 +77,7 @@ class FolderStore(Store):
                 "Name another folder with --state."
             ) from error
 
-    def find(self, request: ModelRequest) -> tuple[Thread, Checkpoint | None]:
+    def find(self, request: ModelRequest) -> tuple[Thread, StoredCompaction | None]:
         """What was deleted meanwhile is put back, since the view goes on naming it."""
         thread, made = super().find(request)
         try:
@@ -109,17 +115,17 @@ class FolderStore(Store):
         if self._unsaved:
             self._unsaved.note(request, thread)
 
-    def checkpoint(self, id: str) -> Checkpoint | None:
+    def checkpoint(self, id: str) -> StoredCompaction | None:
         rows = self.database.run("SELECT checkpoint FROM checkpoints WHERE id = ?", id)
-        return next((Checkpoint(**{"folder": id} | json.loads(row[0])) for row in rows), None)
+        return next((StoredCompaction(**{"folder": id} | json.loads(row[0])) for row in rows), None)
 
     def add(
         self,
-        checkpoint: Checkpoint,
+        checkpoint: StoredCompaction,
         omitted: Mapping[int, str],
         request: ModelRequest,
-        earlier: Checkpoint | None,
-    ) -> Checkpoint:
+        earlier: StoredCompaction | None,
+    ) -> StoredCompaction:
         run, id = self.database.run, checkpoint.id
         claim = (
             "UPDATE tips SET checkpoint = ? WHERE folder = ? AND checkpoint = ? RETURNING folder"
@@ -140,7 +146,7 @@ class FolderStore(Store):
             if not claimed:
                 shutil.rmtree(self.omitted / folder, ignore_errors=True)
             raise
-        return Checkpoint(**json.loads(saved))
+        return StoredCompaction(**json.loads(saved))
 
     def add_bill(self, conversation: str, is_held_out: bool, dollars: float) -> None:
         self.database.run(

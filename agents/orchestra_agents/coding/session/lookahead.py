@@ -19,7 +19,7 @@ from anyio import to_thread
 from orchestra_agents.coding.compaction.handover import AgentRunner, HandOver, write_hand_over
 from orchestra_agents.coding.compaction.tokens import TokenCounter
 from orchestra_agents.coding.compaction.types import CompactorOutput
-from orchestra_agents.coding.session.plan import Plan
+from orchestra_agents.coding.session.plan import RequestPlan
 from orchestra_agents.coding.session.targets import (
     PreparedCompaction,
     compact_to_target,
@@ -37,7 +37,7 @@ _REFRESH_SHARE = 0.2
 
 
 @dataclass(eq=False)
-class Draft:
+class PendingCompaction:
     """A thread's next compaction."""
 
     stem: int = 0
@@ -70,12 +70,12 @@ class Lookahead:
         self._counter, self._hint, self._is_eager = counter, recall_hint, is_eager
         self._user_turns, self._keep_thinking = user_turns, keep_thinking
         self._lock = threading.RLock()
-        self._drafts: dict[tuple[str, str | None], Draft] = {}
+        self._drafts: dict[tuple[str, str | None], PendingCompaction] = {}
         # More workers would only share the interpreter, and each holds a parsed history.
         self._background = ThreadPoolExecutor(1, "orchestra-lookahead")
         self._foreground = ThreadPoolExecutor(2, "orchestra-compaction")
 
-    def want(self, plan: Plan, target: int) -> Draft:
+    def want(self, plan: RequestPlan, target: int) -> PendingCompaction:
         """Asks for a compaction to be prepared, without waiting for it."""
         with self._lock:
             draft = self._draft(plan)
@@ -87,7 +87,7 @@ class Lookahead:
                 self._submit(draft)
         return draft
 
-    async def write_notes(self, draft: Draft, runner: AgentRunner) -> None:
+    async def write_notes(self, draft: PendingCompaction, runner: AgentRunner) -> None:
         if draft.read is None:
             return
         try:
@@ -103,7 +103,7 @@ class Lookahead:
                 self._submit(draft)
 
     def compact(
-        self, plan: Plan, trigger: int, target: int, timeout: float | None
+        self, plan: RequestPlan, trigger: int, target: int, timeout: float | None
     ) -> CompactorOutput:
         """After a `TimeoutError` the work goes on, and the thread's next request takes it up."""
         history = plan.request.prefixes[-1]
@@ -133,7 +133,7 @@ class Lookahead:
         for workers in (self._background, self._foreground):
             workers.shutdown(wait=False, cancel_futures=True)
 
-    def _draft(self, plan: Plan) -> Draft:
+    def _draft(self, plan: RequestPlan) -> PendingCompaction:
         """The thread's pending compaction.
 
         Forks share a thread's id, but must not share its notes.
@@ -141,26 +141,26 @@ class Lookahead:
         key, request = (plan.thread.id, plan.thread.latest), plan.request
         draft = self._drafts.pop(key, None)
         if draft is None or request.prefixes[draft.stem : draft.stem + 1] != [draft.history]:
-            draft = Draft()
+            draft = PendingCompaction()
         draft.stem, draft.history = request.stem, request.prefixes[request.stem]
         self._drafts[key] = draft
         if len(self._drafts) > _MAX_DRAFTS:
             _cancel(self._drafts.pop(next(iter(self._drafts))))
         return draft
 
-    def _submit(self, draft: Draft) -> None:
+    def _submit(self, draft: PendingCompaction) -> None:
         _cancel(draft)
         if self._is_eager:
             draft.preparing = self._background.submit(self._prepare, copy.copy(draft))
 
-    def _prepare(self, draft: Draft) -> PreparedCompaction:
+    def _prepare(self, draft: PendingCompaction) -> PreparedCompaction:
         assert draft.read is not None
         notes = draft.written.notes
         return prepare(
             draft.read(), draft.target, self._counter, notes=notes, recall_hint=self._hint
         )
 
-    def _prepared(self, draft: Draft) -> PreparedCompaction | None:
+    def _prepared(self, draft: PendingCompaction) -> PreparedCompaction | None:
         try:
             if draft.late:
                 return draft.late[1].result()[1]
@@ -171,7 +171,7 @@ class Lookahead:
             return None
 
     def _compact(
-        self, plan: Plan, draft: Draft, trigger: int, target: int
+        self, plan: RequestPlan, draft: PendingCompaction, trigger: int, target: int
     ) -> tuple[CompactorOutput, PreparedCompaction]:
         prepared = self._prepared(draft)
         transcript = self._read(plan.request.document(plan.view), plan.thread.rejections)
@@ -195,6 +195,6 @@ class Lookahead:
         return transcript
 
 
-def _cancel(draft: Draft) -> None:
+def _cancel(draft: PendingCompaction) -> None:
     if draft.preparing is not None:
         draft.preparing.cancel()

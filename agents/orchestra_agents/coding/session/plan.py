@@ -13,7 +13,7 @@ from orchestra_agents.coding.compaction.types import CompactorOutput
 from orchestra_agents.coding.session.breakpoints import with_mark_of
 from orchestra_agents.coding.session.prices import CacheTerms
 from orchestra_agents.coding.session.request import ModelRequest
-from orchestra_agents.coding.session.store import Checkpoint, Thread
+from orchestra_agents.coding.session.store import StoredCompaction, Thread
 from orchestra_agents.coding.transcripts.dialects.responses import AGENT_MESSAGE
 from orchestra_engine.request import Message
 
@@ -22,10 +22,10 @@ _SPEAKERS = (*_SYSTEM, "user")
 
 
 @dataclass
-class Plan:
+class RequestPlan:
     request: ModelRequest
     thread: Thread
-    checkpoint: Checkpoint | None
+    checkpoint: StoredCompaction | None
     at: float
     system: int
     tools: int

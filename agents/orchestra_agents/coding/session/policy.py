@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from orchestra_agents.coding.session.plan import Plan
+from orchestra_agents.coding.session.plan import RequestPlan
 from orchestra_engine.errors import InputError
 
 TRIGGER = 50_000
@@ -64,7 +64,7 @@ class Policy:
             )
         return cls(trigger, target, is_ceiling=True)
 
-    def is_due(self, plan: Plan) -> bool:
+    def is_due(self, plan: RequestPlan) -> bool:
         thread, size, trigger = plan.thread, plan.size, self.trigger_of(plan)
         if plan.is_held_out or size <= thread.hold or plan.request.asks_provider_to_compact:
             return False
@@ -87,7 +87,7 @@ class Policy:
         rewriting = (terms.write - terms.read) * (target - plan.opening)
         return not self.is_ceiling and reading >= rewriting
 
-    def progress_to_trigger(self, plan: Plan) -> float:
+    def progress_to_trigger(self, plan: RequestPlan) -> float:
         """Above 0 once the next compaction is worth preparing, and 1 at the trigger."""
         trigger = max(self.trigger_of(plan), plan.thread.hold)
         if plan.is_held_out or plan.size + _LEAD_TOKENS <= trigger:
@@ -97,16 +97,16 @@ class Policy:
             return 0.0 if target >= _MAX_KEPT_SHARE * plan.size else 1.0
         return 1 - (trigger - plan.size) / min(_LEAD_TOKENS, _LEAD_SHARE * (trigger - target))
 
-    def trigger_of(self, plan: Plan) -> int:
+    def trigger_of(self, plan: RequestPlan) -> int:
         """The trigger in our tokens, which is the unit of all sizes here."""
         return round(self.trigger / plan.thread.account.scale) + plan.thread.allowance
 
-    def target_of(self, plan: Plan) -> int:
+    def target_of(self, plan: RequestPlan) -> int:
         """The largest target that pays, or the largest of all if none does."""
         targets = self._targets(plan)
         return next((target for target in targets if self.pays(plan, target)), targets[0])
 
-    def pays(self, plan: Plan, after: int) -> bool:
+    def pays(self, plan: RequestPlan, after: int) -> bool:
         """Whether compacting to `after` tokens is worth breaking the cache.
 
         Nobody knows how long a thread will go on. So this request's extra cost must be covered by
@@ -124,7 +124,7 @@ class Policy:
         extra_cost = terms.price(_MARGIN * rest, opening) - terms.price(before, account.tokens)
         return not plan.is_warm or extra_cost <= (1 + MAX_LOSS) * account.plain_cost - account.cost
 
-    def _targets(self, plan: Plan) -> list[int]:
+    def _targets(self, plan: RequestPlan) -> list[int]:
         """The possible targets, largest first.
 
         A thread that often re-reads dropped text keeps more.

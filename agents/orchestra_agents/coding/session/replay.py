@@ -13,7 +13,7 @@ from itertools import accumulate
 from orchestra_agents.coding.compaction.archive import PAGE_CHARACTERS
 from orchestra_agents.coding.session.account import ReportedUsage
 from orchestra_agents.coding.session.hindsight import used_facts, visible_text
-from orchestra_agents.coding.session.plan import Plan
+from orchestra_agents.coding.session.plan import RequestPlan
 from orchestra_agents.coding.session.request import ModelRequest
 from orchestra_agents.coding.session.session import Session
 from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
@@ -40,7 +40,9 @@ class Traffic:
     def cost(self) -> float:
         return sum(self.costs)
 
-    def add(self, plan: Plan, tokens: int, cached: int, output: int, extra: float = 0.0) -> None:
+    def add(
+        self, plan: RequestPlan, tokens: int, cached: int, output: int, extra: float = 0.0
+    ) -> None:
         terms = plan.terms
         self.cache_read, self.sent = self.cache_read + cached, self.sent + tokens
         self.peak = max(self.peak, tokens)
@@ -106,7 +108,7 @@ class _Memory:
         """The tokens of what it has fetched."""
         self._counter, self._visible, self._turns = session.counter, "", 0
 
-    def fetch(self, plan: Plan, earlier: Sequence[Turn], step: Turn) -> int:
+    def fetch(self, plan: RequestPlan, earlier: Sequence[Turn], step: Turn) -> int:
         """The tokens that must be brought back before this step can be written.
 
         For each name or line that is gone, that is the latest text which held it, up to a page.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from orchestra_agents.coding.activity import Event, read_events
 from orchestra_agents.coding.compaction.archive import RECALL_TOOL
 from orchestra_agents.coding.compaction.score.utility import LINE_CHARACTERS
-from orchestra_agents.coding.session.plan import Plan
+from orchestra_agents.coding.session.plan import RequestPlan
 from orchestra_agents.coding.session.request import is_models
 from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_engine.errors import InputError
@@ -23,7 +23,7 @@ visible.
 _PLACE = re.compile(r"\s*(?:[^\s:]{1,200}[:-])?\d{1,7}[→\t:|-]")
 
 
-def is_return(plan: Plan) -> bool:
+def is_return(plan: RequestPlan) -> bool:
     """Whether each call of the latest step was a recall or a re-read."""
     made, request = plan.checkpoint, plan.request
     start = request.stem

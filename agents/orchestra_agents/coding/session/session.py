@@ -16,13 +16,13 @@ from orchestra_agents.coding.compaction.types import BudgetError, CompactorOutpu
 from orchestra_agents.coding.session.account import Bill, ReportedUsage, SentRequest
 from orchestra_agents.coding.session.breakpoints import unmarked
 from orchestra_agents.coding.session.holdout import is_held_out
-from orchestra_agents.coding.session.lookahead import Draft, Lookahead
-from orchestra_agents.coding.session.plan import Plan
+from orchestra_agents.coding.session.lookahead import Lookahead, PendingCompaction
+from orchestra_agents.coding.session.plan import RequestPlan
 from orchestra_agents.coding.session.policy import Policy
 from orchestra_agents.coding.session.prices import CacheTerms, PriceList
 from orchestra_agents.coding.session.request import MAX_REMEMBERED, ModelRequest
 from orchestra_agents.coding.session.returns import is_return
-from orchestra_agents.coding.session.store import Checkpoint, Store, new_id
+from orchestra_agents.coding.session.store import Store, StoredCompaction, new_id
 from orchestra_agents.coding.transcripts.dialects.base import ShapeError
 from orchestra_agents.coding.transcripts.text_mode import UserTurns
 from orchestra_engine.errors import InputError
@@ -80,7 +80,7 @@ class Session:
             self._lookahead = self._lookahead or Lookahead(self.counter, *self._options)
             return self._lookahead
 
-    def fit(self, request: ModelRequest) -> tuple[Plan, Draft | None]:
+    def fit(self, request: ModelRequest) -> tuple[RequestPlan, PendingCompaction | None]:
         """Plans a request. Also returns the result of `look_ahead`."""
         plan = self.read(request)
         if self.policy.is_due(plan):
@@ -89,13 +89,13 @@ class Session:
             self.note(plan)
         return plan, self.look_ahead(plan)
 
-    def read(self, request: ModelRequest, conversation: str = "") -> Plan:
+    def read(self, request: ModelRequest, conversation: str = "") -> RequestPlan:
         """Finds the request's thread, and applies that thread's current compaction to it."""
         at, deadline = self.clock(), self.policy.deadline
         thread, checkpoint = self.store.find(request)
         conversation = conversation or thread.id
         exact_until = at + _COUNTING_SHARE * deadline if deadline else math.inf
-        return Plan(
+        return RequestPlan(
             request,
             thread,
             checkpoint,
@@ -108,13 +108,13 @@ class Session:
             is_held_out=not checkpoint and is_held_out(conversation, self.policy.holdout),
         )
 
-    def note(self, plan: Plan) -> None:
+    def note(self, plan: RequestPlan) -> None:
         """Stores the request before it is sent, so that what the provider has seen survives a
         crash.
         """
         self.store.note(plan.request, plan.thread)
 
-    def compact(self, plan: Plan) -> Plan:
+    def compact(self, plan: RequestPlan) -> RequestPlan:
         """Compacts the request. If that fails or is late, the request is sent as it was."""
         # A request and its retry, or its count of tokens, must not get two different views.
         with self._lock:
@@ -127,7 +127,7 @@ class Session:
             self.note(plan)
         return plan
 
-    def look_ahead(self, plan: Plan) -> Draft | None:
+    def look_ahead(self, plan: RequestPlan) -> PendingCompaction | None:
         """Starts preparing the next compaction if it is near, without waiting.
 
         Returns that compaction once, when it is time to call `lookahead.write_notes`.
@@ -141,7 +141,7 @@ class Session:
         draft.has_asked_for_notes = True
         return draft
 
-    def abandon(self, plan: Plan) -> Plan:
+    def abandon(self, plan: RequestPlan) -> RequestPlan:
         """Drops a compaction that the provider refused.
 
         The wait before the next try doubles each time.
@@ -153,7 +153,7 @@ class Session:
         self.note(plan)
         return plan
 
-    def settle(self, plan: Plan, usage: ReportedUsage | None) -> Bill:
+    def settle(self, plan: RequestPlan, usage: ReportedUsage | None) -> Bill:
         """Adds a reply to the accounts.
 
         Without reported usage, our own count and a working cache are assumed.
@@ -172,7 +172,7 @@ class Session:
         self.note(plan)
         return bill
 
-    def _attempt(self, plan: Plan) -> Plan:
+    def _attempt(self, plan: RequestPlan) -> RequestPlan:
         policy = self.policy
         if self._is_too_long(plan):
             return replace(plan, failure=f"A history is over the limit of {MAX_TOKENS:,} tokens.")
@@ -189,7 +189,7 @@ class Session:
                 raise
             return self._failed(plan, error)
 
-    def _failed(self, plan: Plan, error: Exception) -> Plan:
+    def _failed(self, plan: RequestPlan, error: Exception) -> RequestPlan:
         if isinstance(error, TimeoutError):
             return replace(plan, failure="Compaction was late.")
         if isinstance(error, BudgetError):  # the model may well take more than the trigger
@@ -206,7 +206,7 @@ class Session:
             cause = f"could not read the history: {error.reason}"
         return self._held(replace(plan, failure=f"Compaction {cause}."), 0.25)
 
-    def _compacted(self, plan: Plan, result: CompactorOutput) -> Plan:
+    def _compacted(self, plan: RequestPlan, result: CompactorOutput) -> RequestPlan:
         """Only what changed is stored. The messages around it are the client's, with its marks."""
         request, earlier = plan.request, plan.checkpoint
         made = request.with_messages(result.messages)
@@ -215,7 +215,7 @@ class Session:
         start = _common(request.digests, made.digests)
         end = _common(request.digests[start:][::-1], made.digests[start:][::-1])
         stop, changed = len(request.messages) - end, range(start, len(made.messages) - end)
-        checkpoint = Checkpoint(
+        checkpoint = StoredCompaction(
             new_id(),
             start,
             stop,
@@ -236,10 +236,10 @@ class Session:
         )
         return replace(plan, thread=thread, checkpoint=checkpoint, compaction=result)
 
-    def _is_too_long(self, plan: Plan) -> bool:
+    def _is_too_long(self, plan: RequestPlan) -> bool:
         return self.policy.deadline is not None and plan.size > MAX_TOKENS
 
-    def _held(self, plan: Plan, share: float) -> Plan:
+    def _held(self, plan: RequestPlan, share: float) -> RequestPlan:
         """Puts off further attempts until the thread has grown by this share of the trigger."""
         hold = plan.size + round(share * self.policy.trigger_of(plan))
         return replace(plan, thread=replace(plan.thread, hold=hold))

@@ -33,7 +33,7 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class StoredCompaction:
     """A compaction whose `messages` replace the client's from index `start` up to `stop`."""
 
     id: str
@@ -92,7 +92,7 @@ class Store(ABC):
     recall_hint: str
     """The sentence that tells the agent how to get omitted text back."""
 
-    def find(self, request: ModelRequest) -> tuple[Thread, Checkpoint | None]:
+    def find(self, request: ModelRequest) -> tuple[Thread, StoredCompaction | None]:
         """The thread that a request continues, or a new one."""
         for length in range(len(request.messages), 0, -1):
             found = self.noted(request.prefixes[length])
@@ -116,16 +116,16 @@ class Store(ABC):
     def note(self, request: ModelRequest, thread: Thread) -> None: ...
 
     @abstractmethod
-    def checkpoint(self, id: str) -> Checkpoint | None: ...
+    def checkpoint(self, id: str) -> StoredCompaction | None: ...
 
     @abstractmethod
     def add(
         self,
-        checkpoint: Checkpoint,
+        checkpoint: StoredCompaction,
         omitted: Mapping[int, str],
         request: ModelRequest,
-        earlier: Checkpoint | None,
-    ) -> Checkpoint:
+        earlier: StoredCompaction | None,
+    ) -> StoredCompaction:
         """Stores a compaction, and returns it as it is to be sent. It supersedes `earlier`."""
 
 
@@ -137,8 +137,8 @@ class MemoryStore(Store):
     def __init__(self, recall_hint: str = RECALL_HINT) -> None:
         self.recall_hint = recall_hint
         self._lock = threading.Lock()
-        self._notes: OrderedDict[bytes, list[tuple[Noted, Checkpoint | None]]] = OrderedDict()
-        self._checkpoints: WeakValueDictionary[str, Checkpoint] = WeakValueDictionary()
+        self._notes: OrderedDict[bytes, list[tuple[Noted, StoredCompaction | None]]] = OrderedDict()
+        self._checkpoints: WeakValueDictionary[str, StoredCompaction] = WeakValueDictionary()
 
     def noted(self, history: bytes) -> Iterable[Noted]:
         return [noted for noted, _ in self._notes.get(history, ())]
@@ -153,15 +153,15 @@ class MemoryStore(Store):
             while len(self._notes) > MAX_HISTORIES:
                 self._notes.popitem(last=False)
 
-    def checkpoint(self, id: str) -> Checkpoint | None:
+    def checkpoint(self, id: str) -> StoredCompaction | None:
         return self._checkpoints.get(id)
 
     def add(
         self,
-        checkpoint: Checkpoint,
+        checkpoint: StoredCompaction,
         omitted: Mapping[int, str],
         request: ModelRequest,
-        earlier: Checkpoint | None,
-    ) -> Checkpoint:
+        earlier: StoredCompaction | None,
+    ) -> StoredCompaction:
         self._checkpoints[checkpoint.id] = checkpoint
         return checkpoint

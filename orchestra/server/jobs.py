@@ -1,4 +1,4 @@
-"""What the routes ask of a backend, and what it answers. All of it can cross between processes."""
+"""The jobs that routes give a backend, and their results. All of it can cross between processes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Ruling:
+class ApprovalDecision:
     """A person's decision on an approval."""
 
     approval: str
@@ -26,14 +26,14 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class StateQuery:
     about: Literal["approvals", "run", "session", "deletion"]
     id: str
-    """Of the run or the session."""
+    """The id of the run or the session."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Errand:
+class BackendJob:
     name: str
     """The run's name. Without a `request`, this is the agent to run on `input`."""
     input: Any = None
@@ -44,25 +44,25 @@ class Errand:
     session: str | None = None
     history: Sequence[Message] = ()
     wants_text: bool = False
-    """The receipt also gives the agent's output as a chat's reply."""
-    ruling: Ruling | None = None
+    """Whether the result should also give the agent's output as a chat reply."""
+    decision: ApprovalDecision | None = None
     """In place of an agent and its input: the decision with which a waiting run goes on."""
-    inquiry: Inquiry | None = None
-    """Nothing is run, and the receipt's value is the answer."""
+    query: StateQuery | None = None
+    """If set, nothing is run, and the result's value answers this query."""
     keeps_canvases: bool = False
     """The agent is an extractor, with that `skill` if any, that also gives its canvases."""
     affinity: str | None = None
-    """Errands that agree in this go to the same replica."""
+    """Jobs with the same value go to the same replica."""
     timeout: float | None = None
     traceparent: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Receipt:
+class JobResult:
     value: Any = None
     """A `Completion`, a `Reading` or an agent's output as JSON."""
     is_event: bool = False
-    """It is for a listener, and its value is a `Chunk`, or an event of an agent's run."""
+    """Whether it is for a listener. Its value is then a `Chunk`, or an event of an agent's run."""
     run: dict[str, Any] = field(default_factory=dict)
     """How an agent's run stands, as JSON."""
     text: str = ""
@@ -79,20 +79,20 @@ class ServedModel:
     capabilities: Capabilities
 
 
-Listener: TypeAlias = Callable[[Receipt], Awaitable[None]]
+Listener: TypeAlias = Callable[[JobResult], Awaitable[None]]
 
 
-class Backend(Protocol):
+class JobBackend(Protocol):
     async def start(self) -> dict[Tier, ServedModel]:
         """Returns once the models are loaded."""
 
-    async def perform(self, errand: Errand, listener: Listener | None) -> Receipt:
+    async def perform(self, job: BackendJob, listener: Listener | None) -> JobResult:
         """A listener hears each chunk or event. Cancelling this frees the request."""
 
     async def keep_recovering(self) -> None:
         """Goes on with interrupted runs, until it is cancelled."""
 
     async def problem(self) -> str | None:
-        """Why no errand can run just now, if that is so."""
+        """Why no job can run just now, or None if jobs can."""
 
     async def aclose(self) -> None: ...
