@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from orchestra_agents.context import Outcome as Outcome
     from orchestra_agents.declared import ModelAgent as ModelAgent
     from orchestra_agents.declared import OutputError as OutputError
-    from orchestra_agents.escalation import Answer as Answer
-    from orchestra_agents.escalation import Escalate as Escalate
-    from orchestra_agents.escalation import grounded as grounded
+    from orchestra_agents.declared.escalation import Answer as Answer
+    from orchestra_agents.declared.escalation import Escalate as Escalate
+    from orchestra_agents.declared.escalation import grounded as grounded
     from orchestra_agents.extractor import Extractor as Extractor
     from orchestra_agents.extractor import ExtractorInput as ExtractorInput
     from orchestra_agents.extractor import ExtractorOutput as ExtractorOutput

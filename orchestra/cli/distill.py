@@ -24,8 +24,8 @@ def distill(
         list[str], typer.Argument(help='JSON lines with "messages", or "instruction" and "input".')
     ],
     model: Annotated[
-        str, typer.Option(envvar="ORCHESTRA_MODEL", help="A hub id or a folder.")
-    ] = DEFAULT_MODEL,
+        str | None, typer.Option(help="A hub id or a folder. By default, the fast model.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option(help="By default, where the engine finds it for this model.")
     ] = None,
@@ -44,6 +44,7 @@ def distill(
         raise ModelLoadError(
             f"Training needs the package {error.name}. Install Orchestra with its `local` extra."
         ) from error
+    model = model or read_settings().model or DEFAULT_MODEL
     output = output or own_denoisers() / (re.sub(r"\W+", "-", model).strip("-") + ".safetensors")
     if output.suffix != ".safetensors":
         raise InputError(f"--output is {output}. Give a name that ends in .safetensors.")

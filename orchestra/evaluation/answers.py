@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from orchestra.examples.inputs import form_of_type
 from orchestra_agents.agent import Agent
-from orchestra_agents.escalation import Answer, Escalate
+from orchestra_agents.declared.escalation import Answer, Escalate
 from orchestra_agents.extractor import Extractor, ExtractorOutput
 from orchestra_agents.forms.fields import FormField, form_of
 from orchestra_agents.router import RouterOutput

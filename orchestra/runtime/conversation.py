@@ -46,7 +46,7 @@ def reply_of(output: Any, said: str) -> str:
 
     For an agent that returns nothing, it is the text that it `said`.
     """
-    from orchestra_agents.escalation import Answer
+    from orchestra_agents.declared.escalation import Answer
     from orchestra_agents.forms.outputs import as_text
 
     if isinstance(output, Answer):

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from orchestra import InputError, ModelError, Orchestra, agent
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
 from orchestra_agents.declared import ModelAgent, OutputError
-from orchestra_agents.escalation import Escalate, grounded
+from orchestra_agents.declared.escalation import Escalate, grounded
 from orchestra_engine.errors import ContextWindowError
 
 pytestmark = pytest.mark.anyio

@@ -1,4 +1,4 @@
-"""Agents that are declared, by instructions, an output type and tools, and not written."""
+"""Agents that call others: those declared by instructions, a type and tools, and `Escalate`."""
 
 from orchestra_agents.declared.agent import ModelAgent
 from orchestra_agents.forms.outputs import OutputError

@@ -13,9 +13,9 @@ from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.compactor import RollingCompactor, check_request
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.declared.agent import TEXT
+from orchestra_agents.declared.escalation import Answer, AnswerCheck, Doubt, judge
 from orchestra_agents.declared.loop import LoopSettings
 from orchestra_agents.declared.toolbox import Callee, Callees
-from orchestra_agents.escalation import Answer, AnswerCheck, Doubt, judge
 from orchestra_agents.forms.outputs import OutputForm, as_text
 from orchestra_agents.reasoner.finding import FIND_TOOLS
 from orchestra_agents.reasoner.loop import RECALL, TARGET_SHARE, LeadLoop

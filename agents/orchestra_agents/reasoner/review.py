@@ -9,7 +9,7 @@ import anyio.to_thread
 from orchestra_agents.coding.activity import read_events
 from orchestra_agents.coding.transcripts import Transcript, load_transcript
 from orchestra_agents.context import Context
-from orchestra_agents.escalation import grounded
+from orchestra_agents.declared.escalation import grounded
 from orchestra_agents.reasoner.finding import FIND_TOOLS
 from orchestra_agents.reasoner.loop import RECALL
 from orchestra_agents.validator import Validation, Validator, ValidatorInput

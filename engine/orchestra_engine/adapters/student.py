@@ -31,7 +31,7 @@ KEPT_TOKENS = 800
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSample:
     prompt: list[int]
     answer: list[int]
 
@@ -55,7 +55,7 @@ class Student(Decoder):
             del weights
         super().__init__(checkpoint, torch.device(device), torch.float32)
 
-    def loss(self, samples: Sequence[Sample]) -> Tensor:
+    def loss(self, samples: Sequence[TrainingSample]) -> Tensor:
         """The loss, summed over the answers' tokens.
 
         The prompts' common prefix is computed once.

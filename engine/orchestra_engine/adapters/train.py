@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from orchestra_engine.adapters.descent import descend, torch_threads
-from orchestra_engine.adapters.student import KEPT_TOKENS, RANK, Sample, Student
+from orchestra_engine.adapters.student import KEPT_TOKENS, RANK, Student, TrainingSample
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.adapter_file import write_adapter
 from orchestra_engine.local.architecture import Architecture
@@ -56,11 +56,11 @@ class Trainer:
         )
         self._end = [token for token in turn if token in ends][-1:] or sorted(ends)[:1]
 
-    def sample(self, example: TrainingExample) -> Sample:
+    def sample(self, example: TrainingExample) -> TrainingSample:
         """Tokenizes an example with the chat template that is used in serving."""
         request, answer = example
         prompt = encode_conversation(self._chat, request, self.max_tokens)
-        return Sample(prompt, self._chat.encode(answer) + self._end)
+        return TrainingSample(prompt, self._chat.encode(answer) + self._end)
 
     def train(
         self, rounds: Sequence[Sequence[TrainingExample]], work: Path, stop: threading.Event
@@ -85,8 +85,8 @@ class Trainer:
             (folder / "progress.pt").unlink(missing_ok=True)
         return folder
 
-    def _steps(self, rounds: Sequence[Sequence[TrainingExample]]) -> list[list[Sample]]:
-        samples: list[Sample] = []
+    def _steps(self, rounds: Sequence[Sequence[TrainingExample]]) -> list[list[TrainingSample]]:
+        samples: list[TrainingSample] = []
         for done, examples in enumerate(rounds):
             more = list(map(self.sample, examples))
             if done >= FEWEST_ROUNDS and sum(map(len, samples + more)) > TOKEN_BUDGET:
@@ -95,7 +95,7 @@ class Trainer:
         return [samples[at : at + BATCH] for at in range(0, len(samples), BATCH)]
 
 
-def _backward(student: Student, steps: list[list[Sample]], step: int) -> None:
+def _backward(student: Student, steps: list[list[TrainingSample]], step: int) -> None:
     batch = steps[step]
     is_short = sum(map(len, batch)) <= KEPT_TOKENS
     for part in [batch] if is_short else [[sample] for sample in batch]:

@@ -22,7 +22,7 @@ from orchestra_engine.local.options import Options
 from orchestra_engine.local.passes import PAGE, Backend
 from orchestra_engine.local.picking import LogitsProcessor
 from orchestra_engine.local.reads import QuestionPrompt, question_prompt
-from orchestra_engine.local.runner import Runner
+from orchestra_engine.local.runner import ModelRunner
 from orchestra_engine.local.scheduler import Scheduler
 from orchestra_engine.local.structure.grammars import Grammars, format_rule
 from orchestra_engine.local.structure.open_objects import may_repeat_keys
@@ -54,7 +54,7 @@ class Engine:
         self.chat, self.backend, self.family = chat, backend, family
         self.window, self._vocabulary = min(window, backend.page_count * PAGE), vocabulary
         scheduler = Scheduler(backend, family, options.max_batch)
-        self.runner = Runner(scheduler, options.max_queue, choose_device(options))
+        self.runner = ModelRunner(scheduler, options.max_queue, choose_device(options))
         self.small = options.is_small(parameters)
         self.fills_middle = family.fills_middle or (family.left_to_right and supports_fim(chat))
         self._adapters = adapters

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -62,17 +62,11 @@ class LocalModel(EngineOwner["Engine"]):
         engine, load = await self._timed_engine()
         mailbox: Mailbox[Chunk] = Mailbox()
         job, tool_grammar = await to_thread.run_sync(engine.prepare, request, mailbox.send)
-        try:
-            engine.runner.submit([job])
-            while (chunk := await self._receive(mailbox)).completion is None:
+        async with aclosing(self._run_job(engine, job, mailbox, load)) as chunks:
+            async for chunk in chunks:
+                if chunk.completion and (tool_grammar or request.format):
+                    chunk = await to_thread.run_sync(engine.conclude, request, tool_grammar, chunk)
                 yield chunk
-        finally:
-            job.cancelled = True
-        timings = replace(chunk.completion.timings, load=load)
-        last = replace(chunk, completion=replace(chunk.completion, timings=timings))
-        if tool_grammar or request.format:
-            last = await to_thread.run_sync(engine.conclude, request, tool_grammar, last)
-        yield last
 
     async def read(self, request: ReadRequest) -> Reading:
         engine, load = await self._timed_engine()

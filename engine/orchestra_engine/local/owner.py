@@ -5,24 +5,31 @@ from __future__ import annotations
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import anyio
 from anyio import to_thread
 from pydantic import ValidationError
 
+from orchestra_engine.completion import Chunk
 from orchestra_engine.errors import InputError, ModelError, ModelLoadError, OrchestraError
 from orchestra_engine.local.mailbox import Mailbox
 from orchestra_engine.local.options import Options
 
 if TYPE_CHECKING:
-    from orchestra_engine.local.runner import Runner
+    from orchestra_engine.local.runner import ModelRunner
 
 T = TypeVar("T")
 
 
+class _Cancellable(Protocol):
+    cancelled: bool
+
+
 class _HasRunner(Protocol):
-    runner: Runner[Any]
+    runner: ModelRunner[Any]
 
 
 EngineT = TypeVar("EngineT", bound=_HasRunner)
@@ -66,6 +73,19 @@ class EngineOwner(ABC, Generic[EngineT]):
             raise ModelError(
                 f"{self.name} failed on this request ({error!r}). Retry it."
             ) from error
+
+    async def _run_job(
+        self, engine: EngineT, job: _Cancellable, mailbox: Mailbox[Chunk], load_seconds: float
+    ) -> AsyncGenerator[Chunk, None]:
+        """Yields a job's chunks up to its completion. Closing the generator cancels the job."""
+        try:
+            engine.runner.submit([job])
+            while (chunk := await self._receive(mailbox)).completion is None:
+                yield chunk
+        finally:
+            job.cancelled = True
+        timings = replace(chunk.completion.timings, load=load_seconds)
+        yield replace(chunk, completion=replace(chunk.completion, timings=timings))
 
     @abstractmethod
     def _open(self) -> EngineT: ...

@@ -27,7 +27,7 @@ class Scheduling(Protocol):
 SchedulerT = TypeVar("SchedulerT", bound=Scheduling)
 
 
-class Runner(Generic[SchedulerT]):
+class ModelRunner(Generic[SchedulerT]):
     """The runners of one `device` take turns on it."""
 
     def __init__(self, scheduler: SchedulerT, max_queue: int, device: str) -> None:

@@ -18,7 +18,7 @@ from orchestra_engine.local.records.layout import Layout
 from orchestra_engine.local.records.scheduler import LoadedSkill, RecordJob, RecordScheduler
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.local.records.weights import read_weights
-from orchestra_engine.local.runner import Runner
+from orchestra_engine.local.runner import ModelRunner
 from orchestra_engine.request import Request
 from orchestra_engine.slots import DescribedForm, SlotForm
 
@@ -33,7 +33,7 @@ class RecordEngine:
         self.backbone, self.tokenizer = Backbone(name), Tokenizer(name)
         self.backend = make_backend(self.backbone, options)
         scheduler = RecordScheduler(self.backend, self.tokenizer.mask, options.max_batch)
-        self.runner = Runner(scheduler, options.max_queue, choose_device(options))
+        self.runner = ModelRunner(scheduler, options.max_queue, choose_device(options))
         self._skills: WeakKeyDictionary[SlotForm, LoadedSkill] = WeakKeyDictionary()
         self._loading = threading.Lock()
 

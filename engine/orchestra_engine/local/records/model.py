@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from dataclasses import replace
+from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from anyio import to_thread
@@ -33,14 +33,9 @@ class RecordModel(EngineOwner["RecordEngine"]):
             job = await to_thread.run_sync(engine.prepare, request, mailbox.send)
         if request.show_canvas:
             mailbox.send(Chunk(canvas=job.canvas.cells()))
-        try:
-            engine.runner.submit([job])
-            while (chunk := await self._receive(mailbox)).completion is None:
+        async with aclosing(self._run_job(engine, job, mailbox, load)) as chunks:
+            async for chunk in chunks:
                 yield chunk
-        finally:
-            job.cancelled = True
-        timings = replace(chunk.completion.timings, load=load)
-        yield replace(chunk, completion=replace(chunk.completion, timings=timings))
 
     async def read(self, request: ReadRequest) -> Reading:
         raise UnsupportedError(f"{self.name} only fills forms. Ask another model.")
