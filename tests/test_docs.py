@@ -10,7 +10,7 @@ from orchestra.cli import COMMANDS, dispatch
 from scripts import reference
 from tests.manual import FENCE, INTEGRATION_PAGES, PAGES, ROOT, Example, check, examples, name
 
-NOT_CONVERTED = ("extractor", "router", "summarizer", "teaching", "tool-lookup", "validator")
+NOT_CONVERTED = ("extractor", "summarizer", "teaching", "tool-lookup", "validator")
 RUNNABLE = [
     page
     for page in PAGES
