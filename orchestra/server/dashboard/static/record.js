@@ -77,29 +77,31 @@ function Record({ text, output, cells }) {
   const paths = Object.keys({ ...confidence, ...spans });
   const fields = paths.filter((path) => Object.hasOwn(spans, path) || !paths.some((other) => other.startsWith(`${path}.`)));
   const isWithin = (path, outer) => path === outer || path.startsWith(`${outer}.`);
-  const colourOf = (path) => Object.keys(spans).findIndex((other) => isWithin(other, path)) % COLOURS;
+  const colourOf = (path) => Object.keys(spans).indexOf(path) % COLOURS;
+  const holds = (cell, span) => cell.state === "settled" && cell.text.includes(span.text);
   // While a canvas is shown, a span is marked only once a slot holds its words.
-  const marked = Object.entries(spans).filter(([, span]) => !cells || cells.some((cell) => cell.state === "settled" && cell.text.includes(span.text)));
+  const marked = Object.entries(spans).filter(([, span]) => !cells || cells.some((cell) => holds(cell, span)));
 
-  const slot = (name, state, shown, rest) => html`<div key=${name} class="slot ${state}" data-colour=${state === "noise" ? null : colourOf(name)}>
+  const slot = (name, state, path, shown, rest) => html`<div class="slot ${state}" data-colour=${colourOf(path)}>
     <span class="name">${name}</span><span class="value">${shown}</span>${rest}
   </div>`;
   const final = (path) => {
     const sureness = confidence[paths.filter((outer) => isWithin(path, outer) && Object.hasOwn(confidence, outer)).sort().at(-1)];
     const isUnsure = unsure.some((name) => isWithin(path, name));
     const held = typeof value === "object" ? path.split(".").reduce((inner, key) => inner?.[key], value) : value;
-    return slot(path, "final", JSON.stringify(held ?? null), html`<span class="sureness ${isUnsure ? "unsure" : ""}">
+    return slot(path, "final", path, JSON.stringify(held ?? null), html`<span class="sureness ${isUnsure ? "unsure" : ""}">
       <span class="meter"><i style=${{ width: share(sureness ?? 0, 1) }} /></span>
       <span class="number">${percent(sureness)}</span>
       <${Badge} tone=${isUnsure ? "warn" : "good"}>${isUnsure ? "unsure" : "sure"}<//>
     </span>`);
   };
+  const open = (cell) => {
+    const path = marked.find(([, span]) => holds(cell, span))?.[0];
+    return slot(cell.slot, cell.state, path, cell.state === "noise" ? "" : cell.text || "null", html`<span class="sureness muted small">${cell.state}</span>`);
+  };
   return html`
     <pre class="canvas source">${highlighted(text, marked, colourOf)}</pre>
-    <div class="slots">${cells
-      ? cells.map((cell) => slot(cell.slot, cell.state, cell.state === "noise" ? "" : cell.text || "null", html`<span class="sureness muted small">${cell.state}</span>`))
-      : fields.map(final)}
-    </div>
+    <div class="slots">${cells ? cells.map(open) : fields.map(final)}</div>
     ${!cells && html`
       ${notes.map((note) => html`<p class="warning">${note}</p>`)}
       <details><summary>The record as JSON</summary><div class="message"><${LongText} text=${JSON.stringify(value, null, 2)} startsWhole /></div></details>`}`;
