@@ -57,8 +57,8 @@ export function RecordPanel({ query, skills }) {
       <${RunButtons} attempt=${attempt}>Fill<//>
       <span class="muted small">${attempt.stop ? "Working. The first record also loads the model…" : !skills.length && "To pick a taught skill here, start the server with --skill DIR."}</span>
     </div>
-    ${output && html`<${Record} text=${text} output=${output} cells=${canvases[index]} />`}
     ${canvases.length > 0 && player}
+    ${output && html`<${Record} text=${text} output=${output} cells=${canvases[index]} />`}
     <${Outcome} attempt=${attempt} />
   </form>`;
 }
