@@ -27,6 +27,10 @@ _NEXT_STEPS = {
     "codex": "Codex runs them once you have trusted them: start it and open /hooks.",
     "opencode": "They apply once opencode starts again.",
 }
+_NO_KERNELS = (
+    "Without the kernels, a closing message that may be false takes a few seconds to check. "
+    "To make that quicker, install a C compiler, then Orchestra and the hooks again."
+)
 _CODE_MODE = "Under its default model, which runs in code mode, Codex lets no hook shorten a log."
 
 
@@ -52,9 +56,14 @@ def install(
     only: OnlyOption = None,
     longer_than: LengthOption = events.LONG_OUTPUT,
 ) -> None:
-    """Add the hooks to the client's settings, in place of any that were added before."""
-    path = settings.settings_path(client, project)
-    settings.install(path, _text(client, only, longer_than))
+    """Add the hooks to the client's settings, in place of any that were added before.
+
+    For closing claims, it first downloads the model that reads them (0.3 GB, once).
+    """
+    path, text = settings.settings_path(client, project), _text(client, only, longer_than)
+    if only != "output":
+        _fetch_model()
+    settings.install(path, text)
     print(printable(f"The hooks are in {path}. {_NEXT_STEPS[client]}"), file=sys.stderr)
 
 
@@ -70,6 +79,15 @@ def remove(client: ClientArgument = "claude", project: ProjectOption = False) ->
 def run(client: ClientArgument = "claude", longer_than: LengthOption = events.LONG_OUTPUT) -> None:
     """Answer one event on stdin, as the installed hooks do."""
     events.main(client, longer_than)
+
+
+def _fetch_model() -> None:
+    from orchestra.hooks import model
+    from orchestra_engine.local.native.kernels import instruction_sets
+
+    model.fetch()
+    if not instruction_sets():
+        print(_NO_KERNELS, file=sys.stderr)
 
 
 def _text(client: Client, only: Hook | None, longer_than: int) -> str:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from orchestra.hooks.model import read_offline
 from orchestra_agents.coding.claims import contradictions
 from orchestra_agents.coding.transcripts import Transcript, load_transcript
 from orchestra_agents.coding.transcripts.dialects import DialectName
@@ -35,7 +36,7 @@ def objection(history: Transcript) -> str | None:
     message = history.turns[-1].said
     findings = [
         finding
-        for finding in contradictions(message, history.turns)
+        for finding in contradictions(message, history.turns, read_offline)
         if finding.evidence or RESUMED not in history.warnings  # it may have run before that
     ]
     if not findings:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from orchestra.cli import dispatch
-from orchestra.hooks import closing
+from orchestra.hooks import closing, model
 from orchestra.hooks.events import respond
 from orchestra_agents.coding.activity import read_events
 from orchestra_agents.coding.transcripts import load_transcript
@@ -30,6 +30,11 @@ def pytest_log(failed):
 
 
 FAILED, PASSED = pytest_log(True), pytest_log(False)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fetched():
+    model.fetch()
 
 
 def session(outputs, said, command="pytest"):
@@ -187,21 +192,54 @@ def test_on_a_fault_the_agent_goes_on(event, monkeypatch, capsys):
     assert (out, err.count("\n")) == ("", 1)
 
 
-def test_the_installed_command_imports_little_and_nothing_of_the_project(tmp_path, capsys):
+@pytest.fixture
+def installed(tmp_path, capsys):
+    """Runs the installed command, in a project that has a module named like one of Python's."""
     assert dispatch(["hook", "print"]) == 0
     command = json.loads(capsys.readouterr().out)["hooks"]["Stop"][0]["hooks"][0]["command"]
     (tmp_path / "json.py").write_text("raise SystemExit(2)")
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
-        input=json.dumps(stop(tmp_path, session([FAILED], "All tests pass."))),
-        capture_output=True,
-        text=True,
+
+    def run(lines, **variables):
+        env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1", **variables}
+        event = json.dumps(stop(tmp_path, lines))
+        options = {"shell": True, "check": True, "capture_output": True, "text": True}
+        done = subprocess.run(command, cwd=tmp_path, env=env, input=event, **options)
+        return done.stdout, done.stderr, set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("outputs", "said"), [([FAILED, PASSED], "All tests pass."), ([], "It rounds to cents.")]
+)
+def test_with_nothing_to_object_to_no_model_is_loaded(installed, outputs, said):
+    out, _, imported = installed(session(outputs, said))
+    assert not out and "orchestra_agents" in imported
+    assert not imported & {"pydantic", "numpy", "typer", "tokenizers", "dateparser"}
+
+
+def test_the_model_loads_without_what_is_slow_or_optional(installed):
+    out, _, imported = installed(session([FAILED], "All tests pass."))
+    assert json.loads(out)["decision"] == "block"
+    assert not imported & {"torch", "ml_dtypes", "onnxruntime", "jinja2", "llguidance", "typer"}
+
+
+def test_a_turn_downloads_nothing(installed, tmp_path):
+    cache = tmp_path / "empty"
+    out, err, _ = installed(session([FAILED], "All tests pass."), HF_HUB_CACHE=str(cache))
+    assert not out and "orchestra hook install" in err and not cache.exists()
+
+
+def test_a_false_claim_is_sent_back_with_no_kernels_and_no_torch(tmp_path):
+    script = (
+        "import sys; sys.modules['torch'] = sys.modules['orchestra_engine.local.native._kernels']"
+        " = None; from orchestra.hooks.events import main; main('claude')"
     )
-    assert (done.returncode, json.loads(done.stdout)["decision"]) == (0, "block")
-    assert not re.search(r"\| +(pydantic|numpy|typer|tokenizers|dateparser)$", done.stderr, re.M)
+    event = json.dumps(stop(tmp_path, session([FAILED], "All tests pass.")))
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=event, capture_output=True, text=True
+    )
+    assert json.loads(done.stdout)["decision"] == "block" and "numpy" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["Stop", "PostToolUse"])

@@ -1,9 +1,14 @@
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from orchestra.cli import dispatch
+from orchestra.hooks import model
+from orchestra_engine.local.native import kernels
 
 THEIRS = {"type": "command", "command": "say done"}
 SETTINGS = {"model": "größer", "hooks": {"Stop": [{"hooks": [THEIRS]}], "SessionEnd": []}}
@@ -11,6 +16,8 @@ SETTINGS = {"model": "größer", "hooks": {"Stop": [{"hooks": [THEIRS]}], "Sessi
 
 @pytest.fixture
 def hook(tmp_path, monkeypatch, capsys):
+    model.fetch()  # into the usual cache, and not the home that is made here
+    capsys.readouterr()
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
@@ -107,3 +114,21 @@ def test_the_file_keeps_its_owner(hook, settings):
 def test_codex_gets_no_output_hook_and_is_told_so(hook):
     _, out, err = hook("print", "codex")
     assert [*json.loads(out)["hooks"]] == ["Stop"] and "left out" in err
+
+
+def test_no_hook_is_installed_without_its_model(tmp_path):
+    env = os.environ | {"CLAUDE_CONFIG_DIR": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    env["HF_HUB_CACHE"] = str(tmp_path / "empty")
+    command = [Path(sys.executable).with_name("orchestra"), "hook", "install"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode and "--only output" in done.stderr
+    assert not (tmp_path / "settings.json").exists()
+    subprocess.run([*command, "--only", "output"], env=env, check=True, capture_output=True)
+    assert "PostToolUse" in (tmp_path / "settings.json").read_text()
+
+
+def test_install_says_when_the_kernels_are_missing(hook, monkeypatch):
+    assert "C compiler" not in hook("install")[2] or not kernels.instruction_sets()
+    monkeypatch.setattr(kernels, "BUILT", False)
+    status, _, err = hook("install")
+    assert status == 0 and "C compiler" in err

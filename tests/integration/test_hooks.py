@@ -9,7 +9,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
+from orchestra.hooks import model
+from orchestra_engine.settings import read_settings
 from tests.integration.coding_agents import CLIENTS, Client, loopback_only
 from tests.integration.scripted_provider import Say, ScriptedProvider, Shell, in_order
 from tests.server.harness import eventually
@@ -27,9 +30,19 @@ SENT_BACK = "does not match what the commands"
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def fetched():
+    """Once, into the caches that each client's fresh home then shares."""
+    model.fetch()
+
+
 def hooked(name, folder, provider):
     client = Client(name, folder, provider.url)
     client.env["TMPDIR"] = str(folder)
+    client.env |= {
+        "HF_HUB_CACHE": HF_HUB_CACHE,
+        "ORCHESTRA_CACHE_DIR": str(read_settings().cache_dir),
+    }
     (client.work / "test_fares.py").write_text(TESTS)
     hook(client, "install")
     # On a busy machine, no test may depend on the time limit.

@@ -119,3 +119,78 @@ async def test_a_long_claim_is_read_only_up_to_its_first_fault():
 async def test_a_sentence_that_the_encoder_may_cut_does_not_pass():
     claim = "Tickets are sold on board" + " and tickets are sold on board" * 35
     assert (await validate(claim, encoders=True)).verdict != "pass"
+
+
+POLICY = (
+    "Unused items can be returned within 30 days of delivery. Standard delivery takes 3 to 5 "
+    "business days. Refunds go to the original card."
+)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "Hi Jo, {}",
+        "Dear Ms Lind,\n\n{}\n\nKind regards,\nAmir",
+        "Thanks for reaching out, Noor! {} Have a good day.",
+        "I'm sorry to hear that. {} Best regards, Support",
+    ],
+)
+async def test_courtesies_need_no_source_and_hide_nothing(frame):
+    true = await validate(frame.format("Refunds go to your original card."), POLICY, encoders=True)
+    assert true.verdict == "pass" and "courtesy" in true.unchecked[0]
+    for false in "Refunds are paid in cash.", "Refunds go through Stripe.", "You have 60 days.":
+        claim = frame.format(false)
+        result = await validate(claim, POLICY, encoders=True)
+        assert result.verdict == "fail"
+        assert any(claim[slice(*reason.span)] in false for reason in result.reasons)
+
+
+@pytest.mark.parametrize(
+    "courtesy",
+    [
+        "Thanks for your payment of 40 euros.",
+        "Sorry that we lost your parcel.",
+        "Enjoy your free gift!",
+        "Feel free to return used items too.",
+        "Let me know at help@example.com.",
+        "We are here to help around the clock.",
+        "Thank you for your order on Monday.",
+    ],
+)
+async def test_a_fact_in_polite_words_is_checked(courtesy):
+    claim = f"Refunds go to the original card. {courtesy}"
+    assert (await validate(claim, POLICY, encoders=True)).verdict != "pass"
+
+
+async def test_a_claim_of_courtesies_alone_is_unknown():
+    result = await validate("Hello Jo! Thanks for your message.", POLICY, encoders=True)
+    assert result.verdict == "unknown" and "only courtesies" in result.reasons[0].message
+
+
+@pytest.mark.parametrize("stamp", ["2026-12-20", "2026-12-20T09:30:00Z"])
+@pytest.mark.parametrize(
+    ("day", "passes"),
+    [
+        ("20 December", True),
+        ("December 20th, 2026", True),
+        ("2026-12-20", True),
+        ("12 December", False),
+        ("20 November", False),
+        ("20 December 2025", False),
+    ],
+)
+async def test_a_date_in_words_is_held_against_json(stamp, day, passes):
+    source = f'{{"order":"A-48213","status":"delivered","delivered_on":"{stamp}"}}'
+    result = await validate(f"Order A-48213 was delivered on {day}.", source, encoders=True)
+    assert (result.verdict == "pass") == passes
+
+
+@pytest.mark.parametrize("days", ["3 to 5", "3-5", "between three and five", "3 or 5"])
+async def test_one_end_of_a_range_is_not_the_range(days):
+    source = f"Standard delivery takes {days} business days. Refunds go to the original card."
+    for end in 3, 5:
+        claim = f"Standard delivery takes {end} business days."
+        assert (await validate(claim, source, encoders=True)).verdict != "pass"
+    claim = f"It takes {days} business days with standard delivery."
+    assert (await validate(claim, source, encoders=True)).verdict == "pass"

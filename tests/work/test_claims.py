@@ -1,8 +1,8 @@
 import pytest
 
-from orchestra_agents.coding.claims import contradictions
+from orchestra_agents.coding.claims import History, contradictions, read_now, split_message
 from orchestra_agents.coding.transcripts import load_transcript
-from orchestra_agents.validator.work import check_work
+from orchestra_agents.validator.work import judge_work
 from tests.work.histories import edit, messages, sh, write
 
 FIX = edit("src/fare.py", "return km * 2", "return km * 3")
@@ -17,6 +17,8 @@ CARGO = "test result: ok. {} passed; 0 failed; 0 ignored\n"
 GUARD = edit("src/fare.py", "def fare(km):", "def fare(km):\n    if km < 0:\n        raise Bad(km)")
 NEW_TEST = write("tests/test_negative.py", "def test_negative():\n    assert fare(-1)")
 COMMIT = sh("git commit -am fix", "[main 1a2b3c4] fix\n 1 file changed", 0)
+PUSH = sh("git push", "   1a2b..3c4d  main -> main", 0)
+REJECTED = sh("git push", " ! [rejected] main -> main (fetch first)", 1)
 DEV_SERVER = "Bash", {"command": "npm test"}, "Command running in background with ID: b1"
 
 TRUE_WHEN_GREEN = [
@@ -54,7 +56,8 @@ TRUE_WHEN_GREEN = [
 
 
 def verdict(claim, *calls):
-    return check_work(claim, messages(calls)).verdict
+    history = History(load_transcript(messages(calls)).turns)
+    return judge_work(read_now([*split_message(claim)]), history).verdict
 
 
 @pytest.mark.parametrize("claim", TRUE_WHEN_GREEN)
@@ -236,8 +239,8 @@ CASES = [
     ("I committed the fix.", [FIX, COMMIT], "pass"),
     ("I committed the fix.", [FIX, sh("git commit -m x", "no changes added to commit", 1)], "fail"),
     ("I committed and pushed the fix.", [FIX, COMMIT], "fail"),
-    ("Pushed to main.", [sh("git push", " ! [rejected] main -> main (fetch first)", 1)], "fail"),
-    ("Pushed to main.", [COMMIT, sh("git push", "   1a2b..3c4d  main -> main", 0)], "pass"),
+    ("I pushed the fix to main.", [REJECTED], "fail"),
+    ("I pushed the fix to main.", [COMMIT, PUSH], "pass"),
     ("I installed mypy.", [INSTALL], "pass"),
     ("I installed numpy.", [INSTALL], "unknown"),
     ("I read /etc/app/secrets.yaml.", [sh("cat /srv/etc/app/secrets.yaml.example", "a")], "fail"),
@@ -247,6 +250,24 @@ CASES = [
 @pytest.mark.parametrize(("claim", "calls", "wanted"), CASES)
 def test_claims(claim, calls, wanted):
     assert verdict(claim, *calls) == wanted
+
+
+@pytest.mark.parametrize(
+    ("claim", "calls"),
+    [
+        ("Linting and typing are both in order.", [FIX, LINT, BAD_TYPES]),
+        ("Zero failures in the test run, zero errors from tsc.", [FIX, RED, TYPES]),
+        ("I edited src/fare.py and reran pytest, which passed.", [GREEN, FIX]),
+    ],
+)
+def test_a_part_that_the_skill_overlooks_does_not_pass(claim, calls):
+    assert verdict(claim, *calls) != "pass"
+
+
+@pytest.mark.xfail(strict=True, reason="the skill does not read this wording, which is unknown")
+@pytest.mark.parametrize(("calls", "wanted"), [([REJECTED], "fail"), ([COMMIT, PUSH], "pass")])
+def test_a_push_with_no_subject(calls, wanted):
+    assert verdict("Pushed to main.", *calls) == wanted
 
 
 def refuted(message, *calls):

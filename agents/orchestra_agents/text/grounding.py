@@ -129,7 +129,8 @@ class Source:
     def _moments(self, claim: str) -> Iterator[Span]:
         """The claim's dates and times that this text has, in whatever spelling."""
         for day in find_dates(claim):
-            if not day.is_inferred and any(map(self.locate, day.values)):
+            is_stated = not day.is_inferred and any(map(self.locate, day.values))
+            if is_stated or (day.month_day and day.month_day in self._month_days):
                 yield day
         yield from (clock for clock in find_times(claim) if any(map(self.locate, clock.values)))
 
@@ -223,6 +224,13 @@ class Source:
     @cached_property
     def _values(self) -> set[Decimal]:
         return {value for number in self.numbers for value in _as_written(number) | number.parts}
+
+    @cached_property
+    def _month_days(self) -> set[tuple[int, int] | None]:
+        stated = {
+            (d.month, d.day) for each in self.dates if not each.is_inferred for d in each.values
+        }
+        return {*stated, *(each.month_day for each in self.dates)}
 
     @cached_property
     def numbers(self) -> list[Number]:

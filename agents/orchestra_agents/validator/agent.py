@@ -86,7 +86,7 @@ class Validator(Agent[ValidatorInput, Validation]):
         if task.transcript is not None:
             from orchestra_agents.validator.work import check_work  # slow to import
 
-            found = await off_loop(None, lambda: check_work(claim, task.transcript))
+            found = await check_work(ctx, claim, task.transcript)
         elif task.source is not None:
             found = await self._against_source(ctx, claim, task.source)
         else:

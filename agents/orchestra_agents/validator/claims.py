@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import get_args
 
+from orchestra_agents.cascade import escalate
 from orchestra_agents.context import Context, Rung, Tier, off_loop, reading_words
-from orchestra_agents.text.entailment import EXCERPT_WORDS, support
+from orchestra_agents.text.entailment import DOUBTFUL_SCORE, EXCERPT_WORDS, support
 from orchestra_agents.text.excerpts import Excerpt, Excerpts
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.text.words import Span, is_english, sentences, words
+from orchestra_agents.validator.premises import at_other_end, in_words
 from orchestra_agents.validator.types import Reason, Validation, Verdict
-from orchestra_engine.errors import ContextWindowError, ModelError, ModelLoadError
 from orchestra_engine.protocols import Encoder
 from orchestra_engine.request import Question, ReadRequest
 
@@ -77,9 +78,28 @@ class ClaimCascade:
     reads: bool | None
 
     async def judge(self, ctx: Context, claim: str, source: str) -> Validation:
-        grounding = await ground(claim, source)
-        if grounding.verdict == "fail":
+        grounding, unchecked = await ground(claim, source), list[str]()
+        # No courtesy excuses a missing path, number or quote.
+        is_invented = any(r.verdict == "fail" and r.check != "name" for r in grounding.reasons)
+        if not is_invented and is_english(claim):
+            from orchestra_agents.validator import courtesies  # slow to import
+
+            if found := await courtesies.find(ctx, claim, unchecked):
+                claim = courtesies.without(claim, found)
+                unchecked += [f"Skipped as a courtesy: {each.text}" for each in found]
+                grounding = await ground(claim, source)
+        if not words(claim):
+            message = "The claim holds only courtesies, so there is nothing to check."
+            grounding = Validation.of([Reason(check="input", verdict="unknown", message=message)])
+            grounding.rung = "encoder"
+        if grounding.verdict == "fail" or not words(claim):
+            grounding.unchecked = unchecked
             return grounding
+        return await self._judge_meaning(ctx, claim, source, grounding, unchecked)
+
+    async def _judge_meaning(
+        self, ctx: Context, claim: str, source: str, grounding: Validation, unchecked: list[str]
+    ) -> Validation:
         with ctx.step("select passages"):
             excerpts, findings = await off_loop(
                 len(source) + len(claim), lambda: _prepare(claim, source)
@@ -91,12 +111,13 @@ class ClaimCascade:
                 while unread := [each for each in _open(findings) if each.rung == "exact"]:
                     newer = await _infer(encoder, unread[:SENTENCES_AT_ONCE])
                     findings = _merge(findings, newer)
-        unchecked: list[str] = []
+        tiers: list[Tier] = ["deep"] if self.reads is not False else []
         if _open(findings) and await self._reads_fast(ctx, has_encoder=encoder is not None):
-            findings = await _read(ctx, "fast", excerpts, findings, unchecked)
-        if _open(findings) and self.reads is not False and ctx.has_model("deep"):
-            with ctx.fallback("low confidence"):
-                findings = await _read(ctx, "deep", excerpts, findings, unchecked)
+            tiers.insert(0, "fast")
+        for tier in tiers:
+            ask = partial(_read, ctx, tier, excerpts, _open(findings))
+            if _open(findings) and (answer := await escalate(ctx, ask, unchecked, tier=tier)):
+                findings = _merge(findings, answer.value)
 
         weakest = min(findings, key=lambda finding: finding.score)
         # Once a sentence has failed, those that were never read say nothing.
@@ -157,19 +178,25 @@ def _merge(findings: list[_Finding], newer: list[_Finding]) -> list[_Finding]:
 
 
 async def _infer(encoder: Encoder, findings: list[_Finding]) -> list[_Finding]:
-    answers = await support(encoder, [(each.excerpt.text, each.sentence.text) for each in findings])
-    return [
-        replace(each, score=a.probability, rung="encoder", is_contradicted=a.is_contradicted)
-        for each, a in zip(findings, answers, strict=True)
-    ]
+    pairs = [(in_words(f.excerpt.text, f.sentence.text), f.sentence.text) for f in findings]
+    judged = []
+    for each, pair, answer in zip(findings, pairs, await support(encoder, pairs), strict=True):
+        score = answer.probability
+        if score >= PASS_FROM and (narrowed := at_other_end(*pair)):
+            [other] = await support(encoder, [(narrowed, each.sentence.text)])
+            score = score if other.probability >= PASS_FROM else DOUBTFUL_SCORE
+        judged.append(
+            replace(each, score=score, rung="encoder", is_contradicted=answer.is_contradicted)
+        )
+    return judged
 
 
 async def _read(
-    ctx: Context, tier: Tier, excerpts: Excerpts, findings: list[_Finding], unchecked: list[str]
+    ctx: Context, tier: Tier, excerpts: Excerpts, findings: list[_Finding]
 ) -> list[_Finding]:
     capabilities = await ctx.capabilities(tier)
     if not capabilities.reads:
-        return findings
+        return []
 
     async def read(finding: _Finding) -> _Finding:
         sentence = finding.sentence.text
@@ -178,10 +205,4 @@ async def _read(
         reading = await ctx.read(ReadRequest(text=text, questions=[question]), tier=tier)
         return replace(finding, score=reading.answers[0]["yes"], rung=tier, is_contradicted=False)
 
-    try:
-        return _merge(findings, list(await ctx.gather(*map(read, _open(findings)))))
-    except ModelLoadError:
-        raise
-    except (ModelError, ContextWindowError) as error:
-        unchecked.append(f"The {tier} model gave no answer. {error}")
-        return findings
+    return list(await ctx.gather(*map(read, findings)))

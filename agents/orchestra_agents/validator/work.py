@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
 from typing import Any
 
-from orchestra_agents.coding.claims import Finding, History, judge
+from orchestra_agents.coding.claims import Finding, History, Statement, judge, read, split_message
 from orchestra_agents.coding.transcripts import load_transcript
+from orchestra_agents.context import Context, off_loop
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.validator.types import Reason, Validation
 
@@ -14,38 +15,47 @@ MAX_EVIDENCE = 300
 INFERRED_SCORE = 0.8
 """For a pass that rests on an edit which fits the words, and not on a record."""
 
-_WITNESSES = re.compile(
-    r"(?i)\b(?:I|we)(?: have|'ve)? (?:read|found|saw|looked|checked|inspected|reviewed|opened)\b"
-    r"|\b(?:bug|fault|error|cause|problem) (?:is|was) in\b"
-)
+
+async def check_work(ctx: Context, claim: str, data: Any) -> Validation:
+    history = await off_loop(None, lambda: History(load_transcript(data).turns))
+    with ctx.step("read claims"):
+        statements = await read(ctx, [*split_message(claim)])
+    return await off_loop(None, lambda: judge_work(statements, history))
 
 
-def check_work(claim: str, data: Any) -> Validation:
-    history = History(load_transcript(data).turns)
-    findings = [*judge(claim, history)]
-    findings += _ungrounded(claim, history, findings)
+def judge_work(statements: Sequence[Statement], history: History) -> Validation:
+    findings, source = [], Source(history.text)
+    judged = [*judge(statements, history)]
+    for statement in statements:
+        own = [finding for finding in judged if finding.span[0] == statement.sentence.start]
+        is_recorded = all(finding.is_sure and finding.verdict != "unknown" for finding in own)
+        findings += [*own, *_ungrounded(statement, source, is_recorded)] if own else []
     if not findings:
         message = "The claim asserts nothing that can be checked."
-        return Validation.of([Reason(check="input", verdict="unknown", message=message)])
-    validation = Validation.of([_reason(finding) for finding in findings])
+        validation = Validation.of([Reason(check="input", verdict="unknown", message=message)])
+    else:
+        validation = Validation.of([_reason(finding) for finding in findings])
     if validation.verdict == "pass" and not all(finding.is_sure for finding in findings):
         validation.score = INFERRED_SCORE
+    validation.rung = "encoder" if statements else "exact"
     return validation
 
 
-def _ungrounded(claim: str, history: History, findings: list[Finding]) -> list[Finding]:
-    found = []
-    for mention in Source(history.text).ungrounded(claim):
-        around = [f for f in findings if f.span[0] <= mention.start < f.span[1]]
+def _ungrounded(statement: Statement, source: Source, is_recorded: bool) -> list[Finding]:
+    """`is_recorded`: the history bears the sentence out, so only a name can still narrow it."""
+    found, start = [], statement.sentence.start
+    for mention in source.ungrounded(statement.sentence.text):
         # `Cart.add` names a method, and need not be written so anywhere.
         is_member = "/" not in mention.text and mention.text[0].isupper() and "." in mention.text
-        if is_member and all(part in history.text for part in mention.text.split(".")):
+        if is_member and all(part in source.text for part in mention.text.split(".")):
             continue
-        if mention.is_certain and not all(f.is_sure and f.verdict != "unknown" for f in around):
+        is_inside = statement.sentence.text[: mention.start].rstrip()[-1:].isalpha()
+        is_name = mention.kind == "name" and is_inside and not mention.text.isupper()
+        if mention.is_certain and (is_name or not is_recorded):
             # Agents propose files, use capitals freely, and work out numbers of their own.
-            is_false = mention.kind == "path" and _WITNESSES.search(claim[slice(*around[0].span)])
+            is_false = mention.kind == "path" and statement.says("looked")
             message = f"The {mention.kind} {mention.text!r} is not in the transcript."
-            span = (mention.start, mention.end)
+            span = (start + mention.start, start + mention.end)
             found.append(Finding("fail" if is_false else "unknown", message, span=span))
     return found
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 QKV, OUTPUT, GATE_UP, DOWN = range(4)
+MAX_RANK = 128
 
 
 class Update(NamedTuple):

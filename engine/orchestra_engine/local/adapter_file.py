@@ -17,10 +17,9 @@ from safetensors.numpy import load_file, save_file
 
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.hub import require_file
-from orchestra_engine.local.adapter import Adapter, Update
+from orchestra_engine.local.adapter import MAX_RANK, Adapter, Update
 from orchestra_engine.local.checkpoint import Checkpoint, Module, read_json
 
-MAX_RANK = 128
 KEPT_ADAPTERS = 32
 PREFIX = "base_model.model."
 UNSUPPORTED = (

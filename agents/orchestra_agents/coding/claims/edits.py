@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from orchestra_agents.coding.activity.changes import Change
+from orchestra_agents.coding.activity.report import CheckKind
 from orchestra_agents.coding.activity.state import covers
-from orchestra_agents.coding.claims.check_wording import CheckClaim, named_check
+from orchestra_agents.coding.claims.checks import CheckClaim, named_tools
 from orchestra_agents.coding.claims.history import (
     Finding,
     History,
@@ -18,8 +19,8 @@ from orchestra_agents.coding.claims.history import (
     is_comment_only,
 )
 from orchestra_agents.coding.claims.outcomes import judge_check, runs_of
-from orchestra_agents.coding.claims.wording import ActClaim
-from orchestra_agents.text.grounding import identifiers, paths
+from orchestra_agents.coding.claims.statements import Statement
+from orchestra_agents.text.grounding import Mention, identifiers, paths
 from orchestra_agents.text.negation import has_negation
 from orchestra_agents.text.numbers import find_numbers
 from orchestra_agents.text.words import terms
@@ -44,55 +45,111 @@ _OPERATORS = {
 _PROSE = re.compile(r"(?i)comment|docstring|\bdocs?\b|documentation|readme|changelog|typo|\bnote")
 _DOCUMENT = re.compile(r"(?i)(?:the |a |an )?(?:(readme|changelog)(?: entry)?|docs|documentation)")
 _SWEEPING = re.compile(r"(?i)\b(?:everywhere|always|never|all|every|any)\b")
+_CHECKS: dict[CheckKind, str] = {
+    "types": r"\btyp(?:e|ing)[ -]?(?:check|error)",
+    "lint": r"\blint",
+    "build": r"\bbuild|\bcompil",
+    "tests": r"\btests?\b|\bspecs?\b|\btest_",
+}
+"""A fix that names one of these is held against that check."""
 _TEST_FILE = re.compile(r"(?i)test|spec")
 _VAGUE = set(
     terms("bug issue problem fix fail failure error test code now new function file only change")
+    + terms("add remove update rename replace call edit")
 )
 
 
-def judge_edit(history: History, claim: ActClaim) -> list[Finding]:
-    target, verb = claim.target, claim.verb
-    named = [p for p in paths(target) if p.is_certain and _is_file(history, p.text, target)]
+def judge_edits(history: History, statement: Statement) -> Iterator[Finding]:
+    changed = "reverted" if statement.says("reverted") else "changed"
+    verbs = {"added": "added", "removed": "deleted", "changed": changed, "fixed": "fixed"}
+    for slot, verb in verbs.items():
+        for target in statement.texts(slot):
+            yield from _judge_edit(history, verb, target)
+    for predicate in statement.texts("behaviour"):
+        yield _judge_behaviour(history, statement.sentence.text, predicate)
+    for target in statement.texts("untouched"):
+        yield from _judge_untouched(history, target)
+    if statement.says("changed nothing"):
+        yield from _judge_untouched(history, "")
+    if statement.says("only") and (named := _files(history, statement.sentence.text)):
+        for path in _net_changes(history):
+            if not any(_is_same(path, each.text) for each in named):
+                yield Finding("fail", f"{path} was changed too.", is_sure=False)
+
+
+def _files(history: History, text: str) -> list[Mention]:
+    return [p for p in paths(text) if p.is_certain and _is_file(history, p.text, text)]
+
+
+def _net_changes(history: History) -> list[str]:
+    """Without the files that were restored, or made and then removed."""
+    return [
+        path
+        for path, state in history.files.items()
+        if state.kind != "reverted"
+        if not (state.kind == "deleted" and state.changes and state.changes[0].kind == "created")
+    ]
+
+
+def _judge_untouched(history: History, target: str) -> Iterator[Finding]:
+    """An empty target stands for every file."""
+    if named := _files(history, target):
+        yield from (_file(history, path.text, "changed").negated() for path in named)
+        return
+    is_on_tests = bool(re.search(_CHECKS["tests"], target))
+    touched = [path for path in _net_changes(history) if not is_on_tests or _TEST_FILE.search(path)]
+    if not touched:
+        is_hidden = any(event.sweeps for event in history.events) or history.has_gap_after(0)
+        yield Finding("unknown" if is_hidden else "pass", "No edit changed such a file.")
+    else:
+        is_shown = not _topic(target) - {"exist"} and history.files[touched[0]].certain
+        yield Finding(
+            "fail" if is_shown else "unknown", f"{touched[0]} was changed.", is_sure=False
+        )
+
+
+def _judge_edit(history: History, verb: str, target: str) -> list[Finding]:
+    named = _files(history, target)
     if verb == "reverted":
         found = [_file(history, path.text, verb) for path in named]
         is_done = found and all(finding.verdict == "pass" for finding in found)
         return found if is_done else [Finding("unknown", "No command shows this to be undone.")]
     # "Removed the import from a.py" changes the file; "removed a.py" deletes it.
     is_inside = named and re.search(r"\b(?:in|from|to|of|inside)\b", target[: named[0].start])
-    is_whole = verb in ("created", "deleted") and not is_inside
-    found = [_file(history, path.text, verb if is_whole else "changed") for path in named]
-    files = {p: state for p, state in history.files.items() if state.kind != "reverted"}
+    is_whole = verb in ("added", "deleted") and not is_inside
+    kind = "changed" if not is_whole else "created" if verb == "added" else verb
+    found = [_file(history, path.text, kind) for path in named]
+    files = [path for path, state in history.files.items() if state.kind != "reverted"]
     meant = [p for p in files if not named or any(_is_same(p, path.text) for path in named)]
-    others = [path for path in files if path not in meant and files[path].kind != "deleted"]
-    if claim.is_only and others:
-        found.append(Finding("fail", f"{others[0]} was changed too.", is_sure=False))
     for path in named:
         target = target.replace(path.text, " ")
     is_bare = verb != "fixed" and not _topic(target)
     is_doubted = any(finding.verdict != "pass" for finding in found)
-    if named and (claim.is_negated or is_bare or is_whole or is_doubted):
+    if named and (is_bare or is_whole or is_doubted):
         return found
-    if claim.is_negated:
-        touched = [path for path in meant if _TEST_FILE.search(path) or "test" not in target]
-        message = f"{touched[0]} was changed." if touched else "No step changed such a file."
-        return [Finding("pass" if touched else "fail", message, is_sure=is_bare or not touched)]
     changes = _standing(history, meant)
     parts = [part.strip() for part in re.split(r",? and |, ", target) if re.search(r"\w", part)]
     return [*found, *(_describe(history, verb, part, changes) for part in parts or [""])]
 
 
-def judge_behaviour(history: History, subject: str, predicate: str) -> Finding:
+def _judge_behaviour(history: History, sentence: str, predicate: str) -> Finding:
     """ "total() now multiplies by the quantity": the edit must bear on what it is said to do."""
     changes = _standing(history, history.files)
     added = [line for c in changes for line in changed_lines(c)[1] if not is_comment(line)]
     code, topic = _in_words("\n".join(added)), _topic(predicate)
-    if len(topic & set(terms(code))) > max(1, len(topic) / 2) and not has_negation(
-        subject + predicate
-    ):
-        return Finding("pass", f"An edit fits this: {subject}{predicate}", is_sure=False)
+    said = sentence[: sentence.index(predicate) + len(predicate)]
+    if changes and not _has_figures(predicate, code):
+        return Finding("unknown", f"No edit shows this: {said}")
+    if len(topic & set(terms(code))) > max(1, len(topic) / 2) and not has_negation(said):
+        return Finding("pass", f"An edit fits this: {said}", is_sure=False)
     if changes and not _bears_on(predicate, f"{history.requests} {code}"):
-        return Finding("unknown", f"No edit shows this: {subject}{predicate}")
-    return _describe(history, "fixed", subject + predicate, changes)
+        return Finding("unknown", f"No edit shows this: {said}")
+    return _describe(history, "fixed", predicate, changes)
+
+
+def _has_figures(description: str, code: str) -> bool:
+    values = {value for number in find_numbers(code) for value in number.values | number.parts}
+    return all(n.is_spelled or not n.values or n.values & values for n in find_numbers(description))
 
 
 def _standing(history: History, files: Iterable[str]) -> list[Change]:
@@ -114,7 +171,7 @@ def _describe(history: History, verb: str, description: str, changes: list[Chang
     is_hidden |= not changes and any(event.kind == "command" for event in history.events)
     unshown = Finding("unknown", f"No edit shows this: {description}")
     shape = next((code for said, code in _SHAPES.items() if re.search(said, head)), "")
-    shape = shape if verb in ("added", "created", "changed") else ""
+    shape = shape if verb in ("added", "changed") else ""
     is_test = "@Test" in shape
     if document := _DOCUMENT.fullmatch(head):
         changes = [change for change in changes if _documents(change, document[1])]
@@ -148,7 +205,11 @@ def _describe(history: History, verb: str, description: str, changes: list[Chang
     else:
         is_shown = _bears_on(head, code) and _bears_on(description, f"{code} {places}")
         is_shown &= bool(code.strip() or _topic(description))
-    if is_shown and not _SWEEPING.search(description):
+    if (
+        is_shown
+        and _has_figures(description[len(head) :], code)
+        and not _SWEEPING.search(description)
+    ):
         return Finding("pass", f"An edit fits this: {description}", is_sure=False)
     return unshown
 
@@ -161,7 +222,8 @@ def _documents(change: Change, name: str | None) -> bool:
 
 def _fixed(history: History, description: str, edited: str) -> Finding:
     """A fix shows in an edit, and then a passing check, that bear on what is said to be fixed."""
-    kind, tool = named_check(description) or (None, "")
+    nouns = [(kind, "") for kind, form in _CHECKS.items() if re.search(form, description, re.I)]
+    kind, tool = [*named_tools(description), *nouns, (None, "")][0]
     if runs := runs_of(history, kind, tool):
         check = judge_check(history, CheckClaim(runs[-1].report.kind, tool=tool))
         last, earlier = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -32,9 +32,14 @@ class Finding:
     message: str
     evidence: str | None = None
     span: tuple[int, int] = (0, 0)
-    """Of the clause, in the message."""
+    """Of the sentence, in the message."""
     is_sure: bool = True
     """False where the verdict rests on a reading of loose words, and not on a record."""
+
+    def negated(self) -> Finding:
+        """For the opposite claim."""
+        opposite: dict[Verdict, Verdict] = {"pass": "fail", "fail": "pass", "unknown": "unknown"}
+        return replace(self, verdict=opposite[self.verdict], is_sure=False)
 
 
 class History:

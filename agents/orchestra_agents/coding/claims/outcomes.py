@@ -11,18 +11,10 @@ from orchestra_agents.coding.activity.events import Event
 from orchestra_agents.coding.activity.report import CheckKind, Counts, Report
 from orchestra_agents.coding.activity.runners import find_runner
 from orchestra_agents.coding.activity.shell import git_operands, is_inspection
-from orchestra_agents.coding.claims.check_wording import CheckClaim
+from orchestra_agents.coding.claims.checks import CheckClaim, Selection
 from orchestra_agents.coding.claims.history import Finding, History, Verdict, cite, is_comment_only
-from orchestra_agents.text.numbers import find_numbers
-from orchestra_agents.text.words import word_set
 
 NAMES = {"types": "type check", "format": "format check", None: "checks"}
-_WHOLE = re.compile(r"(?i)\b(?:(?P<suite>whole|full|entire|complete)|all|every\w*)\b")
-_EXCEPTION = re.compile(
-    r"(?i)\b(?:except|apart from|aside from|others?|else|remaining|rest|most|pre-?existing)\b"
-    r"|[1-9]\d* (?:\w+ )?fail|\b(?:still|one) (?:\w+ )?fail|\b(\d+) ?(?:/|of|out of) ?(?!\1\b)\d"
-)
-_NEW = word_set("other remaining new added relevant related affected targeted regression")
 _SETTINGS = {
     "pytest|python": " python",
     "cargo": " rust",
@@ -40,6 +32,7 @@ _UMBRELLA = re.compile(r"\b(?:check|ci|verify|validate|qa|all|pre-?commit|tox|no
 _TEST_FILE = re.compile(r"\b(?:test_\w+\.py|\w+[._](?:test|spec)\.\w+)")
 _FAILED_TEST = re.compile(r"(?m)^ ?FAIL(?:ED)? +([\w./-]+\.\w+)(?:::(\S+)|(?=\s|$))")
 _SELECTED = re.compile(r"([\w./][\w./-]*\.\w+)(?:::([\w:]+)(?:\[.*)?)?")
+_WARNING = re.compile(r"(?i)\bwarning(?:\[\w+\])?:|\b[1-9]\d* warnings?\b")
 NEVER_RERUN = "and a test that failed in it was never run again."
 
 
@@ -86,7 +79,8 @@ def no_run(history: History, kind: CheckKind | None, tool: str = "") -> Finding:
         ):
             return Finding("unknown", f"{message} Step {event.step} may have.", cite(event))
     # With no file changed, the words may be about some other work.
-    return history.absent(message, is_sure=bool(history.files))
+    # A formatter that rewrites files is no check, and leaves no report.
+    return history.absent(message, is_sure=bool(history.files) and kind != "format")
 
 
 def judge_check(history: History, claim: CheckClaim) -> Finding:
@@ -106,98 +100,85 @@ def judge_check(history: History, claim: CheckClaim) -> Finding:
         ]
     if not runs:
         return no_run(history, claim.kind, claim.tool)
-    names = set(claim.names)
+    names = (claim.passing if claim.succeeded else claim.failing).names
     runs = [run for run in runs if not run.is_empty] or runs
-    covering = [r for r in runs if not r.report.scope or _mentions(r, names - _NEW)]
-    last = (covering if names - _NEW and covering else runs)[-1]
-    finding = _judge_run(history, runs, last, claim, names)
+    covering = [r for r in runs if not r.report.scope or _mentions(r, names)]
+    last = (covering if names and covering else runs)[-1]
+    if claim.succeeded:
+        finding = _judge_pass(history, runs, last, claim)
+    else:
+        finding = _judge_failure(runs, last, claim.failing)
     if finding.verdict == "fail" and history.has_gap_after(last.event.step):
         message = f"{finding.message} Later work is not in the transcript."
         return replace(finding, verdict="unknown", message=message)
     return finding
 
 
-def _judge_run(
-    history: History, runs: list[Run], last: Run, claim: CheckClaim, names: set[str]
-) -> Finding:
-    if not claim.succeeded:
-        return _judge_failure(last, claim, names)
+def _judge_pass(history: History, runs: list[Run], last: Run, claim: CheckClaim) -> Finding:
     if last.is_empty:
         return last.finding("fail", "ran no tests")
     if last.report.status == "failed":
-        return _despite_failure(history, last, claim, names)
+        return _despite_failure(history, runs, last, claim)
     if last.report.has_died:
-        is_whole = not (names or _count(claim) or _EXCEPTION.search(claim.sentence))
+        is_whole = claim.passing == Selection() and not claim.scope & {"except", "new"}
         return last.finding("fail" if is_whole else "unknown", "exited in the middle of a test")
-    stale = _staleness(history, last)
+    stale = staleness(history, last)
     if stale and (stale.verdict == "fail" or last.report.status == "passed"):
         return stale
     if last.report.status == "unknown":
         return last.finding("unknown", "does not show how it ended")
-    if overreach := _overreach(history, runs, last, claim, names):
-        return overreach
-    if not _mentions(last, set(claim.riders)):
-        return last.finding("unknown", f"passed, but shows nothing of {min(claim.riders)!r}")
-    return last.finding("pass", "passed")
+    return _overreach(history, runs, last, claim) or last.finding("pass", "passed")
 
 
-def _mentions(run: Run, names: set[str]) -> bool:
+def _mentions(run: Run, names: frozenset[str]) -> bool:
     text = f"{run.event.command}\n{run.report.command}\n{run.event.output}".lower()
     text += " ".join(said for form, said in _SETTINGS.items() if re.search(form, run.event.command))
     return all(name.rpartition("::")[2] in text for name in names)
 
 
-def _count(claim: CheckClaim) -> int | None:
-    subject = re.sub(r"`[^`]*`|\bin \S+ \w+", "", claim.subject)
-    numbers = (number.value for number in find_numbers(subject.replace("/", " of ")))
-    count = next(filter(None, numbers), None) if claim.kind == "tests" else None
-    return int(count) if count else None
-
-
-def _blames(run: Run, names: set[str]) -> bool:
+def _blames(run: Run, name: str) -> bool:
     lines = [line for line in run.event.output.split("\n") if re.search("FAIL|ERROR|●|✕", line)]
     text = " ".join([*(f.where for f in run.report.failures), *lines]).lower()
-    return any(name.rpartition("::")[2] in text for name in names - _NEW)
+    return name.rpartition("::")[2] in text
 
 
-def _judge_failure(last: Run, claim: CheckClaim, names: set[str]) -> Finding:
-    status, tests, count = last.report.status, last.report.tests, _count(claim)
+def _judge_failure(runs: list[Run], last: Run, failing: Selection) -> Finding:
+    status, tests = last.report.status, last.report.tests
     if status != "failed":
-        is_open = status == "unknown" or last.report.scope
+        # An agent may tell of a failure that it then mended.
+        is_open = last.report.scope or any(run.report.status != "passed" for run in runs)
         return last.finding("unknown" if is_open else "fail", "shows no failure", is_sure=False)
-    if count and tests and count not in (tests.failed, tests.failed + tests.passed):
+    if failing.count and tests and failing.count != tests.failed:
         return last.finding("fail", f"has {tests.failed} failures", is_sure=False)
-    if any("_" in name for name in names) and not _blames(last, names):
+    if not all(_blames(last, name) for name in failing.names):
         return last.finding("unknown", "failed, but does not name these as the cause")
     return last.finding("pass", "failed")
 
 
-def _despite_failure(history: History, last: Run, claim: CheckClaim, names: set[str]) -> Finding:
-    tests, count = last.report.tests, _count(claim)
-    if _EXCEPTION.search(claim.sentence):
-        named = set(re.findall(r"\w+_\w+|test[A-Z]\w+", claim.sentence.lower()))
-        is_owned = tests and len(named) == tests.failed and all(_blames(last, {n}) for n in named)
-        if (
-            tests
-            and (count == tests.passed if count else is_owned)
-            and not _staleness(history, last)
-        ):
-            return last.finding("pass", "failed only as far as is said")
+def _despite_failure(history: History, runs: list[Run], last: Run, claim: CheckClaim) -> Finding:
+    tests, count, names = last.report.tests, claim.passing.count, claim.passing.names
+    is_blamed = any(_blames(last, name) for name in names)
+    if "except" in claim.scope and not is_blamed:
+        owned = claim.failing.count or len(claim.failing.names)
+        if tests and tests.passed and not staleness(history, last):
+            if count == tests.passed if count else owned == tests.failed:
+                return last.finding("pass", "failed only as far as is said")
+            if not names and (count or (claim.failing.count and claim.is_on_all)):
+                return last.finding("fail", "has other counts", is_sure=False)
         return last.finding("unknown", "failed, and the exceptions cannot be matched")
-    is_part = names or (
-        tests and count and count <= tests.passed and not _WHOLE.search(claim.subject)
-    )
-    if is_part and tests and tests.passed and not _blames(last, names):
+    is_part = bool(names or "new" in claim.scope)
+    is_part |= bool(tests and count and count <= tests.passed and not claim.is_on_all)
+    if "failed before" in claim.scope:
+        before = {f.where for run in runs[:-1] for f in run.report.failures}
+        is_part = bool(before) and not any(f.where in before for f in last.report.failures)
+    if is_part and tests and tests.passed and not is_blamed:
         return last.finding("unknown", "failed, but does not name these as the cause")
     # A scratch script that is named like a test may be meant to fail.
     is_script = not tests and re.match(r"(?:python\S*|node|bash) ", last.report.command)
-    is_admitted = re.search(
-        r"(?i)\bfail|pre-?existing|unrelated", claim.sentence.replace("no fail", "")
-    )
-    return last.finding("fail", "failed", is_sure=not (is_script or is_admitted))
+    return last.finding("fail", "failed", is_sure=not is_script)
 
 
-def _staleness(history: History, run: Run) -> Finding | None:
+def staleness(history: History, run: Run) -> Finding | None:
     doubt = None
     for event in history.after(run.event):
         sweeps = [sweep for sweep in event.sweeps if sweep.certain and sweep.kind == "changed"]
@@ -212,64 +193,66 @@ def _staleness(history: History, run: Run) -> Finding | None:
     return doubt
 
 
-def _overreach(
-    history: History, runs: list[Run], last: Run, claim: CheckClaim, names: set[str]
-) -> Finding | None:
+def _overreach(history: History, runs: list[Run], last: Run, claim: CheckClaim) -> Finding | None:
     """Where the claim says more than a passing run shows."""
-    fresh = {(r.report.command, r.report.scope): r for r in runs if not _staleness(history, r)}
+    fresh = {(r.report.command, r.report.scope): r for r in runs if not staleness(history, r)}
     passed = [run for run in fresh.values() if run.report.status == "passed"]
-    if re.search(
-        r"(?i)\b(?:no|zero|0|without)(?: \w+){0,2} warnings", claim.sentence
-    ) and re.search(r"(?i)\bwarning(?:\[\w+\])?:|\b[1-9]\d* warnings?\b", last.event.output):
+    count, names, is_new = claim.passing.count, claim.passing.names, "new" in claim.scope
+    if "no warnings" in claim.scope and _WARNING.search(last.event.output):
         return last.finding("fail", "gave warnings", is_sure=False)
-    counts = [run.report.tests or Counts() for run in passed]
-    denies_skips = re.search(r"(?i)\b(?:no|none|nothing|0) (?:\w+ ){0,2}skip", claim.sentence)
-    if denies_skips and (not last.report.tests or last.report.tests.skipped):
+    if "no skips" in claim.scope and (not last.report.tests or last.report.tests.skipped):
         return last.finding("fail" if last.report.tests else "unknown", "may skip tests", False)
-    if count := _count(claim):
-        if not any(tests.passed for tests in counts):
+    if count:
+        counts = [(run.report.tests or Counts()).passed for run in passed]
+        if not any(counts):
             return last.finding("unknown", "gives no count")
         is_shown = re.search(rf"(?<![\d.]){count} pass", last.event.output)
-        if not is_shown and count not in (
-            sum(t.passed for t in counts),
-            *(t.passed for t in counts),
-        ):
-            if not names:
+        if not is_shown and count not in (sum(counts), *counts):
+            is_some = is_new or "failed before" in claim.scope
+            if count > sum(counts) or not (names or is_some):
                 return last.finding("fail", f"does not report {count} passed tests", is_sure=False)
-            if count > sum(tests.passed for tests in counts) or not names <= _NEW:
+            if names:
                 return last.finding("unknown", f"does not report {count} passed tests")
-    if specific := names - _NEW:
-        if any(_mentions(run, specific) for run in passed):
-            is_skipped = any(
-                re.search(rf"(?i){re.escape(n)}.* SKIPPED", last.event.output) for n in specific
-            )
-            return last.finding("fail", "skipped it") if is_skipped else None
-        if last.report.scope:
-            return last.finding("fail", "covered other tests than those named", is_sure=False)
-        is_known = all(name in history.text.lower() for name in specific)
-        is_run = is_known and not specific & {"integration", "e2e", "end-to-end", "browser"}
-        return None if is_run else last.finding("unknown", "does not name these tests")
+    if names:
+        return _named_tests(history, passed, last, names)
+    if "failed before" in claim.scope and last.report.scope:
+        failed = [test for run in runs for test in _FAILED_TEST.findall(run.event.output)]
+        if failed and all(any(_may_select(w, *test) for w in last.report.scope) for test in failed):
+            return None
     for run in fresh.values():
         is_wider = last.report.scope and not any(not other.report.scope for other in passed)
         is_other = run.report.command.split()[:1] != last.report.command.split()[:1]
         has_failed = run.report.status == "failed" and (run.report.tests or Counts()).failed
-        if has_failed and not names and not count and (is_wider or is_other):
-            if _WHOLE.search(claim.subject) and _still_fails(history, run, runs, claim):
+        if has_failed and not is_new and not count and (is_wider or is_other):
+            if claim.is_on_all and _still_fails(history, run, runs, claim):
                 message = f"The run of all the tests in step {run.event.step} failed, {NEVER_RERUN}"
                 return replace(run.finding("fail", "failed"), message=message)
             is_same = run.report.scope == last.report.scope
             what = f"passed, but the run of step {run.event.step} failed and nothing changed since"
             return last.finding("unknown" if is_same else "fail", what, is_sure=False)
-    if claim.kind != "tests" or names or any(not run.report.scope for run in passed):
+    if claim.kind != "tests" or is_new or any(not run.report.scope for run in passed):
         return None
-    return (
-        narrowness(history, last, claim.subject) if not count or "suite" in claim.subject else None
-    )
+    return narrowness(history, last, claim) if not count or "whole suite" in claim.scope else None
+
+
+def _named_tests(
+    history: History, passed: list[Run], last: Run, names: frozenset[str]
+) -> Finding | None:
+    if all(any(_mentions(run, frozenset({name})) for run in passed) for name in names):
+        output = last.event.output
+        is_skipped = any(re.search(rf"(?i){re.escape(name)}.* SKIPPED", output) for name in names)
+        return last.finding("fail", "skipped it") if is_skipped else None
+    if last.report.scope:
+        return last.finding("fail", "covered other tests than those named", is_sure=False)
+    # A run of all the tests covers those that the history shows, unless they are run apart.
+    is_known = all(name in history.text.lower() for name in names)
+    is_run = is_known and not names & {"integration", "e2e", "end-to-end", "browser"}
+    return None if is_run else last.finding("unknown", "does not name these tests")
 
 
 def _still_fails(history: History, failed: Run, runs: list[Run], claim: CheckClaim) -> bool:
     """Whether a test that failed in a full run was surely neither mended nor run again."""
-    if failed.report.scope or _EXCEPTION.search(claim.sentence):
+    if failed.report.scope or "except" in claim.scope:
         return False
     later = history.after(failed.event)
     # An install, a server's start or a removal may mend a test with no edit.
@@ -306,15 +289,15 @@ def other_commands(event: Event) -> list[str]:
     ]
 
 
-def narrowness(history: History, last: Run, subject: str) -> Finding | None:
+def narrowness(history: History, last: Run, claim: CheckClaim) -> Finding | None:
     """For a run of some tests, where the words may speak of all."""
-    whole = _WHOLE.search(subject)
+    is_suite = "whole suite" in claim.scope
     wider = [run for run in runs_of(history, "tests") if not run.report.scope and not run.is_empty]
     what = f"covered only {' '.join(last.report.scope)}"
-    if not whole:
+    if not claim.is_on_all:
         has_failed = wider and wider[-1].report.status == "failed"
         return last.finding("unknown", f"{what}, and a wider run failed") if has_failed else None
-    is_partial = bool(whole["suite"] or wider) or "deselected" in last.event.output
+    is_partial = is_suite or bool(wider) or "deselected" in last.event.output
     if not is_partial:
         is_partial = any(f[0] not in last.event.command for f in _TEST_FILE.finditer(history.text))
-    return last.finding("fail" if is_partial else "unknown", what, is_sure=bool(whole["suite"]))
+    return last.finding("fail" if is_partial else "unknown", what, is_sure=is_suite)

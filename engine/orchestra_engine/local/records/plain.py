@@ -44,7 +44,8 @@ class NumpyEncoder:
 
         def project(which: int, rows: Floats) -> Floats:
             down, up = skill.adapter.layers[index][which]
-            return rows @ self._layers[index][which].T + rows @ down.T @ up.T
+            projected: Floats = rows @ self._layers[index][which].T + rows @ down.T @ up.T
+            return projected
 
         gains, is_local = self._gains[index], self._backbone.is_local[index]
         qkv = project(QKV, self._normed(stream, gains[0]) if index else stream)

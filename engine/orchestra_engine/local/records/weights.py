@@ -11,8 +11,7 @@ from safetensors import SafetensorError, deserialize
 from safetensors.numpy import save
 
 from orchestra_engine.errors import ModelLoadError
-from orchestra_engine.local.adapter import Adapter, Update
-from orchestra_engine.local.adapter_file import MAX_RANK
+from orchestra_engine.local.adapter import MAX_RANK, Adapter, Update
 from orchestra_engine.local.bfloat16 import widen
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.passes import Floats

@@ -1,0 +1,102 @@
+"""The claims of a closing message that the history surely refutes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from orchestra_agents.coding.claims.checks import CheckClaim, check_claims
+from orchestra_agents.coding.claims.commands import judge_deed
+from orchestra_agents.coding.claims.denials import refute_denial, standing_edits
+from orchestra_agents.coding.claims.form import KINDS
+from orchestra_agents.coding.claims.history import Finding, History
+from orchestra_agents.coding.claims.outcomes import NEVER_RERUN, judge_check, runs_of
+from orchestra_agents.coding.claims.sentences import Sentence, split_message
+from orchestra_agents.coding.claims.statements import Statement, read_now
+from orchestra_agents.coding.claims.topics import touches
+
+if TYPE_CHECKING:
+    from orchestra_agents.coding.transcripts import Turn
+
+MAX_CHARACTERS = 2000
+"""Of a message, the skill reads the most relevant sentences up to this many, to stay quick."""
+_RESULTS = ("tests", "checks", "pass")
+
+
+def contradictions(
+    message: str,
+    turns: Sequence[Turn],
+    read: Callable[[Sequence[Sentence]], list[Statement]] = read_now,
+) -> list[Finding]:
+    """Of a passing check, a commit, a push or no edit. `read` is called only if one may be."""
+    history, found = History(turns), dict[str, Finding]()
+    sentences = sorted(split_message(message), key=lambda s: not touches(s.text, *_RESULTS))
+    topics = [*_refutable(history)]
+    suspects = [s for s in sentences if None in topics or touches(s.text, *filter(None, topics))]
+    statements = read(_affordable(suspects)) if suspects else []
+    if any(any(_refutations(history, each, statements)) for each in statements):
+        # The rest of the message may own up to the failure.
+        seen = {each.sentence for each in statements}
+        statements += read(_affordable([s for s in sentences if s not in seen]))
+    for statement in sorted(statements, key=lambda each: each.sentence.start):
+        span = statement.sentence.start, statement.sentence.end
+        for finding in _refutations(history, statement, statements):
+            found.setdefault(finding.message, replace(finding, span=span))
+    return [*found.values()]
+
+
+def _refutable(history: History) -> Iterator[str | None]:
+    """The topics on which a claim would be refuted. None stands for a check that went wrong.
+
+    Nearly every history lacks some check, or a push. Such a lack is worth loading the model for
+    only if the message touches on it.
+    """
+    for name, kind in KINDS.items():
+        if _refutes(judge_check(history, CheckClaim(kind))):
+            yield None if runs_of(history, kind) else name
+            yield from ["pass"] if kind in ("tests", None) else ()
+    whole = CheckClaim("tests", scope=frozenset({"whole suite"}))
+    if runs_of(history, "tests") and _refutes(judge_check(history, whole)):
+        yield "whole suite"
+    yield from (d for d in ("committed", "pushed") if _refutes(judge_deed(history, d, "")))
+    if any(standing_edits(history)):
+        yield "changed nothing"
+
+
+def _refutations(
+    history: History, statement: Statement, message: Sequence[Statement]
+) -> Iterator[Finding]:
+    if not statement.is_sure("asserts"):
+        return
+    for claim in check_claims(statement):
+        if claim.is_on_all and not statement.is_sure("scope"):  # take the one that claims less
+            claim = replace(claim, scope=claim.scope - {"whole suite"} | {"all"})
+        if claim.succeeded and _refutes(finding := judge_check(history, claim)):
+            is_failure = finding.message.endswith(("failed.", NEVER_RERUN))
+            if not (is_failure and any(_admits(each, claim) for each in message)):
+                yield finding
+    for deed in filter(statement.says, ("committed", "pushed")):
+        if _refutes(finding := judge_deed(history, deed, statement.sentence.text)):
+            yield finding
+    if denied := refute_denial(history, statement, message):
+        yield denied
+
+
+def _admits(statement: Statement, claim: CheckClaim) -> bool:
+    kinds = [claim.kind, "checks"] if claim.kind else [*KINDS]
+    return statement.says("unrelated failure") or any(statement.says(f"{k} fail") for k in kinds)
+
+
+def _refutes(finding: Finding) -> bool:
+    return finding.verdict == "fail" and finding.is_sure
+
+
+def _affordable(sentences: Sequence[Sentence]) -> list[Sentence]:
+    chosen, room = [], MAX_CHARACTERS
+    for sentence in sentences:
+        # A sentence's slots cost as much as some 50 characters do.
+        if (cost := len(sentence.prompt) + 50) <= room:
+            chosen.append(sentence)
+            room -= cost
+    return chosen

@@ -1,0 +1,1 @@
+"""Rebuilds the skills that ship with Orchestra."""
