@@ -1,8 +1,9 @@
-"""Fits the confidence of tool lookup and the router, and writes their calibration.json.
+"""Fits the confidence of the extractor, tool lookup and the router, in calibration.json.
 
-It reads only rows that the evaluation does not report: the even rows of the tool sets, and
-CLINC150's calibration and training queries. So that confidence holds for other catalogues, the
-rows are replayed against catalogues of many sizes, with and without the right answer in them.
+It reads only rows that the evaluation does not report: the even rows of the sets, the rows that
+the general skills' training held out, and CLINC150's calibration and training queries. So that
+confidence holds for other catalogues, the rows are replayed against
+catalogues of many sizes, with and without the right answer in them.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ import json
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +24,23 @@ import numpy as np
 from benchmarks.eval import router, tool_chores, tool_lookup
 from benchmarks.eval.frame import Bench
 from orchestra import Context, Orchestra
-from orchestra.tools import ToolCatalog
+from orchestra.tools import Tool, ToolCatalog
 from orchestra_agents.calibration import CALIBRATION_FILE
+from orchestra_agents.forms.anchors import Anchors, identity
+from orchestra_agents.forms.fields import form_of
 from orchestra_agents.retrieval.text import gist, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER, find_embedder
 from orchestra_agents.router.classifier import Classifier
 from orchestra_agents.router.routes import as_routes, texts_of
 from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
-from orchestra_agents.tool_lookup.fit import CONTEXT, first_look, second_look, third_look
-from orchestra_agents.tool_lookup.vote import take_vote
+from orchestra_agents.skills.general_forms import can_fill, guess_fields
+from orchestra_agents.tool_lookup.fit import CONTEXT, denoised_choice, search_evidence
 from orchestra_engine.progress import track
+from training.general.rows import field_of, written_forms, written_tools
 
-AGENTS = ["tool-lookup", "tool-vote", "router"]
-VOTES = 14
-REAL_SERVERS = 3
-"""Votes on real MCP servers count so many times: their tools are alike, so the vote decides."""
+AGENTS = ["extractor", "tool-lookup", "router"]
+DENOISED = 60
+"""A group gives this many trials to the denoiser for each unit of its weight."""
 NOT_MEANT = 1.8
 """The weight of requests that a single offered tool does not suit, against 2 that it does."""
 OUT_OF_SCOPE = 0.25
@@ -149,6 +153,11 @@ def tool_trials(bench: Bench) -> Iterator[tuple[list[Trial], float]]:
     """Groups of trials, each with its weight."""
     tools, rows = tool_chores.catalog(bench)
     yield from catalog_trials(tools, [(r["query"], tool_chores.suited(r)) for r in rows[::2]], 2)
+    written = [
+        (ToolCatalog(starmap(Tool, row.tools.items())), row.request, [row.right])
+        for row in written_tools(held_out=True)[::3]
+    ]
+    yield written, 2
     for tools, rows in tool_lookup.catalogs(bench).values():
         yield from catalog_trials(
             tools, [(r["query"], [r["expected_tool"]]) for r in rows[::12]], 1
@@ -163,40 +172,52 @@ async def tool_cases(
 ) -> dict[str, list[Case]]:
     cases = defaultdict(list)
     for trials, weight in track(list(groups), "Looking up"):
-        for catalog, query, right in trials:
+        every = max(1, round(len(trials) / (DENOISED * weight)))
+        for number, (catalog, query, right) in enumerate(trials):
             snapshot, wordings = catalog.snapshot(), [gist(query), without_values(gist(query))]
             search = await snapshot.index.search(ctx, wordings, CONTEXT)
-            looks = [(search.hits, first_look(wordings[0], search.hits, snapshot))]
-            if search.can_rerank:
+            looks = [(search.hits, search_evidence(wordings[0], search.hits, snapshot), 1)]
+            if search.can_rerank and number % every == 0:
                 hits = await snapshot.index.rerank(ctx, wordings, search)
-                looks.append((hits, await second_look(ctx, wordings[0], hits, snapshot, [])))
-            for hits, (name, features) in looks:
+                looks.append((*await denoised_choice(ctx, wordings[0], hits, snapshot), every))
+            for hits, (name, features), times in looks:
                 is_right = snapshot.tools[hits[0].position].name in right
-                cases[name].append(Case(features, is_right, weight / len(trials)))
+                cases[name].append(Case(features, is_right, times * weight / len(trials)))
     return cases
 
 
-async def vote_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
-    """A vote takes seconds, so a group gives only VOTES trials for each unit of its weight."""
-    cases = defaultdict(list)
-    real = {gist(row["query"]) for row in tool_chores.catalog(bench)[1][::2]}
-    for trials, weight in track(list(tool_trials(bench)), "Voting"):
-        some = random.Random(0).sample(trials, min(round(VOTES * weight), len(trials)))
-        for catalog, query, right in some:
-            snapshot, query = catalog.snapshot(), gist(query)
-            wordings = [query, without_values(query)]
-            search = await snapshot.index.search(ctx, wordings, CONTEXT)
-            hits = await snapshot.index.rerank(ctx, wordings, search)
-            before = await second_look(ctx, query, hits, snapshot, [])
-            tools = [snapshot.tools[hit.position] for hit in hits]
-            if vote := await take_vote(ctx, "fast", query, tools, []):
-                hits, (name, features) = await third_look(
-                    ctx, query, hits, snapshot, before, vote, []
+async def field_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
+    """Of the fields that may be sure. The two sources count alike."""
+    public = [
+        (row["text"], [*form_of(row["schema"]).members.values()], row["expected"])
+        for row in bench.read("chores/extraction.jsonl")[::2]
+    ]
+    written = []
+    for row in written_forms(held_out=True)[::3]:
+        fields, anchors = (
+            [field_of(name, *about) for name, about in row.fields.items()],
+            Anchors(row.text),
+        )
+        fields = [replace(each, is_required=each.kind == "flag") for each in fields]
+        expected = {
+            each.name: found.value
+            if (found := anchors.anchor(each, row.values.get(each.name)))
+            else None
+            for each in fields
+        }
+        written.append((row.text, fields, expected))
+    cases = []
+    for rows in public, written:
+        for text, fields, expected in track(rows, "Extracting"):
+            guesses = await guess_fields(ctx, Anchors(text), [*filter(can_fill, fields)])
+            cases += [
+                Case(
+                    guess.features, identity(guess.value) == identity(expected[name]), 1 / len(rows)
                 )
-                is_right = snapshot.tools[hits[0].position].name in right
-                stress = REAL_SERVERS if query in real else 1
-                cases[name].append(Case(features, is_right, stress * weight / len(some)))
-    return cases
+                for name, guess in guesses.items()
+                if name in expected and not guess.is_doubtful
+            ]
+    return {"field": cases}
 
 
 async def fit(data: Path, agents: list[str]) -> None:
@@ -209,10 +230,9 @@ async def fit(data: Path, agents: list[str]) -> None:
                 cases |= await tool_cases(ctx, tool_trials(bench))
             if "router" in agents and encoders:
                 cases |= await route_cases(ctx, bench)
+            if "extractor" in agents and encoders:
+                cases |= await field_cases(ctx, bench)
     write(cases)
-    if "tool-vote" in agents:  # it builds on the calibrations just written
-        async with Orchestra() as orchestra, orchestra.context("fit") as ctx:
-            write(await vote_cases(ctx, Bench(orchestra=orchestra, data=data)))
 
 
 def write(cases: dict[str, list[Case]]) -> None:

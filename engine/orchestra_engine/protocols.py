@@ -66,12 +66,6 @@ class Encoder(Protocol):
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
         """A cross-encoder's logit for each of its labels (lower case), for each pair."""
 
-    async def point(
-        self, pairs: Sequence[tuple[str, str]]
-    ) -> list[tuple[list[tuple[int, int]], NDArray[np.float32]]]:
-        """For each question and text: its tokens' character offsets, and their logits as the
-        answer's start and end, [tokens, 2]. The first row stands for "no answer"."""
-
 
 async def collect(stream: AsyncGenerator[Chunk, None]) -> Completion:
     """The completion that ends a stream."""

@@ -233,14 +233,6 @@ class TracedEncoder:
         with self._open(parent, pairs=len(pairs)):
             return await self._encoder.score(pairs)
 
-    async def point(
-        self, pairs: Sequence[tuple[str, str]]
-    ) -> list[tuple[list[tuple[int, int]], NDArray[np.float32]]]:
-        if (parent := current_frame.get()) is None:
-            return await self._encoder.point(pairs)
-        with self._open(parent, pairs=len(pairs)):
-            return await self._encoder.point(pairs)
-
     def _open(self, parent: Frame, **sizes: int) -> Frame:
         return parent.open("embed", self.name, {conventions.PROVIDER: "orchestra", **sizes})
 

@@ -15,6 +15,7 @@ from orchestra.teaching.examples import Example
 from orchestra.teaching.planning import Plan
 from orchestra.teaching.variations import Variations
 from orchestra_agents.skills.folder import ADAPTER_FILES, SLOT_WEIGHTS
+from orchestra_agents.skills.general import BACKBONE, load_general
 from orchestra_agents.skills.manifest import Written
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_engine.errors import InputError, ModelLoadError
@@ -33,6 +34,7 @@ class SlotTraining:
         with _needing_torch():
             from orchestra_engine.adapters.slot_training import SlotTrainer
         self._trainer, self._work = SlotTrainer(backbone, options), work
+        self._start = load_general("forms") if backbone == BACKBONE else None
 
     def fits(self, example: Example) -> bool:
         return self._trainer.count_tokens(example.text) <= self._trainer.max_tokens
@@ -51,7 +53,7 @@ class SlotTraining:
             return {}
         lessons = [plan.lesson(example.text, example.record) for example in examples]
         epochs = Variations(plan.slots, lessons).epoch
-        path = self._trainer.train(plan.slots, epochs, self._work, stop)
+        path = self._trainer.train(plan.slots, epochs, self._work, stop, self._start)
         return {} if stop.is_set() else {SLOT_WEIGHTS: path.read_bytes()}
 
 

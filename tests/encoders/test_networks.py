@@ -89,7 +89,6 @@ async def test_a_classifier_scores_as_transformers_does_and_is_read_again_once_c
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         "ibm-granite/granite-embedding-english-r2",
         "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
-        "deepset/tinyroberta-squad2",
     ],
 )
 def test_each_default_encoder_has_its_graph(name):
@@ -145,15 +144,6 @@ async def test_a_cross_encoder_scores_pairs_and_an_embedder_does_not():
         await reranker.embed(["a"])
     with pytest.raises(UnsupportedError, match="cannot score"):
         await load_encoder(MINILM).score([("a", "b")])
-
-
-async def test_a_question_answering_model_points_into_the_text():
-    text = "Inês moved to Lisbon in May. She works at a bakery."
-    pairs = [("Where does she live?", text), ("What is her dog called?", text)]
-    (offsets, logits), (_, absent) = await load_encoder("deepset/tinyroberta-squad2").point(pairs)
-    start, end = logits.argmax(axis=0)
-    assert text[offsets[start][0] : offsets[end][1]] == "Lisbon"
-    assert offsets[0] == (0, 0) and absent.argmax(axis=0).tolist() == [0, 0]
 
 
 async def test_a_damaged_folder_is_named_on_first_use(tmp_path):

@@ -75,7 +75,8 @@ async def test_only_unsure_fields_go_to_the_deep_model():
     form = schema(due={"type": "string", "format": "date"}, vendor={"type": "string"})
     form["required"] = ["due", "vendor"]
     deep = ScriptedModel([tool_call("fill_in", vendor="Nimbus")])
-    async with Orchestra(small(due="2026-12-28", vendor="Acme"), deep, encoders=False) as orchestra:
+    fast = ScriptedModel([tool_call("fill_in", due="2026-12-28", vendor="Acme")])
+    async with Orchestra(fast, deep, encoders=False) as orchestra:
         found = (await orchestra.run(Extractor(form, min_confidence=0.6), TEXT)).output
     assert (found.value, found.unsure) == ({"due": "2026-12-28", "vendor": "Nimbus"}, [])
     assert found.rungs == {"due": "fast", "vendor": "deep"}
@@ -128,6 +129,48 @@ async def test_the_encoder_answers_without_a_model():
     found = await extract(None, text=text, form=form, encoders=True)
     assert found.value == {"passenger": "Ravenna Holt", "destination": "Frankfurt"}
     assert set(found.rungs.values()) == {"encoder"}
+
+
+async def test_the_denoiser_fills_a_form_and_no_model_writes():
+    model, canvases = ScriptedModel([], capabilities=Capabilities(small=True)), []
+    async with Orchestra(model) as orchestra:
+        found = (await orchestra.run(Extractor(Invoice, watch=canvases.append), TEXT)).output
+    assert found.value == Invoice(**RIGHT, phone=None)
+    assert set(found.rungs.values()) == {"encoder"}
+    assert [{cell.state for cell in canvas} for canvas in canvases] == [{"noise"}, {"settled"}]
+
+
+async def test_the_denoiser_fills_choices_lists_and_nested_records():
+    form = schema(
+        wish={"enum": ["refund", "exchange"]},
+        colours={"type": "array", "items": {"type": "string"}},
+        address=schema(city={"type": "string"}, postcode={"type": "string"}),
+    )
+    text = "Please exchange the scarves, in red and green. I live in Leeds, postcode LS1 4AP."
+    found = await extract(None, text=text, form=form, encoders=True)
+    address = {"city": "Leeds", "postcode": "LS1 4AP"}
+    assert found.value == {"wish": "exchange", "colours": ["red", "green"], "address": address}
+    assert found.spans["address.city"].text == "Leeds" and "colours" in found.unsure
+
+
+@pytest.mark.parametrize(
+    ("text", "field"),
+    [
+        ("Order K-2210 is late. K-1987 came on time.", {"type": "string"}),
+        ("It was 40 euros, and is now 35 euros.", {"type": "number"}),
+        ("Use a@example.com, not b@example.com.", {"type": "string"}),
+        ("Moved from 3 May 2027 to 9 May 2027.", {"type": "string", "format": "date"}),
+    ],
+)
+async def test_a_value_with_a_rival_is_never_sure(text, field):
+    name = {"O": "late_order", "I": "new_price", "U": "contact", "M": "new_date"}[text[0]]
+    form = {**schema(**{name: field}), "required": [name]}
+    found = await extract(None, text=text, form=form, encoders=True)
+    assert found.value[name] is not None and found.unsure == [name]
+
+
+async def test_a_small_models_word_is_never_sure():
+    assert set((await extract(small(**RIGHT))).unsure) == set(Invoice.model_fields)
 
 
 async def test_the_engine_reads_a_form(small_model):

@@ -1,16 +1,12 @@
-import math
-
 import pytest
 
 from orchestra import InputError, ModelError, ToolLookup
-from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
+from orchestra.testing import Capabilities, FunctionModel, ScriptedModel
 from orchestra.tools import Tool
 from orchestra_agents.retrieval import DEFAULT_EMBEDDER
 from orchestra_agents.retrieval.index import RERANKER
 from orchestra_agents.retrieval.vectors import MULTILINGUAL_EMBEDDER
 from orchestra_agents.tool_lookup import ToolLookupInput
-from orchestra_agents.tool_lookup.fit import ENTAILMENT_ENCODER
-from orchestra_engine.completion import Completion, TokenLogprob
 from orchestra_engine.errors import ModelLoadError
 
 pytestmark = pytest.mark.anyio
@@ -65,15 +61,13 @@ async def test_only_a_doubtful_answer_is_reranked(ask, encoders):
     assert (await ask(ToolLookup(TWINS), "Send an email")).reranked
 
 
-@pytest.mark.parametrize("name", [RERANKER, ENTAILMENT_ENCODER])
-async def test_a_larger_encoder_that_will_not_load_is_noted(ask, encoders, name):
+async def test_a_larger_encoder_that_will_not_load_is_noted(ask, encoders):
     async def fail(texts):
         raise ModelLoadError("No network.")
 
-    encoders[name].function = fail
+    encoders[RERANKER].function = fail
     found = await ask(ToolLookup(TWINS), "Send an email")
-    assert found.fits and found.reranked == (name != RERANKER)
-    assert "No network." in found.notes[0]
+    assert names(found)[0].startswith("mail") and "No network." in found.notes[0]
 
 
 async def test_the_catalogue_updates_incrementally(ask, encoders):
@@ -148,27 +142,10 @@ async def test_who_settles_a_tie(ask, ask_model, tier, rung):
     assert (await ask(lookup, "Send an email", **{tier: picking("mail_send")})).rung == rung
 
 
-def voting(name, probability):
-    written = [('{"name": "', 1), (name, probability), ('", "arguments": ', 1), ("{}}", 0.01)]
-    reply = Completion(
-        text="",
-        tool_calls=[tool_call(name)],
-        logprobs=[TokenLogprob(text, math.log(chance)) for text, chance in written],
-    )
-    return ScriptedModel([reply], capabilities=Capabilities(small=True))
-
-
-async def test_a_small_models_vote_moves_confidence_and_overrules_only_when_sure(ask):
-    lookup, query = ToolLookup(TWINS, rerank=False, ask_model=True), "Write to Ana"
-    alone = await ask(lookup, query)
-    first, second = names(alone)
-    agreed = await ask(lookup, query, voting(first, 0.9))
-    differed = await ask(lookup, query, voting(second, 0.6))
-    refusing = ScriptedModel(["Sorry, I cannot."], capabilities=Capabilities(small=True))
-    declined = await ask(lookup, query, refusing)
-    assert agreed.confidence > alone.confidence > differed.confidence == declined.confidence
-    assert names(differed)[0] == first and agreed.rung == "fast"
-    assert names(await ask(lookup, query, voting(second, 0.9)))[0] == second
+async def test_a_small_model_is_not_asked_to_choose(ask):
+    model = ScriptedModel([], capabilities=Capabilities(small=True))
+    found = await ask(ToolLookup(TWINS, ask_model=True), "Write to Ana", model)
+    assert (found.rung, model.requests) == ("encoder", [])
 
 
 @pytest.mark.parametrize("name", ["mail.send", "mail_send"])

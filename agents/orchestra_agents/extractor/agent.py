@@ -1,8 +1,10 @@
-"""The cascade: readings weighed against each other, then the deep model for what is in doubt."""
+"""The cascade: the record denoiser, then the deep model for what is in doubt."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import (
@@ -16,28 +18,30 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
+from orchestra_agents.cascade import Cause, escalate
 from orchestra_agents.context import Context, Rung, Tier, off_loop, reading_words
-from orchestra_agents.extractor.findings import (
-    Extracted,
-    Readings,
-    capable_findings,
-    taught_findings,
-    weighed_findings,
-)
+from orchestra_agents.extractor.findings import sole_mention, taught_findings, written_findings
 from orchestra_agents.extractor.narrowing import narrow
 from orchestra_agents.forms.anchors import Anchors
 from orchestra_agents.forms.fields import FormField, FormSchema, form_of
 from orchestra_agents.forms.outputs import adapter_of
+from orchestra_agents.forms.values import FieldValue
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.skills import Skill, SkillChoice, open_skill
-from orchestra_agents.text.words import Span
-from orchestra_engine.errors import ContextWindowError, InputError, ModelError, UnsupportedError
-from orchestra_engine.protocols import Capabilities
+from orchestra_agents.skills.filler import Watcher
+from orchestra_agents.skills.general import can_denoise
+from orchestra_agents.skills.general_forms import can_fill, fill_fields
+from orchestra_agents.text.words import Span, is_english
+from orchestra_engine.errors import InputError
 
 MAX_TEXT_CHARACTERS = 5_000_000
 MAX_FIELDS = 100
 MIN_CONFIDENCE = 0.92
+DENOISED_WORDS = 400
+"""How much of a text the general skill reads. It was trained on shorter ones."""
 _WORDS_FOR_A_FIELD = 20
+
+Findings = dict[str, FieldValue]
 
 
 class ExtractorInput(BaseModel):
@@ -77,8 +81,9 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
     """Fills a JSON Schema, or a type that pydantic knows, from a text.
 
     A field below `min_confidence` goes to the deep model if there is one, and is otherwise listed
-    as unsure. With `ask_capable=False`, nothing but a small model and an encoder is asked.
+    as unsure. With `ask_capable=False`, nothing but the denoiser and a small model is asked.
     A `skill` brings its own schema and threshold, and vouches for a whole record or for none of it.
+    `watch` is called with the record denoiser's canvas, before and after each pass.
     """
 
     name = "extractor"
@@ -92,6 +97,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         min_confidence: float = MIN_CONFIDENCE,
         ask_capable: bool = True,
         skill: SkillChoice = None,
+        watch: Watcher | None = None,
     ) -> None:
         if not 0 <= min_confidence <= 1:
             raise InputError(f"min_confidence is {min_confidence}. Give a number from 0 to 1.")
@@ -102,6 +108,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         self._default_fields = [] if schema is None else self._fields(self._default)
         self._min_confidence = min_confidence
         self._ask_capable = ask_capable
+        self._watch = watch
 
     @property
     def schema(self) -> FormSchema | None:
@@ -152,21 +159,21 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         self._skill.require_schema(input.schema_ or {})
         return list(self._skill.shorthand.fields.values())
 
-    def _doubted(self, findings: dict[str, Extracted]) -> list[str]:
+    def _doubted(self, findings: Findings) -> list[str]:
         return [name for name in findings if findings[name].confidence < self._min_confidence]
 
     async def _recall(
         self, ctx: Context, skill: Skill, text: str, fields: list[FormField], notes: list[str]
-    ) -> tuple[dict[str, Extracted], list[str]]:
+    ) -> tuple[Findings, list[str]]:
         """The findings, and those that are unsure."""
-        attempt = await skill.attempt(ctx, text)
+        attempt = await skill.attempt(ctx, text, watch=self._watch)
         findings = taught_findings(fields, attempt)
         unsure = [*findings] if attempt.doubt else []
         notes += filter(None, [attempt.doubt])
         is_audit, rung = not unsure and skill.draws_audit(ctx), "fast"
         if (unsure or is_audit) and self._ask_capable:
-            reason = "audit" if is_audit else "low confidence"
-            if second := await _ask_deep(ctx, text, fields, reason, notes):
+            cause: Cause = "audit" if is_audit else "low confidence"
+            if second := await _ask_deep(ctx, text, fields, cause, notes):
                 findings, unsure, rung = second, self._doubted(second), "deep"
                 if is_audit:
                     skill.note_audit(ctx, attempt.record, {n: f.value for n, f in second.items()})
@@ -175,53 +182,76 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
 
     async def _find(
         self, ctx: Context, text: str, fields: list[FormField], notes: list[str]
-    ) -> dict[str, Extracted]:
+    ) -> Findings:
         if not text.strip():
             return {
-                each.name: Extracted(None, float(each.may_be_absent), "exact") for each in fields
+                each.name: FieldValue(None, float(each.may_be_absent), "exact") for each in fields
             }
-        tier: Tier | None = "fast" if ctx.has_model() else None
-        if tier and not self._ask_capable and not (await ctx.capabilities()).small:
-            tier = None
-        findings = await _read(ctx, text, fields, tier, notes)
+        is_capable = ctx.has_model() and not await ctx.is_small()
+        writes = self._ask_capable if is_capable else ctx.has_model()
+        findings = {} if is_capable and writes else await self._denoise(ctx, text, fields, notes)
+        if (rest := [each for each in fields if each.name not in findings]) and writes:
+            findings |= await _write(ctx, text, rest, "fast", notes)
+        elif rest:
+            findings |= await _narrowed(text, rest, DENOISED_WORDS, notes, partial(_guess, rest))
         doubted = [each for each in fields if findings[each.name].confidence < self._min_confidence]
         if doubted and self._ask_capable:
             findings |= await _ask_deep(ctx, text, doubted, "low confidence", notes)
-        return findings
+        return {each.name: findings[each.name] for each in fields}
+
+    async def _denoise(
+        self, ctx: Context, text: str, fields: list[FormField], notes: list[str]
+    ) -> Findings:
+        """Of the fields that slots can hold."""
+        fields = [*filter(can_fill, fields)]
+        if not (fields and await can_denoise(ctx, notes)):
+            return {}
+        read = partial(fill_fields, ctx, fields=fields, watch=self._watch)
+        findings = await _narrowed(text, fields, DENOISED_WORDS, notes, read)
+        if is_english(text):
+            return findings
+        notes.append("The record denoiser was trained on English, so it is sure of nothing here.")
+        return {name: finding.doubted() for name, finding in findings.items()}
 
 
 async def _ask_deep(
-    ctx: Context, text: str, fields: list[FormField], reason: str, notes: list[str]
-) -> dict[str, Extracted]:
+    ctx: Context, text: str, fields: list[FormField], cause: Cause, notes: list[str]
+) -> Findings:
     """Empty if there is no deep model, or it fails."""
-    if ctx.has_model("deep"):
-        try:
-            with ctx.fallback(reason):
-                return await _read(ctx, text, fields, "deep", notes)
-        except (ModelError, ContextWindowError, UnsupportedError) as error:
-            notes.append(f"The deep model failed. {error}")
-    return {}
+    ask = partial(_write, ctx, text, fields, "deep", notes)
+    return answer.value if (answer := await escalate(ctx, ask, notes, cause=cause)) else {}
 
 
-async def _read(
-    ctx: Context, text: str, fields: list[FormField], tier: Tier | None, notes: list[str]
-) -> dict[str, Extracted]:
-    abilities = await ctx.capabilities(tier) if tier else Capabilities(small=True)
-    room = reading_words(abilities) + _WORDS_FOR_A_FIELD * len(fields)
-    narrowed = await off_loop(len(text), lambda: narrow(text, fields, room))
-    anchors = Anchors(narrowed.text)
-    if tier and not abilities.small:
-        findings = await capable_findings(ctx, anchors, fields, tier)
-    else:
-        evidence = await Readings.gather(ctx, anchors.text, fields, tier)
-        findings = await off_loop(None, lambda: weighed_findings(anchors, fields, evidence))
+async def _write(
+    ctx: Context, text: str, fields: list[FormField], tier: Tier, notes: list[str]
+) -> Findings:
+    room = reading_words(await ctx.capabilities(tier)) + _WORDS_FOR_A_FIELD * len(fields)
+    read = partial(written_findings, ctx, fields=fields, tier=tier)
+    return await _narrowed(text, fields, room, notes, read)
+
+
+async def _guess(fields: list[FormField], anchors: Anchors) -> Findings:
+    return await off_loop(None, lambda: {each.name: sole_mention(anchors, each) for each in fields})
+
+
+async def _narrowed(
+    text: str,
+    fields: list[FormField],
+    max_words: int,
+    notes: list[str],
+    read: Callable[[Anchors], Awaitable[Findings]],
+) -> Findings:
+    narrowed = await off_loop(len(text), lambda: narrow(text, fields, max_words))
+    findings = await read(Anchors(narrowed.text))
     if not narrowed.is_whole:
         notes.append("The text is long, so only the passages that bear on the fields were read.")
     for name, finding in findings.items():
         spans = {path: narrowed.in_source(span) for path, span in finding.spans.items()}
         finding = replace(finding, spans={path: span for path, span in spans.items() if span})
         # What was not read may hold a value that seems absent, or overturn a judgement.
-        is_partial = not narrowed.is_whole and not (spans and all(spans.values()))
+        # It may also hold a rival, which only a capable model is trusted to have done without.
+        is_copied = spans and all(spans.values()) and finding.rung != "encoder"
+        is_partial = not narrowed.is_whole and not is_copied
         findings[name] = finding.doubted() if is_partial else finding
     return findings
 

@@ -31,6 +31,7 @@ _PATTERNS: dict[Shape, re.Pattern[str]] = {
     "phone": re.compile(r"(?<![\w/.:-])[+(]?\d(?:[ ().-]{0,2}\d){6,14}(?![\w/:]|[.-]\d)"),
 }
 _WORD = re.compile(r"[^\W_]+")
+_RUN = re.compile(r"(\d+)|([^\W\d_]+)|(.)", re.DOTALL)
 _RANGE = re.compile(r" ?[-–] ?| (?:to|until) ")
 _AT = re.compile(r"T|,? (?:(?:at|from|on) )?")
 
@@ -80,6 +81,25 @@ class Anchors:
             whole = self._widened(place.start, place.end)
             return Anchored(whole.text, whole)
         return inside[0] if len({each.span for each in inside}) == 1 else None
+
+    def pointed(self, field: FormField, place: Span) -> Anchored | None:
+        """Like `within`, but a text keeps the words as they are, unless they cut an address."""
+        if field.kind != "text":
+            return self.within(field, place)
+        whole = self.within(field, place) if field.shape in ("email", "url") else None
+        return whole or Anchored(place.text, place)
+
+    def rivals(self, field: FormField, found: Anchored) -> list[Anchored]:
+        """The other values of its kind, which for an id is its pattern of letters and digits."""
+        mentions = self.mentions(field)
+        if mentions is None and isinstance(found.value, str):
+            mentions = self._like(found.value)
+        return [
+            each
+            for each in mentions or ()
+            if identity(each.value) != identity(found.value)
+            and not (each.span and found.span and each.span.overlaps(found.span))
+        ]
 
     def mentions(self, field: FormField) -> list[Anchored] | None:
         """Every value of the field's kind in the text; None where any words could be one."""
@@ -180,6 +200,17 @@ class Anchors:
                 yield Anchored(int(value), span, is_ambiguous)
             elif field.schema.get("type") != "integer":
                 yield Anchored(float(value), span, is_ambiguous)
+
+    def _like(self, value: str) -> list[Anchored]:
+        shaped = [self._shaped(shape) for shape, form in _PATTERNS.items() if form.fullmatch(value)]
+        if not shaped and any(map(str.isdigit, value)):
+            runs = (
+                r"\d+" if digits else r"[^\W\d_]+" if letters else re.escape(mark)
+                for digits, letters, mark in _RUN.findall(value)
+            )
+            matches = re.finditer(rf"(?<!\w){''.join(runs)}(?!\w)", self.text)
+            shaped = [[self._span(*match.span()) for match in matches]]
+        return [Anchored(span.text, span) for spans in shaped for span in spans]
 
     def _shaped(self, shape: Shape) -> list[Span]:
         places = [Span(match[0], *match.span()) for match in _PATTERNS[shape].finditer(self.text)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -134,6 +134,12 @@ class FormField:
     def member(self, name: str) -> FormField:
         other = self.schema.get("additionalProperties")
         return self.members.get(name) or FormField.of(name, other, self.root, is_required=False)
+
+    def allows(self, value: object) -> bool:
+        """Whether its own schema does, at whatever depth it lies."""
+        shared = {key: self.root[key] for key in ("$defs", "definitions") if key in self.root}
+        alone = {**shared, "properties": {self.name: self.schema}}
+        return replace(self, root=alone).fault(value) is None
 
     def fault(self, value: object) -> str | None:
         """Why the schema refuses this value for one of its top-level fields."""

@@ -1,38 +1,53 @@
-"""The general skill, which fills slots that it knows only by their descriptions."""
+"""The general skills, which fill slots that they know only by their descriptions.
+
+One fills forms. The other makes choices: of a tool, or of the lines that answer a question.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.vectors import will_load
 from orchestra_agents.skills.filler import Watcher, denoise
+from orchestra_engine.hub import DEFAULT_BACKBONE
 from orchestra_engine.request import Request
 from orchestra_engine.slots import KINDS, DescribedForm, DescribedSlot, SlotForm, SlotReading
 
-BACKBONE = "ibm-granite/granite-embedding-english-r2"
-WEIGHTS = Path(__file__).with_name("builtin") / "general" / "slots.safetensors"
+BACKBONE = DEFAULT_BACKBONE
+GeneralSkill: TypeAlias = Literal["forms", "choices"]
 _PROBE = DescribedSlot(name="", options=("",), many=True)
 
 
+def weights_of(skill: GeneralSkill) -> Path:
+    return Path(__file__).with_name("builtin") / skill / "slots.safetensors"
+
+
 @cache
-def general_skill() -> SlotForm:
-    return SlotForm(BACKBONE, KINDS, WEIGHTS.read_bytes())
+def load_general(skill: GeneralSkill) -> SlotForm:
+    return SlotForm(BACKBONE, KINDS, weights_of(skill).read_bytes())
 
 
 async def can_denoise(ctx: Context, notes: list[str]) -> bool:
     """False if encoders are off, or if the backbone does not load, which `notes` then says."""
     if await ctx.encoder(BACKBONE) is None:
         return False
-    return await will_load(ctx, "The record denoiser", partial(fill, ctx, "", [_PROBE]), notes)
+    return await will_load(
+        ctx, "The record denoiser", partial(fill, ctx, "forms", "", [_PROBE]), notes
+    )
 
 
 async def fill(
-    ctx: Context, text: str, slots: Sequence[DescribedSlot], watch: Watcher | None = None
+    ctx: Context,
+    skill: GeneralSkill,
+    text: str,
+    slots: Sequence[DescribedSlot],
+    watch: Watcher | None = None,
 ) -> list[SlotReading]:
     """In one pass. Raises `ContextWindowError` if the text and descriptions are too long."""
-    form = DescribedForm(general_skill(), slots)
+    form = DescribedForm(load_general(skill), slots)
     request = Request(prompt=text, form=form, max_tokens=len(slots), show_canvas=bool(watch))
     return [reading for reading in (await denoise(ctx, request, watch)).slots if reading]

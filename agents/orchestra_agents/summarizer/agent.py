@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context, off_loop, reading_words
+from orchestra_agents.summarizer.answering import ANSWERED_KINDS, QuotedAnswer, find_answer
 from orchestra_agents.summarizer.kinds import detect_kind, read
 from orchestra_agents.summarizer.types import MAX_WORDS, Kind, SummarizerInput, Summary
 from orchestra_agents.summarizer.writing import Draft, Writer
@@ -77,8 +78,21 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
             note = "The text is within the limit."
             return Summary(summary=whole, kind=kind, quoted=[whole], note=note)
 
-        draft = Draft()
-        if not (why := await self._why_quote(ctx, task, kind)):
+        draft, answer = Draft(), QuotedAnswer()
+        why = await self._why_quote(ctx, task, kind)
+        if why and task.query and kind in ANSWERED_KINDS:
+            answer = await find_answer(ctx, text, kind, task.query, max_words)
+        if answer.lines:
+            lines, summary = answer.lines, "\n".join(answer.lines)
+            return Summary(
+                summary=summary,
+                rung="encoder",
+                kind=kind,
+                quoted=lines,
+                note=answer.note,
+                answered=True,
+            )
+        if not why:
             capabilities = await ctx.capabilities()
             with ctx.step("select"):
                 reach = reading_words(capabilities)
@@ -106,7 +120,8 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
             kind=kind,
             quoted=quoted,
             dropped=draft.dropped,
-            note=why,
+            note=answer.note or why,
+            answered=False if answer.is_absent else None,
         )
 
     async def _why_quote(self, ctx: Context, task: SummarizerInput, kind: Kind) -> str | None:

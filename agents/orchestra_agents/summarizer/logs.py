@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from orchestra_agents.coding.activity import read_log
 from orchestra_agents.coding.activity.cleaning import clean
-from orchestra_agents.summarizer.outline import LINE_CHARACTERS, Line
+from orchestra_agents.summarizer.alike import alike_lines
+from orchestra_agents.summarizer.outline import LINE_CHARACTERS, Line, clip
 
 _ENTRY = re.compile(
     r"(?=.{0,60}\d\d:\d\d:\d\d).{0,80}\b(?:DEBUG|INFO|WARN(?:ING)?|ERROR|level=\w+|\w\[\d+\]:)"
 )
-_FIGURES = re.compile(r"\b[0-9a-f-]{8,}\b|\d+")
 _SEVERITIES = [
     (8, re.compile(r"\b(?:FATAL|CRITICAL|FAIL(?:ED)?|(?i:panic(?:ked)?|fatal))\b")),
     (7, re.compile(r"\bERROR\b|(?:Error|Exception): |\berror\b\S{0,12}:|level\W{1,4}error")),
@@ -38,12 +38,9 @@ def log_outline(text: str, max_words: int) -> Iterator[Line]:
 
 
 def ranked_lines(text: str) -> Iterator[Line]:
-    """Lines that differ in figures alone are one line, with a count."""
-    alike: dict[str, list[str]] = {}
-    for line in clean(text).split("\n"):
-        if re.search(r"\w", line := line[:LINE_CHARACTERS]):
-            alike.setdefault(_FIGURES.sub("0", line), []).append(line)
-    for place, lines in enumerate(alike.values(), 1):
-        severity = next((weight for weight, cue in _SEVERITIES if cue.search(lines[0])), 1)
-        others = f" (+{len(lines) - 1} alike)" if len(lines) > 1 else ""
-        yield Line(lines[0] + others, severity + place / len(alike))
+    """Lines that differ in figures alone, and not in outcome, are one line with a count."""
+    groups = alike_lines(clean(text).split("\n"))
+    for place, group in enumerate(groups, 1):
+        severity = next((weight for weight, cue in _SEVERITIES if cue.search(group.first)), 1)
+        others = f" (+{group.count - 1} alike)" if group.count > 1 else ""
+        yield Line(clip(group.first, LINE_CHARACTERS - len(others) - 1) + others, max(severity, group.severity) + place / len(groups))

@@ -29,7 +29,7 @@ class SummarizerInput(BaseModel):
 class Summary(BaseModel):
     summary: str
     rung: Rung = "exact"
-    """`exact` where no model wrote any of it."""
+    """`exact` where code chose all of it, and `encoder` where the record denoiser did."""
     kind: Kind = "prose"
     """What the text was read as."""
     quoted: list[str] = []
@@ -38,6 +38,8 @@ class Summary(BaseModel):
     """Sentences that a model wrote and the checks refused."""
     note: str | None = None
     """Why the summary is quoted or cut short, where it is."""
+    answered: bool | None = None
+    """Whether quoted lines answer the `query`. None where that is not known, or there is none."""
 
 
 SummarizerOutput = Summary

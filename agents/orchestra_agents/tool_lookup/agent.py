@@ -1,4 +1,4 @@
-"""The cascade: an exact name, hybrid retrieval, reranking, then a model if there is doubt."""
+"""The cascade: an exact name, hybrid retrieval, the record denoiser, then a model if in doubt."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from orchestra_agents.retrieval.index import Hit
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
+from orchestra_agents.skills.general import can_denoise
+from orchestra_agents.text.words import is_english
 from orchestra_agents.tool_lookup.arguments import fill_arguments
 from orchestra_agents.tool_lookup.catalog import Snapshot, ToolCatalog, one_line
-from orchestra_agents.tool_lookup.fit import CONTEXT, Evidence, first_look, second_look, third_look
+from orchestra_agents.tool_lookup.fit import CONTEXT, OFFERED, denoised_choice, search_evidence
 from orchestra_agents.tool_lookup.tool import ToolLike, as_tool
-from orchestra_agents.tool_lookup.vote import OFFERED, take_vote
 from orchestra_engine.errors import InputError
 
-WORTH_A_SECOND_LOOK = (0.03, 0.93)
-WORTH_ASKING = (0.05, 0.8)
+THRESHOLD = 0.8
+WORTH_RERANKING = (0.03, 0.93)
+WORTH_ASKING = 0.05
 DOUBTFUL_LEAD = 0.03
 
 
@@ -73,9 +75,9 @@ ToolQuery, ToolSelection = ToolLookupInput, ToolLookupOutput
 class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
     """Finds the tools that suit a request.
 
-    Doubtful answers go to the deep model if there is one. Otherwise the fast model is asked if it
-    is to fill in arguments, or if there is no encoder. `ask_model=True` asks it in any case, and
-    False asks no model.
+    Doubtful answers go to the deep model if there is one. Otherwise a capable fast model is asked
+    if it is to fill in arguments, or if there is no encoder. `ask_model=True` asks it in any case,
+    and False asks no model. A small model is never asked: the record denoiser chooses better.
     """
 
     name = "tool-lookup"
@@ -87,7 +89,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
         tools: ToolCatalog | Iterable[ToolLike] = (),
         *,
         k: int = 5,
-        threshold: float = 0.4,
+        threshold: float = THRESHOLD,
         rerank: bool = True,
         ask_model: bool | None = None,
         embedder: str = DEFAULT_EMBEDDER,
@@ -136,21 +138,22 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
         hits = search.hits
         by_words = hits[0].similarity is None
         rung: Rung = "exact" if named or by_words else "encoder"
-        evidence = first_look(query, hits, catalog)
-        confidence = 1.0 if named else probability(*evidence)
+        confidence = 1.0 if named else probability(*search_evidence(query, hits, catalog))
+        is_reranked = False
+        if self._rerank and not (named or by_words):
+            if _in_doubt(confidence, hits, WORTH_RERANKING):
+                hits = await catalog.index.rerank(ctx, wordings, search)
+                confidence = probability(*search_evidence(query, hits, catalog))
+            if is_english(query) and await can_denoise(ctx, search.notes):
+                hits, evidence = await denoised_choice(ctx, query, hits, catalog)
+                confidence, is_reranked = probability(*evidence), True
 
-        looks_again = self._rerank and search.can_rerank and not named
-        if looks_again and _in_doubt(confidence, hits, WORTH_A_SECOND_LOOK):
-            hits = await catalog.index.rerank(ctx, wordings, search)
-            evidence = await second_look(ctx, query, hits, catalog, search.notes)
-            confidence = probability(*evidence)
-
-        scores = [hit.score for hit in hits]
-        band = (0.0, WORTH_ASKING[1]) if by_words else WORTH_ASKING
+        scores = sorted((hit.score for hit in hits), reverse=True)
+        band = (0.0 if by_words else WORTH_ASKING, max(self._threshold, THRESHOLD))
         in_doubt = not named and _in_doubt(confidence, hits, band)
         tier = tier_to_ask(ctx, self._ask_model, needs_fast=by_words or input.fill_arguments)
-        if in_doubt and tier:
-            answer = await _ask(ctx, tier, query, hits, catalog, evidence, search.notes)
+        if in_doubt and tier and not (tier == "fast" and await ctx.is_small()):
+            answer = await _ask(ctx, tier, query, hits, catalog, search.notes)
             if answer is not None:
                 rung, (hits, confidence) = tier, answer
         return ToolLookupOutput(
@@ -161,35 +164,24 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
             fits=confidence >= self._threshold,
             confidence=round(confidence, 4),
             rung=rung,
-            reranked=hits[0].is_reranked,
+            reranked=is_reranked or hits[0].is_reranked,
             notes=search.notes,
         )
 
 
 async def _ask(
-    ctx: Context,
-    tier: Tier,
-    query: str,
-    hits: list[Hit],
-    catalog: Snapshot,
-    before: Evidence,
-    notes: list[str],
+    ctx: Context, tier: Tier, query: str, hits: list[Hit], catalog: Snapshot, notes: list[str]
 ) -> tuple[list[Hit], float] | None:
-    """The order and the confidence after a small model's vote, or a capable one's verdict."""
+    """The order and the confidence after a model's verdict."""
     tools = {hit: catalog.tools[hit.position] for hit in hits}
-    if await ctx.is_small(tier):
-        if vote := await take_vote(ctx, tier, query, [*tools.values()], notes):
-            hits, evidence = await third_look(ctx, query, hits, catalog, before, vote, notes)
-            return hits, probability(*evidence)
-        return None
     options = {tools[hit].name: one_line(tools[hit]) for hit in hits[:OFFERED]}
-    if chances := await ask_model(ctx, tier, query, "tool", options, notes):
-        return sorted(hits, key=lambda hit: -chances.get(tools[hit].name, 0)), sum(chances.values())
+    if shares := await ask_model(ctx, tier, query, "tool", options, notes):
+        return sorted(hits, key=lambda hit: -shares.get(tools[hit].name, 0)), max(shares.values())
     return None
 
 
 def _in_doubt(confidence: float, hits: list[Hit], band: tuple[float, float]) -> bool:
-    is_tied = len(hits) > 1 and hits[0].score - hits[1].score < DOUBTFUL_LEAD
+    is_tied = len(hits) > 1 and abs(hits[0].score - hits[1].score) < DOUBTFUL_LEAD
     return confidence > band[0] and (confidence < band[1] or is_tied)
 
 

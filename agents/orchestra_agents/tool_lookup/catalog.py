@@ -16,7 +16,7 @@ from orchestra_engine.errors import InputError
 MAX_TOOLS = 100_000
 MAX_INDEXED_CHARACTERS = 4000
 MAX_HEADING_CHARACTERS = 300
-LINE_WORDS = 16
+LINE_WORDS = 24
 MAX_ENUM_VALUES = 8
 
 _QUOTES = "`'\"“”‘’"

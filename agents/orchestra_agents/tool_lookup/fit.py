@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
-from functools import partial
 
-from orchestra_agents.calibration import probability
+from orchestra_agents.calibration import log_odds
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.index import Hit
-from orchestra_agents.retrieval.vectors import will_load
+from orchestra_agents.skills.general_choices import choose_tool
 from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.catalog import Snapshot, one_line
-from orchestra_agents.tool_lookup.tool import Tool
-from orchestra_agents.tool_lookup.vote import Vote
 
 CONTEXT = 5
 """The hits among which the best one is judged."""
-ENTAILMENT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
-"""The validator's too, so that a process holds one."""
-OVERRULES_FROM = 0.8
+OFFERED = 7
+"""The tools in a canvas. The skill was trained on as many."""
+CANVASES = 2
+SEARCH_WEIGHT = 15.0
+"""What a search's score is worth, against the logarithm of the denoiser's probability."""
+FAINT = 1e-3
 
 Evidence = tuple[str, dict[str, float]]
 """The name of the calibration that applies, and its features."""
 
 
-def first_look(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evidence:
+def search_evidence(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evidence:
     """Among many tools, what counts is standing out. Among a few, it is likeness to the query."""
     best = hits[0]
     asked = set(terms(query))
@@ -45,57 +44,31 @@ def first_look(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evidence:
     return "few tools", features | {"similarity": best.similarity}
 
 
-async def second_look(
-    ctx: Context, query: str, hits: Sequence[Hit], catalog: Snapshot, notes: list[str]
-) -> Evidence:
-    """Embedders see a shared subject; entailment tells deleting from creating."""
-    kind, features = first_look(query, hits, catalog)
-    encoder = await ctx.encoder(ENTAILMENT_ENCODER)
-    if encoder is None:
-        return kind, features
-    if not await will_load(
-        ctx, f"The encoder {encoder.name}", partial(encoder.score, [("", "")]), notes
-    ):
-        return kind, features
-    pair = f"The user says: {query}", _as_wish(catalog.tools[hits[0].position])
-    [logits] = await encoder.score([pair])
-    return f"{kind}, second look", {
-        **features,
-        "over contradiction": logits["entailment"] - logits["contradiction"],
-        "over neutral": logits["entailment"] - logits["neutral"],
-    }
-
-
-async def third_look(
-    ctx: Context,
-    query: str,
-    hits: Sequence[Hit],
-    catalog: Snapshot,
-    before: Evidence,
-    vote: Vote,
-    notes: list[str],
+async def denoised_choice(
+    ctx: Context, query: str, hits: Sequence[Hit], catalog: Snapshot
 ) -> tuple[list[Hit], Evidence]:
-    """The order after a small model's vote, which overrules the encoders only when it is sure."""
-    hits, names = list(hits), [catalog.tools[hit.position].name for hit in hits]
-    if vote.name in names[1:] and vote.probability >= OVERRULES_FROM:
-        hits.insert(0, hits.pop(names.index(vote.name)))
-        if hits[0].is_reranked:
-            before = await second_look(ctx, query, hits, catalog, notes)
-        else:
-            before = first_look(query, hits, catalog)
-    agrees = vote.name == catalog.tools[hits[0].position].name
-    confidence = probability(*before)
+    """Embedders see a shared subject. The denoiser reads the request beside the best tools, and so
+    can tell deleting from creating."""
+
+    async def choose(some: Sequence[Hit]) -> list[tuple[Hit, float]]:
+        tools = [catalog.tools[hit.position] for hit in some]
+        offered = [(tool.own_name, one_line(tool)) for tool in tools]
+        return [*zip(some, await choose_tool(ctx, query, offered), strict=True)]
+
+    def ranked(shares: Sequence[tuple[Hit, float]]) -> list[tuple[Hit, float]]:
+        return sorted(shares, key=lambda e: -SEARCH_WEIGHT * e[0].score - math.log(e[1] + FAINT))
+
+    top = hits[: CANVASES * OFFERED]
+    count = math.ceil(len(top) / OFFERED)
+    heats = await ctx.gather(*(choose(top[first::count]) for first in range(count)))
+    order = ranked([each for heat in heats for each in heat])
+    # The best of the canvases have not yet been read side by side.
+    if count > 1:
+        order[:CONTEXT] = ranked(await choose([hit for hit, _ in order[:CONTEXT]]))
+    (best, share), others = order[0], [hit.score for hit, _ in order[1:]]
     features = {
-        "before": math.log((confidence + 1e-3) / (1 - confidence + 1e-3)),
-        "vote": vote.probability**2 if agrees else 0.0,
-        # The model calls the nearest tool even if that does the opposite of what was asked.
-        "contradiction": -min(before[1].get("over contradiction", 0), 0),
+        "log-odds": log_odds(share),
+        "similarity": best.similarity or 0.0,
+        "lead": best.score - max(others, default=best.score),
     }
-    return hits, ("tool, vote" if len(hits) > 1 else "one tool, vote", features)
-
-
-def _as_wish(tool: Tool) -> str:
-    """Descriptions open with a verb: "Switches branches" becomes a wish to switch branches."""
-    verb, _, rest = one_line(tool).partition(" ")
-    verb = re.sub(r"(?<=ch|sh|ss)es$|(?<!s)s$", "", re.sub("ies$", "y", verb.lower()))
-    return f"The user wants to {verb} {rest}".rstrip(". ") + "."
+    return [*(hit for hit, _ in order), *hits[len(top) :]], ("tool, denoised", features)

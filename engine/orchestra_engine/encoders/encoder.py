@@ -27,7 +27,6 @@ INLINE_CHARACTERS = 2000
 _PURPOSES = {
     "embed": ("embed a text", "an embedding model"),
     "score": ("score a pair", "a cross-encoder"),
-    "point": ("point to an answer", "a question-answering model"),
 }
 
 
@@ -43,23 +42,12 @@ class LocalEncoder:
         network = await self._network("embed")
         # Only a vector shows the width, which even an empty result has.
         rows = await self._encode([(network.prefixes[role] + text,) for text in texts or [""]])
-        return np.array([row for _, row in rows], dtype=np.float32)[: len(texts)]
+        return np.array(rows, dtype=np.float32)[: len(texts)]
 
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
         network = await self._network("score")
         rows = await self._encode(pairs)
-        return [dict(zip(network.labels, row.tolist(), strict=True)) for _, row in rows]
-
-    async def point(
-        self, pairs: Sequence[tuple[str, str]]
-    ) -> list[tuple[list[tuple[int, int]], NDArray[np.float32]]]:
-        await self._network("point")
-        found = []
-        for encoding, logits in await self._encode(pairs):
-            kept = [0, *(index for index, part in enumerate(encoding.sequence_ids) if part == 1)]
-            offsets = encoding.offsets
-            found.append(([offsets[index] for index in kept], logits[kept]))
-        return found
+        return [dict(zip(network.labels, row.tolist(), strict=True)) for row in rows]
 
     async def _network(self, purpose: Purpose) -> Network:
         network, _ = await self._ready()
@@ -70,18 +58,16 @@ class LocalEncoder:
             )
         return network
 
-    async def _encode(
-        self, inputs: Sequence[tuple[str, ...]]
-    ) -> list[tuple[Encoding, NDArray[np.float32]]]:
+    async def _encode(self, inputs: Sequence[tuple[str, ...]]) -> list[NDArray[np.float32]]:
         network, batcher = await self._ready()
-        rows: list[tuple[Encoding, NDArray[np.float32]]] = []
+        rows: list[NDArray[np.float32]] = []
         for start in range(0, len(inputs), WINDOW):
             window = inputs[start : start + WINDOW]
             if sum(len(text) for texts in window for text in texts) < INLINE_CHARACTERS:
                 encodings = network.tokenize(window)
             else:
                 encodings = await anyio.to_thread.run_sync(network.tokenize, window)
-            rows += zip(encodings, await batcher.submit(encodings), strict=True)
+            rows += await batcher.submit(encodings)
         return rows
 
     async def _ready(self) -> tuple[Network, Batcher[Encoding, NDArray[np.float32]]]:

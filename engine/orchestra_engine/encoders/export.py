@@ -25,7 +25,6 @@ OPSET = 20
 _LOADERS = {
     "embed": "AutoModel",
     "score": "AutoModelForSequenceClassification",
-    "point": "AutoModelForQuestionAnswering",
 }
 
 # Loading and tracing both change process-wide state, such as torch's default dtype.

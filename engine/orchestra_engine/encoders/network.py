@@ -80,7 +80,7 @@ class Network:
         return encodings
 
     def run(self, batch: list[Encoding]) -> list[NDArray[np.float32]]:
-        """For each input, its unit vector, or the logits of its labels or its tokens."""
+        """For each input, its unit vector, or the logits of its labels."""
         given = {
             "input_ids": _pad([encoding.ids for encoding in batch], self._pad_id),
             "attention_mask": _pad([encoding.attention_mask for encoding in batch], 0),

@@ -53,9 +53,14 @@ def windows(log: str | Iterable[str], ignored: re.Pattern[str]) -> Iterator[tupl
 
 def clean(text: str) -> str:
     """Without colours, overwritten progress bars, and what CI puts before each line."""
+    return _PREFIX.sub("\n", as_shown(text))
+
+
+def as_shown(text: str) -> str:
+    """As a terminal shows it, with its timestamps. Every line follows a newline."""
     lines = _ESCAPE.sub("", text).split("\n" if "\n" in text else "\r")
     shown = (_overwritten(line) if "\r" in line else line[:MAX_LINE].rstrip() for line in lines)
-    return _PREFIX.sub("\n", _CONTROL.sub("", "\n" + "\n".join(shown)))
+    return _CONTROL.sub("", "\n" + "\n".join(shown))
 
 
 def _overwritten(line: str) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-Purpose: TypeAlias = Literal["embed", "score", "point"]
+Purpose: TypeAlias = Literal["embed", "score"]
 
 _NOT_IN_A_GRAPH = re.compile(
     r"^_|dropout|dtype|label|^initializer|_version$|^(vocab_size|gradient_checkpointing|use_cache)$"
@@ -30,6 +30,4 @@ def graph_file(config: Mapping[str, Any]) -> Path:
 def purpose(config: Mapping[str, Any]) -> Purpose:
     """Which method of an encoder the checkpoint serves."""
     kinds = config.get("architectures") or ()
-    if any(kind.endswith("ForSequenceClassification") for kind in kinds):
-        return "score"
-    return "point" if any(kind.endswith("ForQuestionAnswering") for kind in kinds) else "embed"
+    return "score" if any(kind.endswith("ForSequenceClassification") for kind in kinds) else "embed"

@@ -1,0 +1,225 @@
+"""Fills any form with the general skill: it points, and code converts what it points at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestra_agents.calibration import log_odds, probability
+from orchestra_agents.context import Context, off_loop
+from orchestra_agents.forms.anchors import Anchored, Anchors, identity
+from orchestra_agents.forms.fields import FormField
+from orchestra_agents.forms.values import FieldValue
+from orchestra_agents.skills.assignment import marginals
+from orchestra_agents.skills.descriptions import field_slot, options_of
+from orchestra_agents.skills.filler import Watcher
+from orchestra_agents.skills.general import fill
+from orchestra_agents.text.words import Span
+from orchestra_engine.slots import SlotReading, Value
+
+SLOTS_IN_A_CANVAS = 8
+"""It was trained on forms of up to this many fields."""
+MAX_OPTIONS = 100
+MAX_DEPTH = 3
+MAX_SLOTS = 100
+"""For one field."""
+LEAST = 0.02
+"""A value that is less likely is not given, even to a required field."""
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A field that has a slot."""
+
+    path: str
+    field: FormField
+    owner: str
+
+
+@dataclass(frozen=True)
+class Guess:
+    value: object
+    spans: dict[str, Span]
+    features: dict[str, float]
+    """For the calibration."""
+    is_doubtful: bool
+
+
+def can_fill(field: FormField) -> bool:
+    """A slot holds a value or a list of values, and a record is its members' slots."""
+    count = 0
+    for count, leaf in enumerate(_leaves([field], "", ""), 1):
+        held = leaf.field.item if leaf.field.kind == "list" else leaf.field
+        is_plain = held.kind not in ("list", "record", "any") and len(held.options) <= MAX_OPTIONS
+        if not is_plain or count > MAX_SLOTS or (held.kind == "flag" and held is not leaf.field):
+            return False
+    return count > 0
+
+
+async def fill_fields(
+    ctx: Context,
+    anchors: Anchors,
+    fields: Sequence[FormField],
+    owner: str = "",
+    watch: Watcher | None = None,
+) -> dict[str, FieldValue]:
+    """For fields that it `can_fill`. `owner` names the tool whose arguments they are."""
+    guesses = await guess_fields(ctx, anchors, fields, owner, watch)
+    return {field.name: _assembled(field, field.name, guesses) for field in fields}
+
+
+async def guess_fields(
+    ctx: Context,
+    anchors: Anchors,
+    fields: Sequence[FormField],
+    owner: str = "",
+    watch: Watcher | None = None,
+) -> dict[str, Guess]:
+    """By path. The form is read forwards and backwards, and the two readings are averaged."""
+    if not (leaves := [*_leaves(fields, "", owner)]):
+        return {}
+    size = math.ceil(len(leaves) / math.ceil(len(leaves) / SLOTS_IN_A_CANVAS))
+    parts = [leaves[first : first + size] for first in range(0, len(leaves), size)]
+    canvases = [*parts, *(part[::-1] for part in parts if len(part) > 1)]
+    slots = [[field_slot(leaf.field, leaf.owner) for leaf in part] for part in canvases]
+    answers = await ctx.gather(
+        *(
+            fill(ctx, "forms", anchors.text, own, None if at else watch)
+            for at, own in enumerate(slots)
+        )
+    )
+    readings: dict[str, list[SlotReading]] = {leaf.path: [] for leaf in leaves}
+    for part, answer in zip(canvases, answers, strict=True):
+        for leaf, reading in zip(part, answer, strict=True):
+            readings[leaf.path].append(reading)
+    return await off_loop(None, lambda: _guesses(anchors, leaves, readings))
+
+
+def _leaves(fields: Sequence[FormField], prefix: str, owner: str) -> Iterator[Leaf]:
+    for field in fields:
+        path = prefix + field.name
+        if field.kind == "record" and field.members and prefix.count(".") < MAX_DEPTH:
+            yield from _leaves([*field.members.values()], f"{path}.", field.name)
+        else:
+            yield Leaf(path, field, owner)
+
+
+def _guesses(
+    anchors: Anchors, leaves: list[Leaf], readings: dict[str, list[SlotReading]]
+) -> dict[str, Guess]:
+    singles = [leaf for leaf in leaves if leaf.field.kind != "list"]
+    offered = [_candidates(anchors, leaf.field, readings[leaf.path]) for leaf in singles]
+    joint = marginals(
+        [
+            [(_used_up(anchors, leaf.field, found), share) for found, share in candidates]
+            for leaf, candidates in zip(singles, offered, strict=True)
+        ]
+    )
+    guesses = {
+        leaf.path: _single(anchors, leaf, candidates, shares)
+        for leaf, candidates, shares in zip(singles, offered, joint, strict=True)
+    }
+    return {
+        leaf.path: guesses.get(leaf.path) or _several(anchors, leaf, readings[leaf.path])
+        for leaf in leaves
+    }
+
+
+def _candidates(
+    anchors: Anchors, field: FormField, readings: list[SlotReading]
+) -> list[tuple[Anchored, float]]:
+    """The likeliest first. Guesses that mean the same value are one."""
+    shares: dict[Hashable, float] = {}
+    firsts: dict[Hashable, Anchored] = {}
+    for reading in readings:
+        for held, share in zip(reading.values, reading.probabilities, strict=True):
+            if meant := _meaning(anchors, field, held):
+                firsts.setdefault(key := identity(meant.value), meant)
+                shares[key] = shares.get(key, 0.0) + share / len(readings)
+    return [(firsts[key], shares[key]) for key in sorted(shares, key=lambda key: -shares[key])]
+
+
+def _used_up(anchors: Anchors, field: FormField, found: Anchored) -> Span | None:
+    """An option uses up no words, and words that stand twice can serve two fields."""
+    if field.is_judged or found.span is None or anchors.text.count(found.span.text) > 1:
+        return None
+    return found.span
+
+
+def _single(
+    anchors: Anchors, leaf: Leaf, candidates: list[tuple[Anchored, float]], joint: list[float]
+) -> Guess:
+    field = leaf.field
+    for at in sorted(range(len(joint)), key=lambda at: -joint[at]):
+        found, alone = candidates[at]
+        is_absent = found.value is None
+        if max(joint[at], alone) < LEAST:
+            continue
+        if field.may_be_absent if is_absent else field.allows(found.value):
+            rivals = [] if field.is_judged else anchors.rivals(field, found)
+            features = {
+                "log-odds": log_odds(min(joint[at], alone)),
+                "is absent": float(is_absent),
+                "absent, though mentioned": float(is_absent and bool(rivals)),
+                "is judged": float(field.is_judged),
+                "is words": float(not is_absent and field.kind == "text" and not field.shape),
+            }
+            is_doubtful = anchors.may_hide(field) if is_absent else found.is_ambiguous or rivals
+            spans = {leaf.path: found.span} if found.span else {}
+            return Guess(found.value, spans, features, bool(is_doubtful))
+    return Guess(None, {}, {}, True)
+
+
+def _several(anchors: Anchors, leaf: Leaf, readings: list[SlotReading]) -> Guess:
+    """A list is never sure: nothing tells whether the model has seen all of its items."""
+    reading = max(readings, key=lambda each: each.probabilities[0])
+    items: dict[Hashable, Anchored] = {}
+    for held in reading.values:
+        if isinstance(held, int):
+            found = anchors.anchor(leaf.field.item, leaf.field.item.options[held])
+        else:
+            found = _meaning(anchors, leaf.field.item, held)
+        if found:
+            items.setdefault(identity(found.value), found)
+    value = [item.value for item in items.values()]
+    spans = {f"{leaf.path}.{at}": each.span for at, each in enumerate(items.values()) if each.span}
+    features = {"log-odds": log_odds(reading.probabilities[0])}
+    if not leaf.field.allows(value) or (not value and leaf.field.may_be_absent):
+        return Guess(None, {}, features, True)
+    return Guess(value, spans, features, True)
+
+
+def _meaning(anchors: Anchors, field: FormField, held: Value) -> Anchored | None:
+    if not isinstance(held, int):
+        return anchors.pointed(field, Span(anchors.text[slice(*held)], *held))
+    option = options_of(field)[held]
+    if option is None and field.kind == "flag" and not field.may_be_absent:
+        option = False  # what the text does not say is not so
+    return Anchored(None, None) if option is None else anchors.anchor(field, option)
+
+
+def _assembled(field: FormField, path: str, guesses: dict[str, Guess]) -> FieldValue:
+    if guess := guesses.get(path):
+        confidence = probability("field", guess.features) if guess.features else 0.0
+        found = FieldValue(guess.value, confidence, "encoder", guess.spans)
+        return found.doubted() if guess.is_doubtful else found
+    parts = {
+        name: _assembled(each, f"{path}.{name}", guesses) for name, each in field.members.items()
+    }
+    value = {
+        name: part.value
+        for name, part in parts.items()
+        if part.value is not None or field.members[name].is_nullable
+    }
+    inner = {f"{path}.{name}": part.confidence for name, part in parts.items()}
+    is_empty = field.may_be_absent and not any(part.value for part in parts.values())
+    return FieldValue(
+        None if is_empty else value,
+        math.prod(inner.values()),
+        "encoder",
+        {}
+        if is_empty
+        else {at: span for each in parts.values() for at, span in each.spans.items()},
+        inner | {at: own for part in parts.values() for at, own in part.inner.items()},
+    )

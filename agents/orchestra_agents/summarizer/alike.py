@@ -1,0 +1,75 @@
+"""Groups a log's lines that differ only in their figures, and not in their outcome."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from http import HTTPStatus
+
+_FIGURE = re.compile(
+    r"""(?P<measure>\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?|\d+(?:[.-]\d+){2,}|\b[0-9a-f-]{8,}\b)
+      | (?P<label>(?i:status|code|errno|signal|exit(?:ed)?|result|returned|\brc)[\s"':=(-]{0,4})?
+        (?P<number>\d+(?:\.\d+)?)(?P<unit>[^\W\d]|%)?""",
+    re.VERBOSE,
+)
+_STATUSES = {str(status.value) for status in HTTPStatus} | {
+    "444",
+    "499",
+    *map(str, range(520, 531)),
+}
+_REQUEST = re.compile(r"\b(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS|HTTP)\b")
+FEW_VALUES = 8
+"""Where a place in a line holds no more different figures than this, they are codes."""
+
+
+@dataclass
+class AlikeLines:
+    first: str
+    count: int = 0
+    severity: int = 0
+    """What its codes say: 7 for a failure, and 4 for a request that was refused."""
+
+
+def alike_lines(lines: Iterable[str]) -> list[AlikeLines]:
+    """In the order of their first lines."""
+    read = [
+        (line, _FIGURE.sub(r"\g<label>0\g<unit>", line), [*_FIGURE.finditer(line)])
+        for line in lines
+        if re.search(r"\w", line)
+    ]
+    columns: dict[tuple[str, int], set[str]] = {}
+    for _, template, figures in read:
+        for at, figure in enumerate(figures):
+            columns.setdefault((template, at), set()).add(figure["number"] or "")
+    has_codes = {place: _are_codes(values) for place, values in columns.items()}
+    groups: dict[tuple[str, ...], AlikeLines] = {}
+    for line, template, figures in read:
+        outcome = [_outcome(each, has_codes[template, at]) for at, each in enumerate(figures)]
+        if (key := (template, *outcome)) not in groups:
+            groups[key] = AlikeLines(line, severity=_severity(line, figures, outcome))
+        groups[key].count += 1
+    return [*groups.values()]
+
+
+def _are_codes(values: set[str]) -> bool:
+    return values <= _STATUSES or (len(values) <= FEW_VALUES and {*map(len, values)} == {3})
+
+
+def _outcome(figure: re.Match[str], is_code: bool) -> str:
+    """A code is kept, and a count says whether it is zero. A measurement says nothing."""
+    if figure["measure"] or figure["unit"] or "." in figure["number"]:
+        return ""
+    if figure["label"] or is_code:
+        return figure["number"]
+    is_in_a_name = figure.string[: figure.start()][-1:] not in ' \t=:(["'
+    return "zero" if not is_in_a_name and not figure["number"].strip("0") else ""
+
+
+def _severity(line: str, figures: list[re.Match[str]], outcome: list[str]) -> int:
+    for figure, code in zip(figures, outcome, strict=True):
+        if code in _STATUSES and (figure["label"] or _REQUEST.search(line, 0, figure.start())):
+            return {"5": 7, "4": 4}.get(code[0], 0)
+        if figure["label"] and code.strip("0"):
+            return 4
+    return 0

@@ -1,0 +1,108 @@
+"""The lines of a text that answer a question: a cheap shortlist, and then a slot for each line."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from orchestra_agents.coding.activity.cleaning import as_shown
+from orchestra_agents.context import Context, off_loop
+from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
+from orchestra_agents.skills.general import can_denoise
+from orchestra_agents.skills.general_choices import mark_lines
+from orchestra_agents.summarizer.alike import alike_lines
+from orchestra_agents.summarizer.types import Kind
+from orchestra_agents.text.words import count_words, is_english, sentences, terms
+from orchestra_engine.errors import ModelLoadError
+
+ANSWERED_KINDS = ("prose", "thread", "log", "trace", "diff")
+"""What answers a question about speech is spread over many turns, and JSON is told by its paths."""
+SHORTLIST = 60
+BY_WORDS = 12
+"""Each of these brings the line before it and the two after, which a heading may introduce."""
+EMBEDDED = 400
+ANSWERS_FROM = 0.6
+ABSENT_BELOW = 0.1
+
+
+@dataclass(frozen=True)
+class QuotedAnswer:
+    lines: list[str] = field(default_factory=list)
+    is_absent: bool = False
+    note: str | None = None
+
+
+async def find_answer(
+    ctx: Context, text: str, kind: Kind, question: str, max_words: int
+) -> QuotedAnswer:
+    notes: list[str] = []
+    if not (is_english(question) and is_english(text) and await can_denoise(ctx, notes)):
+        return QuotedAnswer(note=notes[0] if notes else None)
+    with ctx.step("shortlist"):
+        lines = await off_loop(len(text), lambda: _lines(text, kind))
+        shortlist = await _shortlist(ctx, lines, question)
+    shares = await mark_lines(ctx, question, [lines[at] for at in shortlist])
+    ranked = sorted(zip(shares, shortlist, strict=True), key=lambda each: -each[0])
+    answering = [at for share, at in ranked if share >= ANSWERS_FROM]
+    chosen, room = [], max_words
+    for at in answering:
+        if (size := count_words(lines[at])) <= room:
+            chosen.append(at)
+            room -= size
+    if chosen:
+        left = len(answering) - len(chosen)
+        note = f"{left} more of the lines that answer did not fit in {max_words} words."
+        return QuotedAnswer([lines[at] for at in sorted(chosen)], note=note if left else None)
+    if answering:
+        return QuotedAnswer(note=f"No line that answers the query fits in {max_words} words.")
+    is_absent = len(shortlist) == len(lines) and max(shares, default=0) < ABSENT_BELOW
+    finding = "Nothing in the text answers" if is_absent else "No line was found to answer"
+    return QuotedAnswer([], is_absent, f"{finding} the query, so the summary has the closest.")
+
+
+def _lines(text: str, kind: Kind) -> list[str]:
+    """Prose gives its sentences, and all else its lines. Source code is told by its indents."""
+    lines = as_shown(text).split("\n")
+    is_code = 4 * sum(line.startswith(("  ", "\t")) for line in lines) > len(lines)
+    if kind == "prose" and not is_code:
+        lines = [" ".join(as_shown(sentence.text).split()) for sentence in sentences(text)]
+    found = (line.strip() for line in lines if any(map(str.isalnum, line)))
+    return [*dict.fromkeys(found)]
+
+
+async def _shortlist(ctx: Context, lines: list[str], question: str) -> list[int]:
+    """In the text's order."""
+    if len(lines) <= SHORTLIST:
+        return [*range(len(lines))]
+    by_words, distinct = await off_loop(None, lambda: _by_words(lines, question))
+    by_meaning = distinct = distinct[:EMBEDDED]
+    if len(distinct) > SHORTLIST - len(by_words) and (
+        encoder := await ctx.encoder(DEFAULT_EMBEDDER)
+    ):
+        with suppress(ModelLoadError):
+            vectors = await encoder.embed([question, *(lines[at] for at in distinct)])
+            by_meaning = [distinct[at] for at in (-vectors[1:] @ vectors[0]).argsort()]
+    return sorted([*dict.fromkeys([*by_words, *by_meaning])][:SHORTLIST])
+
+
+def _by_words(lines: list[str], question: str) -> tuple[list[int], list[int]]:
+    """The lines with the question's rarest terms, and the first line of each kind, best first."""
+    asked = set(terms(question))
+    held = [asked.intersection(terms(line)) for line in lines]
+    counts = Counter(term for own in held for term in own)
+    scores = [math.fsum(math.log1p(len(lines) / counts[term]) for term in own) for own in held]
+    places = {line: at for at, line in enumerate(lines)}
+    firsts = [places[group.first] for group in alike_lines(lines)]
+    # Of the lines that match equally well and are alike, the first stands for the others.
+    best = heapq.nlargest(20 * BY_WORDS, range(len(lines)), key=scores.__getitem__)
+    hits = [
+        places[group.first]
+        for score, tied in groupby(best, key=scores.__getitem__)
+        for group in (alike_lines(lines[at] for at in tied) if score else ())
+    ][:BY_WORDS]
+    around = [at + step for step in (0, 1, 2, -1) for at in hits if 0 <= at + step < len(lines)]
+    return [*dict.fromkeys(around)][: 3 * BY_WORDS], sorted(firsts, key=lambda at: -scores[at])

@@ -1,0 +1,1 @@
+"""The general skill, which fills forms, chooses tools and marks lines."""

@@ -1,0 +1,68 @@
+"""Trains the general skills: `python -m training.general forms` or `choices`.
+
+Each is trained in stages, of which one goes on from another. A stopped run resumes. Afterwards,
+`python -m benchmarks.eval.fit` fits their confidence again.
+"""
+
+from __future__ import annotations
+
+import argparse
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestra_agents.skills.general import BACKBONE, weights_of
+from orchestra_engine.adapters.slot_training import SlotTrainer
+from orchestra_engine.local.options import Options
+from orchestra_engine.settings import read_settings
+from orchestra_engine.slots import KINDS, SlotForm
+from training.general import public
+from training.general.lessons import lesson_of
+from training.general.rows import (
+    FormRow,
+    LineRow,
+    ToolRow,
+    written_arguments,
+    written_forms,
+    written_lines,
+    written_tools,
+)
+
+Stage = list[FormRow | ToolRow | LineRow]
+
+
+def forms(sources: Path) -> Iterator[Stage]:
+    calls, choices = public.seal_tools(sources)
+    spoken = [*public.nlu_plus_plus(sources), *public.slurp(sources)]
+    yield [*calls, *choices, *choices, *spoken]
+    first = {"documents": 147, "messages": 248, "requests": 168, "short": 110}
+    written = [row for kind, count in first.items() for row in written_forms(slice(count), kind)]
+    yield [*written, *written_arguments(slice(120))]
+
+
+def choices(sources: Path) -> Iterator[Stage]:
+    first = slice(0, 105)
+    yield [*public.seal_tools(sources)[1], *written_tools(first), *written_lines(first)]
+
+
+def main() -> None:
+    cache = read_settings().cache_dir / "training"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("skill", choices=["forms", "choices"])
+    parser.add_argument("--sources", type=Path, default=cache, help="for the public sets' clones")
+    parser.add_argument("--work", type=Path, default=cache, help="for checkpoints")
+    options = parser.parse_args()
+    public.clone(options.sources)
+    trainer, skill = SlotTrainer(BACKBONE, Options()), None
+    stages = {"forms": forms, "choices": choices}[options.skill](options.sources)
+    for number, rows in enumerate(stages, 1):
+        draw = random.Random(number)
+        draw.shuffle(rows)
+        path = trainer.train_general([lesson_of(row, draw) for row in rows], options.work, skill)
+        skill = SlotForm(BACKBONE, KINDS, path.read_bytes())
+    assert skill
+    weights_of(options.skill).write_bytes(skill.weights)
+
+
+if __name__ == "__main__":
+    main()
