@@ -38,11 +38,13 @@ def forms(sources: Path) -> Iterator[Stage]:
     first = {"documents": 147, "messages": 248, "requests": 168, "short": 110}
     written = [row for kind, count in first.items() for row in written_forms(slice(count), kind)]
     yield [*written, *written_arguments(slice(120))]
+    some = random.Random(0).sample([*calls, *spoken], 1500)
+    yield [*written_forms() * 2, *written_forms(kind="durations") * 3, *written_arguments(), *some]
 
 
 def choices(sources: Path) -> Iterator[Stage]:
-    first = slice(0, 105)
-    yield [*public.seal_tools(sources)[1], *written_tools(first), *written_lines(first)]
+    tools, lines = written_tools(slice(331)), written_lines()
+    yield [*public.seal_tools(sources)[1], *tools, *tools, *lines]
 
 
 def main() -> None:

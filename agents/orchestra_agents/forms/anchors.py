@@ -133,7 +133,10 @@ class Anchors:
         ]
 
     def may_hide(self, field: FormField) -> bool:
-        """Whether it has a date that cannot be converted, such as "3 May" in no known year."""
+        """Whether it has a date that cannot be converted, such as "3 May" in no known year, or a
+        length of time that a model may not have taken for one."""
+        if field.kind == "number":
+            return bool(field.unit_seconds and self._lengths)
         if field.kind == "moment":
             return bool(self.source.dates or self.source.times)
         return field.kind == "date" and any(not day.values for day in self.source.dates)

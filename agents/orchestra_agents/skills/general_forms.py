@@ -141,10 +141,13 @@ def _candidates(
 
 
 def _used_up(anchors: Anchors, field: FormField, found: Anchored) -> Span | None:
-    """An option uses up no words, and words that stand twice can serve two fields."""
-    if field.is_judged or found.span is None or anchors.text.count(found.span.text) > 1:
+    """An option uses up no words, nor does a length such as "2-3pm", which also gives a start.
+
+    Words that stand twice can serve two fields.
+    """
+    if field.is_judged or (field.kind == "number" and field.unit_seconds) or found.span is None:
         return None
-    return found.span
+    return found.span if anchors.text.count(found.span.text) == 1 else None
 
 
 def _single(
