@@ -39,7 +39,7 @@ from orchestra_engine.progress import track
 from training.general.rows import field_of, written_forms, written_tools
 
 AGENTS = ["extractor", "tool-lookup", "router"]
-DENOISED = 60
+DENOISED = 40
 """A group gives this many trials to the denoiser for each unit of its weight."""
 NOT_MEANT = 1.8
 """The weight of requests that a single offered tool does not suit, against 2 that it does."""
@@ -178,8 +178,7 @@ async def tool_cases(
             search = await snapshot.index.search(ctx, wordings, CONTEXT)
             looks = [(search.hits, search_evidence(wordings[0], search.hits, snapshot), 1)]
             if search.can_rerank and number % every == 0:
-                hits = await snapshot.index.rerank(ctx, wordings, search)
-                looks.append((*await denoised_choice(ctx, wordings[0], hits, snapshot), every))
+                looks.append((*await denoised_choice(ctx, wordings, search.hits, snapshot), every))
             for hits, (name, features), times in looks:
                 is_right = snapshot.tools[hits[0].position].name in right
                 cases[name].append(Case(features, is_right, times * weight / len(trials)))

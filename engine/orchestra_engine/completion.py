@@ -80,6 +80,8 @@ class Completion:
     """Present if they were requested. Their `text` joins to the output, tool calls included."""
     slots: Sequence[SlotReading | None] = ()
     """For a request with a `form`, each slot's reading. None where a slot did not apply."""
+    embedding: Sequence[float] = field(default=(), repr=False)
+    """For a `form` with no slots, the text's unit vector."""
     usage: Usage = field(default_factory=Usage)
     timings: Timings = field(default_factory=Timings)
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)

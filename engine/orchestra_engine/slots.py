@@ -86,6 +86,15 @@ class DescribedLesson(SlotLesson):
 
 
 @dataclass(frozen=True)
+class MatchingLesson:
+    """For a skill with no slots, which embeds: a query should lie nearest to its own option."""
+
+    options: Sequence[str]
+    queries: Mapping[str, int | None]
+    """None where no option suits it."""
+
+
+@dataclass(frozen=True)
 class SlotReading:
     values: Sequence[Value]
     """A slot of many gives all that it holds. Any other gives its guesses, the likeliest first."""

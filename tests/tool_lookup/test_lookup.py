@@ -4,10 +4,10 @@ from orchestra import InputError, ModelError, ToolLookup
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel
 from orchestra.tools import Tool
 from orchestra_agents.retrieval import DEFAULT_EMBEDDER
-from orchestra_agents.retrieval.index import RERANKER
 from orchestra_agents.retrieval.vectors import MULTILINGUAL_EMBEDDER
 from orchestra_agents.tool_lookup import ToolLookupInput
 from orchestra_engine.errors import ModelLoadError
+from orchestra_engine.local.records.model import RecordModel
 
 pytestmark = pytest.mark.anyio
 
@@ -54,20 +54,19 @@ async def test_an_exact_name_comes_first(ask, query, first, rung):
     assert (names(found)[0], found.rung, found.fits) == (first, rung, True)
 
 
-async def test_only_a_doubtful_answer_is_reranked(ask, encoders):
-    assert not (await ask(ToolLookup(TOOLS), "Get a weather forecast for a city")).reranked
+async def test_the_denoiser_reranks_unless_told_not_to(ask):
     assert not (await ask(ToolLookup(TWINS, rerank=False), "Send an email")).reranked
-    assert RERANKER not in encoders
     assert (await ask(ToolLookup(TWINS), "Send an email")).reranked
 
 
-async def test_a_larger_encoder_that_will_not_load_is_noted(ask, encoders):
-    async def fail(texts):
+async def test_a_denoiser_that_will_not_load_is_noted(ask, monkeypatch):
+    def fail(self):
         raise ModelLoadError("No network.")
 
-    encoders[RERANKER].function = fail
-    found = await ask(ToolLookup(TWINS), "Send an email")
-    assert names(found)[0].startswith("mail") and "No network." in found.notes[0]
+    monkeypatch.setattr(RecordModel, "_open", fail)
+    found = await ask(ToolLookup(TOOLS), "Send an email")
+    assert (names(found)[0], found.reranked) == ("send_email", False)
+    assert "No network." in found.notes[0]
 
 
 async def test_the_catalogue_updates_incrementally(ask, encoders):

@@ -1,6 +1,6 @@
-"""Trains the general skills: `python -m training.general forms` or `choices`.
+"""Trains the general skills: `python -m training.general forms`, `choices` or `tools`.
 
-Each is trained in stages, of which one goes on from another. A stopped run resumes. Afterwards,
+A stage of training goes on from the one before, and a stopped run resumes. Afterwards,
 `python -m benchmarks.eval.fit` fits their confidence again.
 """
 
@@ -10,14 +10,16 @@ import argparse
 import random
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
-from orchestra_agents.skills.general import BACKBONE, weights_of
+from orchestra_agents.skills.general import BACKBONE, GeneralSkill, weights_of
+from orchestra_engine.adapters.embedder_training import train_embedder
 from orchestra_engine.adapters.slot_training import SlotTrainer
 from orchestra_engine.local.options import Options
 from orchestra_engine.settings import read_settings
 from orchestra_engine.slots import KINDS, SlotForm
 from training.general import public
-from training.general.lessons import lesson_of
+from training.general.lessons import lesson_of, matching_lessons
 from training.general.rows import (
     FormRow,
     LineRow,
@@ -27,6 +29,7 @@ from training.general.rows import (
     written_lines,
     written_tools,
 )
+from training.shipping import compressible
 
 Stage = list[FormRow | ToolRow | LineRow]
 
@@ -47,23 +50,37 @@ def choices(sources: Path) -> Iterator[Stage]:
     yield [*public.seal_tools(sources)[1], *tools, *tools, *lines]
 
 
+def in_stages(stages: Iterator[Stage], work: Path) -> bytes:
+    trainer, skill = SlotTrainer(BACKBONE, Options()), None
+    for number, rows in enumerate(stages, 1):
+        draw = random.Random(number)
+        draw.shuffle(rows)
+        path = trainer.train_general([lesson_of(row, draw) for row in rows], work, skill)
+        skill = SlotForm(BACKBONE, KINDS, path.read_bytes())
+    assert skill
+    return skill.weights
+
+
+def embedder(sources: Path, work: Path) -> bytes:
+    draw, rows = random.Random(0), (written_tools(), public.seal_tools(sources)[1])
+    lessons = [lesson for _ in range(2) for lesson in matching_lessons(*rows, draw)]
+    return train_embedder(BACKBONE, lessons, work, Options())
+
+
 def main() -> None:
     cache = read_settings().cache_dir / "training"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("skill", choices=["forms", "choices"])
+    parser.add_argument("skill", choices=get_args(GeneralSkill))
     parser.add_argument("--sources", type=Path, default=cache, help="for the public sets' clones")
     parser.add_argument("--work", type=Path, default=cache, help="for checkpoints")
     options = parser.parse_args()
     public.clone(options.sources)
-    trainer, skill = SlotTrainer(BACKBONE, Options()), None
-    stages = {"forms": forms, "choices": choices}[options.skill](options.sources)
-    for number, rows in enumerate(stages, 1):
-        draw = random.Random(number)
-        draw.shuffle(rows)
-        path = trainer.train_general([lesson_of(row, draw) for row in rows], options.work, skill)
-        skill = SlotForm(BACKBONE, KINDS, path.read_bytes())
-    assert skill
-    weights_of(options.skill).write_bytes(skill.weights)
+    if options.skill == "tools":
+        weights = embedder(options.sources, options.work)
+    else:
+        stages = {"forms": forms, "choices": choices}[options.skill](options.sources)
+        weights = in_stages(stages, options.work)
+    weights_of(options.skill).write_bytes(compressible(weights))
 
 
 if __name__ == "__main__":

@@ -5,13 +5,20 @@ from __future__ import annotations
 import random
 import re
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from orchestra_agents.forms.fields import FormField
-from orchestra_agents.skills.descriptions import field_slot, line_slot, options_of, tool_slot
+from orchestra_agents.skills.descriptions import (
+    field_slot,
+    line_slot,
+    options_of,
+    tool_slot,
+    tool_words,
+)
 from orchestra_agents.skills.readers import Passage
 from orchestra_agents.text.words import first_words, terms
-from orchestra_engine.slots import DescribedLesson, Value
+from orchestra_engine.slots import DescribedLesson, MatchingLesson, Value
 from training.general.rows import FormRow, LineRow, ToolRow, field_of
 
 UNDESCRIBED = 0.12
@@ -27,6 +34,24 @@ def lesson_of(row: FormRow | ToolRow | LineRow, draw: random.Random) -> Describe
     if isinstance(row, FormRow):
         return _form(_varied(row, draw), draw)
     return _tool(row, draw) if isinstance(row, ToolRow) else _lines(row, draw)
+
+
+def matching_lessons(
+    written: list[ToolRow], public: list[ToolRow], draw: random.Random
+) -> list[MatchingLesson]:
+    """A lesson is one catalogue, beside a few unrelated tools with their own requests."""
+    catalogues = [[*rows] for _, rows in groupby(written, key=lambda row: row.tools)]
+    lessons = []
+    for rows in draw.sample(catalogues, len(catalogues)):
+        strangers = [*draw.sample(public, 2), *draw.sample(written, 4)]
+        strangers = [row for row in strangers if row.right and row.tools != rows[0].tools]
+        tools = {row.right: row.tools[row.right] for row in strangers if row.right} | rows[0].tools
+        queries = {
+            row.request: [*tools].index(row.right) if row.right else None
+            for row in [*rows, *strangers]
+        }
+        lessons.append(MatchingLesson([tool_words(*tool) for tool in tools.items()], queries))
+    return lessons
 
 
 def _form(row: FormRow, draw: random.Random) -> DescribedLesson:

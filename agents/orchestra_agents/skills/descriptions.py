@@ -34,9 +34,13 @@ def field_slot(field: FormField, owner: str = "") -> DescribedSlot:
     )
 
 
+def tool_words(name: str, about: str) -> str:
+    return f"{spell_out(name).lower()}: {about}"
+
+
 def tool_slot(tools: Sequence[tuple[str, str]]) -> DescribedSlot:
     """From each tool's name and what it does. The first option is that none fits."""
-    options = (f"{spell_out(name).lower()}: {about}" for name, about in tools)
+    options = (tool_words(*tool) for tool in tools)
     return DescribedSlot(name="tool", description="tool for this:", options=(NULL, *options))
 
 

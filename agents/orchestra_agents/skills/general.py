@@ -1,6 +1,7 @@
 """The general skills, which fill slots that they know only by their descriptions.
 
-One fills forms. The other makes choices: of a tool, or of the lines that answer a question.
+One fills forms, and one chooses a tool or the lines that answer a question. The third has no slots:
+it embeds requests and tools.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from orchestra_engine.request import Request
 from orchestra_engine.slots import KINDS, DescribedForm, DescribedSlot, SlotForm, SlotReading
 
 BACKBONE = DEFAULT_BACKBONE
-GeneralSkill: TypeAlias = Literal["forms", "choices"]
+GeneralSkill: TypeAlias = Literal["forms", "choices", "tools"]
 _PROBE = DescribedSlot(name="", options=("",), many=True)
 
 
@@ -28,7 +29,7 @@ def weights_of(skill: GeneralSkill) -> Path:
 
 @cache
 def load_general(skill: GeneralSkill) -> SlotForm:
-    return SlotForm(BACKBONE, KINDS, weights_of(skill).read_bytes())
+    return SlotForm(BACKBONE, () if skill == "tools" else KINDS, weights_of(skill).read_bytes())
 
 
 async def can_denoise(ctx: Context, notes: list[str]) -> bool:

@@ -43,4 +43,7 @@ def ranked_lines(text: str) -> Iterator[Line]:
     for place, group in enumerate(groups, 1):
         severity = next((weight for weight, cue in _SEVERITIES if cue.search(group.first)), 1)
         others = f" (+{group.count - 1} alike)" if group.count > 1 else ""
-        yield Line(clip(group.first, LINE_CHARACTERS - len(others) - 1) + others, max(severity, group.severity) + place / len(groups))
+        yield Line(
+            clip(group.first, LINE_CHARACTERS - len(others) - 1) + others,
+            max(severity, group.severity) + place / len(groups),
+        )

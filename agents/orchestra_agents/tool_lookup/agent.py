@@ -26,7 +26,6 @@ from orchestra_agents.tool_lookup.tool import ToolLike, as_tool
 from orchestra_engine.errors import InputError
 
 THRESHOLD = 0.8
-WORTH_RERANKING = (0.03, 0.93)
 WORTH_ASKING = 0.05
 DOUBTFUL_LEAD = 0.03
 
@@ -139,16 +138,12 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
         by_words = hits[0].similarity is None
         rung: Rung = "exact" if named or by_words else "encoder"
         confidence = 1.0 if named else probability(*search_evidence(query, hits, catalog))
-        is_reranked = False
-        if self._rerank and not (named or by_words):
-            if _in_doubt(confidence, hits, WORTH_RERANKING):
-                hits = await catalog.index.rerank(ctx, wordings, search)
-                confidence = probability(*search_evidence(query, hits, catalog))
-            if is_english(query) and await can_denoise(ctx, search.notes):
-                hits, evidence = await denoised_choice(ctx, query, hits, catalog)
-                confidence, is_reranked = probability(*evidence), True
+        is_reranked = self._rerank and search.can_rerank and not named and is_english(query)
+        if is_reranked := is_reranked and await can_denoise(ctx, search.notes):
+            hits, evidence = await denoised_choice(ctx, wordings, hits, catalog)
+            confidence = probability(*evidence)
 
-        scores = sorted((hit.score for hit in hits), reverse=True)
+        scores = [hit.score for hit in hits]
         band = (0.0 if by_words else WORTH_ASKING, max(self._threshold, THRESHOLD))
         in_doubt = not named and _in_doubt(confidence, hits, band)
         tier = tier_to_ask(ctx, self._ask_model, needs_fast=by_words or input.fill_arguments)
@@ -164,7 +159,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
             fits=confidence >= self._threshold,
             confidence=round(confidence, 4),
             rung=rung,
-            reranked=is_reranked or hits[0].is_reranked,
+            reranked=is_reranked,
             notes=search.notes,
         )
 
@@ -181,7 +176,7 @@ async def _ask(
 
 
 def _in_doubt(confidence: float, hits: list[Hit], band: tuple[float, float]) -> bool:
-    is_tied = len(hits) > 1 and abs(hits[0].score - hits[1].score) < DOUBTFUL_LEAD
+    is_tied = len(hits) > 1 and hits[0].score - hits[1].score < DOUBTFUL_LEAD
     return confidence > band[0] and (confidence < band[1] or is_tied)
 
 

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestra_agents.calibration import log_odds
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.index import Hit
+from orchestra_agents.skills.descriptions import tool_words
 from orchestra_agents.skills.general_choices import choose_tool
+from orchestra_agents.skills.general_embedder import tool_embedder
 from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.catalog import Snapshot, one_line
 
 CONTEXT = 5
 """The hits among which the best one is judged."""
 OFFERED = 7
-"""The tools in a canvas. The skill was trained on as many."""
-CANVASES = 2
-SEARCH_WEIGHT = 15.0
-"""What a search's score is worth, against the logarithm of the denoiser's probability."""
-FAINT = 1e-3
+"""The tools that are read side by side. The skill was trained on as many."""
+RERANKED = 24
+SKILL_WEIGHT = 0.45
+"""Of the skill's cosine, against the search's score."""
 
 Evidence = tuple[str, dict[str, float]]
 """The name of the calibration that applies, and its features."""
@@ -45,30 +47,30 @@ def search_evidence(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evide
 
 
 async def denoised_choice(
-    ctx: Context, query: str, hits: Sequence[Hit], catalog: Snapshot
+    ctx: Context, wordings: Sequence[str], hits: Sequence[Hit], catalog: Snapshot
 ) -> tuple[list[Hit], Evidence]:
-    """Embedders see a shared subject. The denoiser reads the request beside the best tools, and so
-    can tell deleting from creating."""
+    """A general embedder sees a shared subject. The skills were taught to go by the action.
 
-    async def choose(some: Sequence[Hit]) -> list[tuple[Hit, float]]:
-        tools = [catalog.tools[hit.position] for hit in some]
-        offered = [(tool.own_name, one_line(tool)) for tool in tools]
-        return [*zip(some, await choose_tool(ctx, query, offered), strict=True)]
-
-    def ranked(shares: Sequence[tuple[Hit, float]]) -> list[tuple[Hit, float]]:
-        return sorted(shares, key=lambda e: -SEARCH_WEIGHT * e[0].score - math.log(e[1] + FAINT))
-
-    top = hits[: CANVASES * OFFERED]
-    count = math.ceil(len(top) / OFFERED)
-    heats = await ctx.gather(*(choose(top[first::count]) for first in range(count)))
-    order = ranked([each for heat in heats for each in heat])
-    # The best of the canvases have not yet been read side by side.
-    if count > 1:
-        order[:CONTEXT] = ranked(await choose([hit for hit, _ in order[:CONTEXT]]))
-    (best, share), others = order[0], [hit.score for hit, _ in order[1:]]
+    One reorders the best hits. The other reads the request beside them, to confirm the first.
+    """
+    top, rest = hits[:RERANKED], hits[RERANKED:]
+    tools = {hit.position: catalog.tools[hit.position] for hit in top}
+    about = {at: (tool.own_name, one_line(tool)) for at, tool in tools.items()}
+    embedder = await tool_embedder(ctx)
+    vectors = await embedder.passages([tool_words(*each) for each in about.values()])
+    cosines = dict(zip(about, (vectors @ await embedder.query(*wordings)).tolist(), strict=True))
+    top = [
+        replace(hit, score=hit.score + SKILL_WEIGHT * (cosines[hit.position] - hit.score))
+        for hit in top
+    ]
+    top.sort(key=lambda hit: -hit.score)
+    shares = await choose_tool(ctx, wordings[0], [about[hit.position] for hit in top[:OFFERED]])
     features = {
-        "log-odds": log_odds(share),
-        "similarity": best.similarity or 0.0,
-        "lead": best.score - max(others, default=best.score),
+        "cosine": cosines[top[0].position],
+        "similarity": top[0].similarity or 0.0,
+        "lead": math.sqrt(top[0].score - top[1].score) if top[1:] else 0.0,
+        "is alone": float(not top[1:]),
+        "log-odds": log_odds(shares[0]),
     }
-    return [*(hit for hit, _ in order), *hits[len(top) :]], ("tool, denoised", features)
+    rest = [replace(hit, score=min(hit.score, top[-1].score)) for hit in rest]
+    return top + rest, ("tool, denoised", features)

@@ -44,7 +44,7 @@ class SlotLoss:
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self._layout, self._device, slots = layout, device, layout.slots
-        widest = max(max(len(slot.options) for slot in slots), 1)
+        widest = max([1, *(len(slot.options) for slot in slots)])
         columns = np.zeros((len(slots), widest), int)
         for index, slot in enumerate(slots):
             columns[index, : len(slot.options)] = range(layout.logits.stop)[layout.logits][

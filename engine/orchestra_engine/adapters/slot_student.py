@@ -64,11 +64,25 @@ class SlotStudent:
         self._loss = SlotLoss(layout, self._device)
 
     def loss(self, canvases: Sequence[NoisedCanvas]) -> Tensor:
-        table, mask, (embeddings, head, bias) = (
-            self._table,
-            self._tokenizer.mask,
-            self.slot_parameters,
-        )
+        outputs = self.outputs(canvases)
+        if all(each.layout is self._layout for each in canvases):
+            return self._loss(canvases, pad_sequence([*outputs], batch_first=True))
+        losses = []
+        for each, own in zip(canvases, outputs, strict=True):
+            gathered = each.layout.gathered(own, self._tensor)
+            losses.append(SlotLoss(each.layout, self._device)([each], gathered[None]))
+        return torch.stack(losses).sum()
+
+    def outputs(self, canvases: Sequence[NoisedCanvas]) -> Sequence[Tensor]:
+        """The head's, for each position of each canvas."""
+        _, head, bias = self.slot_parameters
+        states, lengths = self.states(canvases)
+        outputs: Sequence[Tensor] = linear(states, head, bias).split(lengths)
+        return outputs
+
+    def states(self, canvases: Sequence[NoisedCanvas]) -> tuple[Tensor, list[int]]:
+        """What the head reads, for one canvas after another, and each one's length."""
+        table, mask, embeddings = self._table, self._tokenizer.mask, self.slot_parameters[0]
         inputs = [each.layout.inputs(each.tokens, each.settled, table, mask) for each in canvases]
         lengths = [len(each.fixed) for each in inputs]
         firsts = accumulate(lengths, initial=0)
@@ -77,20 +91,13 @@ class SlotStudent:
         ]
         added = embeddings[[entry for each in inputs for entry in each.entries]]
         stream = self._tensor(np.concatenate([each.fixed for each in inputs]))
-        stream = stream.index_add(0, torch.tensor(rows, device=self._device), added)
+        stream = stream.index_add(0, torch.tensor(rows, device=self._device).long(), added)
         stream = self._normed(stream, self._gains[0])
         if isinstance(self._layers, NativeLayers):
             stream = self._layers(stream, lengths, self.adapter)
         else:
             stream = self._layers.layers(stream, lengths, self._updates())
-        outputs = linear(self._normed(stream, self._gains[1]), head, bias)
-        if all(each.layout is self._layout for each in canvases):
-            return self._loss(canvases, pad_sequence(outputs.split(lengths), batch_first=True))
-        losses = []
-        for each, own in zip(canvases, outputs.split(lengths), strict=True):
-            gathered = each.layout.gathered(own, self._tensor)
-            losses.append(SlotLoss(each.layout, self._device)([each], gathered[None]))
-        return torch.stack(losses).sum()
+        return self._normed(stream, self._gains[1]), lengths
 
     @torch.no_grad()
     def start_from(self, general: SkillWeights) -> None:

@@ -18,6 +18,7 @@ class RecordCanvas:
         self.settled: dict[int, Held] = {}
         self.shown = layout.shown(self.settled)
         self._guesses: dict[int, Guesses] = {}
+        self.embedding: list[float] = []
 
     @property
     def is_finished(self) -> bool:
@@ -29,6 +30,9 @@ class RecordCanvas:
 
     def accept(self, outputs: Floats) -> None:
         """`outputs` are the head's, for each position."""
+        if not self.layout.slots:
+            self.embedding = (outputs[0] / np.linalg.norm(outputs[0])).tolist()
+            return
         outputs = self.layout.gathered(outputs, np.asarray)
         opened = [index for index in self.shown if index not in self.settled]
         self._guesses |= guess(self.layout, self.tokens, self.shown, opened, outputs)

@@ -49,6 +49,7 @@ class RecordJob:
         return Completion(
             text=json.dumps({cell.slot: cell.text for cell in canvas.cells()}, ensure_ascii=False),
             slots=canvas.readings(),
+            embedding=canvas.embedding,
             usage=Usage(
                 input_tokens=len(canvas.tokens), output_tokens=len(canvas.shown), passes=passes
             ),

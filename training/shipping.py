@@ -1,0 +1,19 @@
+"""Makes a skill's weights take less room in the wheel."""
+
+from __future__ import annotations
+
+import torch
+from safetensors.torch import load, save
+
+DROPPED_BITS = 4
+"""Of bfloat16's seven. The kernels round an adapter to eight bits in any case."""
+
+
+def compressible(weights: bytes) -> bytes:
+    """The adapter's values are rounded, so that their low bits are zeros which zip removes."""
+    tensors = load(weights)
+    for name, tensor in tensors.items():
+        if tensor.dtype == torch.bfloat16:
+            bits = tensor.view(torch.int16) + (1 << DROPPED_BITS - 1)
+            tensors[name] = (bits >> DROPPED_BITS << DROPPED_BITS).view(torch.bfloat16)
+    return save(tensors)
