@@ -1,4 +1,4 @@
-"""Fits the confidence of the extractor, tool lookup and the router, in calibration.json.
+"""Fits the confidence of the built-in sub-agents, in calibration.json.
 
 It reads only rows that the evaluation does not report: the even rows of the sets, the rows that
 the general skills' training held out, and CLINC150's calibration and training queries. So that
@@ -34,11 +34,12 @@ from orchestra_agents.router.classifier import Classifier
 from orchestra_agents.router.routes import as_routes, texts_of
 from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
 from orchestra_agents.skills.general_forms import can_fill, guess_fields
+from orchestra_agents.summarizer.answering import line_evidence
 from orchestra_agents.tool_lookup.fit import CONTEXT, denoised_choice, search_evidence
 from orchestra_engine.progress import track
-from training.general.rows import field_of, written_forms, written_tools
+from training.general.rows import field_of, written_forms, written_lines, written_tools
 
-AGENTS = ["extractor", "tool-lookup", "router"]
+AGENTS = ["extractor", "tool-lookup", "summarizer", "router"]
 DENOISED = 40
 """A group gives this many trials to the denoiser for each unit of its weight."""
 NOT_MEANT = 1.8
@@ -219,6 +220,14 @@ async def field_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
     return {"field": cases}
 
 
+async def line_cases(ctx: Context) -> dict[str, list[Case]]:
+    cases = []
+    for row in track(written_lines(held_out=True)[::2], "Answering"):
+        evidence = await line_evidence(ctx, row.question, [line.strip() for line in row.lines])
+        cases += [Case(features, at in row.right, 1) for at, features in evidence.items()]
+    return {"line": cases}
+
+
 async def fit(data: Path, agents: list[str]) -> None:
     cases: dict[str, list[Case]] = {}
     for encoders in (True, False):
@@ -231,6 +240,8 @@ async def fit(data: Path, agents: list[str]) -> None:
                 cases |= await route_cases(ctx, bench)
             if "extractor" in agents and encoders:
                 cases |= await field_cases(ctx, bench)
+            if "summarizer" in agents and encoders:
+                cases |= await line_cases(ctx)
     write(cases)
 
 

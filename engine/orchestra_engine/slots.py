@@ -38,6 +38,8 @@ class SlotForm:
     slots: Sequence[Slot]
     weights: bytes = field(repr=False)
     """The content of a safetensors file."""
+    is_builtin: bool = False
+    """It ships with Orchestra. Like an encoder, it counts against none of a run's limits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,10 @@ class DescribedForm:
     def backbone(self) -> str:
         return self.skill.backbone
 
+    @property
+    def is_builtin(self) -> bool:
+        return self.skill.is_builtin
+
 
 @dataclass(frozen=True)
 class SlotLesson:
@@ -87,11 +93,11 @@ class DescribedLesson(SlotLesson):
 
 @dataclass(frozen=True)
 class MatchingLesson:
-    """For a skill with no slots, which embeds: a query should lie nearest to its own option."""
+    """For a skill with no slots, which embeds: a query should lie nearest to its own options."""
 
     options: Sequence[str]
-    queries: Mapping[str, int | None]
-    """None where no option suits it."""
+    queries: Mapping[str, Sequence[int]]
+    """The options that suit each, which may be none."""
 
 
 @dataclass(frozen=True)

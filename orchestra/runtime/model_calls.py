@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,7 +20,7 @@ from orchestra.tracing import content, conventions
 from orchestra.tracing.critical_path import DENOISES
 from orchestra.tracing.step import Kind
 from orchestra_agents.context import LimitError
-from orchestra_engine.completion import Chunk, Completion, Reading, Timings
+from orchestra_engine.completion import Chunk, Completion, Reading, Timings, Usage
 from orchestra_engine.errors import ModelError
 from orchestra_engine.protocols import Encoder
 from orchestra_engine.request import ReadRequest, Request
@@ -32,8 +33,42 @@ _CLOSE_SECONDS = 5.0
 _FINISH_REASONS = "gen_ai.response.finish_reasons"
 
 
-async def stream(
+def stream(
     parent: Frame, request: Request, tier: str, *, whole: bool = False
+) -> AsyncGenerator[Chunk, None]:
+    if request.form and request.form.is_builtin:
+        return _stream_builtin(
+            parent, request, parent.run.resources.denoiser(request.form.backbone)
+        )
+    return _stream_model(parent, request, tier, whole)
+
+
+async def _stream_builtin(
+    parent: Frame, request: Request, slot: ModelSlot
+) -> AsyncGenerator[Chunk, None]:
+    """A built-in skill is free and always answers alike, so it is neither limited nor journaled."""
+    await parent.run.checkpoint()
+    frame = parent.open("chat", slot.model.name, {conventions.PROVIDER: slot.model.provider})
+    try:
+        load_seconds = await _load(frame, slot)
+        frame.step.attributes |= {"tier": "fast", DENOISES: True}
+        async with aclosing(slot.model.stream(request)) as chunks:
+            seen = [chunk async for chunk in chunks]
+        completion = seen[-1].completion
+        assert completion
+        frame.step.attributes["slots"] = len(completion.slots)
+        frame.step.timings = replace(completion.timings, load=load_seconds)
+        frame.step.own_usage = Usage(passes=completion.usage.passes)
+    except BaseException as error:
+        frame.close(error)
+        raise
+    frame.close(None)
+    for chunk in seen:
+        yield chunk
+
+
+async def _stream_model(
+    parent: Frame, request: Request, tier: str, whole: bool
 ) -> AsyncGenerator[Chunk, None]:
     """The frame is never entered: a generator would leak it into the code that reads from it."""
     run = parent.run

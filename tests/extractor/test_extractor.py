@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from orchestra import InputError, ModelError, Orchestra
+from orchestra import InputError, Limits, ModelError, Orchestra
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
 from orchestra_agents.extractor import Extractor, ExtractorInput
 from orchestra_engine.completion import Completion, TokenLogprob
@@ -133,7 +133,7 @@ async def test_the_encoder_answers_without_a_model():
 
 async def test_the_denoiser_fills_a_form_and_no_model_writes():
     model, canvases = ScriptedModel([], capabilities=Capabilities(small=True)), []
-    async with Orchestra(model) as orchestra:
+    async with Orchestra(model, limits=Limits(steps=0, tokens=0)) as orchestra:
         found = (await orchestra.run(Extractor(Invoice, watch=canvases.append), TEXT)).output
     assert found.value == Invoice(**RIGHT, phone=None)
     assert set(found.rungs.values()) == {"encoder"}

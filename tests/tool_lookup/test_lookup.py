@@ -93,7 +93,7 @@ async def test_another_script_goes_to_the_multilingual_embedder(ask, encoders):
 async def test_without_encoders_or_models_it_says_what_it_could_not_do(ask):
     tool = Tool("weather", "Forecasts.", {"properties": {"city": {"type": "string"}}})
     query = ToolLookupInput(query="Weather forecast for Oslo", fill_arguments=True)
-    found = await ask(ToolLookup([*TWINS, tool]), query, encoders=False)
+    found = await ask(ToolLookup([*TWINS, tool], threshold=0.4), query, encoders=False)
     assert (names(found)[0], found.arguments) == ("weather", None)
     assert "Only words" in found.notes[0] and "needs a model" in found.notes[1]
 

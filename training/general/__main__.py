@@ -1,4 +1,4 @@
-"""Trains the general skills: `python -m training.general forms`, `choices` or `tools`.
+"""Trains the general skills: `python -m training.general forms`, `choices` or `matching`.
 
 A stage of training goes on from the one before, and a stopped run resumes. Afterwards,
 `python -m benchmarks.eval.fit` fits their confidence again.
@@ -19,7 +19,7 @@ from orchestra_engine.local.options import Options
 from orchestra_engine.settings import read_settings
 from orchestra_engine.slots import KINDS, SlotForm
 from training.general import public
-from training.general.lessons import lesson_of, matching_lessons
+from training.general.lessons import lesson_of, line_matching, tool_matching
 from training.general.rows import (
     FormRow,
     LineRow,
@@ -63,7 +63,10 @@ def in_stages(stages: Iterator[Stage], work: Path) -> bytes:
 
 def embedder(sources: Path, work: Path) -> bytes:
     draw, rows = random.Random(0), (written_tools(), public.seal_tools(sources)[1])
-    lessons = [lesson for _ in range(2) for lesson in matching_lessons(*rows, draw)]
+    lessons = []
+    for _ in range(2):
+        epoch = [*tool_matching(*rows, draw), *line_matching(written_lines())]
+        lessons += draw.sample(epoch, len(epoch))
     return train_embedder(BACKBONE, lessons, work, Options())
 
 
@@ -75,7 +78,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=cache, help="for checkpoints")
     options = parser.parse_args()
     public.clone(options.sources)
-    if options.skill == "tools":
+    if options.skill == "matching":
         weights = embedder(options.sources, options.work)
     else:
         stages = {"forms": forms, "choices": choices}[options.skill](options.sources)

@@ -36,7 +36,7 @@ def lesson_of(row: FormRow | ToolRow | LineRow, draw: random.Random) -> Describe
     return _tool(row, draw) if isinstance(row, ToolRow) else _lines(row, draw)
 
 
-def matching_lessons(
+def tool_matching(
     written: list[ToolRow], public: list[ToolRow], draw: random.Random
 ) -> list[MatchingLesson]:
     """A lesson is one catalogue, beside a few unrelated tools with their own requests."""
@@ -47,11 +47,21 @@ def matching_lessons(
         strangers = [row for row in strangers if row.right and row.tools != rows[0].tools]
         tools = {row.right: row.tools[row.right] for row in strangers if row.right} | rows[0].tools
         queries = {
-            row.request: [*tools].index(row.right) if row.right else None
+            row.request: [[*tools].index(row.right)] if row.right else []
             for row in [*rows, *strangers]
         }
         lessons.append(MatchingLesson([tool_words(*tool) for tool in tools.items()], queries))
     return lessons
+
+
+def line_matching(rows: list[LineRow]) -> list[MatchingLesson]:
+    """A lesson is one text, with its questions."""
+    return [
+        MatchingLesson(
+            [line.strip() for line in lines], {row.question: sorted(row.right) for row in own}
+        )
+        for lines, own in groupby(rows, key=lambda row: row.lines)
+    ]
 
 
 def _form(row: FormRow, draw: random.Random) -> DescribedLesson:

@@ -31,6 +31,7 @@ _PATTERNS: dict[Shape, re.Pattern[str]] = {
     "phone": re.compile(r"(?<![\w/.:-])[+(]?\d(?:[ ().-]{0,2}\d){6,14}(?![\w/:]|[.-]\d)"),
 }
 _WORD = re.compile(r"[^\W_]+")
+_COMPOUND = re.compile(r"\w[-_./@]\w")
 _RUN = re.compile(r"(\d+)|([^\W\d_]+)|(.)", re.DOTALL)
 _RANGE = re.compile(r" ?[-–] ?| (?:to|until) ")
 _AT = re.compile(r"T|,? (?:(?:at|from|on) )?")
@@ -100,6 +101,13 @@ class Anchors:
             if identity(each.value) != identity(found.value)
             and not (each.span and found.span and each.span.overlaps(found.span))
         ]
+
+    def cuts_a_compound(self, field: FormField, found: Anchored) -> bool:
+        """Whether its words are only a part of a path, a version, an id or the like."""
+        if field.kind != "text" or found.span is None:
+            return False
+        edges = found.span.start - 2, found.span.end - 1
+        return any(at >= 0 and _COMPOUND.match(self.text, at) for at in edges)
 
     def mentions(self, field: FormField) -> list[Anchored] | None:
         """Every value of the field's kind in the text; None where any words could be one."""

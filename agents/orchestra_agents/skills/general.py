@@ -1,7 +1,7 @@
 """The general skills, which fill slots that they know only by their descriptions.
 
 One fills forms, and one chooses a tool or the lines that answer a question. The third has no slots:
-it embeds requests and tools.
+it embeds a request near its tool, and a question near its answer.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from orchestra_engine.request import Request
 from orchestra_engine.slots import KINDS, DescribedForm, DescribedSlot, SlotForm, SlotReading
 
 BACKBONE = DEFAULT_BACKBONE
-GeneralSkill: TypeAlias = Literal["forms", "choices", "tools"]
+GeneralSkill: TypeAlias = Literal["forms", "choices", "matching"]
 _PROBE = DescribedSlot(name="", options=("",), many=True)
 
 
@@ -29,7 +29,8 @@ def weights_of(skill: GeneralSkill) -> Path:
 
 @cache
 def load_general(skill: GeneralSkill) -> SlotForm:
-    return SlotForm(BACKBONE, () if skill == "tools" else KINDS, weights_of(skill).read_bytes())
+    slots = () if skill == "matching" else KINDS
+    return SlotForm(BACKBONE, slots, weights_of(skill).read_bytes(), is_builtin=True)
 
 
 async def can_denoise(ctx: Context, notes: list[str]) -> bool:

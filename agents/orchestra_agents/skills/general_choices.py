@@ -8,8 +8,6 @@ from orchestra_agents.context import Context
 from orchestra_agents.skills.descriptions import line_slot, tool_slot
 from orchestra_agents.skills.general import fill
 
-LINES_IN_A_CANVAS = 10
-
 
 async def choose_tool(ctx: Context, request: str, tools: Sequence[tuple[str, str]]) -> list[float]:
     """Each tool's probability. What they leave of 1 is the probability that none fits."""
@@ -20,11 +18,5 @@ async def choose_tool(ctx: Context, request: str, tools: Sequence[tuple[str, str
 
 async def mark_lines(ctx: Context, question: str, lines: Sequence[str]) -> list[float]:
     """For each line, the probability that it answers."""
-    slots, size = [*map(line_slot, lines)], LINES_IN_A_CANVAS
-    parts = (slots[first : first + size] for first in range(0, len(slots), size))
-    answers = await ctx.gather(*(fill(ctx, "choices", question, part) for part in parts))
-    return [
-        reading.probabilities[0] if reading.values else 1 - reading.probabilities[0]
-        for answer in answers
-        for reading in answer
-    ]
+    readings = await fill(ctx, "choices", question, [*map(line_slot, lines)])
+    return [e.probabilities[0] if e.values else 1 - e.probabilities[0] for e in readings]

@@ -1,4 +1,4 @@
-"""The general skill that embeds requests and tools, behind the protocol of any embedder."""
+"""The general skill that embeds requests, tools and lines, behind the protocol of any embedder."""
 
 from __future__ import annotations
 
@@ -17,15 +17,20 @@ from orchestra_agents.skills.general import load_general
 from orchestra_engine.request import Request
 from orchestra_engine.settings import read_settings
 
+MAX_CHARACTERS = 1000
 
-class _SkillEncoder:
-    def __init__(self, ctx: Context, name: str) -> None:
+
+class SkillEncoder:
+    def __init__(self, ctx: Context, name: str = "matching skill") -> None:
         self._ctx, self.name = ctx, name
 
     async def embed(
         self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
     ) -> NDArray[np.float32]:
-        requests = (Request(prompt=t, form=load_general("tools"), max_tokens=1) for t in texts)
+        requests = (
+            Request(prompt=t[:MAX_CHARACTERS], form=load_general("matching"), max_tokens=1)
+            for t in texts
+        )
         completions = await self._ctx.gather(*map(self._ctx.complete, requests))
         return np.array([each.embedding for each in completions], np.float32)
 
@@ -33,11 +38,11 @@ class _SkillEncoder:
 @cache
 def _name() -> str:
     """Stored vectors are kept by this name, so it changes with the weights."""
-    return f"tools skill {hashlib.sha256(load_general('tools').weights).hexdigest()[:16]}"
+    return f"matching skill {hashlib.sha256(load_general('matching').weights).hexdigest()[:16]}"
 
 
 async def tool_embedder(ctx: Context) -> Embedder:
     name, store = await ctx.shared(
-        "tools skill", lambda: (_name(), VectorStore(read_settings().cache_dir))
+        "matching skill", lambda: (_name(), VectorStore(read_settings().cache_dir))
     )
-    return Embedder(_SkillEncoder(ctx, name), store)
+    return Embedder(SkillEncoder(ctx, name), store)

@@ -35,6 +35,7 @@ class Leaf:
     path: str
     field: FormField
     owner: str
+    """The name of the record that it is in."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,10 @@ async def fill_fields(
     ctx: Context,
     anchors: Anchors,
     fields: Sequence[FormField],
-    owner: str = "",
     watch: Watcher | None = None,
 ) -> dict[str, FieldValue]:
-    """For fields that it `can_fill`. `owner` names the tool whose arguments they are."""
-    guesses = await guess_fields(ctx, anchors, fields, owner, watch)
+    """For fields that it `can_fill`."""
+    guesses = await guess_fields(ctx, anchors, fields, watch)
     return {field.name: _assembled(field, field.name, guesses) for field in fields}
 
 
@@ -73,11 +73,10 @@ async def guess_fields(
     ctx: Context,
     anchors: Anchors,
     fields: Sequence[FormField],
-    owner: str = "",
     watch: Watcher | None = None,
 ) -> dict[str, Guess]:
     """By path. The form is read forwards and backwards, and the two readings are averaged."""
-    if not (leaves := [*_leaves(fields, "", owner)]):
+    if not (leaves := [*_leaves(fields, "", "")]):
         return {}
     size = math.ceil(len(leaves) / math.ceil(len(leaves) / SLOTS_IN_A_CANVAS))
     parts = [leaves[first : first + size] for first in range(0, len(leaves), size)]
@@ -160,7 +159,7 @@ def _single(
         if max(joint[at], alone) < LEAST:
             continue
         if field.may_be_absent if is_absent else field.allows(found.value):
-            rivals = [] if field.is_judged else anchors.rivals(field, found)
+            rivals = anchors.rivals(field, found)
             features = {
                 "log-odds": log_odds(min(joint[at], alone)),
                 "is absent": float(is_absent),
@@ -168,7 +167,8 @@ def _single(
                 "is judged": float(field.is_judged),
                 "is words": float(not is_absent and field.kind == "text" and not field.shape),
             }
-            is_doubtful = anchors.may_hide(field) if is_absent else found.is_ambiguous or rivals
+            is_unsafe = found.is_ambiguous or rivals or anchors.cuts_a_compound(field, found)
+            is_doubtful = anchors.may_hide(field) if is_absent else is_unsafe
             spans = {leaf.path: found.span} if found.span else {}
             return Guess(found.value, spans, features, bool(is_doubtful))
     return Guess(None, {}, {}, True)

@@ -90,7 +90,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
                 kind=kind,
                 quoted=lines,
                 note=answer.note,
-                answered=True,
+                answered=answer.answered,
             )
         if not why:
             capabilities = await ctx.capabilities()
@@ -121,7 +121,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
             quoted=quoted,
             dropped=draft.dropped,
             note=answer.note or why,
-            answered=False if answer.is_absent else None,
+            answered=answer.answered,
         )
 
     async def _why_quote(self, ctx: Context, task: SummarizerInput, kind: Kind) -> str | None:

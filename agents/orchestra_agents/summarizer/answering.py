@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from orchestra_agents.calibration import log_odds, probability
 from orchestra_agents.coding.activity.cleaning import as_shown
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
 from orchestra_agents.skills.general import can_denoise
 from orchestra_agents.skills.general_choices import mark_lines
+from orchestra_agents.skills.general_embedder import SkillEncoder
 from orchestra_agents.summarizer.alike import alike_lines
 from orchestra_agents.summarizer.types import Kind
 from orchestra_agents.text.words import count_words, is_english, sentences, terms
@@ -21,18 +23,18 @@ from orchestra_engine.errors import ModelLoadError
 
 ANSWERED_KINDS = ("prose", "thread", "log", "trace", "diff")
 """What answers a question about speech is spread over many turns, and JSON is told by its paths."""
-SHORTLIST = 60
+SHORTLIST = 48
 BY_WORDS = 12
 """Each of these brings the line before it and the two after, which a heading may introduce."""
 EMBEDDED = 400
-ANSWERS_FROM = 0.6
-ABSENT_BELOW = 0.1
+READ_TOGETHER = 10
+ABSENT_BELOW, UNLIKELY, LIKELY, SURE = 0.05, 0.1, 0.3, 0.9
 
 
 @dataclass(frozen=True)
 class QuotedAnswer:
     lines: list[str] = field(default_factory=list)
-    is_absent: bool = False
+    answered: bool | None = None
     note: str | None = None
 
 
@@ -45,23 +47,51 @@ async def find_answer(
     with ctx.step("shortlist"):
         lines = await off_loop(len(text), lambda: _lines(text, kind))
         shortlist = await _shortlist(ctx, lines, question)
-    shares = await mark_lines(ctx, question, [lines[at] for at in shortlist])
-    ranked = sorted(zip(shares, shortlist, strict=True), key=lambda each: -each[0])
-    answering = [at for share, at in ranked if share >= ANSWERS_FROM]
+    evidence = await line_evidence(ctx, question, [lines[at] for at in shortlist])
+    shares = {shortlist[at]: probability("line", features) for at, features in evidence.items()}
+    best = max(shares.values(), default=0.0)
+    if best < UNLIKELY:
+        is_absent = len(shortlist) == len(lines) and best < ABSENT_BELOW
+        finding = "Nothing in the text answers" if is_absent else "No line was found to answer"
+        note = f"{finding} the query, so the summary is of what is closest."
+        return QuotedAnswer(answered=False if is_absent else None, note=note)
+    # Where no line is sure, the reader is better served by a few more.
+    least = LIKELY if best >= SURE else best / 6
+    wanted = [at for at in sorted(shares, key=lambda at: -shares[at]) if shares[at] >= least]
     chosen, room = [], max_words
-    for at in answering:
+    for at in wanted:
         if (size := count_words(lines[at])) <= room:
             chosen.append(at)
             room -= size
-    if chosen:
-        left = len(answering) - len(chosen)
-        note = f"{left} more of the lines that answer did not fit in {max_words} words."
-        return QuotedAnswer([lines[at] for at in sorted(chosen)], note=note if left else None)
-    if answering:
-        return QuotedAnswer(note=f"No line that answers the query fits in {max_words} words.")
-    is_absent = len(shortlist) == len(lines) and max(shares, default=0) < ABSENT_BELOW
-    finding = "Nothing in the text answers" if is_absent else "No line was found to answer"
-    return QuotedAnswer([], is_absent, f"{finding} the query, so the summary has the closest.")
+    if wanted[0] not in chosen:
+        return QuotedAnswer(note=f"The line that best answers has more than {max_words} words.")
+    quoted, left = [lines[at] for at in sorted(chosen)], len(wanted) - len(chosen)
+    if best < SURE:
+        return QuotedAnswer(quoted, note="These lines come closest, and may not answer the query.")
+    note = f"{left} more of the lines that answer did not fit in {max_words} words."
+    return QuotedAnswer(quoted, True, note if left else None)
+
+
+async def line_evidence(
+    ctx: Context, question: str, lines: list[str]
+) -> dict[int, dict[str, float]]:
+    """For the lines nearest to the question, by their index. One pass reads those together."""
+    vectors = await SkillEncoder(ctx).embed([question, *lines])
+    cosines: list[float] = (vectors[1:] @ vectors[0]).tolist()
+    nearest = heapq.nlargest(READ_TOGETHER, range(len(lines)), key=cosines.__getitem__)
+    best, second, *_ = [*(cosines[at] for at in nearest), 0.0, 0.0]
+    nearest.sort()
+    shares = await mark_lines(ctx, question, [lines[at] for at in nearest]) if lines else []
+    asked = set(terms(question))
+    return {
+        at: {
+            "cosine": cosines[at],
+            "lead": cosines[at] - (second if cosines[at] == best else best),
+            "log-odds": log_odds(share),
+            "shared terms": len(asked.intersection(terms(lines[at]))) / max(len(asked), 1),
+        }
+        for at, share in zip(nearest, shares, strict=True)
+    }
 
 
 def _lines(text: str, kind: Kind) -> list[str]:

@@ -11,8 +11,6 @@ from orchestra_agents.forms.anchors import Anchors, identity
 from orchestra_agents.forms.calls import Filling, fill_by_call
 from orchestra_agents.forms.fields import FormField, form_of
 from orchestra_agents.retrieval.text import gist
-from orchestra_agents.skills.general import can_denoise
-from orchestra_agents.skills.general_forms import can_fill, fill_fields
 from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_engine.errors import InputError, UnsupportedError
@@ -35,17 +33,14 @@ async def fill_arguments(
         query = gist(query)
         notes.append("The request is long, so arguments were read only from its start and end.")
     tier: Tier = "fast" if ctx.has_model() else "deep"
+    if not ctx.has_model(tier):
+        notes.append("The arguments were not filled in: that needs a model.")
+        return None
     try:
         form = form_of(tool.parameters, f"The schema of {tool.name!r}")
-        if ctx.has_model(tier) and not await ctx.is_small(tier):
-            filling = await fill_by_call(
-                ctx, query, tool.name, tool.description, tool.parameters, tier
-            )
-        elif not (found := await _fill_locally(ctx, query, tool, form, tier, notes)):
-            notes.append("The arguments were not filled in: that needs a model or the encoders.")
-            return None
-        else:
-            filling = found
+        filling = await fill_by_call(ctx, query, tool.name, tool.description, tool.parameters, tier)
+        if (await ctx.capabilities(tier)).small:
+            filling = await _checked(ctx, query, tool, form, filling, tier, notes)
     except (InputError, UnsupportedError) as error:
         notes.append(f"The arguments were not filled in. {error}")
         return None
@@ -61,29 +56,6 @@ async def fill_arguments(
         else:
             arguments[name] = value
     return arguments
-
-
-async def _fill_locally(
-    ctx: Context, query: str, tool: Tool, form: FormField, tier: Tier, notes: list[str]
-) -> Filling | None:
-    """The record denoiser points at values. A small model writes those that it cannot give."""
-    pointed, rest = None, [*form.members]
-    fields = [replace(each, is_required=False) for each in form.members.values() if can_fill(each)]
-    if fields and await can_denoise(ctx, notes):
-        found = await fill_fields(ctx, Anchors(query), fields, tool.own_name)
-        pointed = Filling({name: e.value for name, e in found.items() if e.value is not None})
-        rest = [
-            n for n in rest if n not in found or (n in tool.required and n not in pointed.values)
-        ]
-    if not (rest and ctx.has_model(tier)):
-        return pointed
-    written = await fill_by_call(ctx, query, tool.name, tool.description, tool.parameters, tier)
-    written = await _checked(ctx, query, tool, form, written, tier, notes)
-    if pointed is None:
-        return written
-    return replace(
-        written, values=pointed.values | {n: v for n, v in written.values.items() if n in rest}
-    )
 
 
 async def _checked(

@@ -53,8 +53,10 @@ def train_embedder(
         lesson = lessons[step]
         vectors, count = normalize(first_states(lesson) @ head.T + bias), len(lesson.options)
         cosines = pad(vectors[count:] @ vectors[:count].T, (0, 1), value=NO_MATCH)
-        right = [count if at is None else at for at in lesson.queries.values()]
-        cross_entropy(SHARPNESS * cosines, torch.tensor(right, device=cosines.device)).backward()
+        targets = torch.zeros_like(cosines)
+        for row, right in zip(targets, lesson.queries.values(), strict=True):
+            row[[*right] or [count]] = 1 / max(len(right), 1)
+        cross_entropy(SHARPNESS * cosines, targets).backward()
 
     work.mkdir(parents=True, exist_ok=True)
     progress = work / f"{hashlib.sha256(repr(lessons).encode()).hexdigest()[:16]}.pt"
