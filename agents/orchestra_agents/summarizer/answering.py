@@ -28,7 +28,7 @@ BY_WORDS = 12
 """Each of these brings the line before it and the two after, which a heading may introduce."""
 EMBEDDED = 400
 READ_TOGETHER = 10
-ABSENT_BELOW, UNLIKELY, LIKELY, SURE = 0.05, 0.1, 0.3, 0.9
+UNLIKELY, LIKELY, SURE = 0.1, 0.3, 0.9
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ async def find_answer(
     shares = {shortlist[at]: probability("line", features) for at, features in evidence.items()}
     best = max(shares.values(), default=0.0)
     if best < UNLIKELY:
-        is_absent = len(shortlist) == len(lines) and best < ABSENT_BELOW
+        is_absent = len(shortlist) == len(lines)
         finding = "Nothing in the text answers" if is_absent else "No line was found to answer"
         note = f"{finding} the query, so the summary is of what is closest."
         return QuotedAnswer(answered=False if is_absent else None, note=note)
@@ -82,13 +82,11 @@ async def line_evidence(
     best, second, *_ = [*(cosines[at] for at in nearest), 0.0, 0.0]
     nearest.sort()
     shares = await mark_lines(ctx, question, [lines[at] for at in nearest]) if lines else []
-    asked = set(terms(question))
     return {
         at: {
             "cosine": cosines[at],
             "lead": cosines[at] - (second if cosines[at] == best else best),
             "log-odds": log_odds(share),
-            "shared terms": len(asked.intersection(terms(lines[at]))) / max(len(asked), 1),
         }
         for at, share in zip(nearest, shares, strict=True)
     }
