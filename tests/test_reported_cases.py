@@ -11,6 +11,7 @@ RUNNER = Path(__file__).parents[2] / "shared" / "cases" / "reports" / "try"
 CASES = """
     gemini-signature skill-read-as-file figures-asked-for no-test-matched option-is-no-claim
     tests-through-mcp scratch-after-tests server-instructions expired-session
+    spaced-amount minus-before-currency bracketed-amount date-after-number
 """
 
 

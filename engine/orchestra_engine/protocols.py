@@ -52,9 +52,7 @@ class Model(Protocol):
     async def aclose(self) -> None: ...
 
 
-class Encoder(Protocol):
-    """A small bidirectional network. Concurrent calls share its batches."""
-
+class EmbeddingModel(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -62,6 +60,10 @@ class Encoder(Protocol):
         self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
     ) -> NDArray[np.float32]:
         """Unit vectors, [texts, width]."""
+
+
+class Encoder(EmbeddingModel, Protocol):
+    """A small bidirectional network. Concurrent calls share its batches."""
 
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
         """A cross-encoder's logit for each of its labels (lower case), for each pair."""

@@ -25,5 +25,5 @@ class WatchedExtractor(Agent[ExtractorInput, WatchedRecord]):
 
     async def run(self, ctx: Context, input: ExtractorInput, /) -> WatchedRecord:
         canvases: list[Sequence[Cell]] = []
-        output = await Extractor(skill=self._skill).run(ctx, input)
+        output = await Extractor(skill=self._skill, watch=canvases.append).run(ctx, input)
         return WatchedRecord(output=output, canvases=canvases)

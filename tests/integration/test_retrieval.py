@@ -30,10 +30,8 @@ async def test_a_tool_on_the_same_subject_does_not_fit_the_opposite_action():
     async with Orchestra(None) as orchestra:
         wanted = (await orchestra.run(lookup, "Start a photo album of Rome")).output
         opposite = (await orchestra.run(lookup, "Delete the photo album of Rome")).output
-        # The entailment model finds this one neutral, so it is only doubted.
         missed = (await orchestra.run(lookup, "Erase the photo album of Rome")).output
-    assert wanted.fits and not opposite.fits
-    assert missed.confidence < 0.5
+    assert wanted.fits and not opposite.fits and not missed.fits
 
 
 @pytest.mark.parametrize("task", ["明天北京的天气怎么样", "Какая завтра погода в Москве?"])

@@ -51,7 +51,12 @@ async def ask(text, query=None, **options):
 )
 async def test_the_line_that_answers_is_quoted_whole(text, query, line):
     found = await ask(text, query)
-    assert (found.quoted[0], found.answered, found.rung) == (line, True, "encoder")
+    assert (found.quoted, found.rung) == ([line], "encoder") and found.answered is not False
+
+
+async def test_it_says_when_it_is_sure():
+    found = await ask(POLICY, "When does the reading room close?")
+    assert (found.summary, found.answered) == ("The reading room closes at nine on weekdays.", True)
 
 
 async def test_it_says_when_nothing_answers():

@@ -84,10 +84,10 @@ class Anchors:
         return inside[0] if len({each.span for each in inside}) == 1 else None
 
     def pointed(self, field: FormField, place: Span) -> Anchored | None:
-        """Like `within`, but a text keeps the words as they are, unless they cut an address."""
-        if field.kind != "text":
+        """Like `within`, but a text of no fixed shape keeps the words as they are."""
+        if field.kind != "text" or field.shape in ("email", "phone"):
             return self.within(field, place)
-        whole = self.within(field, place) if field.shape in ("email", "url") else None
+        whole = self.within(field, place) if field.shape == "url" else None
         return whole or Anchored(place.text, place)
 
     def rivals(self, field: FormField, found: Anchored) -> list[Anchored]:

@@ -17,7 +17,7 @@ from orchestra_agents.retrieval.store import Vectors, VectorStore
 from orchestra_agents.text.words import is_mostly_latin
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.progress import track
-from orchestra_engine.protocols import Encoder
+from orchestra_engine.protocols import EmbeddingModel
 from orchestra_engine.settings import read_settings
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -28,7 +28,7 @@ CHUNK = 128
 
 
 class Embedder:
-    def __init__(self, encoder: Encoder, store: VectorStore) -> None:
+    def __init__(self, encoder: EmbeddingModel, store: VectorStore) -> None:
         self.name = encoder.name
         self._encoder = encoder
         self._store = store

@@ -19,6 +19,7 @@ _STATUSES = {str(status.value) for status in HTTPStatus} | {
     *map(str, range(520, 531)),
 }
 _REQUEST = re.compile(r"\b(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS|HTTP)\b")
+_TALLY = re.compile(r"(?i)fail|err|drop|reject|lost|miss|timeout|pass|succe|\bok\b|ready|healthy")
 FEW_VALUES = 8
 """Where a place in a line holds no more different figures than this, they are codes."""
 
@@ -57,13 +58,15 @@ def _are_codes(values: set[str]) -> bool:
 
 
 def _outcome(figure: re.Match[str], is_code: bool) -> str:
-    """A code is kept, and a count says whether it is zero. A measurement says nothing."""
+    """A code is kept, and a tally of failures or successes says whether it is zero."""
     if figure["measure"] or figure["unit"] or "." in figure["number"]:
         return ""
     if figure["label"] or is_code:
         return figure["number"]
-    is_in_a_name = figure.string[: figure.start()][-1:] not in ' \t=:(["'
-    return "zero" if not is_in_a_name and not figure["number"].strip("0") else ""
+    line, (start, end) = figure.string, figure.span()
+    before, after = re.findall(r"\w+", line[:start][-40:]), re.findall(r"\w+", line[end:][:40])
+    is_tally = any(map(_TALLY.search, before[-1:] + after[:1]))
+    return "zero" if is_tally and not figure["number"].strip("0") else ""
 
 
 def _severity(line: str, figures: list[re.Match[str]], outcome: list[str]) -> int:

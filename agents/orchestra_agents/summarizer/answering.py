@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ BY_WORDS = 12
 EMBEDDED = 400
 READ_TOGETHER = 10
 UNLIKELY, LIKELY, SURE = 0.1, 0.3, 0.9
+
+_FIGURE = re.compile(r"\d+(?:[.:]\d+)*")
 
 
 @dataclass(frozen=True)
@@ -82,11 +85,14 @@ async def line_evidence(
     best, second, *_ = [*(cosines[at] for at in nearest), 0.0, 0.0]
     nearest.sort()
     shares = await mark_lines(ctx, question, [lines[at] for at in nearest]) if lines else []
+    # A question that names a code, an id or a time is seldom answered by a line without it.
+    held = [{*_FIGURE.findall(line)} & {*_FIGURE.findall(question)} for line in lines]
     return {
         at: {
             "cosine": cosines[at],
             "lead": cosines[at] - (second if cosines[at] == best else best),
             "log-odds": log_odds(share),
+            "lacks the figure": float(any(held) and not held[at]),
         }
         for at, share in zip(nearest, shares, strict=True)
     }
@@ -132,5 +138,6 @@ def _by_words(lines: list[str], question: str) -> tuple[list[int], list[int]]:
         for score, tied in groupby(best, key=scores.__getitem__)
         for group in (alike_lines(lines[at] for at in tied) if score else ())
     ][:BY_WORDS]
-    around = [at + step for step in (0, 1, 2, -1) for at in hits if 0 <= at + step < len(lines)]
+    near = (at + step for step in (1, 2, -1) for at in hits)
+    around = [*hits, *filter({*firsts}.__contains__, near)]
     return [*dict.fromkeys(around)][: 3 * BY_WORDS], sorted(firsts, key=lambda at: -scores[at])
