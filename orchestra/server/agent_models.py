@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Any
 
 from orchestra.server.errors import ApiError
@@ -40,15 +41,23 @@ async def answer_as_model(
     job_result = await exchange.try_perform(job, relay if is_stream or only_emits else None)
     if job_result.error is not None:
         raise job_result.error
-    so_far = "".join(said)
-    if job_result.text not in so_far:
-        await send(Chunk(text=f"\n\n{job_result.text}" if so_far else job_result.text))
+    if not _was_emitted(job_result.text, said):
+        await send(Chunk(text=f"\n\n{job_result.text}" if any(said) else job_result.text))
     extra = {"run": job_result.run}
     completion = Completion(text="".join(said), usage=job_result.usage, extra=extra)
     if not is_stream:
         return replies.whole(completion)
     await send(Chunk(completion=completion))
     return None
+
+
+def _was_emitted(output: str, pieces: list[str]) -> bool:
+    """As the last words, or as whole lines. A short output may also occur in a remark by chance."""
+    output, emitted = output.strip(), "".join(pieces).rstrip()
+    before = emitted.removesuffix(output)
+    is_apart = before[-1:].isspace() or len(before) in accumulate(map(len, pieces))
+    is_last = emitted.endswith(output) and is_apart
+    return not output or is_last or f"\n{output}\n" in f"\n{emitted}\n"
 
 
 def _job(name: str, takes_text: bool, request: Request, session: str | None) -> BackendJob:

@@ -57,7 +57,10 @@ class JobResponse(Response):
     @property
     def wants_events(self) -> bool:
         if (flag := self._request.query_params.get("stream")) is not None:
-            return flag.lower() not in ("false", "0")
+            if flag.lower() not in ("true", "1", "false", "0"):
+                message = f"stream is {flag!r:.60}. Give true or false."
+                raise ApiError(400, "invalid_value", message, "stream")
+            return flag.lower() in ("true", "1")
         return "text/event-stream" in self._request.headers.get("accept", "")
 
     async def perform(self, job: BackendJob, listener: Listener | None = None) -> Any:

@@ -5,10 +5,10 @@ import json
 import pytest
 from openai import BadRequestError, NotFoundError, OpenAI
 
-from orchestra import Context, ModelAgent, Reasoner, agent
+from orchestra import Completion, Context, ModelAgent, Reasoner, agent
 from orchestra.cli import dispatch
 from orchestra.server.options import Access
-from orchestra.testing import tool_call
+from orchestra.testing import Usage, tool_call
 from orchestra.tools import as_tool
 
 
@@ -198,3 +198,46 @@ def test_the_command_lists_and_decides(server, capsys):
     assert (status, "was edited already" in error) == (2, True)
     assert command("deny", second, "--reason", "No.")[1].endswith("denied 'refund'. No.\n")
     assert command("list", "--json")[1] == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("emitted", "output", "is_added"),
+    [
+        ("Is it safe or not? ", "safe", True),
+        ("Counting the beds up to 12", "2", True),
+        ("It is -2", "2", True),
+        ("Looking. It is safe.\n", "It is safe.", False),
+        ("It is safe.\nSources: the log", "It is safe.", False),
+        ("Looking...|It is| safe.", "It is safe.", False),
+        ("Done", "", False),
+    ],
+)
+def test_an_output_is_streamed_though_earlier_text_has_its_words(serve, emitted, output, is_added):
+    @agent
+    async def judge(ctx: Context, _: str) -> str:
+        for piece in emitted.split("|"):
+            await ctx.emit(piece)
+        return output
+
+    with OpenAI(base_url=f"{serve(reply, agents=[judge]).url}/v1", api_key="none") as client:
+        stream = client.chat.completions.create(model="judge", messages=[user("a")], stream=True)
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in stream)
+    assert text == (f"{emitted}\n\n{output}" if is_added else emitted.replace("|", ""))
+
+
+def test_a_stream_flag_that_is_neither_true_nor_false_is_refused_before_the_run(server):
+    for flag in ("no", "maybe", ""):
+        refusal = server.post(f"/v1/agents/support?stream={flag}", json="Refund")
+        assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "stream")
+    assert server.get("/v1/approvals").json()["data"] == []
+    assert server.post("/v1/agents/double?stream=False", json=2).json() == 4
+
+
+def test_both_apis_report_the_tokens_written_to_a_cache(serve):
+    usage = Usage(input_tokens=9, cached_tokens=4, cache_write_tokens=3)
+    server = serve(lambda request: Completion(text="Hi", usage=usage), agents=AGENTS)
+    with OpenAI(base_url=f"{server.url}/v1", api_key="none") as client:
+        chat = client.chat.completions.create(model="support", messages=[user("a")])
+        response = client.responses.create(model="support", input="a")
+    for details in (chat.usage.prompt_tokens_details, response.usage.input_tokens_details):
+        assert (details.cached_tokens, details.cache_write_tokens) == (4, 3)
