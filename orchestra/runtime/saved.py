@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -54,8 +55,9 @@ class SavedRun:
 
     @property
     def approvals(self) -> list[Approval]:
+        """Copies, which a caller may change in order to send them back as an edit."""
         pending = set(self.pending)
-        return [ask.approval for ask in self.asks if ask.approval.id in pending]
+        return [copy.deepcopy(ask.approval) for ask in self.asks if ask.approval.id in pending]
 
     @property
     def lock(self) -> str:

@@ -365,3 +365,19 @@ async def test_a_listener_may_decide_at_once_and_spans_stay_in_one_trace(plain, 
     assert second.parent.span_id == first.context.span_id
     assert second.attributes["gen_ai.conversation.id"] == "s"
     assert sum(span.name == "chat fake" for span in found) == 2
+
+
+async def test_changing_a_listed_approval_changes_nothing_until_it_is_sent_as_an_edit(
+    process, refund, paid
+):
+    @agent
+    async def billing(ctx: Context, order: int) -> str:
+        return await ctx.call(refund, order)
+
+    orchestra = process.start(None, billing)
+    [approval] = (await orchestra.run(billing, 1)).approvals
+    approval.arguments["amount"] = 60
+    (await orchestra.approvals())[0].arguments.clear()
+    assert (await orchestra.approvals())[0].arguments == {"order": 1, "amount": 100}
+    result = await orchestra.approve(approval.id, approval.arguments)
+    assert (result.status, paid) == ("ok", [(1, 60)])
