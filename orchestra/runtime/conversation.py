@@ -10,6 +10,9 @@ from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
 
 MAX_SESSION_CHARACTERS = 256
+FAILURE_NOTICE = (
+    "The request that waited for an approval has failed. Part of it may have been done."
+)
 _LEFT_OUT = "[Earlier turns of this conversation are left out.]"
 
 

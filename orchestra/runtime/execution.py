@@ -184,12 +184,14 @@ class Execution:
         return saved
 
     def _additions(self, saved: SavedRun, input: Any, output: Any) -> list[list[Message]]:
-        """A run that failed adds nothing, unless its model had called tools."""
+        """A run that failed adds nothing, unless it had waited or its model had called tools."""
         parts = [part for part in self._frame.run.remembered if part not in saved.remembered]
         if saved.status == "waiting":
             reply = conversation.waiting_notice(saved.approvals)
+        elif saved.status == "ok":
+            reply = conversation.reply_of(output, saved.said)
         else:
-            reply = conversation.reply_of(output, saved.said) if saved.status == "ok" else ""
+            reply = conversation.FAILURE_NOTICE if saved.remembered else ""
         if reply:
             parts.append([{"role": "assistant", "content": reply}])
         return parts if saved.remembered or not parts else [conversation.turn_of(input), *parts]

@@ -103,3 +103,20 @@ async def test_a_long_conversation_is_compacted(plain):
         assert check_request(request.messages) == []
         said = contents(request.messages)
         assert (said[0], said[-3]) == ("My name is Ada.", text)
+
+
+async def test_a_run_that_fails_after_its_decision_is_no_longer_said_to_wait(process):
+    @agent
+    async def billing(ctx: Context, _: str) -> str:
+        await ctx.approve("Pay?")
+        raise ValueError("a secret")
+
+    orchestra = process.start(None, billing)
+    [approval] = (await orchestra.run(billing, "Pay", session="s")).approvals
+    orchestra = await process.restart()
+    assert (await orchestra.approve(approval.id)).status == "error"
+    assert contents(await orchestra.history("s")) == [
+        "Pay",
+        "This waits for a person's approval: Pay?",
+        "The request that waited for an approval has failed. Part of it may have been done.",
+    ]
