@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -28,6 +29,8 @@ from orchestra_engine.request import Message
 if TYPE_CHECKING:
     from orchestra.runtime.manager import RunManager
 
+_SAVE_STEPS_SECONDS = 0.2
+
 
 class Execution:
     """One attempt at a run, from its first step to the keeping of its outcome."""
@@ -46,6 +49,7 @@ class Execution:
         """The session's, which nobody else changes while this attempt lasts."""
         self._manager, self._store, self._frame, self._agent = manager, store, frame, agent
         self._attempt: AttemptLog | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._said: list[str] = []
         self._already_streamed = saved.said
         """What earlier attempts streamed, and this one has not repeated yet."""
@@ -65,8 +69,18 @@ class Execution:
             await attempt.save(entry, steps)
 
         run.journal.save = save
+        if self._store is self._manager.database and isinstance(recorder, ResumableRecorder):
+            self._keep_saving_steps(attempt, recorder)
         if self._store is self._manager.database or self.saved.attempt > 1:
             self._manager.hold(self.saved.id, self._agent, run.deps)
+
+    def _keep_saving_steps(self, attempt: AttemptLog, recorder: ResumableRecorder) -> None:
+        """A sub-agent ends after its last call is saved, and the next call may be far off."""
+        if recorder.has_unsaved_success:
+            attempt.save_steps(recorder.take_changes())
+        self._timer = asyncio.get_running_loop().call_later(
+            _SAVE_STEPS_SECONDS, self._keep_saving_steps, attempt, recorder
+        )
 
     async def run(self, input: Any, prepare: Callable[[], Awaitable[None]] | None) -> Result[Any]:
         frame, run = self._frame, self._frame.run
@@ -90,6 +104,8 @@ class Execution:
             error = failure
         finally:
             run.journal.save = None
+            if self._timer is not None:
+                self._timer.cancel()
         is_waiting = frame.step.status == "waiting"
         saved = self.saved
         if run.journal.fault is None and (self._attempt is not None or is_waiting):

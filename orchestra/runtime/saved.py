@@ -80,6 +80,9 @@ class AttemptLog(Protocol):
 
     async def save(self, entry: JournalEntry, steps: Sequence[Step]) -> None: ...
 
+    def save_steps(self, steps: Sequence[Step]) -> None:
+        """Does not wait for the commit, because only the trace depends on it."""
+
     async def end(self, run: SavedRun, conversation: list[Message] | None) -> None:
         """Keeps the outcome and the session's conversation, both or neither."""
 
@@ -177,6 +180,9 @@ class _MemoryLog:
 
     async def save(self, entry: JournalEntry, steps: Sequence[Step]) -> None:
         self._log.append(entry)
+
+    def save_steps(self, steps: Sequence[Step]) -> None:
+        pass
 
     async def end(self, run: SavedRun, conversation: list[Message] | None) -> None:
         self._run = None

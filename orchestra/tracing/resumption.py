@@ -48,6 +48,10 @@ class ResumableRecorder(StepRecorder):
         self._replayed_ns = self.now_ns()
         self._is_catching_up &= not is_last
 
+    @property
+    def has_unsaved_success(self) -> bool:
+        return any(step.status == "ok" for step in list(self._changed))  # a thread may add one
+
     def take_changes(self) -> list[Step]:
         changed, self._changed = self._changed, {}
         return flattened(changed)

@@ -198,3 +198,30 @@ async def test_every_part_of_a_models_answer_comes_back(durable):
     result = await durable.start(model, asker).run(asker, "")
     result = await (await durable.restart()).approve(result.approvals[0].id)
     assert (result.output, len(model.reads)) == (True, 1)
+
+
+async def test_a_branch_that_ended_well_before_the_interruption_is_traced_as_ended(durable):
+    may_end, has_ended = anyio.Event(), anyio.Event()
+
+    def measure(bed: int) -> int:
+        return 10 * bed
+
+    @agent
+    async def inspect(ctx: Context, bed: int) -> int:
+        if bed == 2:
+            await may_end.wait()
+        value = await ctx.call(measure, bed)
+        has_ended.set()
+        return value
+
+    orchestra = durable.start(None, inspect)
+    async with anyio.create_task_group() as group:
+        group.start_soon(orchestra.map, inspect, [1, 2])
+        await has_ended.wait()
+        await anyio.sleep(0.5)
+        group.cancel_scope.cancel()
+    may_end.set()
+    [result] = await (await durable.restart()).recover()
+    assert result.output == [10, 20]
+    branches = sorted((step.status, len(step.children)) for step in result.steps.children)
+    assert branches == [("interrupted", 0), ("ok", 1), ("ok", 1)]

@@ -10,6 +10,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import anyio
@@ -23,7 +24,7 @@ from orchestra.runtime.durable.workflow import STREAM, WORKFLOW, Checkpoints, In
 from orchestra.runtime.journal import JournalEntry
 from orchestra.runtime.saved import AttemptLog, DatabaseError, SavedRun
 from orchestra.tracing.step import Step
-from orchestra_engine.errors import InputError
+from orchestra_engine.errors import InputError, OrchestraError
 from orchestra_engine.request import Message
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ T = TypeVar("T")
 _EXACT = ConfigDict(ser_json_inf_nan="constants")  # a log-probability may be infinite
 # Pydantic takes a config for a union, and none for a bare dataclass.
 _RUN = cast("TypeAdapter[SavedRun]", TypeAdapter(SavedRun | None, config=_EXACT))
-_CHECKPOINT = TypeAdapter(tuple[JournalEntry, list[Step]], config=_EXACT)
+_CHECKPOINT = TypeAdapter(tuple[JournalEntry | None, list[Step]], config=_EXACT)
 _MESSAGES = TypeAdapter(list[Message] | None)
 _IDS_A_QUERY = 500
 _ATTEMPTS_A_QUERY = 32
@@ -64,7 +65,8 @@ class DurableRuns:
             await attempt.checkpoints.started()
             if run.attempt > 1:
                 for entry, steps in await self._call(_take_over, run.id, run.attempt):
-                    attempt.entries.append(entry)
+                    if entry is not None:
+                        attempt.entries.append(entry)
                     attempt.steps += steps
         except BaseException:
             with anyio.CancelScope(shield=True):
@@ -143,6 +145,10 @@ class _DurableLog:
     async def save(self, entry: JournalEntry, steps: Sequence[Step]) -> None:
         await self.checkpoints.write("entry", _dump(_CHECKPOINT, (entry, list(steps))))
 
+    def save_steps(self, steps: Sequence[Step]) -> None:
+        with suppress(OrchestraError):  # the run's next call raises it
+            self.checkpoints.submit("entry", _dump(_CHECKPOINT, (None, list(steps))))
+
     async def end(self, run: SavedRun, conversation: list[Message] | None) -> None:
         """The index may name a run that does not wait, but never misses one that does."""
         if run.pending:
@@ -193,7 +199,7 @@ def _latest(run_id: str) -> SavedRun | None:
             return next(map(_run_of, _workflows([_name(run_id, count)]).values()), None)
 
 
-def _take_over(run_id: str, attempt: int) -> list[tuple[JournalEntry, list[Step]]]:
+def _take_over(run_id: str, attempt: int) -> list[tuple[JournalEntry | None, list[Step]]]:
     """An attempt that is cancelled can checkpoint nothing more, should its process still live."""
     names = [_name(run_id, earlier) for earlier in range(1, attempt)]
     for name, workflow in _workflows(names, with_data=False).items():

@@ -64,12 +64,15 @@ class Checkpoints:
         await asyncio.wrap_future(self._started.done)
 
     async def write(self, kind: Literal["entry", "end", "abandon"], data: Any = None) -> None:
+        await asyncio.wrap_future(self.submit(kind, data))
+
+    def submit(self, kind: Literal["entry", "end", "abandon"], data: Any) -> Future[None]:
         item = _Item(kind, data)
         with self._guard:
             if self._closed is not None:
                 raise self._closed
             self._items.put(item)
-        await asyncio.wrap_future(item.done)
+        return item.done
 
     async def abandon(self) -> None:
         with suppress(OrchestraError):
