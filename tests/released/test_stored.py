@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from orchestra.cli import dispatch
 from orchestra.compaction import Archive, check_request, compact
 from orchestra_engine.local.model import LocalModel
 from tests.engine.driving import ask, opened, run_together
+from tests.released.durable_runs import service
 
 RELEASE = Path(__file__).parent / "0.1.0"
 
@@ -100,3 +102,31 @@ async def test_a_skill_of_the_first_format_answers_as_it_did():
             confidence = (await skill.attempt(ctx, text)).confidence
             assert confidence == pytest.approx(then["confidence"], rel=0.01, abs=0)
     await model.aclose()
+
+
+@pytest.mark.anyio
+async def test_durable_runs_of_the_first_format_go_on_and_repeat_nothing(tmp_path):
+    effects = []
+    database = shutil.copy(RELEASE.with_name("durable-runs-1.db"), tmp_path)
+    async with service(database, effects) as orchestra:
+        greeted, waiting = await orchestra.runs("zoë")
+        assert (greeted.output, greeted.cost) == ("Noted: Grüß dich", 0.25)
+        [denied] = await orchestra.runs("denied")
+        assert (denied.status, "Too early." in str(denied.error)) == ("error", True)
+
+        [survey] = await orchestra.recover()
+        assert (survey.output, survey.cost) == ([date(2026, 3, day) for day in (1, 2, 3)], 0.75)
+
+        water, sell = await orchestra.approvals()
+        assert (water.run, water.arguments) == (waiting.id, {"bed": 1, "litres": 40})
+        assert (await orchestra.approve(sell.id)).output == "7 kg of leek at 2"
+        await orchestra.approve(water.id)
+        assert effects == ["sown 3", "water 1 40", "model: Watered."]
+
+        await orchestra.run(orchestra.agents["keeper"], "Thanks", session="zoë")
+        assert [text for each in await orchestra.history("zoë") if (text := each["content"])] == [
+            *("Grüß dich", "Noted: Grüß dich"),
+            *("Water bed 1", "This waits for a person's approval: water"),
+            *("Watered.", "Noted: Watered."),
+            *("Thanks", "Noted: Thanks"),
+        ]
