@@ -121,7 +121,7 @@ def _run(example, options):
         printed = subprocess.run(example.command, shell=True, timeout=280, **options).stdout
         if example.matches(printed) or time.monotonic() > deadline:
             return printed
-        time.sleep(3)
+        time.sleep(5)
 
 
 def check(page, folder):

@@ -10,12 +10,7 @@ from orchestra.cli import COMMANDS, dispatch
 from scripts import reference
 from tests.manual import FENCE, INTEGRATION_PAGES, PAGES, ROOT, Example, check, examples, name
 
-NOT_CONVERTED = ("extractor", "summarizer", "teaching", "tool-lookup", "validator")
-RUNNABLE = [
-    page
-    for page in PAGES
-    if page.stem not in NOT_CONVERTED and page not in INTEGRATION_PAGES and list(examples(page))
-]
+RUNNABLE = [page for page in PAGES if page not in INTEGRATION_PAGES and list(examples(page))]
 
 
 def prose(page):
