@@ -233,5 +233,21 @@ def test_a_skills_slots_settle_on_the_real_denoiser(visit):
     service = page.locator(".slot.final", has_text="command.service")
     expect(service).to_contain_text(re.compile(r'"billing"[\d.]+%(un)?sure'), timeout=120_000)
     expect(page.locator(".source mark")).to_have_text(["billing", "2.4.1"])
+    page.get_by_label("Frame").fill("1")
+    expect(page.locator(".slot.settled .value")).to_have_text(["deploy"])
+    expect(page.locator(".slot.noise").first).to_contain_text("command.service")
     page.get_by_role("link", name="Open the trace").click()
     expect(page.locator(".bar [data-cause=denoise]")).to_have_count(1)
+
+
+def test_a_schemas_slots_settle_and_a_broken_one_is_refused(visit):
+    page, _ = visit("playground", encoders=True)
+    page.get_by_role("button", name="Fill").click()
+    expect(page.locator(".slot.final")).to_have_count(5, timeout=120_000)
+    expect(page.locator(".source mark").first).to_have_text("Maria Lopez")
+    page.get_by_label("Frame").fill("0")
+    expect(page.locator(".slot.noise")).to_have_count(5)
+    expect(page.locator(".source mark")).to_have_count(0)
+    page.get_by_label("JSON Schema").fill("{")
+    page.get_by_role("button", name="Fill").click()
+    expect(page.get_by_role("alert")).to_contain_text("The schema is not JSON")
