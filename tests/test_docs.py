@@ -8,9 +8,13 @@ import pytest
 
 from orchestra.cli import COMMANDS, dispatch
 from scripts import reference
-from tests.manual import FENCE, INTEGRATION_PAGES, PAGES, ROOT, Example, check, examples, name
+from tests.manual import FENCE, INTEGRATION_PAGES, PAGES, ROOT, Example, check, name
 
-RUNNABLE = [page for page in PAGES if page not in INTEGRATION_PAGES and list(examples(page))]
+RUNNABLE = [
+    page
+    for page in PAGES
+    if page not in INTEGRATION_PAGES and re.search(r"```(python|console)", page.read_text("utf-8"))
+]
 
 
 def prose(page):
