@@ -21,7 +21,7 @@ from orchestra import (
     ValidatorInput,
     agent,
 )
-from orchestra.tools import ToolQuery, as_tool
+from orchestra.tools import ToolLookupInput, as_tool
 
 
 def refund_order(order_number: int) -> None:
@@ -69,7 +69,9 @@ class Call(BaseModel):
 
 @agent
 async def plan(ctx: Context, case: Case) -> Call:
-    found = await ctx.run(lookups[case.team], ToolQuery(query=case.ticket, fill_arguments=True))
+    found = await ctx.run(
+        lookups[case.team], ToolLookupInput(query=case.ticket, fill_arguments=True)
+    )
     return Call(tool=found.tools[0].name if found.fits else None, arguments=found.arguments or {})
 
 

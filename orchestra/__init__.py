@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from orchestra_agents.summarizer import Summarizer as Summarizer
     from orchestra_agents.summarizer import SummarizerInput as SummarizerInput
     from orchestra_agents.summarizer import SummarizerOutput as SummarizerOutput
-    from orchestra_agents.summarizer import Summary as Summary
     from orchestra_agents.tool_lookup import ToolLookup as ToolLookup
     from orchestra_agents.tool_lookup import ToolLookupInput as ToolLookupInput
     from orchestra_agents.tool_lookup import ToolLookupOutput as ToolLookupOutput

@@ -6,7 +6,7 @@ from orchestra_agents.retrieval.passages import (
     PassageLookupInput,
     PassageLookupOutput,
 )
-from orchestra_agents.tool_lookup import ToolMatch, ToolQuery, ToolSelection
+from orchestra_agents.tool_lookup import ToolLookupInput, ToolLookupOutput, ToolMatch
 from orchestra_agents.tool_lookup.catalog import ToolCatalog
 from orchestra_agents.tool_lookup.mcp import mcp_tools
 from orchestra_agents.tool_lookup.tool import Tool, as_tool
@@ -18,9 +18,9 @@ __all__ = [
     "PassageLookupOutput",
     "Tool",
     "ToolCatalog",
+    "ToolLookupInput",
+    "ToolLookupOutput",
     "ToolMatch",
-    "ToolQuery",
-    "ToolSelection",
     "as_tool",
     "mcp_tools",
 ]

@@ -9,7 +9,7 @@ PUBLIC = """
     Agent Answer Choices Compactor Completion Context ContextWindowError Escalate HostedModel
     InputError JsonSchema LimitError Limits LocalModel ModelAgent ModelError ModelLoadError
     Orchestra OrchestraError Outcome OutputError OverloadedError Prices Question ReadRequest
-    Reasoner Regex Request Result Router Step Summarizer SummarizerInput Summary Takeover
+    Reasoner Regex Request Result Router Step Summarizer SummarizerInput Takeover
     CompactorInput CompactorOutput Extractor ExtractorInput ExtractorOutput PassageLookupInput
     PassageLookupOutput ReasonerInput ReasonerOutput RouterInput RouterOutput ToolLookupInput
     ToolLookupOutput SummarizerOutput Triage TriageInput TriageOutput ValidatorOutput

@@ -71,7 +71,7 @@ def logistic(cases: list[Case]) -> dict[str, float]:
 
 def route_trials(bench: Bench) -> Iterator[tuple[list[Any], list[tuple[str, str | None]], float]]:
     """Routes, tasks with their right routes, and the trial's weight."""
-    chance = random.Random(0)
+    rng = random.Random(0)
     rows = bench.read("router/calibration.jsonl") + bench.read("router/train-out-of-scope.jsonl")
     tasks = [(row["query"], row["intent"]) for row in rows]
     strays = [(query, None) for query, intent in tasks if intent == "oos"]
@@ -85,12 +85,12 @@ def route_trials(bench: Bench) -> Iterator[tuple[list[Any], list[tuple[str, str 
     for routes, labelled, weight in [*pools, (described, requests, 2)]:
         for size, repeats in ((2, 40), (5, 20), (20, 5), (len(routes), 1)):
             for _ in range(repeats):
-                chosen = chance.sample(routes, size)
+                chosen = rng.sample(routes, size)
                 names = {route["name"] for route in chosen}
                 inside = [(task, name) for task, name in labelled if name in names]
                 outside = [(task, None) for task, name in labelled if name not in names]
                 outside = outside or strays
-                outside = chance.sample(outside, min(len(outside), len(inside)))
+                outside = rng.sample(outside, min(len(outside), len(inside)))
                 yield chosen, inside + outside, weight / repeats
 
 
@@ -135,12 +135,12 @@ def catalog_trials(
     """Each request in the whole catalogue. Some again without their tools, which leaves near
     misses, and among a few tools, with and without their own.
     """
-    chance = random.Random(0)
+    rng = random.Random(0)
     whole = ToolCatalog(tools)
     near, among, astray = [], [], []
     for number, (query, right) in enumerate(requests):
         others = [tool for tool in whole.values() if tool.name not in right]
-        few = chance.sample(others, chance.choice((2, 4, 12)))
+        few = rng.sample(others, rng.choice((2, 4, 12)))
         if right and number % 2:
             near.append((ToolCatalog(others), query, right))
         elif right:

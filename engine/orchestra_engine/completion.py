@@ -13,6 +13,8 @@ FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filte
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
+    """The tokens, passes and cost of one call to a model, or the sum of several."""
+
     input_tokens: int = 0
     """Those read from a cache or written to one are included."""
     output_tokens: int = 0
@@ -71,6 +73,8 @@ class TokenLogprob:
 
 @dataclass(frozen=True, kw_only=True)
 class Completion:
+    """A model's whole answer to one request, with its usage and timings."""
+
     text: str
     finish_reason: FinishReason = "stop"
     tool_calls: Sequence[ToolCall] = ()

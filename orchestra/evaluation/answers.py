@@ -15,7 +15,7 @@ from orchestra_agents.extractor import Extractor, ExtractorOutput
 from orchestra_agents.forms.fields import FormField, form_of
 from orchestra_agents.router import RouterOutput
 from orchestra_agents.skills.shorthand import WHOLE
-from orchestra_agents.summarizer import Summary
+from orchestra_agents.summarizer import SummarizerOutput
 from orchestra_agents.tool_lookup import ToolLookupOutput
 from orchestra_agents.triage import TriageOutput
 from orchestra_agents.validator import Validation
@@ -83,7 +83,7 @@ _SINGLE_ANSWERS: list[tuple[type[BaseModel], str, Callable[[Any], bool | None]]]
     (RouterOutput, "route", lambda output: not output["abstained"]),
     (Validation, "verdict", lambda output: output["verdict"] != "unknown"),
     (TriageOutput, "status", lambda output: output["status"] != "unknown"),
-    (Summary, "summary", lambda _: None),
+    (SummarizerOutput, "summary", lambda _: None),
 ]
 
 

@@ -12,7 +12,7 @@ from orchestra_agents.compactor import RECALL_TOOL
 from orchestra_agents.declared.toolbox import arguments_of
 from orchestra_agents.reasoner.finding import FIND_TOOLS, FIND_TOOLS_TOOL
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS
-from orchestra_agents.tool_lookup import ToolLookup, ToolQuery
+from orchestra_agents.tool_lookup import ToolLookup, ToolLookupInput
 from orchestra_engine.completion import ToolCall
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
@@ -54,7 +54,7 @@ class ToolFilter:
         for query in [*queries[-RECENT_QUERIES:], *searches]:
             names = self._found(catalog, query := query[:MAX_QUERY_CHARACTERS])
             if not names:
-                asked = ToolQuery(query=query, tools=candidates)
+                asked = ToolLookupInput(query=query, tools=candidates)
                 selection = (await self._orchestra.run(self._lookup, asked)).output
                 names.update(match.name for match in selection.tools)
             hidden -= names

@@ -50,7 +50,9 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
             suspension.withdraw()
         raise
     if suspensions:
-        raise RunSuspended(strand for suspension in suspensions for strand in suspension.strands)
+        raise RunSuspended(
+            call_path for suspension in suspensions for call_path in suspension.call_paths
+        )
 
 
 async def outcome_of(call: Awaitable[T]) -> T:

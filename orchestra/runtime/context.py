@@ -89,16 +89,16 @@ class AgentContext:
         if deep:
             parent = parent.twin()
             parent.is_deep = True
-        strand = parent.run.journal.enter(parent.strand, name_of(agent), input)
+        call_path = parent.run.journal.enter(parent.call_path, name_of(agent), input)
         emit, messages = self._emit if stream else None, self._history if history else None
         if timeout is None:
-            return await _call(parent, strand, agent, input, None, emit, messages)
-        if _has_timed_out(parent, strand):
-            raise timed_out(strand.name, timeout)
+            return await _call(parent, call_path, agent, input, None, emit, messages)
+        if _has_timed_out(parent, call_path):
+            raise timed_out(call_path.name, timeout)
         try:
-            return await _call(parent, strand, agent, input, timeout, emit, messages)
+            return await _call(parent, call_path, agent, input, timeout, emit, messages)
         except TimeoutError:
-            await _note_timeout(parent, strand)
+            await _note_timeout(parent, call_path)
             raise
 
     async def map(
@@ -106,10 +106,10 @@ class AgentContext:
     ) -> list[Out]:
         parent, items = self._here, listed(inputs)
         outputs: list[Any] = [None] * len(items)
-        strand_of = _fan_out(parent, name_of(agent), items)
+        call_path_of = _fan_out(parent, name_of(agent), items)
 
         async def call(index: int) -> None:
-            outputs[index] = await _call(parent, strand_of(index), agent, items[index])
+            outputs[index] = await _call(parent, call_path_of(index), agent, items[index])
 
         await tasks.for_each(call, len(items), concurrency)
         return outputs
@@ -124,14 +124,14 @@ class AgentContext:
     ) -> list[Outcome[Out]]:
         parent, items, seconds = self._here.twin(), listed(inputs), checked_timeout(timeout)
         parent.deadline = min(parent.deadline, monotonic() + seconds)
-        strand_of = _fan_out(parent, name_of(agent), items)
+        call_path_of = _fan_out(parent, name_of(agent), items)
         outcomes: list[Outcome[Out] | None] = [None] * len(items)
 
         async def call(index: int) -> None:
-            strand = strand_of(index)
-            if timeout is not None and _has_timed_out(parent, strand):
+            call_path = call_path_of(index)
+            if timeout is not None and _has_timed_out(parent, call_path):
                 return
-            child = _call(parent, strand, agent, items[index])
+            child = _call(parent, call_path, agent, items[index])
             try:
                 outcomes[index] = Outcome(await tasks.outcome_of(child))
             except Exception as error:
@@ -140,7 +140,9 @@ class AgentContext:
         with anyio.move_on_after(seconds) as scope:
             await tasks.for_each(call, len(items), concurrency)
         if scope.cancelled_caught:
-            late = [strand_of(index) for index, outcome in enumerate(outcomes) if outcome is None]
+            late = [
+                call_path_of(index) for index, outcome in enumerate(outcomes) if outcome is None
+            ]
             await tasks.for_each(lambda index: _note_timeout(parent, late[index]), len(late), 64)
         return [outcome or Outcome(error=timed_out(agent.name, seconds)) for outcome in outcomes]
 
@@ -148,11 +150,11 @@ class AgentContext:
         return await tasks.gather(calls, self._branches("gather", calls)[1])
 
     async def race(self, *calls: Awaitable[T]) -> T:
-        journal, (strand, begin) = self._frame.run.journal, self._branches("race", calls)
-        earlier = strand and journal.replay(strand)
+        journal, (call_path, begin) = self._frame.run.journal, self._branches("race", calls)
+        earlier = call_path and journal.replay(call_path)
         winner, output = await tasks.race(calls, begin, earlier.value if earlier else None)
-        if strand is not None and earlier is None:
-            await journal.record(JournalEntry(strand.key, "race", "", value=winner))
+        if call_path is not None and earlier is None:
+            await journal.record(JournalEntry(call_path.key, "race", "", value=winner))
         return output
 
     async def call(self, tool: Any, /, *args: Any, **arguments: Any) -> Any:
@@ -248,7 +250,7 @@ class AgentContext:
 
     @contextmanager
     def tool(self, name: str, *, call_id: str | None = None) -> Iterator[None]:
-        self._frame.run.ledger.count_step()
+        self._frame.run.meter.count_step()
         with self._here.open_tool(name, call_id, self._frame.step.name):
             yield
 
@@ -277,31 +279,31 @@ class AgentContext:
     def _branches(
         self, name: str, calls: Sequence[Awaitable[Any]]
     ) -> tuple[CallPath | None, tasks.Begin]:
-        """Gives each call a strand, so that it has the same place in every attempt."""
+        """Gives each call a path, so that it has the same place in every attempt."""
         parent, journal = self._here, self._frame.run.journal
-        if journal.current_task() is not parent.strand.task:  # its calls go by their content
+        if journal.current_task() is not parent.call_path.task:  # its calls go by their content
             return None, calls.__getitem__
         try:
-            strand = journal.enter(parent.strand, name, None)
+            call_path = journal.enter(parent.call_path, name, None)
         except RunSuspended:
             tasks.close_unbegun(calls)
             raise
 
         async def begin(index: int) -> Any:
             frame = parent.twin()
-            frame.strand = CallPath(strand, "", index, journal.current_task(), None)
+            frame.call_path = CallPath(call_path, "", index, journal.current_task(), None)
             token = current_frame.set(frame)
             try:
                 return await calls[index]
             finally:
                 current_frame.reset(token)
 
-        return strand, begin
+        return call_path, begin
 
 
 async def _call(
     parent: Frame,
-    strand: CallPath,
+    call_path: CallPath,
     agent: Agent[In, Out],
     input: In,
     timeout: float | None = None,
@@ -309,8 +311,8 @@ async def _call(
     history: list[Message] | None = None,
 ) -> Out:
     await parent.run.checkpoint()
-    parent.run.ledger.count_step()
-    with parent.open("agent", strand.name, {}, strand) as frame:
+    parent.run.meter.count_step()
+    with parent.open("agent", call_path.name, {}, call_path) as frame:
         if timeout is None:
             return await AgentContext(frame, emit, history).serve(agent, input)
         with frame.time_limit(timeout):
@@ -319,18 +321,18 @@ async def _call(
 
 def _fan_out(parent: Frame, name: str, items: list[Any]) -> Callable[[int], CallPath]:
     journal = parent.run.journal
-    strand = journal.enter(parent.strand, f"map {name}", items)
-    return lambda index: CallPath(strand, name, index, journal.current_task(), None)
+    call_path = journal.enter(parent.call_path, f"map {name}", items)
+    return lambda index: CallPath(call_path, name, index, journal.current_task(), None)
 
 
-def _has_timed_out(parent: Frame, strand: CallPath) -> bool:
+def _has_timed_out(parent: Frame, call_path: CallPath) -> bool:
     """Whether this call timed out in an earlier attempt, which a replay has to repeat."""
     journal = parent.run.journal
-    return bool(journal.earlier) and journal.replay(strand) is not None
+    return bool(journal.earlier) and journal.replay(call_path) is not None
 
 
-async def _note_timeout(parent: Frame, strand: CallPath) -> None:
-    await parent.run.journal.record(JournalEntry(strand.key, "timeout", ""))
+async def _note_timeout(parent: Frame, call_path: CallPath) -> None:
+    await parent.run.journal.record(JournalEntry(call_path.key, "timeout", ""))
 
 
 def name_of(agent: Agent[Any, Any]) -> str:

@@ -132,11 +132,11 @@ class Execution:
         try:
             output = await context.serve(self._agent, input)
         except BaseException as error:
-            is_paused = frame.strand.asks or journal.fault
+            is_paused = frame.call_path.asks or journal.fault
             if not (is_suspension(error) or (is_paused and isinstance(error, Exception))):
                 raise
         else:
-            if not (frame.strand.asks or journal.fault):
+            if not (frame.call_path.asks or journal.fault):
                 return self._checked(output)
         await journal.close()
         raise journal.fault or RunSuspended

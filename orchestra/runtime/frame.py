@@ -35,7 +35,7 @@ class RunState:
     def __init__(self, resources: Resources, recorder: StepRecorder, limits: Limits) -> None:
         self.resources = resources
         self.recorder = recorder
-        self.ledger = UsageMeter(limits)
+        self.meter = UsageMeter(limits)
         self.journal = Journal()
         self.session: str | None = None
         self.deps: Any = None
@@ -52,8 +52,8 @@ class RunState:
         return self.frame_of(*self.recorder.start_root(name, parent))
 
     def frame_of(self, root: Step, span: trace.Span | None) -> Frame:
-        strand = CallPath(None, root.name, 1, self.journal.current_task(), None)
-        return Frame(self, root, span, monotonic() + scope_remaining(), False, strand)
+        call_path = CallPath(None, root.name, 1, self.journal.current_task(), None)
+        return Frame(self, root, span, monotonic() + scope_remaining(), False, call_path)
 
     async def notify(self, event: dict[str, Any]) -> None:
         if self.listener is not None:
@@ -74,7 +74,7 @@ class RunState:
 class Frame:
     """Entering makes it the parent of new steps, and of the application's own spans."""
 
-    __slots__ = ("_otel_token", "_token", "deadline", "is_deep", "run", "span", "step", "strand")
+    __slots__ = ("_otel_token", "_token", "deadline", "is_deep", "run", "span", "step", "call_path")
 
     def __init__(
         self,
@@ -83,37 +83,37 @@ class Frame:
         span: trace.Span | None,
         deadline: float,
         is_deep: bool,
-        strand: CallPath,
+        call_path: CallPath,
     ) -> None:
         self.run = run
         self.step = step
         self.span = span
         self.deadline = deadline  # on the clock of time.monotonic
         self.is_deep = is_deep
-        self.strand = strand
+        self.call_path = call_path
 
     def tier(self, asked: str) -> str:
         return "deep" if self.is_deep else asked
 
     def open(
-        self, kind: Kind, name: str, attributes: dict[str, Any], strand: CallPath | None = None
+        self, kind: Kind, name: str, attributes: dict[str, Any], call_path: CallPath | None = None
     ) -> Frame:
         step, span = self.run.recorder.start(kind, name, attributes, self.step, self.span)
-        return Frame(self.run, step, span, self.deadline, self.is_deep, strand or self.strand)
+        return Frame(self.run, step, span, self.deadline, self.is_deep, call_path or self.call_path)
 
     def open_tool(
-        self, name: str, call_id: str | None, agent: str, strand: CallPath | None = None
+        self, name: str, call_id: str | None, agent: str, call_path: CallPath | None = None
     ) -> Frame:
         attributes = {"gen_ai.tool.type": "function", "gen_ai.agent.name": agent}
         if call_id:
             attributes["gen_ai.tool.call.id"] = call_id
-        return self.open("tool", name, attributes, strand)
+        return self.open("tool", name, attributes, call_path)
 
     def twin(self) -> Frame:
         """A copy of this frame, for a call that has its own deadline, tier or
         place in the journal.
         """
-        return Frame(self.run, self.step, self.span, self.deadline, self.is_deep, self.strand)
+        return Frame(self.run, self.step, self.span, self.deadline, self.is_deep, self.call_path)
 
     def close(self, error: BaseException | None) -> None:
         status: Status = "ok"

@@ -27,16 +27,16 @@ _POLL_SECONDS = 0.01
 class RunSuspended(BaseException):
     """Unwinds a run that waits, or that cannot go on. `except Exception` lets it pass."""
 
-    def __init__(self, strands: Iterable[CallPath] = ()) -> None:
+    def __init__(self, call_paths: Iterable[CallPath] = ()) -> None:
         super().__init__("The run has paused. Let this pass.")
-        self.strands = list(strands)
+        self.call_paths = list(call_paths)
         """Those that wait for an approval."""
 
     def withdraw(self) -> None:
         """Another branch has settled the matter, so nobody waits for these answers."""
-        for strand in self.strands:
-            if strand.asks:
-                strand.count_ask(-1)
+        for call_path in self.call_paths:
+            if call_path.asks:
+                call_path.count_ask(-1)
 
 
 @dataclass(slots=True)
@@ -87,14 +87,14 @@ class CallPath:
         return self._key
 
     def lineage(self) -> Iterable[CallPath]:
-        strand: CallPath | None = self
-        while strand is not None:
-            yield strand
-            strand = strand.parent
+        call_path: CallPath | None = self
+        while call_path is not None:
+            yield call_path
+            call_path = call_path.parent
 
     def count_ask(self, change: int) -> None:
-        for strand in self.lineage():
-            strand.asks += change
+        for call_path in self.lineage():
+            call_path.asks += change
 
 
 class Journal:
@@ -121,20 +121,20 @@ class Journal:
         self.in_flight = 0
         self._is_closed = False
 
-    def enter(self, strand: CallPath, name: str, content: object) -> CallPath:
+    def enter(self, call_path: CallPath, name: str, content: object) -> CallPath:
         """The place of a call. Code that swallowed a pause, or cleans up after one, stops here."""
         task = self.current_task()
-        if self._is_closed or (strand.asks and task is strand.task):
+        if self._is_closed or (call_path.asks and task is call_path.task):
             raise RunSuspended
-        if task is not strand.task:
+        if task is not call_path.task:
             # The calls of a task that the pipeline began itself come in any order.
-            return CallPath(strand, name, None, task, content)
-        counts = strand.counts
+            return CallPath(call_path, name, None, task, content)
+        counts = call_path.counts
         number = counts[name] = counts.get(name, 0) + 1
-        return CallPath(strand, name, number, task, None)
+        return CallPath(call_path, name, number, task, None)
 
-    def replay(self, strand: CallPath) -> JournalEntry | None:
-        entry = self.earlier.pop(strand.key, None)
+    def replay(self, call_path: CallPath) -> JournalEntry | None:
+        entry = self.earlier.pop(call_path.key, None)
         if entry is not None:
             self.on_replay()
         return entry
@@ -155,7 +155,7 @@ class Journal:
 
     @property
     def pending(self) -> list[ApprovalRecord]:
-        return [ask for strand, ask in self.asking.items() if strand.asks]
+        return [ask for call_path, ask in self.asking.items() if call_path.asks]
 
     async def close(self) -> None:
         """Lets the calls finish that the pipeline's own tasks still have in flight."""

@@ -37,7 +37,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Claim:
+class Reservation:
     """The most that a call in flight is expected to spend."""
 
     tokens: int = 0
@@ -49,7 +49,7 @@ class Claim:
     """
 
 
-_NO_RESERVATION = Claim()
+_NO_RESERVATION = Reservation()
 
 
 class UsageMeter:
@@ -79,7 +79,7 @@ class UsageMeter:
 
     async def admit(
         self, model: Model, request: Request | ReadRequest, *, ends_alone: bool = True
-    ) -> Claim:
+    ) -> Reservation:
         """Waits until this call fits beside those in flight, so that a fan-out keeps the limits."""
         if self._limits.tokens is None and self._limits.cost is None:
             return _NO_RESERVATION
@@ -90,7 +90,9 @@ class UsageMeter:
             while True:
                 self._check(self._tokens + 1)
                 cost = prices.cost(usage) if prices else self._costliest_calls.get(model.name, 0.0)
-                reservation = Claim(usage.input_tokens + usage.output_tokens, cost, ends_alone)
+                reservation = Reservation(
+                    usage.input_tokens + usage.output_tokens, cost, ends_alone
+                )
                 if not self._ending_alone or self._has_room(reservation):
                     break
                 self._released = anyio.Event()
@@ -98,7 +100,7 @@ class UsageMeter:
         self._hold(reservation, 1)
         return reservation
 
-    def release(self, reservation: Claim) -> None:
+    def release(self, reservation: Reservation) -> None:
         if reservation is not _NO_RESERVATION:
             self._hold(reservation, -1)
             if self._released is not None:
@@ -115,12 +117,12 @@ class UsageMeter:
         """Adds what earlier attempts spent. Their steps are counted as they are replayed."""
         self._tokens, self._cost = usage.input_tokens + usage.output_tokens, usage.cost
 
-    def _hold(self, reservation: Claim, sign: int) -> None:
+    def _hold(self, reservation: Reservation, sign: int) -> None:
         self._reserved_tokens += sign * reservation.tokens
         self._reserved_cost += sign * reservation.cost
         self._ending_alone += sign * reservation.ends_alone
 
-    def _has_room(self, reservation: Claim) -> bool:
+    def _has_room(self, reservation: Reservation) -> bool:
         tokens, cost = self._limits.tokens, self._limits.cost
         if (
             tokens is not None

@@ -263,7 +263,7 @@ class RunManager:
         )
         has_calls = bool(attempt.entries or saved.asks)
         recorder.adopt([*attempt.steps, *saved.steps], saved.attempt, has_calls)
-        run.ledger.restore(frame.step.usage)
+        run.meter.restore(frame.step.usage)
         execution = Execution(self, store, saved, frame, agent, on_event)
         execution.conversation = history
 

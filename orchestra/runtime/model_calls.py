@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame, current_frame
 from orchestra.runtime.journal import JournalEntry, plain_fingerprint
-from orchestra.runtime.limits import Claim
+from orchestra.runtime.limits import Reservation
 from orchestra.runtime.resources import ModelSlot
 from orchestra.tracing import content, conventions
 from orchestra.tracing.critical_path import DENOISES
@@ -87,7 +87,7 @@ async def _stream_model(
     attributes = frame.step.attributes
     run.journal.in_flight += whole  # a stream ends only if its reader goes on
     try:
-        tokens_left = run.ledger.tokens_left
+        tokens_left = run.meter.tokens_left
         if tokens_left is not None and tokens_left < request.max_tokens:
             request = replace(request, max_tokens=tokens_left)
         attributes.update(conventions.request_attributes(request))
@@ -133,7 +133,7 @@ async def _stream_model(
         raise
     finally:
         run.journal.in_flight -= whole
-        run.ledger.release(claim)
+        run.meter.release(claim)
     frame.close(None)  # before the last chunk, since a reader may stop there
     await run.journal.record(JournalEntry(key, "chat", mark, "done", completion))
     yield chunk
@@ -167,7 +167,7 @@ async def read(parent: Frame, request: ReadRequest, tier: str) -> Reading:
         await _record_failure(parent, key, mark, error)
         raise
     finally:
-        run.ledger.release(claim)
+        run.meter.release(claim)
     await run.journal.record(JournalEntry(key, "read", mark, "done", reading))
     return reading
 
@@ -186,16 +186,16 @@ def _question_of(request: Request) -> object:
 def _place(parent: Frame, name: str, question: object) -> tuple[str, str, JournalEntry | None]:
     """The call's key and fingerprint, and the answer that an earlier attempt got."""
     journal = parent.run.journal
-    strand, mark = journal.enter(parent.strand, name, question), plain_fingerprint(question)
-    earlier = journal.replay(strand)
+    call_path, mark = journal.enter(parent.call_path, name, question), plain_fingerprint(question)
+    earlier = journal.replay(call_path)
     if earlier is None or earlier.fingerprint != mark:
-        return strand.key, mark, None
-    parent.run.ledger.count_step()
-    return strand.key, mark, earlier
+        return call_path.key, mark, None
+    parent.run.meter.count_step()
+    return call_path.key, mark, earlier
 
 
 async def _record_failure(parent: Frame, key: str, mark: str, error: BaseException) -> None:
-    """A pipeline may have gone another way for it, which a replay must go too."""
+    """Records a failure, since a pipeline may have branched on it and a replay must do the same."""
     if isinstance(error, Exception) and not isinstance(error, LimitError):
         await parent.run.journal.record(
             JournalEntry(key, "model", mark, failure=SavedError.of(error))
@@ -215,13 +215,13 @@ async def _open_call(
     request: Request | ReadRequest,
     *,
     ends_alone: bool,
-) -> tuple[Frame, Claim]:
-    parent.run.ledger.count_step()
+) -> tuple[Frame, Reservation]:
+    parent.run.meter.count_step()
     model = slot.model
     attributes: dict[str, Any] = {conventions.PROVIDER: model.provider, "tier": tier}
     if server := getattr(model, "server", None):
         attributes["server.address"], attributes["server.port"] = server
-    claim = await parent.run.ledger.admit(model, request, ends_alone=ends_alone)
+    claim = await parent.run.meter.admit(model, request, ends_alone=ends_alone)
     return parent.open(kind, model.name, attributes), claim
 
 
@@ -241,7 +241,7 @@ def _account(frame: Frame, answer: Completion | Reading, load_seconds: float) ->
         timings = replace(timings, load=timings.load + load_seconds)
     frame.step.timings = timings
     frame.step.own_usage = answer.usage
-    frame.run.ledger.charge(frame.step.name, answer.usage)
+    frame.run.meter.charge(frame.step.name, answer.usage)
 
 
 class TracedEncoder:

@@ -35,24 +35,24 @@ async def call(
     run, journal = parent.run, parent.run.journal
     given = as_json(arguments, f"An argument of {tool.name}")
     content = sorted(given.items())
-    strand = journal.enter(parent.strand, f"tool {tool.name}", content)
+    call_path = journal.enter(parent.call_path, f"tool {tool.name}", content)
     await run.checkpoint()
-    run.ledger.count_step()
-    entry = JournalEntry(strand.key, tool.name, plain_fingerprint(content))
-    earlier = journal.replay(strand)
+    run.meter.count_step()
+    entry = JournalEntry(call_path.key, tool.name, plain_fingerprint(content))
+    earlier = journal.replay(call_path)
     if earlier is not None and earlier.state != "paused":
         return _replayed(parent, earlier, entry)
-    event = {"id": call_id or plain_fingerprint(strand.key), "name": tool.name}
-    if earlier is None and strand.key not in journal.earlier_asks:
+    event = {"id": call_id or plain_fingerprint(call_path.key), "name": tool.name}
+    if earlier is None and call_path.key not in journal.earlier_asks:
         await run.notify({"type": "tool_call", **event, "arguments": given})
     try:
-        edits = await _permission(ctx, parent, strand, tool, arguments)
+        edits = await _permission(ctx, parent, call_path, tool, arguments)
         is_once = not tool.is_agent and (bool(tool.approval) or journal.is_approved)
         entry.is_once = is_once
         if moved := _moved(parent, entry):
             await journal.record(replace(moved, key=entry.key))
             return _replayed(parent, moved, entry)
-        frame = parent.open_tool(tool.name, call_id, agent, strand)
+        frame = parent.open_tool(tool.name, call_id, agent, call_path)
         output = await _run(ctx, frame, tool, {**arguments, **edits}, entry)
     except LimitError:
         raise
@@ -71,11 +71,11 @@ async def approve(parent: Frame, question: str, details: Mapping[str, Any]) -> d
         raise InputError(f"The question is {question!r:.60}. Give some text.")
     journal = parent.run.journal
     given = as_json(details, f"A detail of {question!r:.60}")
-    strand = journal.enter(parent.strand, "approval", [question, given])
+    call_path = journal.enter(parent.call_path, "approval", [question, given])
     # A question may quote the user's text, so its step is named for the agent that asks.
-    edits = _ask(parent, strand, question, given, schema_of(given), f"for {parent.step.name}")
+    edits = _ask(parent, call_path, question, given, schema_of(given), f"for {parent.step.name}")
     journal.is_approved = True
-    for outer in strand.lineage():  # the rest of a tool that asks runs at most once too
+    for outer in call_path.lineage():  # the rest of a tool that asks runs at most once too
         if (entry := journal.open_tools.get(outer)) is not None:
             await journal.record(replace(entry, state="begun"))
     return edits
@@ -84,10 +84,10 @@ async def approve(parent: Frame, question: str, details: Mapping[str, Any]) -> d
 async def _run(
     ctx: Context, frame: Frame, tool: Tool, arguments: Mapping[str, Any], entry: JournalEntry
 ) -> Any:
-    run, journal, strand = frame.run, frame.run.journal, frame.strand
+    run, journal, call_path = frame.run, frame.run.journal, frame.call_path
     journal.in_flight += 1
     if not tool.is_agent:
-        journal.open_tools[strand] = entry
+        journal.open_tools[call_path] = entry
     try:
         with frame:
             if entry.is_once:
@@ -95,7 +95,7 @@ async def _run(
             run.recorder.capture(frame.step, input=arguments)
             output = as_json(await tool.call(arguments, ctx), f"The result of {tool.name}")
             run.recorder.capture(frame.step, output=output)
-            if strand.asks:  # it swallowed its own pause
+            if call_path.asks:  # it swallowed its own pause
                 raise RunSuspended
             return output
     except BaseException as error:
@@ -104,7 +104,7 @@ async def _run(
         raise
     finally:
         journal.in_flight -= 1
-        journal.open_tools.pop(strand, None)
+        journal.open_tools.pop(call_path, None)
 
 
 def _replayed(
@@ -136,10 +136,10 @@ def _moved(parent: Frame, entry: JournalEntry) -> JournalEntry | None:
 
 
 async def _permission(
-    ctx: Context, parent: Frame, strand: CallPath, tool: Tool, arguments: Mapping[str, Any]
+    ctx: Context, parent: Frame, call_path: CallPath, tool: Tool, arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A rule sees the arguments as the tool would, converted and with their defaults."""
-    was_asked = strand.key in parent.run.journal.earlier_asks
+    was_asked = call_path.key in parent.run.journal.earlier_asks
     if not (tool.approval or was_asked):
         return {}
     values = dict(arguments) if tool.parse is None else tool.parse(arguments)
@@ -153,12 +153,12 @@ async def _permission(
         needs = tool.approval(**({"ctx": ctx} if "ctx" in wanted else {}) | named)
         if (await needs if inspect.isawaitable(needs) else needs) is False:
             return {}
-    return _ask(parent, strand, tool.name, shown, dict(tool.parameters), tool.name)
+    return _ask(parent, call_path, tool.name, shown, dict(tool.parameters), tool.name)
 
 
 def _ask(
     parent: Frame,
-    strand: CallPath,
+    call_path: CallPath,
     name: str,
     arguments: dict[str, Any],
     schema: dict[str, Any],
@@ -170,7 +170,7 @@ def _ask(
             f"{name!r:.60} needs an approval, and the body of `orchestra.context` cannot pause. "
             "Make it an agent, and run that."
         )
-    ask = journal.earlier_asks.pop(strand.key, None)
+    ask = journal.earlier_asks.pop(call_path.key, None)
     # A decision holds only for what the person was shown.
     if ask is not None and (ask.approval.name, ask.approval.arguments) == (name, arguments):
         journal.on_replay()
@@ -190,13 +190,13 @@ def _ask(
             parameters=schema,
             asked=time(),
         )
-        journal.asks.append(ask := ApprovalRecord(strand.key, approval))
+        journal.asks.append(ask := ApprovalRecord(call_path.key, approval))
         frame = parent.open("approval", label, {"approval": approval.id})
         run.recorder.capture(frame.step, input=arguments)
         frame.close(RunSuspended())
-    journal.asking[strand] = ask
-    strand.count_ask(1)
-    raise RunSuspended([strand])
+    journal.asking[call_path] = ask
+    call_path.count_ask(1)
+    raise RunSuspended([call_path])
 
 
 def changed(frame: Frame, how: str) -> OrchestraError:

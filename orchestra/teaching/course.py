@@ -19,7 +19,7 @@ from orchestra.runtime import Orchestra
 from orchestra.teaching.asking import AT_ONCE, Question, ask_each, labelled
 from orchestra.teaching.chore import TeachingTask
 from orchestra.teaching.examples import Example, checked, load_examples
-from orchestra.teaching.planning import Plan, plan_slots
+from orchestra.teaching.planning import SlotPlan, plan_slots
 from orchestra.teaching.report import TeachingReport, Trial, advise
 from orchestra.teaching.threshold import Graded, choose_threshold, fewest_answers
 from orchestra.teaching.training import SlotTraining, WriterTraining, stoppable, work_folder
@@ -115,7 +115,7 @@ class TeachingRun:
             )
 
     async def _train(
-        self, training: SlotTraining, plan: Plan, examples: list[Example]
+        self, training: SlotTraining, plan: SlotPlan, examples: list[Example]
     ) -> StoredSkill:
         writer = None
         if plan.written:
@@ -131,7 +131,7 @@ class TeachingRun:
     async def _evaluate(
         self,
         skill: Skill,
-        plan: Plan,
+        plan: SlotPlan,
         held_out: list[Example],
         taught: list[Example],
         seconds: float,
@@ -198,7 +198,7 @@ def held_out_count(rows: int, error_rate: float) -> int:
 
 def new_skill(
     schema: dict[str, Any],
-    plan: Plan,
+    plan: SlotPlan,
     examples: Sequence[Example],
     backbone: str,
     error_rate: float,

@@ -23,12 +23,12 @@ from orchestra_agents.skills.plan import (
     branch_of,
     is_within,
 )
-from orchestra_agents.skills.readers import Passage, Reader, readers_for
+from orchestra_agents.skills.readers import IndexedText, Reader, readers_for
 from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_engine.schema_faults import schema_faults
 from orchestra_engine.slots import Slot, SlotLesson, SlotReading
 
-FieldExamples: TypeAlias = Sequence[tuple[Passage, Any]]
+FieldExamples: TypeAlias = Sequence[tuple[IndexedText, Any]]
 """Texts, each with one field's value."""
 
 MISSED_OF_VALUES, MISSED_OF_ROWS = 0.15, 0.02
@@ -50,14 +50,14 @@ class _NoSlot(Exception):
 
 
 @dataclass(frozen=True)
-class Plan:
+class SlotPlan:
     record: Members
     slots: list[Slot]
     written: dict[str, str]
     """The top-level fields that are left to the causal model, each with the reason."""
 
     def lesson(self, text: str, record: Any) -> SlotLesson:
-        answers = dict(self.record.answers(Passage(text), record))
+        answers = dict(self.record.answers(IndexedText(text), record))
         places = {v for values in answers.values() for v in values if not isinstance(v, int)}
         for index, values in answers.items():
             # A name that also stands inside a longer value is meant where it stands alone.
@@ -85,9 +85,9 @@ class Plan:
 
 def plan_slots(
     fields: dict[str, FormField], pairs: Sequence[tuple[str, Any]], *, public: str | None = None
-) -> Plan:
+) -> SlotPlan:
     """With a `public` text, one example's words become an option only if that text has them too."""
-    seen = [(Passage(text), record) for text, record in pairs]
+    seen = [(IndexedText(text), record) for text, record in pairs]
     planner, members, written = _Planner(len(pairs), public), {}, {}
     for name, field in fields.items():
         kept = len(planner.slots)
@@ -97,7 +97,7 @@ def plan_slots(
             written[name] = str(reason)
             del planner.slots[kept:]
     record = Members(members=members, nullable=[n for n in members if fields[n].is_nullable])
-    plan = Plan(record, planner.slots, written)
+    plan = SlotPlan(record, planner.slots, written)
     lessons = [plan.lesson(*pair) for pair in pairs]
     plan = replace(plan, slots=_exclusive(plan.slots, lessons))
     return replace(plan, slots=_gated(plan, lessons))
@@ -106,7 +106,7 @@ def plan_slots(
 class _Planner:
     def __init__(self, rows: int, public: str | None) -> None:
         self.slots: list[Slot] = []
-        self._rows, self._public = rows, None if public is None else Passage(public)
+        self._rows, self._public = rows, None if public is None else IndexedText(public)
 
     def part(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Part:
         """New slots take their condition from `under`."""
@@ -134,7 +134,7 @@ class _Planner:
         offered = [FormField.of(field.name, s, field.root) for s in _union(field) or [field.schema]]
         schemas = [{"type": "null"}, *({**shared, **each.schema} for each in offered)]
         fields = [replace(field, is_nullable=True, schema={}), *offered]
-        by_branch: dict[int, list[tuple[Passage, Any]]] = {}
+        by_branch: dict[int, list[tuple[IndexedText, Any]]] = {}
         for passage, value in seen:
             by_branch.setdefault(branch_of(schemas, value) or 0, []).append((passage, value))
         taken = sorted(by_branch)
@@ -204,7 +204,7 @@ class _Planner:
 
     def _labels(self, given: FieldExamples, is_pointed: bool) -> list[Any]:
         """The values that are common enough to be options, the commonest first."""
-        by_value: dict[Hashable, list[tuple[Passage, Any]]] = {}
+        by_value: dict[Hashable, list[tuple[IndexedText, Any]]] = {}
         for passage, value in given:
             by_value.setdefault(comparison_key(value), []).append((passage, value))
         groups = sorted(by_value.values(), key=len, reverse=True)
@@ -246,7 +246,7 @@ def _exclusive(slots: list[Slot], lessons: Sequence[SlotLesson]) -> list[Slot]:
     return [replace(slot, is_exclusive=index in lists) for index, slot in enumerate(slots)]
 
 
-def _gated(plan: Plan, taught: Sequence[SlotLesson]) -> list[Slot]:
+def _gated(plan: SlotPlan, taught: Sequence[SlotLesson]) -> list[Slot]:
     """Where a choice decides which optional members an object has, as a tool's name does of its
     arguments, only their slots follow it. That takes a second pass, so it must save as much."""
     slots, optional = plan.slots, [*_optional_members(plan.record)]
@@ -355,6 +355,6 @@ def _in_usual_order(labels: Sequence[Any], seen: FieldExamples) -> list[Any]:
     return ordered
 
 
-def _reads_back(part: Several, passage: Passage, items: list[Any]) -> bool:
+def _reads_back(part: Several, passage: IndexedText, items: list[Any]) -> bool:
     reading = SlotReading(part.right_values(passage, items), [1.0])
     return agree(part.read(Filled(passage, [reading]), ""), items)

@@ -12,7 +12,7 @@ from typing import TypeVar
 import anyio.to_thread
 
 from orchestra.teaching.examples import Example
-from orchestra.teaching.planning import Plan
+from orchestra.teaching.planning import SlotPlan
 from orchestra.teaching.variations import Variations
 from orchestra_agents.skills.folder import ADAPTER_FILES, SLOT_WEIGHTS
 from orchestra_agents.skills.general import BACKBONE, load_general
@@ -46,7 +46,7 @@ class SlotTraining:
             )
 
     def run(
-        self, plan: Plan, examples: Sequence[Example], stop: threading.Event
+        self, plan: SlotPlan, examples: Sequence[Example], stop: threading.Event
     ) -> dict[str, bytes]:
         """The skill's files; none if it has no slots, or was stopped."""
         if not plan.slots:
@@ -59,7 +59,7 @@ class SlotTraining:
 
 class WriterTraining:
     def __init__(
-        self, model: Model | None, plan: Plan, whole: Shorthand, examples: Sequence[Example]
+        self, model: Model | None, plan: SlotPlan, whole: Shorthand, examples: Sequence[Example]
     ) -> None:
         if not isinstance(model, LocalModel):
             name, reason = next(iter(plan.written.items()))

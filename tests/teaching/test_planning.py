@@ -11,7 +11,7 @@ from orchestra.teaching.planning import plan_slots
 from orchestra.teaching.variations import Variations
 from orchestra_agents.skills.phrasing import Phrasing
 from orchestra_agents.skills.plan import Filled
-from orchestra_agents.skills.readers import Passage
+from orchestra_agents.skills.readers import IndexedText
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_engine.local.records.layout import Layout
 from orchestra_engine.schema_faults import schema_faults
@@ -31,7 +31,7 @@ def read(plan, text, answers):
         SlotReading(answers[i] if slot.many else answers[i][:1], [1.0]) if i in shown else None
         for i, slot in enumerate(plan.slots)
     ]
-    filled = Filled(Passage(text), readings)
+    filled = Filled(IndexedText(text), readings)
     return plan.record.read(filled, ""), filled
 
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from orchestra_agents.skills.plan import Filled, Members, Single
-from orchestra_agents.skills.readers import Passage, Reader
+from orchestra_agents.skills.readers import IndexedText, Reader
 from orchestra_agents.skills.reranking import rerank
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.slots import SlotReading
@@ -66,5 +66,5 @@ def test_two_slots_that_want_the_same_words_are_settled_together_and_stay_unsure
     }
     start, end = (13, 21), (25, 31)
     readings = [SlotReading([end, start], [0.7, 0.3], [0, 0]), SlotReading([end], [1.0], [0])]
-    rerank(filled := Filled(Passage(TEXT), readings), parts, tagger)
+    rerank(filled := Filled(IndexedText(TEXT), readings), parts, tagger)
     assert Members(members=parts).read(filled, "") == RIGHT and filled.confidence["start"] == 0.3

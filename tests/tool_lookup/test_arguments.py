@@ -4,7 +4,7 @@ import pytest
 
 from orchestra import ModelError, Orchestra, ToolLookup, agent
 from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
-from orchestra.tools import Tool, ToolQuery
+from orchestra.tools import Tool, ToolLookupInput
 from orchestra_agents.tool_lookup.arguments import fill_arguments
 from orchestra_engine.completion import Completion, TokenLogprob
 
@@ -42,7 +42,7 @@ async def fill(model, query, tool=HOTEL):
 
 async def test_the_engine_fills_what_is_given_and_reports_what_is_not(small_model):
     queries = ["book_hotel in Lisbon for 3 nights.", "book_hotel in Lisbon."]
-    inputs = [ToolQuery(query=query, tools=[HOTEL], fill_arguments=True) for query in queries]
+    inputs = [ToolLookupInput(query=query, tools=[HOTEL], fill_arguments=True) for query in queries]
     async with Orchestra(small_model, encoders=False) as orchestra:
         whole, partial = (await orchestra.map(ToolLookup(), inputs)).output
     assert (whole.arguments, whole.missing) == ({"city": "Lisbon", "nights": 3}, [])

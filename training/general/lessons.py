@@ -16,7 +16,7 @@ from orchestra_agents.skills.descriptions import (
     tool_slot,
     tool_words,
 )
-from orchestra_agents.skills.readers import Passage
+from orchestra_agents.skills.readers import IndexedText
 from orchestra_agents.text.words import first_words, terms
 from orchestra_engine.slots import DescribedLesson, MatchingLesson, Value
 from training.general.rows import FormRow, LineRow, ToolRow, field_of
@@ -67,7 +67,7 @@ def line_matching(rows: list[LineRow]) -> list[MatchingLesson]:
 def _form(row: FormRow, draw: random.Random) -> DescribedLesson:
     names = draw.sample(sorted(row.fields), len(row.fields))
     names = names[: draw.randint(1, len(names))] if names and draw.random() < 0.15 else names
-    style, passage, slots, answers = draw.random(), Passage(row.text), [], {}
+    style, passage, slots, answers = draw.random(), IndexedText(row.text), [], {}
     for name in names:
         kind, about, *options = row.fields[name]
         about = about if style > UNDESCRIBED + BARE else ""
@@ -79,7 +79,7 @@ def _form(row: FormRow, draw: random.Random) -> DescribedLesson:
     return DescribedLesson(row.text, answers, slots)
 
 
-def _right(passage: Passage, field: FormField, value: Any, is_call: bool) -> list[Value] | None:
+def _right(passage: IndexedText, field: FormField, value: Any, is_call: bool) -> list[Value] | None:
     """None where the label is not in the text."""
     options = options_of(field)
     if field.kind == "flag" and not value and not is_call:

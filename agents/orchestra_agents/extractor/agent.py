@@ -45,6 +45,8 @@ Findings = dict[str, FieldValue]
 
 
 class ExtractorInput(BaseModel):
+    """A text, and the schema to fill from it."""
+
     model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
 
     text: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
@@ -64,6 +66,8 @@ class ExtractorInput(BaseModel):
 
 
 class ExtractorOutput(BaseModel):
+    """The extracted value, where each part of it is in the text, and which fields are unsure."""
+
     value: Any
     """A dict for a JSON Schema. For a type, an instance; None if the type refuses `fields`."""
     fields: dict[str, Any] = Field(exclude=True, repr=False)
@@ -112,7 +116,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
 
     @property
     def schema(self) -> FormSchema | None:
-        """For the inputs that bring none."""
+        """The schema for inputs that bring none of their own."""
         return self._default.schema_
 
     async def run(self, ctx: Context, input: ExtractorInput | str, /) -> ExtractorOutput:

@@ -11,7 +11,7 @@ from orchestra_agents.forms.anchors import Anchors, identity
 from orchestra_agents.forms.calls import fill_by_call
 from orchestra_agents.forms.fields import FormField
 from orchestra_agents.forms.values import DOUBTFUL, FieldValue
-from orchestra_agents.skills import Attempt
+from orchestra_agents.skills import SkillAnswer
 from orchestra_agents.text.words import Span
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ T = TypeVar("T")
 _NOT_SHOWN = ("title", "default", "examples", "uniqueItems")
 
 
-def taught_findings(fields: list[FormField], attempt: Attempt) -> dict[str, FieldValue]:
+def taught_findings(fields: list[FormField], attempt: SkillAnswer) -> dict[str, FieldValue]:
     def under(name: str, by_path: Mapping[str, T]) -> dict[str, T]:
         return {path: each for path, each in by_path.items() if f"{path}.".startswith(f"{name}.")}
 

@@ -22,9 +22,9 @@ from orchestra_agents.text.words import Span, is_unspaced, spell_out, terms
 T = TypeVar("T", bound=Span)
 
 NEAR_COPY = 0.8
-"""How alike a miscopied value and its words must be."""
+"""The least similarity between a miscopied value and the words that it is matched to."""
 _LONGEST_COPY = 1000
-_MOST_ATTEMPTS = 64
+_MAX_ATTEMPTS = 64
 _PATTERNS: dict[Shape, re.Pattern[str]] = {
     "email": re.compile(r"(?<![\w.+'-])\w[\w.+'-]*@[\w-]+(?:\.[\w-]+)+"),
     "url": re.compile(r"\b(?:[a-z]{2,12}://|www\.)[^\s<>\"']*[^\s<>\"'.,;:!?)\]]"),
@@ -41,7 +41,9 @@ _AT = re.compile(r"T|,? (?:(?:at|from|on) )?")
 class Anchored:
     value: Any
     span: Span | None
-    """None for what is judged and not copied: a choice that is not named, a flag, a null."""
+    """None for a value that is judged and not copied, such as a flag, a null or
+    an implied choice.
+    """
     is_ambiguous: bool = False
     """Its words can be read in another way too, as 03/04/2026 can."""
 
@@ -75,7 +77,7 @@ class Anchors:
         return self.within(field, place) if place else None
 
     def within(self, field: FormField, place: Span) -> Anchored | None:
-        """The value that these words give."""
+        """The value of a field that the words at this place give."""
         mentions = self.mentions(field)
         inside = [each for each in mentions or () if each.span and each.span.overlaps(place)]
         if mentions is None or (field.shape == "date" and not inside):  # such as "next weekend"
@@ -110,7 +112,7 @@ class Anchors:
         return any(at >= 0 and _COMPOUND.match(self.text, at) for at in edges)
 
     def mentions(self, field: FormField) -> list[Anchored] | None:
-        """Every value of the field's kind in the text; None where any words could be one."""
+        """Every value of the field's kind in the text. None for a kind that any words could be."""
         match field.kind:
             case "number":
                 return [*self._quantities(field)]
@@ -144,13 +146,13 @@ class Anchors:
         """Whether it has a date that cannot be converted, such as "3 May" in no known year, or a
         length of time that a model may not have taken for one."""
         if field.kind == "number":
-            return bool(field.unit_seconds and self._lengths)
+            return bool(field.unit_seconds and self._durations)
         if field.kind == "moment":
             return bool(self.source.dates or self.source.times)
         return field.kind == "date" and any(not day.values for day in self.source.dates)
 
     def place(self, written: str) -> Span | None:
-        """The whole words that a string copies, if need be with a slip or a number respelled."""
+        """Finds the whole words that a string copies, allowing for a typo or a respelled number."""
         if not (written := written.strip()):
             return None
         if exact := self.source.locate(written):
@@ -163,9 +165,11 @@ class Anchors:
         return self._nearest(written) if len(written) <= _LONGEST_COPY else None
 
     def nearness(self, field: FormField, span: Span) -> float:
-        """1 where a word of the field's name is next to these words, and less further off."""
+        """How close a word of the field's name is to the span: 1 when adjacent,
+        and less further off.
+        """
         text, nearest = self.text, 0.0
-        for place in islice(self.source.places(span.text), _MOST_ATTEMPTS):
+        for place in islice(self.source.places(span.text), _MAX_ATTEMPTS):
             before = re.findall(r"\w+", text[max(0, place.start - 60) : place.start])[:-5:-1]
             after = re.findall(r"\w+", text[place.end : place.end + 30].partition("\n")[0])[:2]
             for distance, word in [*enumerate(before), *enumerate(after)]:
@@ -180,7 +184,7 @@ class Anchors:
     def _meaning(
         self, field: FormField, written: str | float, mentions: list[Anchored]
     ) -> Anchored | None:
-        """The mention that says the same in another spelling."""
+        """The mention that has the same value as `written`, in another spelling."""
         wanted: list[Any] = [written]
         if isinstance(written, str):
             own = Anchors(written).mentions(field) or []
@@ -201,7 +205,7 @@ class Anchors:
         return None
 
     def _quantities(self, field: FormField) -> Iterator[Anchored]:
-        lengths = [*self._lengths] if field.unit_seconds else []
+        lengths = [*self._durations] if field.unit_seconds else []
         found = [(span, Decimal(str(s)) / (field.unit_seconds or 1)) for span, s in lengths]
         others = _clear_of(self._free_numbers, (span for span, _ in lengths))
         found += [(number, number.value) for number in others if number.value is not None]
@@ -228,7 +232,9 @@ class Anchors:
         return _clear_of(places, self.source.dates) if shape == "phone" else places
 
     def _nearest(self, written: str) -> Span | None:
-        """Of the stretches that begin or end as the string does, the one most like it."""
+        """The stretch of the text most like the string, among those that begin
+        or end as it does.
+        """
         own = [word.casefold() for word in _WORD.findall(written)]
         wanted, size, found = "".join(own), len(own), self._words
         stretches = {
@@ -236,12 +242,12 @@ class Anchors:
             for at, word in enumerate(found if own else ())
             for length in range(max(1, size - 2), size + 3)
             for first, last, edge in ((at, at + length - 1, 0), (at - length + 1, at, -1))
-            if first >= 0 and last < len(found) and _akin(word[0].casefold(), own[edge])
+            if first >= 0 and last < len(found) and _similar(word[0].casefold(), own[edge])
         }
         best, likeness = None, NEAR_COPY
-        for first, last in sorted(stretches, reverse=True)[-_MOST_ATTEMPTS:]:
+        for first, last in sorted(stretches, reverse=True)[-_MAX_ATTEMPTS:]:
             letters = "".join(word[0] for word in found[first : last + 1]).casefold()
-            # A slip in a figure gives another figure, not the same one misspelt.
+            # A wrong digit makes a different number, so figures get no allowance for typos.
             if re.findall(r"\d", letters) == re.findall(r"\d", wanted) or size > 4:
                 ratio = SequenceMatcher(None, wanted, letters, autojunk=False).ratio()
                 if ratio >= likeness:
@@ -249,7 +255,7 @@ class Anchors:
         return best and self._widened(*best)
 
     def _widened(self, start: int, end: int) -> Span:
-        """Never a part of a word or of an email address."""
+        """Widens a span so that it never holds only part of a word or of an email address."""
         text = self.text
         while start and _joins(text[start - 1], text[start]):
             start -= 1
@@ -269,13 +275,13 @@ class Anchors:
 
     @cached_property
     def _free_numbers(self) -> list[Number]:
-        """Those that are no part of a date or a time of day."""
+        """The numbers that are not part of a date or a time of day."""
         days = [day for day in self.source.dates if not day.is_inferred or day.month_day]
         return _clear_of(self.source.numbers, [*days, *self.source.times])
 
     @cached_property
-    def _lengths(self) -> list[tuple[Span, float]]:
-        """In seconds: "half an hour", and "2-3:30pm"."""
+    def _durations(self) -> list[tuple[Span, float]]:
+        """The durations in seconds, such as "half an hour" and "2-3:30pm"."""
         found: list[tuple[Span, float]] = [
             (length, length.value.total_seconds()) for length in find_durations(self.text)
         ]
@@ -301,7 +307,9 @@ class Anchors:
 
 
 def identity(value: object) -> Hashable:
-    """Equal for texts that differ only in case, spacing and the punctuation at their ends."""
+    """A key that is equal for texts that differ only in case, spacing and the
+    punctuation at their ends.
+    """
     if isinstance(value, str):
         return "".join(value.split()).strip(".,").casefold()
     return value if isinstance(value, Hashable) else repr(value)
@@ -316,7 +324,7 @@ def _on_any_day(clock: time) -> datetime:
     return datetime.combine(date.min, clock)
 
 
-def _akin(word: str, other: str) -> bool:
+def _similar(word: str, other: str) -> bool:
     return word[:2] == other[:2] or (len(other) > 1 and word[-3:] == other[-3:]) or other in word
 
 

@@ -21,9 +21,9 @@ _KEY = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 
 
 @dataclass(frozen=True)
-class Filling:
+class FilledArguments:
     values: dict[str, Any]
-    chances: dict[str, float] = field(default_factory=dict)
+    probabilities: dict[str, float] = field(default_factory=dict)
     """The model's probability of each value. Only a small model is asked for them."""
     is_cut: bool = False
     """The model ran out of tokens, so later values are missing."""
@@ -31,7 +31,7 @@ class Filling:
 
 async def fill_by_call(
     ctx: Context, text: str, name: str, description: str, schema: FormSchema, tier: Tier
-) -> Filling:
+) -> FilledArguments:
     capabilities = await ctx.capabilities(tier)
     is_small = capabilities.small
     parameters = {"type": "object", **{k: v for k, v in schema.items() if k != "$schema"}}
@@ -59,16 +59,16 @@ async def fill_by_call(
     is_cut = completion.closed_early or completion.finish_reason == "length"
     if not isinstance(values, dict):
         if is_cut:
-            return Filling({}, is_cut=True)
+            return FilledArguments({}, is_cut=True)
         raise OutputError(
             "The model gave no arguments that could be read. Choose a model that can call tools."
         )
-    chances = dict(_probabilities(written, completion.logprobs or ()))
+    probabilities = dict(_probabilities(written, completion.logprobs or ()))
     # From the value that was being written onwards, everything is filler.
     if completion.closed_early:
-        chosen = [key for key in values if chances.get(key, 0) < 1] or list(values)
+        chosen = [key for key in values if probabilities.get(key, 0) < 1] or list(values)
         values = dict(list(values.items())[: list(values).index(chosen[-1]) if chosen else 0])
-    return Filling(values, chances, is_cut)
+    return FilledArguments(values, probabilities, is_cut)
 
 
 def _closed(schema: Any) -> Any:

@@ -22,7 +22,7 @@ FieldKind: TypeAlias = Literal[
 ]
 Shape: TypeAlias = Literal["email", "phone", "url", "date"]
 
-_MOST_REFERENCES = 32
+_MAX_REFERENCES = 32
 _KINDS: dict[str, FieldKind] = {"string": "text", "integer": "number", "number": "number"}
 _KINDS |= {"boolean": "flag", "array": "list", "object": "record"}
 _FORMATS: dict[str, FieldKind] = {"date": "date", "time": "time", "date-time": "moment"}
@@ -40,7 +40,7 @@ _DIRECTIVES = {"y": "%Y", "m": "%m", "d": "%d"}
 class FormField:
     name: str
     schema: FormSchema
-    """With references followed and null taken out."""
+    """The field's schema, with references followed and null removed."""
     root: FormSchema
     is_required: bool = True
     is_nullable: bool = False
@@ -62,7 +62,9 @@ class FormField:
 
     @property
     def is_judged(self) -> bool:
-        """Its value need not be words of the text."""
+        """Whether its value is a judgement, such as an enum's, and so need not
+        be words of the text.
+        """
         return self.kind in ("choice", "flag")
 
     @property
@@ -112,7 +114,7 @@ class FormField:
 
     @cached_property
     def unit_seconds(self) -> int | None:
-        """Of a number that counts a length of time."""
+        """The length of the unit in seconds, for a number that measures time."""
         said = words(f"{spell_out(self.name)} {self.description}")
         return next((_SECONDS[word] for word in said if word in _SECONDS), None)
 
@@ -164,7 +166,7 @@ def form_of(schema: FormSchema, what: str = "The schema") -> FormField:
 
 def _plain(schema: object, root: FormSchema) -> tuple[dict[str, Any], bool]:
     plain, is_nullable = dict(schema) if isinstance(schema, Mapping) else {}, False
-    for _ in range(_MOST_REFERENCES):
+    for _ in range(_MAX_REFERENCES):
         union = next((k for k in ("anyOf", "oneOf", "allOf") if isinstance(plain.get(k), list)), "")
         offered = plain[union] if union else []
         branches = [b for b in offered if not (_is_map(b) and b.get("type") == "null")]
@@ -195,7 +197,7 @@ def _is_map(value: object) -> bool:
 
 
 def _follow(reference: str, root: FormSchema) -> FormSchema:
-    """Only within the schema itself: nothing is fetched."""
+    """Follows a `$ref` within the schema itself. Nothing is fetched."""
     target: Any = root if reference.startswith("#") else None
     for key in reference.split("/")[1:]:
         key = key.replace("~1", "/").replace("~0", "~")

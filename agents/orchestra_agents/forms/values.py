@@ -1,4 +1,4 @@
-"""What one step of a cascade makes of a field."""
+"""The value that one rung of a cascade found for a field."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from orchestra_agents.context import Rung
 from orchestra_agents.text.words import Span
 
 DOUBTFUL = 0.5
-"""The most confidence in a value that is ambiguous, has a rival, or is not in the text."""
+"""The highest confidence for a value that is ambiguous, has a rival, or is not in the text."""
 
 
 @dataclass(frozen=True)

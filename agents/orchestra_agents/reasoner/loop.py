@@ -14,7 +14,7 @@ from orchestra_agents.declared.loop import LoopSettings, ToolLoop
 from orchestra_agents.declared.toolbox import arguments_of
 from orchestra_agents.reasoner.finding import FIND_TOOLS, FIND_TOOLS_TOOL
 from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS
-from orchestra_agents.tool_lookup import ToolLookup, ToolQuery
+from orchestra_agents.tool_lookup import ToolLookup, ToolLookupInput
 from orchestra_engine.completion import Completion, ToolCall
 from orchestra_engine.errors import ContextWindowError
 from orchestra_engine.request import Message, Request
@@ -47,7 +47,9 @@ class LeadLoop(ToolLoop[Out]):
     async def find_tools(self, query: str) -> list[str]:
         if self._lookup is None:
             return []
-        selection = await self.ctx.run(self._lookup, ToolQuery(query=query[:MAX_QUERY_CHARACTERS]))
+        selection = await self.ctx.run(
+            self._lookup, ToolLookupInput(query=query[:MAX_QUERY_CHARACTERS])
+        )
         names = [match.name for match in selection.tools]
         self._offered |= dict.fromkeys(names)
         return names

@@ -142,9 +142,9 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
                 route.name: route.description or "; ".join(route.examples[:2])
                 for route in shortlist
             }
-            if chances := await ask_model(ctx, tier, task, "agent", options, notes):
-                names.sort(key=lambda name: -chances[name])
-                rung, confidence = tier, chances[names[0]]
+            if probabilities := await ask_model(ctx, tier, task, "agent", options, notes):
+                names.sort(key=lambda name: -probabilities[name])
+                rung, confidence = tier, probabilities[names[0]]
         return self._answer(names, confidence, rung, reranked=reranked, notes=notes)
 
     async def _rank(

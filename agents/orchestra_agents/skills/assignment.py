@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from orchestra_agents.text.words import Span
 
 SHARING = 0.003
-"""What it does to a record's odds that two of its fields share words."""
+"""The factor on a record's odds when two of its fields share words."""
 BEAM = 64
 
 Candidate = tuple[Span | None, float]

@@ -13,7 +13,7 @@ from orchestra_agents.skills.folder import SLOT_WEIGHTS, TAGGER, StoredSkill
 from orchestra_agents.skills.manifest import FIRST_FORMAT
 from orchestra_agents.skills.plan import Filled
 from orchestra_agents.skills.profile import TOO_LONG
-from orchestra_agents.skills.readers import Passage
+from orchestra_agents.skills.readers import IndexedText
 from orchestra_agents.skills.reranking import MIN_TAGGED, rerank
 from orchestra_agents.skills.shorthand import Shorthand
 from orchestra_agents.skills.tagger import Tagger
@@ -31,7 +31,7 @@ MIN_DOUBT = 1e-12
 
 
 @dataclass(frozen=True)
-class Attempt:
+class SkillAnswer:
     record: dict[str, Any]
     confidence: float
     """The probability of the whole record, by the network and the tagger.
@@ -67,7 +67,7 @@ class SkillVersion:
         slots = len(self._form.slots)
         return Request(prompt=text, form=self._form, max_tokens=slots, show_canvas=show_canvas)
 
-    async def attempt(self, ctx: Context, text: str, watch: Watcher | None = None) -> Attempt:
+    async def attempt(self, ctx: Context, text: str, watch: Watcher | None = None) -> SkillAnswer:
         request = self.request(text, show_canvas=watch is not None)
         try:
             denoised = await denoise(ctx, request, watch) if request else None
@@ -78,9 +78,11 @@ class SkillVersion:
 
     def _judged(
         self, text: str, denoised: Completion | None, written: Completion | None
-    ) -> Attempt:
+    ) -> SkillAnswer:
         manifest, slots = self.manifest, self.manifest.denoised.slots
-        filled = Filled(Passage(text), [*((denoised and denoised.slots) or [None] * len(slots))])
+        filled = Filled(
+            IndexedText(text), [*((denoised and denoised.slots) or [None] * len(slots))]
+        )
         if denoised and not denoised.slots:
             filled.doubts.append(TOO_LONG)
         if self._tagger and self._tagger.has_learnt:
@@ -112,7 +114,7 @@ class SkillVersion:
                 filled.spans[name] = span
         doubt = filled.doubts[0] if filled.doubts else self._why_unsure(confidence)
         completion = _together(denoised, written)
-        return Attempt(record, confidence, doubt, completion, filled.confidence, filled.spans)
+        return SkillAnswer(record, confidence, doubt, completion, filled.confidence, filled.spans)
 
     def _with_tagger(self, probability: float, tagged: float) -> float:
         """Combines the two by multiplying the record's odds by the tagger's probability."""
@@ -121,7 +123,7 @@ class SkillVersion:
         both = probability * math.exp(max(tagged, MIN_TAGGED))
         return both / (both + max(1 - probability, MIN_DOUBT))
 
-    def _copied(self, passage: Passage, name: str, value: object) -> Span | None:
+    def _copied(self, passage: IndexedText, name: str, value: object) -> Span | None:
         if not value or self.shorthand.fields[name].is_judged:
             return None
         span = passage.source.locate(value) if isinstance(value, str | int | float) else None

@@ -18,13 +18,13 @@ from orchestra_agents.skills.general import fill
 from orchestra_agents.text.words import Span
 from orchestra_engine.slots import SlotReading, Value
 
-SLOTS_IN_A_CANVAS = 8
+SLOTS_PER_CANVAS = 8
 """It was trained on forms of up to this many fields."""
 MAX_OPTIONS = 100
 MAX_DEPTH = 3
 MAX_SLOTS = 100
-"""For one field."""
-LEAST = 0.02
+"""The limit on the slots of one field."""
+MIN_PROBABILITY = 0.02
 """A value that is less likely is not given, even to a required field."""
 
 
@@ -39,11 +39,11 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Guess:
+class FieldGuess:
     value: object
     spans: dict[str, Span]
     features: dict[str, float]
-    """For the calibration."""
+    """The features that the calibration weighs."""
     is_doubtful: bool
 
 
@@ -64,7 +64,7 @@ async def fill_fields(
     fields: Sequence[FormField],
     watch: Watcher | None = None,
 ) -> dict[str, FieldValue]:
-    """For fields that it `can_fill`."""
+    """Fills fields, each of which must pass `can_fill`."""
     guesses = await guess_fields(ctx, anchors, fields, watch)
     return {field.name: _assembled(field, field.name, guesses) for field in fields}
 
@@ -74,11 +74,11 @@ async def guess_fields(
     anchors: Anchors,
     fields: Sequence[FormField],
     watch: Watcher | None = None,
-) -> dict[str, Guess]:
+) -> dict[str, FieldGuess]:
     """By path. The form is read forwards and backwards, and the two readings are averaged."""
     if not (leaves := [*_leaves(fields, "", "")]):
         return {}
-    size = math.ceil(len(leaves) / math.ceil(len(leaves) / SLOTS_IN_A_CANVAS))
+    size = math.ceil(len(leaves) / math.ceil(len(leaves) / SLOTS_PER_CANVAS))
     parts = [leaves[first : first + size] for first in range(0, len(leaves), size)]
     canvases = [*parts, *(part[::-1] for part in parts if len(part) > 1)]
     slots = [[field_slot(leaf.field, leaf.owner) for leaf in part] for part in canvases]
@@ -106,7 +106,7 @@ def _leaves(fields: Sequence[FormField], prefix: str, owner: str) -> Iterator[Le
 
 def _guesses(
     anchors: Anchors, leaves: list[Leaf], readings: dict[str, list[SlotReading]]
-) -> dict[str, Guess]:
+) -> dict[str, FieldGuess]:
     singles = [leaf for leaf in leaves if leaf.field.kind != "list"]
     offered = [_candidates(anchors, leaf.field, readings[leaf.path]) for leaf in singles]
     joint = marginals(
@@ -140,9 +140,10 @@ def _candidates(
 
 
 def _used_up(anchors: Anchors, field: FormField, found: Anchored) -> Span | None:
-    """An option uses up no words, nor does a length such as "2-3pm", which also gives a start.
+    """The words that a value claims, so that no other field may have them.
 
-    Words that stand twice can serve two fields.
+    An option claims none, nor does a duration such as "2-3pm", which also gives a start. Words that
+    appear twice can serve two fields.
     """
     if field.is_judged or (field.kind == "number" and field.unit_seconds) or found.span is None:
         return None
@@ -151,12 +152,12 @@ def _used_up(anchors: Anchors, field: FormField, found: Anchored) -> Span | None
 
 def _single(
     anchors: Anchors, leaf: Leaf, candidates: list[tuple[Anchored, float]], joint: list[float]
-) -> Guess:
+) -> FieldGuess:
     field = leaf.field
     for at in sorted(range(len(joint)), key=lambda at: -joint[at]):
         found, alone = candidates[at]
         is_absent = found.value is None
-        if max(joint[at], alone) < LEAST:
+        if max(joint[at], alone) < MIN_PROBABILITY:
             continue
         if field.may_be_absent if is_absent else field.allows(found.value):
             rivals = anchors.rivals(field, found)
@@ -170,11 +171,11 @@ def _single(
             is_unsafe = found.is_ambiguous or rivals or anchors.cuts_a_compound(field, found)
             is_doubtful = anchors.may_hide(field) if is_absent else is_unsafe
             spans = {leaf.path: found.span} if found.span else {}
-            return Guess(found.value, spans, features, bool(is_doubtful))
-    return Guess(None, {}, {}, True)
+            return FieldGuess(found.value, spans, features, bool(is_doubtful))
+    return FieldGuess(None, {}, {}, True)
 
 
-def _several(anchors: Anchors, leaf: Leaf, readings: list[SlotReading]) -> Guess:
+def _several(anchors: Anchors, leaf: Leaf, readings: list[SlotReading]) -> FieldGuess:
     """A list is never sure: nothing tells whether the model has seen all of its items."""
     reading = max(readings, key=lambda each: each.probabilities[0])
     items: dict[Hashable, Anchored] = {}
@@ -189,8 +190,8 @@ def _several(anchors: Anchors, leaf: Leaf, readings: list[SlotReading]) -> Guess
     spans = {f"{leaf.path}.{at}": each.span for at, each in enumerate(items.values()) if each.span}
     features = {"log-odds": log_odds(reading.probabilities[0])}
     if not leaf.field.allows(value) or (not value and leaf.field.may_be_absent):
-        return Guess(None, {}, features, True)
-    return Guess(value, spans, features, True)
+        return FieldGuess(None, {}, features, True)
+    return FieldGuess(value, spans, features, True)
 
 
 def _meaning(anchors: Anchors, field: FormField, held: Value) -> Anchored | None:
@@ -198,11 +199,11 @@ def _meaning(anchors: Anchors, field: FormField, held: Value) -> Anchored | None
         return anchors.pointed(field, Span(anchors.text[slice(*held)], *held))
     option = options_of(field)[held]
     if option is None and field.kind == "flag" and not field.may_be_absent:
-        option = False  # what the text does not say is not so
+        option = False  # a flag that the text does not mention is false
     return Anchored(None, None) if option is None else anchors.anchor(field, option)
 
 
-def _assembled(field: FormField, path: str, guesses: dict[str, Guess]) -> FieldValue:
+def _assembled(field: FormField, path: str, guesses: dict[str, FieldGuess]) -> FieldValue:
     if guess := guesses.get(path):
         confidence = probability("field", guess.features) if guess.features else 0.0
         found = FieldValue(guess.value, confidence, "encoder", guess.spans)

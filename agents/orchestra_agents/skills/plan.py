@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from orchestra_agents.skills.readers import Converted, Passage, Reader
+from orchestra_agents.skills.readers import Converted, IndexedText, Reader
 from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_agents.text.words import Span
 from orchestra_engine.schema_faults import schema_faults
@@ -25,7 +25,7 @@ Answers: TypeAlias = Iterator[tuple[int, list[Value]]]
 class Filled:
     """What reading one request's slots has found, beside the record. Keys are fields' paths."""
 
-    passage: Passage
+    passage: IndexedText
     readings: list[SlotReading | None]
     confidence: dict[str, float] = field(default_factory=dict)
     spans: dict[str, Span] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Constant(BaseModel):
     kind: Literal["constant"] = "constant"
     value: Any = None
 
-    def answers(self, passage: Passage, value: Any) -> Answers:
+    def answers(self, passage: IndexedText, value: Any) -> Answers:
         yield from ()
 
     def read(self, filled: Filled, path: str) -> Any:
@@ -78,7 +78,7 @@ class Single(_SlotPart):
 
     kind: Literal["single"] = "single"
 
-    def right_values(self, passage: Passage, value: Any) -> list[Value]:
+    def right_values(self, passage: IndexedText, value: Any) -> list[Value]:
         options = [at for at, own in enumerate(self.values) if agree(own, value)]
         is_pointed = self.reader and value is not None
         return [
@@ -86,7 +86,7 @@ class Single(_SlotPart):
             *(self.reader.places(passage, value) if self.reader and is_pointed else ()),
         ]
 
-    def answers(self, passage: Passage, value: Any) -> Answers:
+    def answers(self, passage: IndexedText, value: Any) -> Answers:
         yield self.slot, self.right_values(passage, value) or [len(self.values)]
 
     def meaning(self, filled: Filled, guess: Value) -> tuple[Any, Converted | None] | None:
@@ -127,13 +127,13 @@ class Several(_SlotPart):
     fewest: int = 0
     most: int | None = None
 
-    def right_values(self, passage: Passage, items: Sequence[Any]) -> list[Value]:
+    def right_values(self, passage: IndexedText, items: Sequence[Any]) -> list[Value]:
         if not self.reader:
             return [at for at, own in enumerate(self.values) if any(agree(own, i) for i in items)]
         places = {place for item in items for place in self.reader.places(passage, item)}
         return sorted(place for place in places if not is_within(place, places))
 
-    def answers(self, passage: Passage, value: Any) -> Answers:
+    def answers(self, passage: IndexedText, value: Any) -> Answers:
         yield self.slot, self.right_values(passage, value or ())
 
     def read(self, filled: Filled, path: str) -> Any:
@@ -165,7 +165,7 @@ class Members(BaseModel):
     nullable: list[str] = []
     """The members that are given as null when absent. Others are left out."""
 
-    def answers(self, passage: Passage, value: Any) -> Answers:
+    def answers(self, passage: IndexedText, value: Any) -> Answers:
         for name, part in self.members.items():
             yield from part.answers(passage, (value or {}).get(name))
 
@@ -182,7 +182,7 @@ class Branches(BaseModel):
     schemas: list[dict[str, Any]]
     parts: list[Part]
 
-    def answers(self, passage: Passage, value: Any) -> Answers:
+    def answers(self, passage: IndexedText, value: Any) -> Answers:
         if (index := branch_of(self.schemas, value)) is not None:
             yield self.slot, [index]
             yield from self.parts[index].answers(passage, value)

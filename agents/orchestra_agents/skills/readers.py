@@ -24,7 +24,7 @@ Preference: TypeAlias = Literal["neither", "first", "last"]
 _LAYOUTS = {"date": ["%Y-%m-%d"], "time": ["%H:%M", "%H:%M:%S"], "moment": ["%Y-%m-%dT%H:%M:%S"]}
 
 
-class Passage(Anchors):
+class IndexedText(Anchors):
     """A text, indexed once for all of its slots."""
 
     def places(self, value: str) -> list[Place]:
@@ -72,7 +72,7 @@ class Reader(BaseModel, frozen=True):
     prefers: Preference = "neither"
     """Which reading of 03/04/2026, "half past two" or ($5.00) the examples take."""
 
-    def read(self, passage: Passage, place: Place) -> Converted | None:
+    def read(self, passage: IndexedText, place: Place) -> Converted | None:
         if self.kind != "text":
             pointed = Span("", *place)
             touched = [each for each in self._mentions(passage) if each.span.overlaps(pointed)]
@@ -82,12 +82,12 @@ class Reader(BaseModel, frozen=True):
         value = {"kept": value, "lower": value.lower(), "upper": value.upper()}[self.case]
         return Converted(value, Span(words, *place))
 
-    def places(self, passage: Passage, value: object) -> list[Place]:
+    def places(self, passage: IndexedText, value: object) -> list[Place]:
         if self.kind == "text":
             return passage.places(value) if isinstance(value, str) else []
         return [(m.span.start, m.span.end) for m in self._mentions(passage) if m.value == value]
 
-    def _mentions(self, passage: Passage) -> Iterator[Converted]:
+    def _mentions(self, passage: IndexedText) -> Iterator[Converted]:
         if self.kind == "number":
             for number in passage.source.numbers:
                 has_rival = number.rival is not None

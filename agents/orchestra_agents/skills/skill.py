@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from orchestra_agents.context import Context, off_loop
 from orchestra_agents.forms.fields import FormSchema
 from orchestra_agents.skills.binomial import binomial_cdf
-from orchestra_agents.skills.filler import Attempt, SkillVersion, Watcher
+from orchestra_agents.skills.filler import SkillAnswer, SkillVersion, Watcher
 from orchestra_agents.skills.folder import read_skill, version_of
 from orchestra_agents.skills.manifest import Manifest
 from orchestra_agents.skills.schemas import schema_difference
@@ -54,7 +54,9 @@ class Skill:
     def shorthand(self) -> Shorthand:
         return self._filler.shorthand
 
-    async def attempt(self, ctx: Context, text: str, *, watch: Watcher | None = None) -> Attempt:
+    async def attempt(
+        self, ctx: Context, text: str, *, watch: Watcher | None = None
+    ) -> SkillAnswer:
         """`watch` is called with the canvas before the first pass, and after each."""
         if (version := version_of(self.folder)) != self._version:
             self._version = version

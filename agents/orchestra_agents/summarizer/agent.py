@@ -11,14 +11,14 @@ from orchestra_agents.agent import Agent
 from orchestra_agents.context import Context, off_loop, reading_words
 from orchestra_agents.summarizer.answering import ANSWERED_KINDS, QuotedAnswer, find_answer
 from orchestra_agents.summarizer.kinds import detect_kind, read
-from orchestra_agents.summarizer.types import MAX_WORDS, Kind, SummarizerInput, Summary
-from orchestra_agents.summarizer.writing import Draft, Writer
+from orchestra_agents.summarizer.types import MAX_WORDS, Kind, SummarizerInput, SummarizerOutput
+from orchestra_agents.summarizer.writing import SummaryWriter, WrittenSummary
 from orchestra_agents.text.words import is_english
 from orchestra_engine.errors import InputError
 from orchestra_engine.protocols import Capabilities
 
 
-class Summarizer(Agent[str | SummarizerInput, Summary]):
+class Summarizer(Agent[str | SummarizerInput, SummarizerOutput]):
     """Summarizes a text within a word limit, from the source's own facts.
 
     `max_words` serves inputs that give none. A capable model writes, and with a small one the
@@ -58,33 +58,35 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
 
     @cached_property
     def input_adapter(self) -> TypeAdapter[str | SummarizerInput]:
-        """Without the union, whose errors would each be told twice."""
+        """Validates without the union, which would report each error twice."""
         return TypeAdapter(SummarizerInput)
 
-    async def run(self, ctx: Context, input: str | SummarizerInput, /) -> Summary:
+    async def run(self, ctx: Context, input: str | SummarizerInput, /) -> SummarizerOutput:
         task = self.parse(input)
         summary = await self._summarize(ctx, task, task.max_words or self._max_words)
         ctx.annotate(rung=summary.rung, dropped=len(summary.dropped))
         return summary
 
-    async def _summarize(self, ctx: Context, task: SummarizerInput, max_words: int) -> Summary:
+    async def _summarize(
+        self, ctx: Context, task: SummarizerInput, max_words: int
+    ) -> SummarizerOutput:
         text, size = task.text, len(task.text)
         kind = task.kind or await off_loop(size, lambda: detect_kind(text))
         with ctx.step("split", kind=kind):
             content = await off_loop(size, lambda: read(text, kind, task.query, max_words))
         if not content:
-            return Summary(summary="", kind=kind, note="The text has no words.")
+            return SummarizerOutput(summary="", kind=kind, note="The text has no words.")
         if not (task.query or self._instruction) and (whole := content.whole(max_words)):
             note = "The text is within the limit."
-            return Summary(summary=whole, kind=kind, quoted=[whole], note=note)
+            return SummarizerOutput(summary=whole, kind=kind, quoted=[whole], note=note)
 
-        draft, answer = Draft(), QuotedAnswer()
+        draft, answer = WrittenSummary(), QuotedAnswer()
         why = await self._why_quote(ctx, task, kind)
         if why and task.query and kind in ANSWERED_KINDS:
             answer = await find_answer(ctx, text, kind, task.query, max_words)
         if answer.lines:
             lines, summary = answer.lines, "\n".join(answer.lines)
-            return Summary(
+            return SummarizerOutput(
                 summary=summary,
                 rung="encoder",
                 kind=kind,
@@ -114,7 +116,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
             why = f"No whole sentence fits in {max_words} words, so one is cut short."
         elif quoted and not why:
             why = "Quoted where the model wrote nothing that fits and is in the source."
-        return Summary(
+        return SummarizerOutput(
             summary=content.separator.join([written, *quoted]).strip(),
             rung="fast" if written else "exact",
             kind=kind,
@@ -125,7 +127,7 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
         )
 
     async def _why_quote(self, ctx: Context, task: SummarizerInput, kind: Kind) -> str | None:
-        """None where the model is to write."""
+        """Why the summary has to be quoted, or None if the model is to write it."""
         if self._generate is False or not ctx.has_model():
             return "Quoted, with no model."
         is_asked = self._generate or kind == "work"
@@ -139,10 +141,12 @@ class Summarizer(Agent[str | SummarizerInput, Summary]):
             return "Quoted, as the model is too small to write in this language."
         return None
 
-    def _writer(self, capabilities: Capabilities, task: SummarizerInput, kind: Kind) -> Writer:
+    def _writer(
+        self, capabilities: Capabilities, task: SummarizerInput, kind: Kind
+    ) -> SummaryWriter:
         needs_check = capabilities.small and kind in ("prose", "dialogue", "thread")
         default_opening = "The agent" if kind == "work" else ""
-        return Writer(
+        return SummaryWriter(
             capabilities=capabilities,
             entailment=needs_check if self._entailment is None else self._entailment,
             kind=kind,

@@ -23,7 +23,10 @@ from orchestra_agents.text.words import count_words, is_english, sentences, term
 from orchestra_engine.errors import ModelLoadError
 
 ANSWERED_KINDS = ("prose", "thread", "log", "trace", "diff")
-"""What answers a question about speech is spread over many turns, and JSON is told by its paths."""
+"""The kinds that are answered by lines.
+
+An answer in speech is spread over many turns, and JSON is summarized by its paths.
+"""
 SHORTLIST = 48
 BY_WORDS = 12
 """Each of these brings the line before it and the two after, which a heading may introduce."""
@@ -99,7 +102,10 @@ async def line_evidence(
 
 
 def _lines(text: str, kind: Kind) -> list[str]:
-    """Prose gives its sentences, and all else its lines. Source code is told by its indents."""
+    """Splits prose into sentences, and anything else into lines.
+
+    Source code is recognised by its indents.
+    """
     lines = as_shown(text).split("\n")
     is_code = 4 * sum(line.startswith(("  ", "\t")) for line in lines) > len(lines)
     if kind == "prose" and not is_code:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
 from orchestra_agents.coding.activity.cleaning import clean
-from orchestra_agents.summarizer.outline import Line, clip, listed
+from orchestra_agents.summarizer.outline import OutlineLine, clip, listed
 
 CHANGE_CHARACTERS = 100
 
@@ -52,28 +52,28 @@ def is_diff(lines: list[str]) -> bool:
     return has_hunk and is_headed
 
 
-def diff_outline(text: str) -> Iterator[Line]:
+def diff_outline(text: str) -> Iterator[OutlineLine]:
     text = clean(text)
     for index, subject in enumerate(_SUBJECT.findall(text)):
-        yield Line(subject, 9.5 if index < 4 else 2)
+        yield OutlineLine(subject, 9.5 if index < 4 else 2)
     files = _read(text)
     added, removed = (sum(len(getattr(f, side)) for f in files) for side in ("added", "removed"))
     if len(files) != 1:
-        yield Line(f"{len(files)} files changed, +{added}/-{removed}", 10)
+        yield OutlineLine(f"{len(files)} files changed, +{added}/-{removed}", 10)
     swaps = Counter(swap for file in files for edit in file.edits for swap in _swaps(*edit))
     for swap, count in swaps.most_common(2):
         if count >= 3 and 8 * count >= added:
-            yield Line(f"{swap} on {count} lines", 9)
+            yield OutlineLine(f"{swap} on {count} lines", 9)
     for file in files:
         size = len(file.added) + len(file.removed)
         weight = 1.0 if _GENERATED.search(file.path) else 5 if _SUPPORTING.search(file.path) else 7
         weight += min(1.0, math.log1p(size) / 8)
-        yield Line(_describe(file, 4 if len(files) < 4 else 2), weight)
+        yield OutlineLine(_describe(file, 4 if len(files) < 4 else 2), weight)
         # The lines themselves say most where there are few.
         for index, (old, new) in enumerate(file.edits if file.fate != "deleted" else []):
             detail = weight - 3.5 - math.log1p(len(old) + len(new)) - index / 4
             if change := _change(old, new):
-                yield Line(change, min(detail, 0) if file.fate == "new" else detail)
+                yield OutlineLine(change, min(detail, 0) if file.fate == "new" else detail)
 
 
 def _read(text: str) -> list[_File]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from orchestra_agents.coding.activity import read_log
 from orchestra_agents.coding.activity.cleaning import clean
 from orchestra_agents.summarizer.alike import alike_lines
-from orchestra_agents.summarizer.outline import LINE_CHARACTERS, Line, clip
+from orchestra_agents.summarizer.outline import LINE_CHARACTERS, OutlineLine, clip
 
 _ENTRY = re.compile(
     r"(?=.{0,60}\d\d:\d\d:\d\d).{0,80}\b(?:DEBUG|INFO|WARN(?:ING)?|ERROR|level=\w+|\w\[\d+\]:)"
@@ -27,23 +27,23 @@ def is_service_log(text: str) -> bool:
     return 2 * sum(bool(_ENTRY.match(line)) for line in lines) > len(lines) > 1
 
 
-def log_outline(text: str, max_words: int) -> Iterator[Line]:
+def log_outline(text: str, max_words: int) -> Iterator[OutlineLine]:
     report = read_log(text)
     has_verdict = report.status != "unknown" and not is_service_log(text)
     is_run = report.kind is not None or report.tests is not None or has_verdict
     if is_run:
-        yield from (Line(line, 10) for line in report.summary(max_words).split("\n"))
+        yield from (OutlineLine(line, 10) for line in report.summary(max_words).split("\n"))
     for line in ranked_lines(text):
-        yield Line(line.text, line.weight - 10) if is_run else line
+        yield OutlineLine(line.text, line.weight - 10) if is_run else line
 
 
-def ranked_lines(text: str) -> Iterator[Line]:
+def ranked_lines(text: str) -> Iterator[OutlineLine]:
     """Lines that differ in figures alone, and not in outcome, are one line with a count."""
     groups = alike_lines(clean(text).split("\n"))
     for place, group in enumerate(groups, 1):
         severity = next((weight for weight, cue in _SEVERITIES if cue.search(group.first)), 1)
         others = f" (+{group.count - 1} alike)" if group.count > 1 else ""
-        yield Line(
+        yield OutlineLine(
             clip(group.first, LINE_CHARACTERS - len(others) - 1) + others,
             max(severity, group.severity) + place / len(groups),
         )

@@ -17,7 +17,7 @@ QUERY_WEIGHT = 12.0
 
 
 @dataclass(frozen=True)
-class Line:
+class OutlineLine:
     text: str
     weight: float
     """At most 10. A line of weight 0 or less is a detail, shown only for a query or to a model."""
@@ -26,7 +26,7 @@ class Line:
 class Outline:
     separator = "\n"
 
-    def __init__(self, lines: Iterable[Line], text: str, query: str | None) -> None:
+    def __init__(self, lines: Iterable[OutlineLine], text: str, query: str | None) -> None:
         self._text = text
         self._lines = [line for line in lines if line.text.strip()]
         self._weights = [line.weight for line in self._lines]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from orchestra_agents.summarizer.outline import Line, clip, listed
+from orchestra_agents.summarizer.outline import OutlineLine, clip, listed
 from orchestra_agents.text.words import spell_out
 
 MAX_DEPTH = 8
@@ -39,19 +39,19 @@ def read_json(text: str) -> Any:
     return None
 
 
-def json_outline(text: str) -> Iterator[Line]:
+def json_outline(text: str) -> Iterator[OutlineLine]:
     data = read_json(text)
-    yield from [Line(text, 1)] if data is None else _outline(data, "", 0)
+    yield from [OutlineLine(text, 1)] if data is None else _outline(data, "", 0)
 
 
-def _outline(value: Any, path: str, depth: int) -> Iterator[Line]:
+def _outline(value: Any, path: str, depth: int) -> Iterator[OutlineLine]:
     if isinstance(value, dict) and value and depth < MAX_DEPTH:
         inner = list(value.values())
         if len(inner) > 8 and all(isinstance(each, dict) for each in inner):  # records, by name
             yield from _records([{"key": key} | each for key, each in value.items()], path, depth)
         elif len(inner) > 4 and depth and not any(_is_telling(*pair) for pair in value.items()):
-            yield Line(f"{path}: {listed(value, 4)}", 4.5 - depth / 2)
-            yield from (Line(x.text, x.weight - 4) for x in _members(value, path, depth))
+            yield OutlineLine(f"{path}: {listed(value, 4)}", 4.5 - depth / 2)
+            yield from (OutlineLine(x.text, x.weight - 4) for x in _members(value, path, depth))
         else:
             yield from _members(value, path, depth)
     elif isinstance(value, list) and any(isinstance(each, dict) for each in value):
@@ -61,15 +61,15 @@ def _outline(value: Any, path: str, depth: int) -> Iterator[Line]:
             yield from _records([each for each in value if isinstance(each, dict)], path, depth)
     else:
         shown = listed(map(_show, value), 4) if isinstance(value, list) and value else _show(value)
-        yield Line(f"{path}: {shown}" if path else shown, _weight(path, value) - depth / 2)
+        yield OutlineLine(f"{path}: {shown}" if path else shown, _weight(path, value) - depth / 2)
 
 
-def _members(value: dict[str, Any], path: str, depth: int) -> Iterator[Line]:
+def _members(value: dict[str, Any], path: str, depth: int) -> Iterator[OutlineLine]:
     for key, member in value.items():
         yield from _outline(member, f"{path}.{key}" if path else key, depth + 1)
 
 
-def _records(records: list[dict[str, Any]], path: str, depth: int) -> Iterator[Line]:
+def _records(records: list[dict[str, Any]], path: str, depth: int) -> Iterator[OutlineLine]:
     rows = [dict(_leaves(record, "", depth)) for record in records]
     columns: defaultdict[str, list[Any]] = defaultdict(list)
     for row in rows:
@@ -79,7 +79,7 @@ def _records(records: list[dict[str, Any]], path: str, depth: int) -> Iterator[L
     naming = [f for f in naming if len(set(columns[f])) > 1 and 2 * len(columns[f]) > len(rows)]
     name = max(naming, key=lambda f: _naming_worth(columns[f], len(rows)), default=None)
     names = f" ({listed(map(_show, columns[name]), 3)})" if name else ""
-    yield Line(f"{path}{': ' if path else ''}{len(rows):,} records{names}", 9 - depth / 2)
+    yield OutlineLine(f"{path}{': ' if path else ''}{len(rows):,} records{names}", 9 - depth / 2)
 
     labels = [_show(row[name]) if name in row else "" for row in rows]
     for field, values in columns.items():
@@ -98,12 +98,12 @@ def _records(records: list[dict[str, Any]], path: str, depth: int) -> Iterator[L
             is_varied = len(tally) > 1 or (
                 len(values) < len(rows) and _is_trouble(field, values[0])
             )
-            yield Line(f"{field}: {clip(told, 200)}", weight + (0.5 if is_varied else -4))
+            yield OutlineLine(f"{field}: {clip(told, 200)}", weight + (0.5 if is_varied else -4))
         elif all(type(value) in (int, float) for value in values):
-            yield Line(f"{field}: {min(values)} to {max(values)}", weight - 2)
+            yield OutlineLine(f"{field}: {min(values)} to {max(values)}", weight - 2)
 
     if name and len(set(labels)) > FEW_RECORDS:
-        yield Line(f"others: {listed([*dict.fromkeys(labels)][3:], 24)}", 2.5 - depth / 2)
+        yield OutlineLine(f"others: {listed([*dict.fromkeys(labels)][3:], 24)}", 2.5 - depth / 2)
 
     troubles: set[str] = set()
     for label, row in zip(labels[:MAX_DETAILS], rows, strict=False):
@@ -118,7 +118,7 @@ def _records(records: list[dict[str, Any]], path: str, depth: int) -> Iterator[L
         if is_trouble and (shape := re.sub(r"\d+", "0", told)) not in troubles:
             troubles.add(shape)
             weight = 8.5 - depth / 2 - min(3, len(troubles) / 2)
-        yield Line(f"{label}: {told}" if label else told, weight)
+        yield OutlineLine(f"{label}: {told}" if label else told, weight)
 
 
 def _has(row: dict[str, Any], field: str, shown: str) -> bool:

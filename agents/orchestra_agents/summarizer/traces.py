@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from orchestra_agents.coding.activity.cleaning import clean
 from orchestra_agents.coding.activity.failures import is_library
-from orchestra_agents.summarizer.outline import Line, clip
+from orchestra_agents.summarizer.outline import OutlineLine, clip
 
 MESSAGE_CHARACTERS = 200
 FRAMES_SHOWN = 4
@@ -61,7 +61,7 @@ def is_trace(lines: list[str]) -> bool:
     return frames > 0 and own_lines <= 2 * frames + 6 and any(map(_MESSAGE.search, lines))
 
 
-def trace_outline(text: str) -> Iterator[Line]:
+def trace_outline(text: str) -> Iterator[OutlineLine]:
     """The exception that surfaced, then its causes. The last of them and its place weigh most."""
     lines = clean(text).split("\n")
     is_python = any(line.lstrip().startswith('File "') for line in lines)
@@ -72,13 +72,13 @@ def trace_outline(text: str) -> Iterator[Line]:
         weight = 10 if index == len(chain) - 1 else 9 if index == 0 else 5
         message = clip(raised.message.strip().removeprefix("---> "), MESSAGE_CHARACTERS)
         if message not in seen:
-            yield Line(link + message if index and is_python else message, weight)
+            yield OutlineLine(link + message if index and is_python else message, weight)
         seen.add(message)
         own = [frame for frame in raised.frames if frame.is_own] or raised.frames[:1]
         for depth, frame in enumerate([f for f in own if f.text not in seen][:FRAMES_SHOWN]):
             if frame.text not in seen:
                 line = f"from {frame.text.partition(': ')[0]}" if depth else f"at {frame.text}"
-                yield Line(line, weight - 1.5 - (3 + depth / 2 if depth else 0))
+                yield OutlineLine(line, weight - 1.5 - (3 + depth / 2 if depth else 0))
             seen.add(frame.text)
 
 

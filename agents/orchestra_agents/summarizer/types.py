@@ -16,6 +16,8 @@ Kind: TypeAlias = Literal["prose", "dialogue", "thread", "log", "trace", "diff",
 
 
 class SummarizerInput(BaseModel):
+    """A text, and the most words that its summary may have."""
+
     model_config = ConfigDict(extra="forbid")
 
     text: str = Field(max_length=MAX_SOURCE_CHARACTERS)
@@ -23,10 +25,12 @@ class SummarizerInput(BaseModel):
     query: str | None = Field(default=None, max_length=2000)
     """What the summary should answer or dwell on."""
     kind: Kind | None = None
-    """Told from the text unless given. `work` is never guessed."""
+    """Detected from the text unless given. `work` is never detected."""
 
 
-class Summary(BaseModel):
+class SummarizerOutput(BaseModel):
+    """The summary, and which parts of it were quoted or dropped."""
+
     summary: str
     rung: Rung = "exact"
     """`exact` where code chose all of it, and `encoder` where the record denoiser did."""
@@ -37,9 +41,6 @@ class Summary(BaseModel):
     dropped: list[str] = []
     """Sentences that a model wrote and the checks refused."""
     note: str | None = None
-    """Why the summary is quoted or cut short, where it is."""
+    """Why the summary is quoted or cut short, if it is."""
     answered: bool | None = None
     """Whether quoted lines answer the `query`. None where that is not known, or there is none."""
-
-
-SummarizerOutput = Summary

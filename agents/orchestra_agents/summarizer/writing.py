@@ -36,13 +36,13 @@ _TELLING = frozenset(
 
 
 @dataclass
-class Draft:
+class WrittenSummary:
     kept: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Writer:
+class SummaryWriter:
     capabilities: Capabilities
     entailment: bool
     kind: Kind
@@ -50,13 +50,15 @@ class Writer:
     instruction: str | None
     opening: str
 
-    async def write(self, ctx: Context, passages: list[str], max_words: int) -> Draft:
+    async def write(self, ctx: Context, passages: list[str], max_words: int) -> WrittenSummary:
         """Summarizes all passages at once. A capable model then merges the parts into one."""
         if len(passages) == 1:
             return await self._write_part(ctx, passages[0], max_words)
         share = max_words // max(1, len(passages))
         drafts = await ctx.gather(*(self._write_part(ctx, each, share) for each in passages))
-        joined = Draft(dropped=[sentence for draft in drafts for sentence in draft.dropped])
+        joined = WrittenSummary(
+            dropped=[sentence for draft in drafts for sentence in draft.dropped]
+        )
         for sentence in (sentence for draft in drafts for sentence in draft.kept):
             if not _repeats(sentence, joined.kept):
                 joined.kept.append(sentence)
@@ -64,9 +66,9 @@ class Writer:
             return joined
         with ctx.step("merge"):
             merged = await self._write_part(ctx, "\n".join(joined.kept), max_words)
-        return Draft(merged.kept or joined.kept, joined.dropped + merged.dropped)
+        return WrittenSummary(merged.kept or joined.kept, joined.dropped + merged.dropped)
 
-    async def _write_part(self, ctx: Context, text: str, max_words: int) -> Draft:
+    async def _write_part(self, ctx: Context, text: str, max_words: int) -> WrittenSummary:
         request = summary_request(
             text,
             kind=self.kind,
@@ -82,12 +84,12 @@ class Writer:
         try:
             completion = await ctx.complete(request)
         except ContextWindowError:
-            return Draft()
+            return WrittenSummary()
         written = _fit(completion.text, max_words, completion.finish_reason == "stop")
         with ctx.step("check"):
             source = Source(text)
             is_sound = await ctx.gather(*(self._is_sound(ctx, each, source) for each in written))
-        draft, has_subject = Draft(), True
+        draft, has_subject = WrittenSummary(), True
         for sentence, sound in zip(written, is_sound, strict=True):
             # Without the sentence before it, "He agreed" would be read of someone else.
             is_kept: bool = sound and (has_subject or not _REFERS_BACK.match(sentence))

@@ -5,8 +5,6 @@ from orchestra_agents.tool_lookup.agent import (
     ToolLookupInput,
     ToolLookupOutput,
     ToolMatch,
-    ToolQuery,
-    ToolSelection,
 )
 
 __all__ = [
@@ -14,6 +12,4 @@ __all__ = [
     "ToolLookupInput",
     "ToolLookupOutput",
     "ToolMatch",
-    "ToolQuery",
-    "ToolSelection",
 ]

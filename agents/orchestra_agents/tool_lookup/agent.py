@@ -26,11 +26,13 @@ from orchestra_agents.tool_lookup.tool import ToolLike, as_tool
 from orchestra_engine.errors import InputError
 
 THRESHOLD = 0.8
-WORTH_ASKING = 0.05
+ASK_MODEL_RANGE = 0.05
 DOUBTFUL_LEAD = 0.03
 
 
 class ToolLookupInput(BaseModel):
+    """A request to find tools for, and whether to fill in the best one's arguments."""
+
     model_config = ConfigDict(extra="forbid")
 
     query: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)]
@@ -48,12 +50,16 @@ class ToolLookupInput(BaseModel):
 
 
 class ToolMatch(BaseModel):
+    """One tool that a lookup found."""
+
     name: str
     score: float
     """Orders the tools of one answer. It is not a probability."""
 
 
 class ToolLookupOutput(BaseModel):
+    """The best tools for the request, whether the first one fits, and its arguments."""
+
     tools: list[ToolMatch]
     """Best first, even when none fits."""
     fits: bool
@@ -66,9 +72,6 @@ class ToolLookupOutput(BaseModel):
     reranked: bool = False
     notes: list[str] = []
     """What could not be done, and why."""
-
-
-ToolQuery, ToolSelection = ToolLookupInput, ToolLookupOutput
 
 
 class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
@@ -144,7 +147,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
             confidence = probability(*evidence)
 
         scores = [hit.score for hit in hits]
-        band = (0.0 if by_words else WORTH_ASKING, max(self._threshold, THRESHOLD))
+        band = (0.0 if by_words else ASK_MODEL_RANGE, max(self._threshold, THRESHOLD))
         in_doubt = not named and _in_doubt(confidence, hits, band)
         tier = tier_to_ask(ctx, self._ask_model, needs_fast=by_words or input.fill_arguments)
         if in_doubt and tier and not (tier == "fast" and await ctx.is_small()):
@@ -181,7 +184,10 @@ def _in_doubt(confidence: float, hits: list[Hit], band: tuple[float, float]) -> 
 
 
 def _catalog_of(tools: list[dict[str, Any]]) -> ToolCatalog:
-    """An agent loop offers the same tools at every turn, so their index is kept."""
+    """The catalogue of these tools.
+
+    It is cached, since an agent loop offers the same ones at every turn.
+    """
     try:
         return _parse_catalog(json.dumps(tools))
     except (TypeError, RecursionError) as error:

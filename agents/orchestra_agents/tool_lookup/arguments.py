@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.forms.anchors import Anchors, identity
-from orchestra_agents.forms.calls import Filling, fill_by_call
+from orchestra_agents.forms.calls import FilledArguments, fill_by_call
 from orchestra_agents.forms.fields import FormField, form_of
 from orchestra_agents.retrieval.text import gist
 from orchestra_agents.text.words import terms
@@ -63,10 +63,10 @@ async def _checked(
     query: str,
     tool: Tool,
     form: FormField,
-    filling: Filling,
+    filling: FilledArguments,
     tier: Tier,
     notes: list[str],
-) -> Filling:
+) -> FilledArguments:
     """A small model skips options that the request names, and makes up values that it lacks."""
     anchors = Anchors(query)
     skipped = [
@@ -74,18 +74,18 @@ async def _checked(
         for name, field in form.members.items()
         if name not in filling.values and _is_named(anchors, field, tool)
     ]
-    written, chances = filling.values, filling.chances
+    written, probabilities = filling.values, filling.probabilities
     if skipped:
         schema = {**tool.parameters, "required": [*tool.required, *skipped]}
         again = await fill_by_call(ctx, query, tool.name, tool.description, schema, tier)
-        written, chances = again.values | written, again.chances | chances
+        written, probabilities = again.values | written, again.probabilities | probabilities
     given = {
-        name: _given(anchors, form.member(name), value, chances.get(name, 0.0))
+        name: _given(anchors, form.member(name), value, probabilities.get(name, 0.0))
         for name, value in written.items()
         if name in filling.values or name in skipped
     }
     values = {name: value for name, value in given.items() if value is not None}
-    for name in [name for name in values if _is_repeat(anchors, name, values, chances)]:
+    for name in [name for name in values if _is_repeat(anchors, name, values, probabilities)]:
         del values[name]
     # People name a repository as OWNER/REPO, and code hosts' tools take the two apart.
     if "owner" in form.members and str(values.get("repo")).count("/") == 1:
@@ -107,29 +107,31 @@ def _is_named(anchors: Anchors, field: FormField, tool: Tool) -> bool:
 
 
 def _is_repeat(
-    anchors: Anchors, name: str, values: dict[str, Any], chances: dict[str, float]
+    anchors: Anchors, name: str, values: dict[str, Any], probabilities: dict[str, float]
 ) -> bool:
     """Whether likelier arguments have used up every place where the request gives this value."""
-    value, chance = values[name], chances.get(name, 0.0)
-    if chance >= INFERRED or type(value) not in (str, int, float):
+    value, probability = values[name], probabilities.get(name, 0.0)
+    if probability >= INFERRED or type(value) not in (str, int, float):
         return False
     places = {*anchors.source.places(value)}
     likelier = [
         other
         for key, other in values.items()
-        if chances.get(key, 0.0) > chance and type(other) in (str, int, float)
+        if probabilities.get(key, 0.0) > probability and type(other) in (str, int, float)
     ]
     taken = sum(not places.isdisjoint(anchors.source.places(other)) for other in likelier)
     return 0 < len(places) <= taken
 
 
-def _given(anchors: Anchors, field: FormField, value: Any, chance: float) -> Any:
-    """What a small model wrote, less what it made up for want of a value."""
+def _given(anchors: Anchors, field: FormField, value: Any, probability: float) -> Any:
+    """What a small model wrote, without the values that it made up to fill a gap."""
     if isinstance(value, dict):
-        parts = {key: _given(anchors, field.member(key), v, chance) for key, v in value.items()}
+        parts = {
+            key: _given(anchors, field.member(key), v, probability) for key, v in value.items()
+        }
         return {key: part for key, part in parts.items() if part is not None} or None
     if isinstance(value, list):
-        items = [_given(anchors, field.item, item, chance) for item in value]
+        items = [_given(anchors, field.item, item, probability) for item in value]
         return [item for item in items if item is not None] or None
     if field.kind == "text" and str(value).strip().casefold() in ("", field.name.casefold()):
         return None
@@ -141,6 +143,6 @@ def _given(anchors: Anchors, field: FormField, value: Any, chance: float) -> Any
             return value
     own = terms(value) if isinstance(value, str) else []
     if own and 2 * sum(term in anchors.terms for term in own) >= len(own):
-        return value if field.is_required or chance >= REWORDED else None
+        return value if field.is_required or probability >= REWORDED else None
     is_name = field.is_required and (isinstance(value, str) or field.kind == "choice")
-    return value if chance >= (INFERRED_NAME if is_name else INFERRED) else None
+    return value if probability >= (INFERRED_NAME if is_name else INFERRED) else None

@@ -104,7 +104,9 @@ class ToolCatalog(Mapping[str, Tool]):
 
 
 def _entry(tool: Tool) -> Entry:
-    """Parameters' names and choices are embedded; their descriptions would blur the vector."""
+    """A tool's index entry. Parameters' names and choices are embedded, but
+    descriptions would blur the vector.
+    """
     parameters = []
     for name, schema in tool.properties.items():
         options = schema["enum"][:MAX_ENUM_VALUES] if isinstance(schema.get("enum"), list) else []

@@ -16,19 +16,21 @@ from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.catalog import Snapshot, one_line
 
 CONTEXT = 5
-"""The hits among which the best one is judged."""
+"""How many hits the best one is compared with."""
 OFFERED = 7
-"""The tools that are read side by side. The skill was trained on as many."""
+"""How many tools are read side by side. The skill was trained on as many."""
 RERANKED = 24
 SKILL_WEIGHT = 0.45
-"""Of the skill's cosine, against the search's score."""
+"""The weight of the skill's cosine, relative to the search's score."""
 
 Evidence = tuple[str, dict[str, float]]
 """The name of the calibration that applies, and its features."""
 
 
 def search_evidence(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evidence:
-    """Among many tools, what counts is standing out. Among a few, it is likeness to the query."""
+    """Evidence from retrieval: among many tools the best one's lead, and among
+    few its similarity.
+    """
     best = hits[0]
     asked = set(terms(query))
     described = set(catalog.index.entries[best.position].terms)

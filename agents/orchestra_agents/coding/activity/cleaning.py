@@ -1,4 +1,4 @@
-"""A log as its tool wrote it, in windows of bounded size."""
+"""Removes terminal and CI noise from a log, and reads it in windows of bounded size."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import cache
 
 WINDOW = 1 << 20
 OVERLAP = 1 << 15
-"""A failure's text is read this far, so each window repeats so much of the next."""
+"""Characters that neighbouring windows share, so that a failure's text is whole in one of them."""
 MAX_LINE = 1000
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\(?[\w=>])")
@@ -34,7 +34,10 @@ def lines_like(pattern: str) -> re.Pattern[str]:
 
 
 def windows(log: str | Iterable[str], ignored: re.Pattern[str]) -> Iterator[tuple[str, int]]:
-    """Each clean window, and where the next begins in it. Every line follows a newline."""
+    """Yields each cleaned window, and the offset in it at which the next one begins.
+
+    Every line in a window is preceded by a newline.
+    """
     held, size, text = [], 0, ""
     for piece in [log] if isinstance(log, str) else log:
         for start in range(0, len(piece), WINDOW):

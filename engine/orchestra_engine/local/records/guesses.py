@@ -98,8 +98,11 @@ def _likely_spans(
     starts: Doubles, ends: Doubles, ending_at: Doubles
 ) -> Iterator[tuple[Span, float]]:
     for last in _best(ending_at):
-        chances = starts[: last + 1] + ends[last]
-        yield from (((first, last), float(np.exp(chances[first]))) for first in _best(chances))
+        log_probabilities = starts[: last + 1] + ends[last]
+        yield from (
+            ((first, last), float(np.exp(log_probabilities[first])))
+            for first in _best(log_probabilities)
+        )
 
 
 def _best(log_probabilities: Doubles) -> list[int]:
