@@ -74,7 +74,7 @@ class RunState:
 class Frame:
     """Entering makes it the parent of new steps, and of the application's own spans."""
 
-    __slots__ = ("_otel_token", "_token", "deadline", "is_deep", "run", "span", "step", "call_path")
+    __slots__ = ("_otel_token", "_token", "call_path", "deadline", "is_deep", "run", "span", "step")
 
     def __init__(
         self,
