@@ -129,4 +129,16 @@ def test_an_unknown_price_is_no_all_clear(visit, store):
     page = compared(visit, before, after)
     expect(page.locator(".findings")).to_contain_text("Cost is not known")
     expect(page.locator(".tile").nth(1)).to_contain_text("$0.01 → unknown")
+    expect(page.locator(".part")).to_have_count(0)
     expect(page.locator(".notice.good, .tile.good")).to_have_count(0)
+
+
+@pytest.mark.parametrize("status", ["running", "interrupted"])
+def test_a_cost_falls_only_if_the_later_run_ended(visit, store, status):
+    store.add(before := digest(0, calls=2), cheaper := digest(9))
+    stuck = unended(store, step("digest", now() - 15, 2), status)
+    page = compared(visit, before, stuck)
+    expect(page.locator(".tile strong").nth(1)).to_have_text("$0.02 → ≥ $0")
+    expect(page.locator(".part.down")).to_have_count(0)
+    page.get_by_label("Run after").fill(cheaper.span_id)
+    expect(page.locator(".part.down").last).to_have_text("100% of the fall in cost")

@@ -231,7 +231,9 @@ def _compare(
         "cancelled": judge_failures(*stopped),
     }
     rows = [_step_row(key, old, new) for key in sorted(old.keys | new.keys)]
-    _name_causes(rows, verdicts)
+    is_whole = all(run.status in unended.ENDED for run in after)
+    can_fall = {"time": is_whole, "cost": is_whole and not new.unpriced_calls}
+    _name_causes(rows, verdicts, can_fall)
     rows.sort(key=_rank, reverse=True)
     return {
         "before": sides[0] | old.summary(),
@@ -264,8 +266,13 @@ def _step_row(key: StepKey, old: _Side, new: _Side) -> dict[str, Any]:
     }
 
 
-def _name_causes(rows: Sequence[dict[str, Any]], verdicts: dict[str, Verdict]) -> None:
-    """Gives each row its share of the change in time and in cost, where those changed."""
+def _name_causes(
+    rows: Sequence[dict[str, Any]], verdicts: dict[str, Verdict], can_fall: dict[str, bool]
+) -> None:
+    """Gives each row its share of the change in time and in cost, where those changed.
+
+    A later figure that is only a lower bound can show a rise, but never a fall.
+    """
     for name, figure in (("time", "own_time"), ("cost", "cost")):
         changes = [row["after"][figure] - row["before"][figure] for row in rows]
         # Against all that moved the same way, so that the shares add up to 1.
@@ -274,6 +281,7 @@ def _name_causes(rows: Sequence[dict[str, Any]], verdicts: dict[str, Verdict]) -
             share = change and change / (rises if change > 0 else falls)
             direction = "worse" if change > 0 else "better"
             goes_with_total = verdicts[name] in (direction, "unclear" if change > 0 else None)
+            goes_with_total &= change > 0 or can_fall[name]
             row[f"{name}_share"] = share if goes_with_total else None
             if share < LEAST_SHARE:
                 row["verdicts"][name] = "same"

@@ -71,6 +71,7 @@ function Comparison({ comparison }) {
   const note = (figure) => `${change(before[figure], after[figure])}${verdicts[figure] === "same" && before[figure] !== after[figure] ? ", within noise" : ""}`;
   const each = after.run && before.run ? "" : " a run";
   const isUnpriced = before.unpriced_calls + after.unpriced_calls > 0;
+  const isBilled = isUnpriced || before.cost + after.cost > 0;
   const sampled = [before, after].some((side) => side.read < side.runs);
   return html`
     <div class="findings stack">${findings(comparison).map(([tone, headline, detail], index) => html`
@@ -78,7 +79,7 @@ function Comparison({ comparison }) {
     </div>
     <div class="tiles broad">
       <${Tile} title="Time${each}" tone=${tone(verdicts.time)} value=${both((side) => atLeast(side) + duration(side.time))} note=${atLeast(after) ? "so far" : note("time")} />
-      <${Tile} title="Cost${each}" tone=${isUnpriced && !isUp(verdicts.cost) ? "" : tone(verdicts.cost)} value=${both((side) => (side.cost ? atLeast(side) : "") + spending(side))}
+      <${Tile} title="Cost${each}" tone=${isUnpriced && !isUp(verdicts.cost) ? "" : tone(verdicts.cost)} value=${both((side) => (side.cost || (isBilled && !side.unpriced_calls) ? atLeast(side) : "") + spending(side))}
         note=${isUnpriced ? "some calls have no known price" : atLeast(after) ? "so far" : note("cost")} />
       <${Tile} title="Failed runs" tone=${tone(verdicts.failures)} value=${both((side) => `${count(side.failed)} of ${count(side.runs)}`)} note=${both((side) => percent(side.failed / side.runs))} />
     </div>
@@ -122,7 +123,7 @@ function row(step, side) {
   const part = (figure, own, format) => {
     const [size, moved] = [step[`${figure}_share`], after[own] - before[own]];
     return size >= 0.005 && html`<span class="part ${moved > 0 ? "up" : "down"}" title=${signed(format)(moved)}>
-      <span class="meter"><i style=${{ width: share(size, 1) }} /></span>${percent(size)} of ${figure}
+      <span class="meter"><i style=${{ width: share(size, 1) }} /></span>${percent(size)} of ${moved < 0 && "the fall in "}${figure}
     </span>`;
   };
   const open = (figures) => (figures.running + figures.waiting + figures.interrupted > 0 ? "≥ " : "");
