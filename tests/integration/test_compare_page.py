@@ -142,3 +142,9 @@ def test_a_cost_falls_only_if_the_later_run_ended(visit, store, status):
     expect(page.locator(".part.down")).to_have_count(0)
     page.get_by_label("Run after").fill(cheaper.span_id)
     expect(page.locator(".part.down").last).to_have_text("100% of the fall in cost")
+
+
+def test_a_large_share_of_a_short_run_is_given_in_milliseconds_too(visit, store):
+    store.add(before := digest(0, seconds=0.05), after := digest(9, seconds=0.068))
+    page = compared(visit, before, after)
+    expect(page.locator(".tile").first).to_contain_text("+36% (+18 ms), within noise")

@@ -68,7 +68,12 @@ function Comparison({ comparison }) {
   const tone = (verdict) => ({ worse: "bad", unclear: "warn", better: after.statuses.ok === after.runs ? "good" : "" })[verdict];
   const atLeast = (side) => (side.statuses.running || side.statuses.interrupted || side.statuses.waiting ? "≥ " : "");
   const both = (format) => `${format(before)} → ${format(after)}`;
-  const note = (figure) => `${change(before[figure], after[figure])}${verdicts[figure] === "same" && before[figure] !== after[figure] ? ", within noise" : ""}`;
+  function note(figure) {
+    const [moved, words] = [after[figure] - before[figure], change(before[figure], after[figure])];
+    if (verdicts[figure] !== "same" || !moved) return words;
+    // A few milliseconds may be a large share of a short run.
+    return `${words}${figure === "time" ? ` (${signed(duration)(moved)})` : ""}, within noise`;
+  }
   const each = after.run && before.run ? "" : " a run";
   const isUnpriced = before.unpriced_calls + after.unpriced_calls > 0;
   const isBilled = isUnpriced || before.cost + after.cost > 0;
