@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from orchestra import ModelAgent
+from orchestra import Context, ModelAgent, agent
 from orchestra.server.options import Access
 from orchestra.testing import ScriptedModel, tool_call
 from orchestra.tools import as_tool
@@ -80,3 +80,21 @@ def test_a_run_is_denied_with_a_reason_but_not_where_traces_are_only_read(visit,
     expect(page.locator(".lane", has_text="approval refund")).to_contain_text("denied")
     expect(page.locator("article .badge").first).to_have_text("ok")
     assert support.refunded == [] and "Too late." in str(model.requests[-1].messages)
+
+
+def test_a_pipelines_question_is_named_and_waits_no_more_once_decided(visit):
+    @agent
+    async def offer(ctx: Context, text: str) -> str:
+        await ctx.approve("Send this offer?")
+        return text
+
+    page, server = visit(agents=[offer])
+    run = server.post("/v1/agents/offer", json="Ada").json()["id"]
+    reader, _ = visit(engine=False)
+    expect(reader.locator(".awaiting")).to_contain_text("approval of a question from offer.")
+
+    expect(page.locator(".approval")).to_be_visible()
+    stale = server.get(f"/api/runs/{run}").json()
+    page.route(f"**/api/runs/{run}?*", lambda route: route.fulfill(json=stale))
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".awaiting")).to_contain_text("This has been decided.")

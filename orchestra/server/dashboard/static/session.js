@@ -34,8 +34,12 @@ export function Session({ run, query }) {
 
 export function Approvals({ run, server }) {
   const { data, error, isGone } = useLive(server.serving ? `v1/runs/${run.id}` : null, {}, { every: 2000, reviver: exactly });
-  const names = run.steps.filter((step) => step.kind === "approval" && step.status === "waiting").map((step) => step.name.replace(/^approval /, ""));
+  const names = run.steps.filter((step) => step.kind === "approval" && step.status === "waiting")
+    // A pipeline's own question is traced as `approval for AGENT`, and a tool's as `approval TOOL`.
+    .map((step) => step.name.replace(/^approval (for )?/, (_, isQuestion) => (isQuestion ? "a question from " : "")));
   if (data?.approvals.length) return data.approvals.map((approval) => html`<${Approval} key=${approval.id} approval=${approval} />`);
+  // The trace is written a moment after the server has taken the decision.
+  if (data && data.status !== "waiting") return html`<p class="awaiting notice accent" role="status">This has been decided. The trace will follow in a moment.</p>`;
   return html`<div class="awaiting notice warn">
     <p>This run waits for approval${names.length > 0 && html` of <b>${names.join(", ")}</b>`}.</p>
     ${!server.serving && html`<p>This dashboard only reads traces. To decide here, open the dashboard of the <code>orchestra serve</code> that runs it.</p>`}
