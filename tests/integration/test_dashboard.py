@@ -305,3 +305,12 @@ def test_every_page_fits_a_phone(visit, store):
         expect(page.locator(sign).first).to_be_visible()
         assert page.locator(sign).first.bounding_box()["height"] >= 11
         assert page.locator("main").evaluate("main => main.scrollWidth") == 360
+
+
+def test_the_list_marks_a_run_that_went_on_after_a_step_timed_out(visit, store):
+    late = step("fetch", 0, 1)
+    late.status = "timeout"
+    store.add(step("digest", 0, 2, late), step("clean", 9, 2, step("fetch", 9, 1)))
+    page, _ = visit(engine=False)
+    expect(page.locator(".run .badge")).to_have_text(["1 failed step"])
+    expect(page.locator(".run", has_text="digest")).to_contain_text("1 failed step")

@@ -76,7 +76,17 @@ def find(
         newer = store.count(replace(where, since=max(back_to - 1e-6, where.since or 0)))
         limit = min(max(limit, newer - offset), 2 * MOST_RUNS)
     runs = store.runs(where, limit=limit, offset=offset, slowest_first=slowest_first)
-    return {"total": store.count(where), "runs": [asdict(run) for run in runs]}
+    failures = dict(
+        store.query(
+            "SELECT run_id, count(*) FROM steps WHERE run_id IN (SELECT value FROM json_each(?)) "
+            f"AND status IN {unended.FAILED} GROUP BY run_id",
+            [json.dumps([run.id for run in runs])],
+        )
+    )
+    return {
+        "total": store.count(where),
+        "runs": [asdict(run) | {"failure_count": failures.get(run.id, 0)} for run in runs],
+    }
 
 
 @contextmanager

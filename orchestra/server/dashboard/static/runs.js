@@ -83,6 +83,7 @@ function RunLink({ run, isCurrent, query }) {
     <span class="row">
       <b class="clip steady" title=${run.name}>${run.name}</b>
       ${run.status !== "ok" && html`<${Status} status=${run.status} />`}
+      ${run.status === "ok" && run.failure_count > 0 && html`<${Badge} tone="warn">${plural(run.failure_count, "failed step")}<//>`}
       ${run.escalations > 0 && html`<${Badge} tone="warn">escalated<//>`}
     </span>
     <span class="number">${isOpen(run.status) && "≥ "}${duration(run.duration)}</span>
