@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from safetensors.torch import load, save
 
-DROPPED_BITS = 4
-"""Of bfloat16's seven. The kernels round an adapter to eight bits in any case."""
+DROPPED_BITS = 5
+"""Of bfloat16's seven. The errors average out over a row, and the wheel stays under 45 MB."""
 
 
 def compressible(weights: bytes) -> bytes:

@@ -41,4 +41,4 @@ SLOTS = (
 
 @cache
 def claims_form() -> SlotForm:
-    return SlotForm(BACKBONE, SLOTS, WEIGHTS.read_bytes())
+    return SlotForm(BACKBONE, SLOTS, WEIGHTS.read_bytes(), is_builtin=True)
