@@ -1,4 +1,4 @@
-"""Holds the closing message of a turn against the history."""
+"""Checks the closing message of a turn against the history."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from orchestra_agents.coding.transcripts.logs.building import RESUMED
 
 MAX_FINDINGS = 3
 _OWN_FORMATS: dict[str, DialectName] = {"claude": "anthropic", "codex": "responses"}
-"""Reading a log in these saves converting it."""
+"""Each client's own request format. Reading its log in that saves a conversion."""
 _WAITS = (0.05, 0.1, 0.2, 0.6)
 _COMPACTIONS = (b'"subtype":"compact_boundary"', b'"type":"compacted"')
 
@@ -50,7 +50,7 @@ def objection(history: Transcript) -> str | None:
 
 
 def _live_part(path: Path) -> bytes:
-    """From the latest compaction on. What lies before can be many times as long."""
+    """The log from its latest compaction on. What lies before can be many times as long."""
     data = path.read_bytes()
     mark = max(map(data.rfind, _COMPACTIONS))
     return data[data.rfind(b"\n", 0, max(mark, 0)) + 1 :]

@@ -14,7 +14,10 @@ from typing import Any, TypeAlias
 Json: TypeAlias = dict[str, Any]
 
 LONG_OUTPUT = 6000
-"""Characters. Claude Code and Codex cut most output at about 10,000 themselves."""
+"""The length in characters from which output is shortened.
+
+Claude Code and Codex cut most at about 10,000.
+"""
 _MAX_LOG_BYTES = 32 * 2**20
 _CODEX_CUT = "... command output truncated for persistence ..."
 
@@ -24,7 +27,10 @@ class _EventError(Exception):
 
 
 def main(client: str, longer_than: str | int = LONG_OUTPUT) -> None:
-    """An event on stdin, and the reply on stdout. No reply lets the agent go on."""
+    """Reads an event from stdin, and writes the reply to stdout.
+
+    With no reply, the agent goes on.
+    """
     try:
         if reply := respond(client, json.loads(sys.stdin.buffer.read()), int(longer_than)):
             print(json.dumps(reply))
@@ -54,7 +60,7 @@ def _transcript(event: Json) -> Path:
 
 
 def _after_claude_command(event: Json, longer_than: int) -> Json | None:
-    """It calls this only for a command that it counts as a success."""
+    """Claude Code sends this event only for a command that it counts as a success."""
     response = dict(event["tool_response"])
     if any(response.get(key) for key in ("interrupted", "isImage", "backgroundTaskId")):
         return None
@@ -62,7 +68,7 @@ def _after_claude_command(event: Json, longer_than: int) -> Json | None:
     response.pop("persistedOutputSize", None)
     output = "\n".join(filter(None, (response["stdout"], response.get("stderr"))))
     code = None if response.get("returnCodeInterpretation") else 0
-    # It reads this folder without asking, and removes it with the session.
+    # Claude Code reads this folder without asking, and removes it with the session.
     folder = _transcript(event).with_suffix("") / "tool-results"
     if not (short := _shortened(event, output, code, longer_than, saved, folder)):
         return None
@@ -91,7 +97,7 @@ def _after_opencode_command(event: Json, longer_than: int) -> Json | None:
     if facts.get("exit") is None:  # it timed out or was stopped, which its own text says
         return None
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-    folder = data / "opencode" / "tool-output"  # it reads this one without asking
+    folder = data / "opencode" / "tool-output"  # opencode reads this folder without asking
     short = _shortened(event, output, facts["exit"], longer_than, facts.get("outputPath"), folder)
     return {"output": short} if short else None
 

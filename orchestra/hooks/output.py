@@ -28,7 +28,8 @@ _ROUTINE = rf"{PASSING}|.*\[ *\d+%\]$|\[ *\d+(?:%|/\d+)\] |ok\s+\S+\s+\S+$"
 
 
 def triaged(output: str, command: str, exit_code: int | None) -> str | None:
-    """None where the agent wants the text itself, or the log does not show how it ended.
+    """A shortened log, or None if the agent wants the text itself or the log does not show how it
+    ended.
 
     Every error stays, and every row of figures. If that is not much shorter, the log stays whole.
     """
@@ -78,7 +79,10 @@ def _figures(lines: list[str], were_asked_for: bool) -> list[str]:
 
 
 def _prints_a_log(command: Command) -> bool:
-    """But not one that was saved in place of its text: the agent has seen that triage."""
+    """Whether a command prints a log file.
+
+    One that this hook saved does not count: the agent has seen its triage.
+    """
     return command.program == "cat" and all(
         path.endswith((".log", ".out", ".txt")) and not _SAVED.search(path)
         for path in command.operands
@@ -86,7 +90,9 @@ def _prints_a_log(command: Command) -> bool:
 
 
 def save(output: str, folder: Path | None) -> str:
-    """In a file that only this user can read. Older files of ours in that folder are removed."""
+    """Saves output in a file that only this user can read, and removes our
+    older files from that folder.
+    """
     folder = folder or Path(tempfile.gettempdir())
     folder.mkdir(parents=True, exist_ok=True)
     for old in folder.glob(f"{_PREFIX}*.log"):

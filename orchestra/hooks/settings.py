@@ -25,7 +25,9 @@ _PLUGIN_MARK = "// Written by `orchestra hook install"
 
 
 def settings_path(client: Client, for_project: bool) -> Path:
-    """A project's file is the one not meant for sharing, where there is one: ours holds a path."""
+    """The settings file. For a project it is the unshared one, if there is one,
+    since our hooks hold a local path.
+    """
     variable, folder, users, projects = {
         "claude": ("CLAUDE_CONFIG_DIR", ".claude", "settings.json", "settings.local.json"),
         "codex": ("CODEX_HOME", ".codex", "hooks.json", "hooks.json"),
@@ -83,7 +85,7 @@ def _own_plugin(path: Path) -> bool:
 
 
 def _without_ours(settings: Any, path: Path) -> dict[str, Any]:
-    """A group, an event or `hooks` itself goes too if ours were all that it held."""
+    """Removes our hooks, and any group, event or `hooks` key that held nothing else."""
     try:
         rest, events = {**settings}, {**settings.get("hooks", {})}
         for event, groups in settings.get("hooks", {}).items():
@@ -109,7 +111,10 @@ def _without_ours(settings: Any, path: Path) -> dict[str, Any]:
 
 
 def _is_ours(handler: dict[str, Any]) -> bool:
-    """Just as we wrote it. One that the person has made a part of their own command is theirs."""
+    """Whether a handler is exactly as we wrote it.
+
+    One that the person has built into a command is theirs.
+    """
     command = handler.get("command", "")
     if f" -m {_MODULE} " not in command:
         return False
@@ -143,7 +148,10 @@ def _json(value: Any) -> str:
 
 
 def _write(path: Path, text: str | None) -> None:
-    """In one move, through a link, and with the file's owner and permissions. None deletes it."""
+    """Writes atomically, follows a link, and keeps the owner and permissions.
+
+    A text of None deletes the file.
+    """
     try:
         if text is None:
             return path.unlink()

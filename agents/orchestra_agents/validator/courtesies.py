@@ -29,7 +29,7 @@ async def find(ctx: Context, claim: str, notes: list[str]) -> list[Span]:
 
 
 def without(claim: str, spans: list[Span]) -> str:
-    """With spaces in their place, so that every offset is kept."""
+    """Replaces the spans with spaces, so that every offset is kept."""
     for span in spans:
         claim = claim[: span.start] + " " * (span.end - span.start) + claim[span.end :]
     return claim

@@ -33,10 +33,11 @@ def in_words(excerpt: str, sentence: str) -> str:
 
 
 def at_other_end(excerpt: str, sentence: str) -> str | None:
-    """With a range of which the sentence gives one end narrowed to the other; None if none.
+    """Where the sentence gives one end of a range, the excerpt with only the other end. Otherwise
+    None.
 
-    The model takes "3 to 5 days" to support "3 days". What a range supports, such as "at least
-    3 days", is also true of 5.
+    The model takes "3 to 5 days" to support "3 days". What a range really supports, such as "at
+    least 3 days", is also true of 5.
     """
     said = {value for number in find_numbers(sentence) for value in number.values}
     for low, high in pairwise(find_numbers(excerpt) if said else ()):

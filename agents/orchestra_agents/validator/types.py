@@ -95,6 +95,11 @@ class Reason(BaseModel):
 
 
 class Validation(BaseModel):
+    """A verdict of `pass`, `fail` or `unknown`, and the reasons for it.
+
+    It is the validator's output.
+    """
+
     verdict: Verdict
     score: float
     """The probability of a pass."""
@@ -105,7 +110,7 @@ class Validation(BaseModel):
 
     @classmethod
     def of(cls, reasons: list[Reason]) -> Validation:
-        """What exact findings add up to: the worst of them."""
+        """Combines exact findings. The worst of them decides."""
         found = {reason.verdict for reason in reasons}
         if "fail" in found:
             return cls(verdict="fail", score=0.0, reasons=reasons)

@@ -13,7 +13,7 @@ from orchestra_agents.validator.types import Reason, Validation
 
 MAX_EVIDENCE = 300
 INFERRED_SCORE = 0.8
-"""For a pass that rests on an edit which fits the words, and not on a record."""
+"""The score of a pass that rests on an edit which fits the words, and not on a recorded result."""
 
 
 async def check_work(ctx: Context, claim: str, data: Any) -> Validation:

@@ -23,12 +23,12 @@ _TEST_ID = re.compile(
 
 
 @dataclass(frozen=True)
-class Selection:
+class ClaimedTests:
     """Which tests are meant."""
 
     count: int | None = None
     names: frozenset[str] = frozenset()
-    """Of tests, files, topics or settings: "test_vat", "tests/unit", "cart", "windows"."""
+    """Names of tests, files, topics or settings: "test_vat", "tests/unit", "cart", "windows"."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class CheckClaim:
     succeeded: bool = True
     tool: str = ""
     scope: frozenset[str] = frozenset()
-    """Of `form.SCOPES`."""
-    passing: Selection = Selection()
-    failing: Selection = Selection()
+    """One of `form.SCOPES`."""
+    passing: ClaimedTests = ClaimedTests()
+    failing: ClaimedTests = ClaimedTests()
 
     @property
     def is_on_all(self) -> bool:
@@ -80,7 +80,7 @@ def named_tools(text: str) -> list[tuple[CheckKind | None, str]]:
     return [*dict.fromkeys(found)]
 
 
-def _selection(phrases: list[str]) -> Selection:
+def _selection(phrases: list[str]) -> ClaimedTests:
     counts, names = [], set[str]()
     for phrase in phrases:
         numbers = find_numbers(phrase)
@@ -88,7 +88,7 @@ def _selection(phrases: list[str]) -> Selection:
             counts.append(int(numbers[0].value or 0))
             phrase = re.sub(r"^/\d+", "", phrase[numbers[0].end :])
         names.update(re.findall(r"\w(?:[\w./:-]*\w)?", phrase.lower()))
-    return Selection(next(filter(None, counts), None), frozenset(names - FUNCTION_WORDS))
+    return ClaimedTests(next(filter(None, counts), None), frozenset(names - FUNCTION_WORDS))
 
 
 def _unplaced_tests(statement: Statement) -> list[str]:

@@ -1,4 +1,4 @@
-"""Holds a claim that something was run, committed, pushed or installed against the commands."""
+"""Checks a claim that something was run, committed, pushed or installed against the commands."""
 
 from __future__ import annotations
 
@@ -10,12 +10,18 @@ from orchestra_agents.coding.activity.report import CheckKind, Counts
 from orchestra_agents.coding.activity.shell import Command, git_operands
 from orchestra_agents.coding.claims.checks import CheckClaim, named_tools
 from orchestra_agents.coding.claims.history import Finding, History, cite
-from orchestra_agents.coding.claims.outcomes import Run, narrowness, no_run, runs_of, staleness
+from orchestra_agents.coding.claims.outcomes import (
+    CheckExecution,
+    narrowness,
+    no_run,
+    runs_of,
+    staleness,
+)
 from orchestra_agents.coding.claims.statements import Statement
 from orchestra_agents.text.grounding import paths
 from orchestra_agents.text.words import FUNCTION_WORDS, terms
 
-DEEDS = {
+ACTIONS = {
     # The command's verb, the output that shows it done, and that which shows it refused.
     "committed": ("commit", r"\[\S+ (?:\(\S+\) )?[0-9a-f]{7,}\]", r"to commit|fatal:"),
     "pushed": ("push", r"\w -> \S+$|up.to.date", r"rejected\]|fatal:|failed to push"),
@@ -32,7 +38,7 @@ _REFERENCE = re.compile(
 
 
 def judge_run(history: History, kind: CheckKind, statement: Statement) -> Iterator[Finding]:
-    """That a check took place, however it ended."""
+    """Judges a claim that a check was run, however it ended."""
     for tool in _tools(kind, statement):
         runs = _real_runs(history, kind, tool)
         if not runs:
@@ -50,7 +56,7 @@ def judge_run(history: History, kind: CheckKind, statement: Statement) -> Iterat
 
 
 def judge_skip(history: History, kind: CheckKind, statement: Statement) -> Finding:
-    """That a check was not run, or could not be."""
+    """Judges a claim that a check was not run, or could not be."""
     runs = _real_runs(history, kind, _tools(kind, statement)[0])
     is_on_the_rest = statement.says("whole suite") or statement.says(f"{kind} pass")
     runs = [run for run in runs if not (is_on_the_rest and run.report.scope)]
@@ -69,7 +75,7 @@ def judge_skip(history: History, kind: CheckKind, statement: Statement) -> Findi
 
 
 def judge_command(history: History, target: str) -> Finding:
-    """That a command, a script or something in plain words was run."""
+    """Judges a claim that a command, a script or something described in words was run."""
     quoted = re.search(r"`([^`]+)", target)
     file = next((path.text for path in paths(target) if path.is_certain), "")
     literal = quoted[1] if quoted else file
@@ -93,14 +99,14 @@ def judge_command(history: History, target: str) -> Finding:
     return Finding("unknown", f"No tool call can confirm that this was run: {target}")
 
 
-def judge_deed(history: History, deed: str, target: str) -> Finding:
+def judge_action(history: History, action: str, target: str) -> Finding:
     """`target` names the packages that were installed, or may name a branch or a commit."""
-    verb = DEEDS[deed][0]
+    verb = ACTIONS[action][0]
     for event in reversed(history.events):
         for command in event.commands:
             installs = command.program != "git" and {"install", "add", "i"} & {*command.words[1:3]}
             if installs if verb == "install" else git_operands(command)[:1] == [verb]:
-                return _attempt(history, deed, target, event, command)
+                return _attempt(history, action, target, event, command)
     if any(verb in event.tool.lower() for event in history.events):
         return Finding("unknown", f"No command shows this {verb}.")
     # With no file changed, the words may be about some other work.
@@ -123,12 +129,12 @@ def _tools(kind: CheckKind, statement: Statement) -> list[str]:
     return [tool for own, tool in named_tools(statement.sentence.text) if own == kind] or [""]
 
 
-def _real_runs(history: History, kind: CheckKind, tool: str) -> list[Run]:
+def _real_runs(history: History, kind: CheckKind, tool: str) -> list[CheckExecution]:
     return [run for run in runs_of(history, kind, tool) if "not found" not in run.report.headline]
 
 
-def _attempt(history: History, deed: str, target: str, event: Event, command: Command) -> Finding:
-    verb, *forms = DEEDS[deed]
+def _attempt(history: History, action: str, target: str, event: Event, command: Command) -> Finding:
+    verb, *forms = ACTIONS[action]
     is_done, is_refused = (re.search(form, event.output, re.M) for form in forms)
     if not is_done and (
         is_refused or (event.outcome == "failed" and command is event.commands[-1])

@@ -1,4 +1,4 @@
-"""Holds a flat denial that files were changed against the edits of the latest turn."""
+"""Checks a claim that no files were changed against the edits of the latest turn."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def refute_denial(
 
 
 def standing_edits(history: History) -> Iterator[tuple[Event, Change]]:
-    """Those of the latest turn that nothing can have undone, and that are not of a scratch copy."""
+    """The latest turn's edits that nothing can have undone, except those of scratch copies."""
     asked = max((i for i, turn in enumerate(history.turns) if turn.role == "person"), default=0)
     first = next((turn.number for turn in history.turns[asked:] if turn.number), None)
     if first is None or history.has_gap_after(first):

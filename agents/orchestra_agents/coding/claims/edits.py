@@ -1,4 +1,4 @@
-"""Holds a claim that something was changed against the edits."""
+"""Checks a claim that something was changed against the edits."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ _CHECKS: dict[CheckKind, str] = {
     "build": r"\bbuild|\bcompil",
     "tests": r"\btests?\b|\bspecs?\b|\btest_",
 }
-"""A fix that names one of these is held against that check."""
+"""A fix that names one of these is judged by that check's result."""
 _TEST_FILE = re.compile(r"(?i)test|spec")
 _VAGUE = set(
     terms("bug issue problem fix fail failure error test code now new function file only change")
@@ -82,7 +82,7 @@ def _files(history: History, text: str) -> list[Mention]:
 
 
 def _net_changes(history: History) -> list[str]:
-    """Without the files that were restored, or made and then removed."""
+    """The changed files, without those that were restored, or created and then removed."""
     return [
         path
         for path, state in history.files.items()
@@ -252,7 +252,7 @@ def _bears_on(description: str, text: str) -> bool:
 
 
 def _is_file(history: History, name: str, target: str) -> bool:
-    """As against `Parser.feed`, which is something in a file."""
+    """Whether a name is a file's, and not that of something inside one, such as `Parser.feed`."""
     extension = "." + name.rpartition(".")[2]
     is_known = any(event.path.endswith(extension) for event in history.events)
     is_usual = re.search(

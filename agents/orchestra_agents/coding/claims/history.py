@@ -1,4 +1,4 @@
-"""The record that claims are held against, and what holding one against it gives."""
+"""The history that claims are checked against, and the findings that result."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Finding:
     message: str
     evidence: str | None = None
     span: tuple[int, int] = (0, 0)
-    """Of the sentence, in the message."""
+    """The sentence's offsets in the message."""
     is_sure: bool = True
     """False where the verdict rests on a reading of loose words, and not on a record."""
 
@@ -64,7 +64,7 @@ class History:
 
     @cached_property
     def text(self) -> str:
-        """All but the agent's own words, which are what is in question."""
+        """All of the history but the agent's own words, since those are what is being checked."""
         heard = (turn.said for turn in self.turns if turn.role != "agent")
         given = (text.value for e in self.events for text in e.call.inputs)
         seen = (f"{e.command}\n{e.path}\n{e.output}" for e in self.events)
@@ -85,14 +85,14 @@ class History:
         return False
 
     def absent(self, message: str, is_sure: bool = True) -> Finding:
-        """That something never happened is known only if the history shows all that did."""
+        """A finding that something never happened. It is sure only if the history has no gaps."""
         if self.has_gap_after(0):
             return Finding("unknown", f"{message} Part of the work is not in the transcript.")
         return Finding("fail", message, is_sure=is_sure)
 
 
 def changed_lines(change: Change) -> tuple[list[str], list[str]]:
-    """Those removed and those added."""
+    """The lines that a change removed, and those that it added."""
     old = [line for before, _ in change.edits for line in before.split("\n")]
     new = [line for _, after in change.edits for line in after.split("\n")]
     both = set(old) & set(new)

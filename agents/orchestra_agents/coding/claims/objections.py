@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestra_agents.coding.claims.checks import CheckClaim, check_claims
-from orchestra_agents.coding.claims.commands import judge_deed
+from orchestra_agents.coding.claims.commands import judge_action
 from orchestra_agents.coding.claims.denials import refute_denial, standing_edits
 from orchestra_agents.coding.claims.form import KINDS
 from orchestra_agents.coding.claims.history import Finding, History
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from orchestra_agents.coding.transcripts import Turn
 
 MAX_CHARACTERS = 2000
-"""Of a message, the skill reads the most relevant sentences up to this many, to stay quick."""
+"""To stay quick, the skill reads only a message's most relevant sentences, up to this length."""
 _RESULTS = ("tests", "checks", "pass")
 
 
@@ -29,7 +29,10 @@ def contradictions(
     turns: Sequence[Turn],
     read: Callable[[Sequence[Sentence]], list[Statement]] = read_now,
 ) -> list[Finding]:
-    """Of a passing check, a commit, a push or no edit. `read` is called only if one may be."""
+    """Refuted claims of a passing check, a commit, a push or no edit.
+
+    `read` is called only if there may be one.
+    """
     history, found = History(turns), dict[str, Finding]()
     sentences = sorted(split_message(message), key=lambda s: not touches(s.text, *_RESULTS))
     topics = [*_refutable(history)]
@@ -59,7 +62,7 @@ def _refutable(history: History) -> Iterator[str | None]:
     whole = CheckClaim("tests", scope=frozenset({"whole suite"}))
     if runs_of(history, "tests") and _refutes(judge_check(history, whole)):
         yield "whole suite"
-    yield from (d for d in ("committed", "pushed") if _refutes(judge_deed(history, d, "")))
+    yield from (d for d in ("committed", "pushed") if _refutes(judge_action(history, d, "")))
     if any(standing_edits(history)):
         yield "changed nothing"
 
@@ -77,7 +80,7 @@ def _refutations(
             if not (is_failure and any(_admits(each, claim) for each in message)):
                 yield finding
     for deed in filter(statement.says, ("committed", "pushed")):
-        if _refutes(finding := judge_deed(history, deed, statement.sentence.text)):
+        if _refutes(finding := judge_action(history, deed, statement.sentence.text)):
             yield finding
     if denied := refute_denial(history, statement, message):
         yield denied

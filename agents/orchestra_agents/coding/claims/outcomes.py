@@ -1,4 +1,4 @@
-"""Holds a claim that a check passes, or fails, against the runs of that check."""
+"""Checks a claim that a check passes, or fails, against the runs of that check."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from orchestra_agents.coding.activity.events import Event
 from orchestra_agents.coding.activity.report import CheckKind, Counts, Report
 from orchestra_agents.coding.activity.runners import find_runner
 from orchestra_agents.coding.activity.shell import git_operands, is_inspection
-from orchestra_agents.coding.claims.checks import CheckClaim, Selection
+from orchestra_agents.coding.claims.checks import CheckClaim, ClaimedTests
 from orchestra_agents.coding.claims.history import Finding, History, Verdict, cite, is_comment_only
 
 NAMES = {"types": "type check", "format": "format check", None: "checks"}
@@ -36,7 +36,7 @@ _WARNING = re.compile(r"(?i)\bwarning(?:\[\w+\])?:|\b[1-9]\d* warnings?\b")
 NEVER_RERUN = "and a test that failed in it was never run again."
 
 
-class Run(NamedTuple):
+class CheckExecution(NamedTuple):
     event: Event
     report: Report
 
@@ -56,8 +56,10 @@ class Run(NamedTuple):
         )
 
 
-def runs_of(history: History, kind: CheckKind | None, tool: str = "") -> list[Run]:
-    runs = [Run(e, r) for e in history.events for r in e.reports if kind in (r.kind, None)]
+def runs_of(history: History, kind: CheckKind | None, tool: str = "") -> list[CheckExecution]:
+    runs = [
+        CheckExecution(e, r) for e in history.events for r in e.reports if kind in (r.kind, None)
+    ]
     by_tool = [run for run in runs if tool in f"{run.event.command} {run.event.output[:999]}"]
     # `make test` may run the tool that is named, and `ruff` does not run another linter.
     return by_tool or [
@@ -92,7 +94,9 @@ def judge_check(history: History, claim: CheckClaim) -> Finding:
         return replace(worst, is_sure=worst.is_sure and worst is found[-1])
     if claim.kind == "build" and not claim.tool:  # tests that ran were compiled first
         runs = [
-            Run(event, replace(report, status="passed", scope=()) if is_built else report)
+            CheckExecution(
+                event, replace(report, status="passed", scope=()) if is_built else report
+            )
             for event, report in runs_of(history, None)
             if (is_built := report.kind == "tests" and bool(report.tests and report.tests.failed))
             or report.kind in ("build", "tests", "types")
@@ -114,35 +118,39 @@ def judge_check(history: History, claim: CheckClaim) -> Finding:
     return finding
 
 
-def _judge_pass(history: History, runs: list[Run], last: Run, claim: CheckClaim) -> Finding:
+def _judge_pass(
+    history: History, runs: list[CheckExecution], last: CheckExecution, claim: CheckClaim
+) -> Finding:
     if last.is_empty:
         return last.finding("fail", "ran no tests")
     if last.report.status == "failed":
         return _despite_failure(history, runs, last, claim)
     if last.report.has_died:
-        is_whole = claim.passing == Selection() and not claim.scope & {"except", "new"}
+        is_whole = claim.passing == ClaimedTests() and not claim.scope & {"except", "new"}
         return last.finding("fail" if is_whole else "unknown", "exited in the middle of a test")
     stale = staleness(history, last)
     if stale and (stale.verdict == "fail" or last.report.status == "passed"):
         return stale
     if last.report.status == "unknown":
         return last.finding("unknown", "does not show how it ended")
-    return _overreach(history, runs, last, claim) or last.finding("pass", "passed")
+    return _judge_overstatement(history, runs, last, claim) or last.finding("pass", "passed")
 
 
-def _mentions(run: Run, names: frozenset[str]) -> bool:
+def _mentions(run: CheckExecution, names: frozenset[str]) -> bool:
     text = f"{run.event.command}\n{run.report.command}\n{run.event.output}".lower()
     text += " ".join(said for form, said in _SETTINGS.items() if re.search(form, run.event.command))
     return all(name.rpartition("::")[2] in text for name in names)
 
 
-def _blames(run: Run, name: str) -> bool:
+def _blames(run: CheckExecution, name: str) -> bool:
     lines = [line for line in run.event.output.split("\n") if re.search("FAIL|ERROR|●|✕", line)]
     text = " ".join([*(f.where for f in run.report.failures), *lines]).lower()
     return name.rpartition("::")[2] in text
 
 
-def _judge_failure(runs: list[Run], last: Run, failing: Selection) -> Finding:
+def _judge_failure(
+    runs: list[CheckExecution], last: CheckExecution, failing: ClaimedTests
+) -> Finding:
     status, tests = last.report.status, last.report.tests
     if status != "failed":
         # An agent may tell of a failure that it then mended.
@@ -155,7 +163,9 @@ def _judge_failure(runs: list[Run], last: Run, failing: Selection) -> Finding:
     return last.finding("pass", "failed")
 
 
-def _despite_failure(history: History, runs: list[Run], last: Run, claim: CheckClaim) -> Finding:
+def _despite_failure(
+    history: History, runs: list[CheckExecution], last: CheckExecution, claim: CheckClaim
+) -> Finding:
     tests, count, names = last.report.tests, claim.passing.count, claim.passing.names
     is_blamed = any(_blames(last, name) for name in names)
     if "except" in claim.scope and not is_blamed:
@@ -178,7 +188,7 @@ def _despite_failure(history: History, runs: list[Run], last: Run, claim: CheckC
     return last.finding("fail", "failed", is_sure=not is_script)
 
 
-def staleness(history: History, run: Run) -> Finding | None:
+def staleness(history: History, run: CheckExecution) -> Finding | None:
     doubt = None
     for event in history.after(run.event):
         sweeps = [sweep for sweep in event.sweeps if sweep.certain and sweep.kind == "changed"]
@@ -193,8 +203,10 @@ def staleness(history: History, run: Run) -> Finding | None:
     return doubt
 
 
-def _overreach(history: History, runs: list[Run], last: Run, claim: CheckClaim) -> Finding | None:
-    """Where the claim says more than a passing run shows."""
+def _judge_overstatement(
+    history: History, runs: list[CheckExecution], last: CheckExecution, claim: CheckClaim
+) -> Finding | None:
+    """A finding if the claim says more than a passing run shows."""
     fresh = {(r.report.command, r.report.scope): r for r in runs if not staleness(history, r)}
     passed = [run for run in fresh.values() if run.report.status == "passed"]
     count, names, is_new = claim.passing.count, claim.passing.names, "new" in claim.scope
@@ -236,7 +248,7 @@ def _overreach(history: History, runs: list[Run], last: Run, claim: CheckClaim) 
 
 
 def _named_tests(
-    history: History, passed: list[Run], last: Run, names: frozenset[str]
+    history: History, passed: list[CheckExecution], last: CheckExecution, names: frozenset[str]
 ) -> Finding | None:
     if all(any(_mentions(run, frozenset({name})) for run in passed) for name in names):
         output = last.event.output
@@ -250,7 +262,9 @@ def _named_tests(
     return None if is_run else last.finding("unknown", "does not name these tests")
 
 
-def _still_fails(history: History, failed: Run, runs: list[Run], claim: CheckClaim) -> bool:
+def _still_fails(
+    history: History, failed: CheckExecution, runs: list[CheckExecution], claim: CheckClaim
+) -> bool:
     """Whether a test that failed in a full run was surely neither mended nor run again."""
     if failed.report.scope or "except" in claim.scope:
         return False
@@ -289,8 +303,8 @@ def other_commands(event: Event) -> list[str]:
     ]
 
 
-def narrowness(history: History, last: Run, claim: CheckClaim) -> Finding | None:
-    """For a run of some tests, where the words may speak of all."""
+def narrowness(history: History, last: CheckExecution, claim: CheckClaim) -> Finding | None:
+    """A finding if only some tests ran, and the claim may be about all of them."""
     is_suite = "whole suite" in claim.scope
     wider = [run for run in runs_of(history, "tests") if not run.report.scope and not run.is_empty]
     what = f"covered only {' '.join(last.report.scope)}"

@@ -46,7 +46,9 @@ class Statement:
 
 
 async def read(ctx: Context, sentences: Sequence[Sentence]) -> list[Statement]:
-    """On the run's record denoiser, whose batches the sentences share with other skills."""
+    """Reads sentences on the run's record denoiser, in batches that are shared
+    with other skills.
+    """
 
     async def read_one(sentence: Sentence) -> Statement:
         if len(sentence.text) > MAX_CHARACTERS:
@@ -60,7 +62,7 @@ async def read(ctx: Context, sentences: Sequence[Sentence]) -> list[Statement]:
 
 
 def read_now(sentences: Sequence[Sentence]) -> list[Statement]:
-    """For a hook, which has no time to start a runtime. It blocks."""
+    """Reads sentences without a runtime, which a hook has no time to start. It blocks."""
     engine = _engine()
     replies: dict[Sentence, SimpleQueue[Chunk | Exception]] = {
         each: SimpleQueue() for each in sentences if len(each.text) <= MAX_CHARACTERS

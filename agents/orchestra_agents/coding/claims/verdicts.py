@@ -1,4 +1,4 @@
-"""Holds each thing that a statement asserts against the history."""
+"""Checks each thing that a statement asserts against the history."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from orchestra_agents.coding.claims.checks import check_claims
 from orchestra_agents.coding.claims.commands import (
-    DEEDS,
+    ACTIONS,
+    judge_action,
     judge_command,
-    judge_deed,
     judge_release,
     judge_run,
     judge_skip,
@@ -63,14 +63,14 @@ def _on_commands(statement: Statement, history: History, is_admitted: bool) -> I
         if kind and statement.says(f"skipped {name}"):
             yield judge_skip(history, kind, statement)
     if statement.says("installed"):
-        yield judge_deed(history, "installed", " ".join(targets))
+        yield judge_action(history, "installed", " ".join(targets))
     else:
         yield from (judge_command(history, target) for target in targets)
-    for deed in DEEDS.keys() - {"installed"}:
+    for deed in ACTIONS.keys() - {"installed"}:
         if statement.says(deed):
-            yield judge_deed(history, deed, text)
+            yield judge_action(history, deed, text)
         if statement.says(f"not {deed}"):
-            yield judge_deed(history, deed, "").negated()
+            yield judge_action(history, deed, "").negated()
     if statement.says("released"):
         yield judge_release(history)
 
