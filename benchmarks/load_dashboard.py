@@ -33,8 +33,8 @@ def measure(store: TraceStore) -> dict[str, float]:
     """The median CPU seconds of three."""
     pages: dict[str, Callable[[], object]] = {
         "Poll": store.revision,
-        "List": lambda: runs.find(store, runs.Selection(), False, 50),
-        "Search": lambda: runs.find(store, runs.Selection(search="ask"), True, 50),
+        "List": lambda: runs.find(store, runs.RunSelection(), False, 50),
+        "Search": lambda: runs.find(store, runs.RunSelection(search="ask"), True, 50),
         "Open a run": lambda: runs.describe(store, ""),
         "Performance": lambda: performance.summarize(store),
     }

@@ -15,7 +15,7 @@ from orchestra_agents.coding.session.holdout import MIN_CONVERSATIONS, billed_sa
 
 logger = logging.getLogger(__name__)
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass
@@ -45,7 +45,7 @@ def pointer(totals: Totals, state: Path | None) -> list[str]:
     """Where the dashboard has the details. `state` is the folder that the user named, if any."""
     if not totals.conversations:
         return []
-    named = [one_line(id) for id in totals.conversations][-_MOST_NAMED:]
+    named = [one_line(id) for id in totals.conversations][-_MAX_NAMED:]
     earlier = len(totals.conversations) - len(named)
     which = f"conversation{'s' * (len(named) > 1)} {', '.join(named)}"
     option = f" --state {shlex.quote(str(state))}" if state else ""

@@ -18,7 +18,7 @@ from orchestra.runtime.frame import current_frame
 from orchestra.takeover.answers import is_answer
 from orchestra.takeover.calls import ChoreCall, ChorePrompt, Decision, ProviderReply
 from orchestra.takeover.finder import chore_of
-from orchestra.takeover.recorder import Broken, Ended, Recorder
+from orchestra.takeover.recorder import CallEnded, Recorder, SkillBroken
 from orchestra.takeover.store import KEEP_DAYS, Chore, require_usable, skill_folder, state_folder
 from orchestra.takeover.teachers import TeachingScheduler
 from orchestra.teaching.course import located, require_rate
@@ -81,7 +81,7 @@ class Takeover:
                     attempt = await filler.attempt(ctx, text.strip())
         except Exception as error:
             if isinstance(error, InputError | ModelLoadError):
-                self._recorder.notify(Broken(chore.id, str(error)))
+                self._recorder.notify(SkillBroken(chore.id, str(error)))
             return Decision(is_sampled=is_sampled)
         value, seconds = filler.shorthand.value(attempt.record), time.perf_counter() - began
         is_sure = attempt.doubt is None and is_answer(call.prompt, value)
@@ -97,7 +97,7 @@ class Takeover:
 
         If it was forwarded, `read_reply` gives the provider's reply.
         """
-        self._recorder.notify(Ended(call, decision, read_reply))
+        self._recorder.notify(CallEnded(call, decision, read_reply))
 
     async def answer(
         self,

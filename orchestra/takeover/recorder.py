@@ -32,7 +32,7 @@ logger = logging.getLogger("orchestra")
 
 
 @dataclass(frozen=True)
-class Ended:
+class CallEnded:
     call: ChoreCall
     decision: Decision
     read_reply: Callable[[], ProviderReply | None] | None = None
@@ -40,7 +40,7 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Broken:
+class SkillBroken:
     """A live skill that cannot be loaded or run."""
 
     chore: str
@@ -58,7 +58,7 @@ class Recorder:
         self.monitors: dict[tuple[str, int], Monitor] = {}
         """By chore and generation. A skill answers only while it has one."""
         self._demoted: set[tuple[str, int]] = set()
-        self._queue: queue.Queue[Ended | Broken] = queue.Queue(MAX_QUEUED)
+        self._queue: queue.Queue[CallEnded | SkillBroken] = queue.Queue(MAX_QUEUED)
         self._finder, self._closed = ChoreFinder(), threading.Event()
         self._store: ChoreStore | None = None
         self._changes, self._tidied, self._fault = -1, 0.0, ""
@@ -73,7 +73,7 @@ class Recorder:
         """An audit might then be lost, so nothing should be answered on trust."""
         return self._queue.qsize() > MAX_QUEUED // 2
 
-    def notify(self, event: Ended | Broken) -> None:
+    def notify(self, event: CallEnded | SkillBroken) -> None:
         with suppress(queue.Full):
             self._queue.put_nowait(event)
 
@@ -117,7 +117,7 @@ class Recorder:
             self._refresh(store)
         return store
 
-    def _tick(self, events: list[Ended | Broken]) -> None:
+    def _tick(self, events: list[CallEnded | SkillBroken]) -> None:
         store = self._open()
         if events:
             with store.transaction():
@@ -155,9 +155,9 @@ class Recorder:
                 monitors[key] = self.monitors.get(key) or Monitor(**saved)
         self.chores, self.monitors = by_prompt(store.chores()), monitors
 
-    def _take(self, store: ChoreStore, event: Ended | Broken) -> str | None:
+    def _take(self, store: ChoreStore, event: CallEnded | SkillBroken) -> str | None:
         """Gives the chore that it was of."""
-        if isinstance(event, Broken):
+        if isinstance(event, SkillBroken):
             if (chore := store.chore(event.chore)) and chore.generation:
                 self._demote(store, chore, f"Its skill failed. {event.reason}")
             return None
@@ -169,7 +169,7 @@ class Recorder:
             if placed:
                 self._refresh(store)
             for each in placed or ():
-                self._take(store, Ended(each.call, each.decision, lambda r=each.reply: r))  # type: ignore[misc]
+                self._take(store, CallEnded(each.call, each.decision, lambda r=each.reply: r))  # type: ignore[misc]
             return None
         (chore, text), decision = found, event.decision
         is_learning = not (chore.is_paused or chore.is_relayed)

@@ -26,7 +26,7 @@ VERSION = 2
 FILE = "chores.db"
 KEEP_DAYS = 30.0
 MAX_CHORES, MAX_ROWS, MAX_BYTES = 200, 12_000, 256 * 2**20
-"""Rows are for each chore, and bytes for all."""
+"""`MAX_ROWS` is for each chore, and `MAX_BYTES` for all together."""
 MAX_DISAGREEMENTS = 50
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 AMOUNTS = (
@@ -87,7 +87,7 @@ class Chore:
     sampled: int
     tested_at: int
     tested_row: int
-    """`sampled`, and the newest row, at its latest test."""
+    """The value of `sampled`, and the newest row, at its latest test."""
 
     @cached_property
     def prompt(self) -> ChorePrompt:
@@ -114,7 +114,7 @@ class Chore:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedCall:
     id: int
     text: str
     value: Any
@@ -239,11 +239,13 @@ class ChoreStore:
                 "UPDATE chores SET sampled = sampled + ? WHERE id = ?", [is_sampled, id]
             )
 
-    def recorded(self, id: str, most: int = MAX_ROWS * 2) -> list[Recorded]:
+    def recorded(self, id: str, most: int = MAX_ROWS * 2) -> list[RecordedCall]:
         """The oldest first."""
         query = "SELECT id, text, answer, is_sampled FROM calls WHERE chore = ? ORDER BY id LIMIT ?"
         return [
-            Recorded(row, json.loads(text), json.loads(answer or "null"), bool(answer), is_sampled)
+            RecordedCall(
+                row, json.loads(text), json.loads(answer or "null"), bool(answer), is_sampled
+            )
             for row, text, answer, is_sampled in self._db.execute(query, [id, most])
         ]
 

@@ -25,7 +25,7 @@ from filelock import FileLock
 from orchestra.runtime import Orchestra
 from orchestra.takeover.answers import inferred_schema, is_answer
 from orchestra.takeover.schedule import GROWTH, risk_of
-from orchestra.takeover.store import Chore, ChoreStore, Recorded
+from orchestra.takeover.store import Chore, ChoreStore, RecordedCall
 from orchestra.takeover.teachers import due_at
 from orchestra.teaching.course import new_skill
 from orchestra.teaching.examples import Example
@@ -61,7 +61,7 @@ class Teacher:
             self._shadow(skill, start, len(older))
         shutil.rmtree(self._work, ignore_errors=True)
 
-    def _train(self, rows: Sequence[Recorded], stop: threading.Event) -> StoredSkill | None:
+    def _train(self, rows: Sequence[RecordedCall], stop: threading.Event) -> StoredSkill | None:
         prompt, start = self._chore.prompt, self._chore.shadow_start or 0
         usable = [row for row in rows if row.is_usable]
         schema = prompt.schema or inferred_schema([row.value for row in usable])
@@ -119,8 +119,8 @@ class Teacher:
             for other in {*folder.parent.iterdir()} - {folder}:
                 shutil.rmtree(other, ignore_errors=True)
 
-    async def _grade(self, filler: SkillVersion, rows: Sequence[Recorded]) -> list[Graded]:
-        async def shadow(ctx: Context, row: Recorded) -> Graded:
+    async def _grade(self, filler: SkillVersion, rows: Sequence[RecordedCall]) -> list[Graded]:
+        async def shadow(ctx: Context, row: RecordedCall) -> Graded:
             attempt = await filler.attempt(ctx, row.text)
             value = filler.shorthand.value(attempt.record)
             confidence = attempt.confidence if is_answer(self._chore.prompt, value) else 0

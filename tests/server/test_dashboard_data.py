@@ -42,11 +42,11 @@ def test_a_run_is_explained_by_its_critical_path(store):
 
 
 def test_a_huge_run_keeps_its_failures_and_its_critical_path(store):
-    crowd = [step("part", 0, 2) for _ in range(2 * runs.MOST_STEPS)]
+    crowd = [step("part", 0, 2) for _ in range(2 * runs.MAX_STEPS)]
     failed, last = step("failed", 0, 0.1, error="ValueError"), step("last", 3, 0.1)
     store.add(root := step("big", 0, 4, *crowd, failed, last))
     run = runs.describe(store, root.span_id)
-    assert (len(run["steps"]), run["step_count"]) == (runs.MOST_STEPS, len(crowd) + 3)
+    assert (len(run["steps"]), run["step_count"]) == (runs.MAX_STEPS, len(crowd) + 3)
     assert {"big", "failed", "last"} <= {step["name"] for step in run["steps"]}
 
 
@@ -75,12 +75,12 @@ def test_totals_percentiles_and_filters(store):
     assert sum(bucket["runs"] for bucket in summary["series"]) == 22
     assert performance.summarize(store, Period(time.time() - 60))["totals"]["runs"] == 0
     for only, total in {"all": 2, "failed": 1, "escalated": 1}.items():
-        where = runs.Selection(search="TRIAGE", only=only)
+        where = runs.RunSelection(search="TRIAGE", only=only)
         assert runs.find(store, where, False, 10)["total"] == total
 
 
 def test_a_failure_below_steps_that_succeeded_is_shown_in_a_huge_run(store):
-    crowd = [step("part", 0, 2) for _ in range(2 * runs.MOST_STEPS)]
+    crowd = [step("part", 0, 2) for _ in range(2 * runs.MAX_STEPS)]
     hidden = step("tolerant", 0, 0.1, step("inner", 0, 0.1, step("failed", 0, 0.1, error="Boom")))
     store.add(root := step("big", 0, 4, *crowd, hidden))
     shown = runs.describe(store, root.span_id)["steps"]
@@ -130,7 +130,7 @@ def test_search_finds_what_the_pages_show(store, words):
         step("x", 0, 1, kind="fallback"),
     )
     store.add(step("digest", 0, 1, *parts, error="Boom"), step("plain", 0, 1))
-    assert [run.name for run in store.runs(runs.Selection(search=words))] == ["digest"]
+    assert [run.name for run in store.runs(runs.RunSelection(search=words))] == ["digest"]
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -77,7 +77,7 @@ def dashboard_router(service: Service | None, store: TraceStore, limits: ServerL
         back_to: _Moment = None,
     ) -> dict[str, Any]:
         """With `back_to`, the list goes on past `limit` to the runs that began at that moment."""
-        where = runs.Selection(
+        where = runs.RunSelection(
             search=search,
             only=only,
             agent=agent,

@@ -33,7 +33,7 @@ def cards_of(transcript: Transcript) -> list[Card]:
 
 
 def side_by_side(data: bytes, result: CompactorOutput) -> dict[str, Any]:
-    """Each row has the cards of either side that answer to each other."""
+    """Rows of cards, each pairing part of the transcript with what the compaction made of it."""
     before = cards_of(load_transcript(data))
     after = cards_of(load_transcript(result.request))
     left_with = {card["number"]: card["text"] for card in after if card["role"] == "agent"}
@@ -58,7 +58,7 @@ def side_by_side(data: bytes, result: CompactorOutput) -> dict[str, Any]:
 
 
 def _aligned(before: list[Card], after: list[Card]) -> list[dict[str, list[Card]]]:
-    """Steps answer to each other by number, and a gap to the steps that it stands for."""
+    """Pairs steps by their numbers, and a gap with the steps that it replaces."""
     gaps = [card["first"] for card in after if card["role"] == "gap"]
     starts = sorted({0, *gaps, *(card["number"] for card in after if card["role"] == "agent")})
     rows: dict[tuple[int, int], dict[str, list[Card]]] = defaultdict(

@@ -26,13 +26,13 @@ from orchestra.tracing.store import RunFilter, TraceStore
 
 TIME_FLOORS = (0.02, 0.005)
 """Seconds that are jitter: between a few runs, and between the means of many."""
-LEAST_SHARE = 0.1
+MIN_SHARE = 0.1
 """A step that made less of the whole change than this is not called a cause of it."""
 PERIODS = (900, 3600, 86400, 604800)
-MOST_ROWS = 200
-MOST_PIPELINES = 200
-MOST_LINKS = 5
-MOST_READ_RUNS, MOST_READ_STEPS = 1000, 50_000
+MAX_ROWS = 200
+MAX_PIPELINES = 200
+MAX_LINKS = 5
+MAX_READ_RUNS, MAX_READ_STEPS = 1000, 50_000
 """On each side. Past these, steps' own times come from an even sample of the runs."""
 _SPLIT_RUNS = 200
 
@@ -95,7 +95,7 @@ def of_periods(store: TraceStore, name: str, seconds: int, at: float | None) -> 
 def _pipelines(store: TraceStore) -> dict[str, int]:
     """With their numbers of runs, the latest first."""
     query = "SELECT name, count(*) FROM runs GROUP BY name ORDER BY max(start_ns) DESC LIMIT ?"
-    return dict(store.query(query, [MOST_PIPELINES]))
+    return dict(store.query(query, [MAX_PIPELINES]))
 
 
 def _split(store: TraceStore, name: str, seconds: int, at: float | None) -> tuple[float, int]:
@@ -136,7 +136,7 @@ class _Side:
             (entry.kind, entry.name): entry for entry in step_statistics(store, RunsById(ids=ids))
         }
         steps = sum(run.steps for run in runs)
-        stride = math.ceil(max(len(runs) / MOST_READ_RUNS, steps / MOST_READ_STEPS, 1))
+        stride = math.ceil(max(len(runs) / MAX_READ_RUNS, steps / MAX_READ_STEPS, 1))
         self.read = 0
         self._own_times: dict[StepKey, list[float]] = defaultdict(list)
         self._calls: dict[StepKey, list[float]] = defaultdict(list)
@@ -199,7 +199,7 @@ class _Side:
             "failed": self.failed,
             "statuses": self.statuses,
             "read": self.read,
-            "troubled": [run._asdict() for run in troubled[:MOST_LINKS]],
+            "troubled": [run._asdict() for run in troubled[:MAX_LINKS]],
         }
 
 
@@ -240,7 +240,7 @@ def _compare(
         "after": sides[1] | new.summary(),
         "verdicts": verdicts,
         "step_count": len(rows),
-        "steps": rows[:MOST_ROWS],
+        "steps": rows[:MAX_ROWS],
     }
 
 
@@ -283,7 +283,7 @@ def _name_causes(
             goes_with_total = verdicts[name] in (direction, "unclear" if change > 0 else None)
             goes_with_total &= change > 0 or can_fall[name]
             row[f"{name}_share"] = share if goes_with_total else None
-            if share < LEAST_SHARE:
+            if share < MIN_SHARE:
                 row["verdicts"][name] = "same"
             elif name == "cost":
                 row["verdicts"][name] = verdicts[name] if goes_with_total else "same"

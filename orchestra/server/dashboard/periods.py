@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-_MOST_BUCKETS = 40
+_MAX_BUCKETS = 40
 _FEWEST_BUCKETS = 10
 _ROUND_WIDTHS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _DAY = 86400
@@ -30,7 +30,7 @@ ALL_TIME = Period()
 
 def buckets_of(first: float, last: float, narrowest: int = 1) -> tuple[int, range]:
     """Their width in seconds, and their numbers. A bucket starts at its number times the width."""
-    least = max((last - first) / _MOST_BUCKETS, narrowest)
+    least = max((last - first) / _MAX_BUCKETS, narrowest)
     width = next((w for w in _ROUND_WIDTHS if w >= least), _DAY * math.ceil(least / _DAY))
     end = int(last // width) + 1
     return width, range(min(int(first // width), end - _FEWEST_BUCKETS), end)

@@ -19,8 +19,8 @@ from orchestra.tracing.critical_path import explain, own_phases, own_times
 from orchestra.tracing.step import Step
 from orchestra.tracing.store import RunFilter, TraceStore
 
-MOST_STEPS = 1000
-MOST_RUNS = 1000
+MAX_STEPS = 1000
+MAX_RUNS = 1000
 _LONG_PATH = 10_000  # steps
 _RUNS_IN_MEDIAN = range(5, 1001)
 _LATE_SPAN_SECONDS = 10  # other processes' parts of a trace may arrive this long after its end
@@ -39,7 +39,7 @@ _OPEN_CALLS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection(RunFilter):
+class RunSelection(RunFilter):
     only: str = "all"
     agent: str = ""
     """The exact name of an agent that the run called. "Slowest" then goes by that call."""
@@ -66,7 +66,7 @@ class Selection(RunFilter):
 
 def find(
     store: TraceStore,
-    where: Selection,
+    where: RunSelection,
     slowest_first: bool,
     limit: int,
     offset: int = 0,
@@ -74,7 +74,7 @@ def find(
 ) -> dict[str, Any]:
     if back_to is not None and not slowest_first:
         newer = store.count(replace(where, since=max(back_to - 1e-6, where.since or 0)))
-        limit = min(max(limit, newer - offset), 2 * MOST_RUNS)
+        limit = min(max(limit, newer - offset), 2 * MAX_RUNS)
     runs = store.runs(where, limit=limit, offset=offset, slowest_first=slowest_first)
     failures = dict(
         store.query(
@@ -119,8 +119,8 @@ def describe(store: TraceStore, run_id: str, wanted: Collection[str] = ()) -> di
     awaited = min(open_ends, key=attrgetter("start_ns"), default=None)
     ids = set(filter(None, wanted))
     named = [*(step for step in steps if step.span_id in ids)] if ids else []
-    first = [step for step in (awaited, culprit) if step] + named + failed[: MOST_STEPS // 3]
-    shown = _most_telling(steps, parents, first + open_ends[: MOST_STEPS // 3], critical)
+    first = [step for step in (awaited, culprit) if step] + named + failed[: MAX_STEPS // 3]
+    shown = _steps_to_show(steps, parents, first + open_ends[: MAX_STEPS // 3], critical)
     store.read_details([*shown])
     kinds, is_whole = Counter(map(attrgetter("kind"), steps)), len(shown) == len(steps)
     usages = root.usage_by_step() if is_whole else {}
@@ -192,7 +192,7 @@ def _explain(
     if not stored:
         store.read_timings([step for step in critical if step.kind in ("chat", "read")])
         return explain(root, critical)
-    longest = heapq.nlargest(MOST_STEPS, critical, key=critical.__getitem__)
+    longest = heapq.nlargest(MAX_STEPS, critical, key=critical.__getitem__)
     store.read_timings(longest)
     worst = max(stored, key=stored.__getitem__)
 
@@ -231,11 +231,11 @@ def _mention(step: Step, parents: Mapping[Step, Step]) -> dict[str, Any]:
     }
 
 
-def _most_telling(
+def _steps_to_show(
     steps: list[Step], parents: Mapping[Step, Step], first: list[Step], critical: Collection[Step]
 ) -> set[Step]:
     """The steps to show, with their parents: `first`, then the critical path, then the longest."""
-    if len(steps) <= MOST_STEPS:
+    if len(steps) <= MAX_STEPS:
         return set(steps)
     shown = {steps[0]}
 
@@ -245,12 +245,12 @@ def _most_telling(
             while step not in shown:
                 line.append(step)
                 step = parents[step]
-            shown.update(line[::-1][: MOST_STEPS - len(shown)])
+            shown.update(line[::-1][: MAX_STEPS - len(shown)])
 
     show(first)
     for group in (critical, steps):
-        if len(shown) < MOST_STEPS:
-            show(heapq.nlargest(MOST_STEPS, group, key=attrgetter("duration_ns")))
+        if len(shown) < MAX_STEPS:
+            show(heapq.nlargest(MAX_STEPS, group, key=attrgetter("duration_ns")))
     return shown
 
 

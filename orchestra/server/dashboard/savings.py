@@ -121,7 +121,9 @@ def left_with(store: TraceStore, run_id: str) -> dict[str, Any] | None:
 
 
 def _cards_of_excerpt(messages: list[dict[str, Any]]) -> list[Card]:
-    """A transcript opens with the person, so an excerpt that does not is lent such a turn."""
+    """A transcript must open with the person's turn, so one is added to an
+    excerpt that lacks it.
+    """
     lent = [] if messages[0].get("role") == "user" else [{"role": "user", "content": "Go on."}]
     return cards_of(load_transcript([*lent, *messages], reads_logs=False))[len(lent) :]
 

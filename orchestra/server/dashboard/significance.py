@@ -10,11 +10,13 @@ from typing import Literal, TypeAlias
 Verdict: TypeAlias = Literal["worse", "unclear", "same", "better"]
 """`unclear` is a large rise among runs that vary too much to rule out chance."""
 
-FEWEST_RUNS = 5
-"""On each side, for the runs' own spread to be used."""
+MIN_RUNS = 5
+"""The runs that each side needs before their own variance is used."""
 STANDARD_ERRORS = 2.0
 LARGE, SMALL = 1.2, 1.05
-"""The ratio that counts with no knowledge of the spread, and the least that counts with it."""
+"""The ratio that counts as a change when the variance is unknown, and the least
+that counts when it is known.
+"""
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,14 @@ class Sample:
 
 
 def judge(before: Sample, after: Sample, floors: tuple[float, float] = (0, 0)) -> Verdict:
-    """Of an amount where more is worse, by Welch's test where there are runs enough.
+    """Compares an amount of which more is worse, by Welch's test if there are enough runs.
 
     `floors` are the least differences that count, beside the ratios `LARGE` and `SMALL`.
     """
     low, high = sorted((before.mean, after.mean))
     direction: Verdict = "worse" if after.mean > before.mean else "better"
     is_large = high > max(LARGE * low, low + floors[0])
-    if min(before.count, after.count) < FEWEST_RUNS:
+    if min(before.count, after.count) < MIN_RUNS:
         return direction if is_large else "same"
     if high > max(SMALL * low, low + floors[1]) and _is_significant(before, after):
         return direction
@@ -54,7 +56,7 @@ def judge_failures(before: tuple[int, int], after: tuple[int, int]) -> Verdict:
     old, new = (Sample.of([1.0] * failed, count) for failed, count in (before, after))
     if new.mean == old.mean:
         return "same"
-    is_sure = min(old.count, new.count) < FEWEST_RUNS or _is_significant(old, new)
+    is_sure = min(old.count, new.count) < MIN_RUNS or _is_significant(old, new)
     if new.mean > old.mean:
         return "worse" if is_sure else "unclear"
     return "better" if is_sure else "same"
