@@ -64,6 +64,11 @@ async def test_it_says_when_nothing_answers():
     assert found.answered is False and "Nothing in the text answers" in found.note
 
 
+async def test_code_stays_in_lines_when_nothing_answers():
+    found = await ask(CODE, "Who wrote the licence?")
+    assert found.quoted and {*found.quoted} <= {line.strip() for line in CODE.splitlines()}
+
+
 async def test_without_encoders_it_does_not_know_whether_it_answered():
     found = await ask(POLICY, "What do late returns cost?", encoders=False)
     assert found.answered is None and "20 cents" in found.summary

@@ -18,6 +18,7 @@ from orchestra_agents.skills.general import can_denoise
 from orchestra_agents.skills.general_choices import mark_lines
 from orchestra_agents.skills.general_embedder import SkillEncoder
 from orchestra_agents.summarizer.alike import alike_lines
+from orchestra_agents.summarizer.kinds import is_code
 from orchestra_agents.summarizer.types import Kind
 from orchestra_agents.text.words import count_words, is_english, sentences, terms
 from orchestra_engine.errors import ModelLoadError
@@ -102,13 +103,9 @@ async def line_evidence(
 
 
 def _lines(text: str, kind: Kind) -> list[str]:
-    """Splits prose into sentences, and anything else into lines.
-
-    Source code is recognised by its indents.
-    """
+    """Splits prose into sentences, and anything else into lines."""
     lines = as_shown(text).split("\n")
-    is_code = 4 * sum(line.startswith(("  ", "\t")) for line in lines) > len(lines)
-    if kind == "prose" and not is_code:
+    if kind == "prose" and not is_code(text):
         lines = [" ".join(as_shown(sentence.text).split()) for sentence in sentences(text)]
     found = (line.strip() for line in lines if any(map(str.isalnum, line)))
     return [*dict.fromkeys(found)]

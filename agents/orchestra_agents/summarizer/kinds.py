@@ -54,12 +54,21 @@ def detect_kind(text: str) -> Kind:
     return "log" if is_terse and (is_listing or _tells_of_failure(text, lines)) else "prose"
 
 
+def is_code(text: str) -> bool:
+    """Many of its lines are indented, and few of its words are the small words of English."""
+    lines, tokens = text[:SAMPLE_CHARACTERS].splitlines(), text[:SAMPLE_CHARACTERS].lower().split()
+    is_indented = 4 * sum(line.startswith(("  ", "\t")) for line in lines) > len(lines)
+    return is_indented and sum(token in FUNCTION_WORDS for token in tokens) < 0.3 * len(tokens)
+
+
 def _tells_of_failure(text: str, lines: list[str]) -> bool:
     is_paragraphs = sum(map(len, lines)) > 150 * len(lines)
     return not is_paragraphs and read_log(text[-SAMPLE_CHARACTERS:]).status == "failed"
 
 
 def read(text: str, kind: Kind, query: str | None, max_words: int) -> Prose | Outline:
+    if kind == "prose" and query and is_code(text):
+        return Outline(ranked_lines(text), text, query)
     if kind in ("prose", "dialogue", "thread"):
         split = {"prose": units, "dialogue": utterances, "thread": remarks}[kind]
         text = _COLOUR.sub("", text)

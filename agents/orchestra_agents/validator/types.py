@@ -111,6 +111,7 @@ class Validation(BaseModel):
     @classmethod
     def of(cls, reasons: list[Reason]) -> Validation:
         """Combines exact findings. The worst of them decides."""
+        reasons = sorted(reasons, key=lambda each: ("fail", "unknown", "pass").index(each.verdict))
         found = {reason.verdict for reason in reasons}
         if "fail" in found:
             return cls(verdict="fail", score=0.0, reasons=reasons)
