@@ -22,7 +22,7 @@ def describe(result: Evaluation) -> str:
         [
             f"Latency: {result.latency_ms.p50:,.1f} ms at the median, and "
             f"{result.latency_ms.p95:,.1f} ms at the 95th percentile.",
-            f"Cost: ${1000 * result.cost / result.rows:,.2f} for 1,000 rows.",
+            f"Cost: {_thousand_rows(result.cost and result.cost / result.rows)} for 1,000 rows.",
         ],
         [*_comparison(result.comparison)] if result.comparison else [],
         ["The worst rows:", *(line for row in result.worst for line in _row(row))]
@@ -31,6 +31,10 @@ def describe(result: Evaluation) -> str:
         result.notes,
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _thousand_rows(cost_per_row: float | None) -> str:
+    return "an unknown amount" if cost_per_row is None else f"${1000 * cost_per_row:,.2f}"
 
 
 def _table(result: Evaluation) -> Iterator[str]:
@@ -69,7 +73,7 @@ def _comparison(change: Comparison) -> Iterator[str]:
         yield f"Now wrong: {', '.join(change.broken[:SHOWN_PLACES])}{more}."
     yield (
         f"In the earlier run, the median latency was {change.latency_ms_before.p50:,.1f} ms, "
-        f"and 1,000 rows cost ${1000 * change.cost_per_row_before:,.2f}."
+        f"and 1,000 rows cost {_thousand_rows(change.cost_per_row_before)}."
     )
 
 

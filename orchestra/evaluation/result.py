@@ -57,7 +57,7 @@ class RowResult(BaseModel):
     """An answer that is no record has the one field `answer`."""
     error: str | None
     latency_ms: float
-    cost: float
+    cost: float | None
     run: str | None
     """What `orchestra trace show` takes. None if the agent refused the input."""
     output: Any = Field(default=None, exclude=True, repr=False)
@@ -91,7 +91,7 @@ class Comparison(BaseModel):
     before: Scores
     """This field and the next two cover all of the earlier result's rows."""
     latency_ms_before: Latency
-    cost_per_row_before: float
+    cost_per_row_before: float | None
 
 
 class Evaluation(Scores):
@@ -106,7 +106,7 @@ class Evaluation(Scores):
     field_accuracy: float
     fields: dict[str, Scores]
     latency_ms: Latency
-    cost: float
+    cost: float | None
     """US dollars, for all the rows."""
     notes: list[str]
     comparison: Comparison | None = None
@@ -132,7 +132,7 @@ class Evaluation(Scores):
             p_value=min(1, 2 * tail),
             before=Scores(right=earlier.right, sure=earlier.sure, sure_error=earlier.sure_error),
             latency_ms_before=earlier.latency_ms,
-            cost_per_row_before=earlier.cost / len(earlier.results),
+            cost_per_row_before=earlier.cost and earlier.cost / len(earlier.results),
         )
         return self.model_copy(update={"comparison": comparison})
 

@@ -173,7 +173,7 @@ def _result(
         fields=fields,
         error=error,
         latency_ms=round(1000 * outcome.steps.duration, 2) if outcome else 0,
-        cost=outcome.usage.cost if outcome else 0,
+        cost=outcome.cost if outcome else 0,
         run=outcome.id if outcome else None,
         output=outcome.output if outcome and outcome.ok else None,
     )

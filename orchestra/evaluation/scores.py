@@ -33,7 +33,7 @@ def summed_up(agent: str, results: list[RowResult], notes: list[str]) -> Evaluat
         field_accuracy=fmean(result.right for own in by_field.values() for result in own),
         fields={name: _scores(own) for name, own in by_field.items()},
         latency_ms=Latency(p50=round(p50, 2), p95=round(p95, 2)),
-        cost=sum(row.cost for row in results),
+        cost=None if any(r.cost is None for r in results) else sum(r.cost or 0 for r in results),
         notes=notes,
         worst=sorted((row for row in results if not row.right), key=_severity)[:WORST_ROWS],
         results=results,

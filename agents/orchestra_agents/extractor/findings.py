@@ -54,6 +54,9 @@ async def written_findings(
     for field in fields:
         written = filling.values.get(field.name)
         finding = _copied(anchors, field, written, field.name, tier, is_capable)
+        is_missed = finding.value is None and not (is_capable or field.may_be_absent)
+        if is_missed and field.kind != "number":  # most texts have some number
+            finding = sole_mention(anchors, field)
         is_lacking = finding.value is None and filling.is_cut
         is_wrong = finding.value is not None and field.fault(finding.value)
         is_doubtful = is_lacking or is_wrong or not is_capable

@@ -49,6 +49,9 @@ def _ungrounded(statement: Statement, source: Source, is_recorded: bool) -> list
         is_member = "/" not in mention.text and mention.text[0].isupper() and "." in mention.text
         if is_member and all(part in source.text for part in mention.text.split(".")):
             continue
+        # A file that was left alone need not appear in the transcript.
+        if mention.kind == "path" and any(mention.text in t for t in statement.texts("untouched")):
+            continue
         is_inside = statement.sentence.text[: mention.start].rstrip()[-1:].isalpha()
         is_name = mention.kind == "name" and is_inside and not mention.text.isupper()
         if mention.is_certain and (is_name or not is_recorded):

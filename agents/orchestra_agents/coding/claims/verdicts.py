@@ -41,7 +41,13 @@ def judge(statements: Sequence[Statement], history: History) -> Iterator[Finding
             widest = replace(statement, options=statement.options - _NARROWING | _WIDENING)
             is_clear = all(f.verdict == "pass" for f in _findings(widest, history, is_admitted))
         if not statement.is_sure("asserts"):  # a fail must not rest on a doubtful reading
-            found = [replace(f, verdict="unknown") if f.verdict == "fail" else f for f in found]
+            # That a command was run is read by a slot of its own.
+            is_run = statement.is_sure("ran", "holds") and not statement.says("plan")
+            sure = [judge_command(history, each) for each in statement.texts("ran") if is_run]
+            found = [
+                replace(f, verdict="unknown") if f.verdict == "fail" and f not in sure else f
+                for f in found
+            ]
         if doubt := _doubt(statement, history, found, is_clear):
             found.append(Finding("unknown", f"{doubt}: {sentence.text[:200]}"))
         yield from (replace(finding, span=(sentence.start, sentence.end)) for finding in found)
