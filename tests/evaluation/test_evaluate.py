@@ -124,6 +124,12 @@ def test_an_escalating_agent_is_scored_on_its_value_and_its_cost():
     assert result.cost == 3
 
 
+def test_an_unknown_price_is_not_shown_as_free():
+    model = FunctionModel(lambda _: Completion(text="billing", usage=Usage(unpriced_calls=1)))
+    result = score(ModelAgent("sort", "Which team?"), [("a refund", "billing")], model)
+    assert result.cost is None and "Cost: an unknown amount" in str(result)
+
+
 def test_an_extractor_is_held_to_every_field_of_each_rows_schema():
     text = {"type": ["string", "null"]}
     schema = {"type": "object", "properties": {"city": text, "name": text}}
