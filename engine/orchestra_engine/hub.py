@@ -10,8 +10,6 @@ from tokenizers import Tokenizer
 from orchestra_engine.errors import ModelLoadError
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
-DEFAULT_BACKBONE = "ibm-granite/granite-embedding-english-r2"
-"""The ModernBERT encoder that skills are taught on."""
 BUDGET_TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 """It counts token budgets for every model, so that a stored budget keeps its meaning."""
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+DEFAULT_BACKBONE = "ibm-granite/granite-embedding-english-r2"
+"""The ModernBERT encoder that skills are taught on, and that the built-in ones need."""
+
 Place: TypeAlias = tuple[int, int]
 """The start and end of a stretch of the text, in characters."""
 

@@ -18,7 +18,7 @@ from orchestra.takeover import Takeover
 from orchestra.takeover.callers import Callers
 from orchestra.takeover.exchange import TakeoverRequest
 from orchestra.takeover.store import KEEP_DAYS
-from orchestra_engine.hub import DEFAULT_BACKBONE
+from orchestra_engine.slots import DEFAULT_BACKBONE
 
 app = new_app()
 

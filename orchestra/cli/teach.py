@@ -16,7 +16,7 @@ from orchestra.teaching.course import CONFIDENCE, TeachingRun
 from orchestra.teaching.examples import parse_examples
 from orchestra.teaching.report import TeachingReport
 from orchestra_engine.errors import InputError
-from orchestra_engine.hub import DEFAULT_BACKBONE
+from orchestra_engine.slots import DEFAULT_BACKBONE
 
 app = new_app()
 

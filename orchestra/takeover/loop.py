@@ -26,7 +26,7 @@ from orchestra_agents.context import Context, Tier
 from orchestra_agents.skills.filler import SkillVersion
 from orchestra_agents.skills.folder import read_skill
 from orchestra_engine.errors import InputError, ModelLoadError
-from orchestra_engine.hub import DEFAULT_BACKBONE
+from orchestra_engine.slots import DEFAULT_BACKBONE
 
 SKILL_TIMEOUT_SECONDS = 2.0
 """A skill that is loading, or has a long queue, is not waited for beyond this."""

@@ -33,7 +33,7 @@ from orchestra_agents.skills.profile import TrainingProfile
 from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_agents.skills.tagger import Tagger
 from orchestra_engine.errors import InputError
-from orchestra_engine.hub import DEFAULT_BACKBONE
+from orchestra_engine.slots import DEFAULT_BACKBONE
 
 ERROR_RATE, CONFIDENCE = 0.05, 0.95
 HOLD_OUT_ONE_IN = 3

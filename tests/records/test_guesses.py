@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 
 from orchestra_engine.adapters import slot_loss
 from orchestra_engine.adapters.slot_loss import NoisedCanvas, SlotLoss
-from orchestra_engine.hub import DEFAULT_BACKBONE
 from orchestra_engine.local.records.canvas import RecordCanvas
 from orchestra_engine.local.records.guesses import guess
 from orchestra_engine.local.records.layout import QUERIES, Layout
 from orchestra_engine.local.records.tokens import Tokenizer
-from orchestra_engine.slots import Slot
+from orchestra_engine.slots import DEFAULT_BACKBONE, Slot
 from tests.records.tiny import SLOTS
 
 LAYOUT = Layout(SLOTS)

@@ -10,7 +10,6 @@ import transformers
 from orchestra import ModelLoadError
 from orchestra_engine.adapters.slot_loss import NoisedCanvas
 from orchestra_engine.adapters.slot_student import SlotStudent
-from orchestra_engine.hub import DEFAULT_BACKBONE
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.records.backbone import Backbone
@@ -19,6 +18,7 @@ from orchestra_engine.local.records.native import NativeEncoder
 from orchestra_engine.local.records.plain import NumpyEncoder
 from orchestra_engine.local.records.pytorch import TorchEncoder
 from orchestra_engine.local.records.tokens import Tokenizer
+from orchestra_engine.slots import DEFAULT_BACKBONE
 from tests.engine.tiny import save_tiny
 from tests.records.tiny import SLOTS, random_weights, save_tiny_encoder
 

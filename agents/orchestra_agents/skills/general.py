@@ -14,9 +14,15 @@ from typing import Literal, TypeAlias
 from orchestra_agents.context import Context
 from orchestra_agents.retrieval.vectors import will_load
 from orchestra_agents.skills.filler import Watcher, denoise
-from orchestra_engine.hub import DEFAULT_BACKBONE
 from orchestra_engine.request import Request
-from orchestra_engine.slots import KINDS, DescribedForm, DescribedSlot, SlotForm, SlotReading
+from orchestra_engine.slots import (
+    DEFAULT_BACKBONE,
+    KINDS,
+    DescribedForm,
+    DescribedSlot,
+    SlotForm,
+    SlotReading,
+)
 
 BACKBONE = DEFAULT_BACKBONE
 GeneralSkill: TypeAlias = Literal["forms", "choices", "matching"]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from orchestra_agents.coding.activity.report import CheckKind
-from orchestra_engine.slots import Slot, SlotForm
+from orchestra_engine.slots import DEFAULT_BACKBONE, Slot, SlotForm
 
-BACKBONE = "ibm-granite/granite-embedding-english-r2"
+BACKBONE = DEFAULT_BACKBONE
 WEIGHTS = Path(__file__).with_name("skill") / "weights.safetensors"
 
 KINDS: dict[str, CheckKind | None] = {kind: kind for kind in get_args(CheckKind)} | {"checks": None}
