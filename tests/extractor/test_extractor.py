@@ -169,6 +169,20 @@ async def test_a_value_with_a_rival_is_never_sure(text, field):
     assert found.value[name] is not None and found.unsure == [name]
 
 
+async def test_a_record_that_holds_only_a_zero_is_kept():
+    form = schema(stock=schema(units_left={"type": "integer"}))
+    found = await extract(None, text="There are 0 units left.", form=form, encoders=True)
+    assert found.value == {"stock": {"units_left": 0}}
+
+
+async def test_a_form_too_long_for_the_denoiser_is_unsure():
+    options = [f"{n} " + "rather long words " * 15 for n in range(100)]
+    found = await extract(
+        None, form=schema(a={"enum": options}, b={"enum": options}), encoders=True
+    )
+    assert found.unsure == ["a", "b"] and "too long" in found.notes[0]
+
+
 async def test_a_small_models_word_is_never_sure():
     assert set((await extract(small(**RIGHT))).unsure) == set(Invoice.model_fields)
 

@@ -32,7 +32,7 @@ from orchestra_agents.skills.filler import Watcher
 from orchestra_agents.skills.general import can_denoise
 from orchestra_agents.skills.general_forms import can_fill, fill_fields
 from orchestra_agents.text.words import Span, is_english
-from orchestra_engine.errors import InputError
+from orchestra_engine.errors import ContextWindowError, InputError
 
 MAX_TEXT_CHARACTERS = 5_000_000
 MAX_FIELDS = 100
@@ -211,7 +211,11 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         if not (fields and await can_denoise(ctx, notes)):
             return {}
         read = partial(fill_fields, ctx, fields=fields, watch=self._watch)
-        findings = await _narrowed(text, fields, DENOISED_WORDS, notes, read)
+        try:
+            findings = await _narrowed(text, fields, DENOISED_WORDS, notes, read)
+        except ContextWindowError:
+            notes.append("The fields and their options are too long for the record denoiser.")
+            return {}
         if is_english(text):
             return findings
         notes.append("The record denoiser was trained on English, so it is sure of nothing here.")

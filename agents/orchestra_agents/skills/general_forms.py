@@ -217,7 +217,8 @@ def _assembled(field: FormField, path: str, guesses: dict[str, FieldGuess]) -> F
         if part.value is not None or field.members[name].is_nullable
     }
     inner = {f"{path}.{name}": part.confidence for name, part in parts.items()}
-    is_empty = field.may_be_absent and not any(part.value for part in parts.values())
+    is_stated = any(each.value is not None and each.value is not False for each in parts.values())
+    is_empty = field.may_be_absent and not is_stated
     return FieldValue(
         None if is_empty else value,
         math.prod(inner.values()),
