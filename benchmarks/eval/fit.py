@@ -23,7 +23,7 @@ import numpy as np
 
 from benchmarks.eval import router, tool_chores, tool_lookup
 from benchmarks.eval.frame import Bench
-from orchestra import Context, Orchestra, ToolLookup
+from orchestra import Context, Orchestra
 from orchestra.tools import Tool, ToolCatalog
 from orchestra_agents.calibration import CALIBRATION_FILE
 from orchestra_agents.forms.anchors import Anchors, identity
@@ -35,13 +35,11 @@ from orchestra_agents.router.routes import as_routes, texts_of
 from orchestra_agents.router.views import SECOND_EMBEDDER, joined, word_vectors
 from orchestra_agents.skills.general_forms import can_fill, guess_fields
 from orchestra_agents.summarizer.answering import line_evidence
-from orchestra_agents.tool_lookup.fit import CONTEXT, OFFERED, denoised_choice, search_evidence
-from orchestra_agents.tool_lookup.vote import vote_evidence
+from orchestra_agents.tool_lookup.fit import CONTEXT, denoised_choice, search_evidence
 from orchestra_engine.progress import track
 from training.general.rows import field_of, written_forms, written_lines, written_tools
 
-AGENTS = ["extractor", "tool-lookup", "tool-vote", "summarizer", "router"]
-VOTES = 14
+AGENTS = ["extractor", "tool-lookup", "summarizer", "router"]
 DENOISED = 40
 """A group gives this many trials to the denoiser for each unit of its weight."""
 NOT_MEANT = 1.8
@@ -188,19 +186,6 @@ async def tool_cases(
     return cases
 
 
-async def vote_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
-    """A vote takes seconds, so a group gives only VOTES trials for each unit of its weight."""
-    cases = defaultdict(list)
-    for trials, weight in track(list(tool_trials(bench)), "Voting"):
-        some = random.Random(0).sample(trials, min(round(VOTES * weight), len(trials)))
-        for catalog, query, right in some:
-            found = await ctx.run(ToolLookup(catalog, k=OFFERED, ask_model=False), query)
-            tools = [catalog[match.name] for match in found.tools]
-            name, features = await vote_evidence(ctx, gist(query), tools, found.confidence)
-            cases[name].append(Case(features, tools[0].name in right, weight / len(some)))
-    return cases
-
-
 async def field_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
     """Of the fields that may be sure. The two sources count alike."""
     public = [
@@ -258,9 +243,6 @@ async def fit(data: Path, agents: list[str]) -> None:
             if "summarizer" in agents and encoders:
                 cases |= await line_cases(ctx)
     write(cases)
-    if "tool-vote" in agents:  # it builds on the calibrations just written
-        async with Orchestra() as orchestra, orchestra.context("fit") as ctx:
-            write(await vote_cases(ctx, Bench(orchestra=orchestra, data=data)))
 
 
 def write(cases: dict[str, list[Case]]) -> None:

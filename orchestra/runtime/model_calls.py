@@ -46,8 +46,13 @@ def stream(
 async def _stream_builtin(
     parent: Frame, request: Request, slot: ModelSlot
 ) -> AsyncGenerator[Chunk, None]:
-    """A built-in skill is free and always answers alike, so it is neither limited nor journaled."""
+    """A built-in skill is free, so it counts against no limit. It answers in one pass."""
+    question = [request.prompt, repr(request.form and request.form.slots)]
+    key, mark, earlier = _place(parent, "denoise", question, is_counted=False)
     await parent.run.checkpoint()
+    if earlier is not None:
+        yield Chunk(completion=_adapter(Completion).validate_python(earlier.outcome()))
+        return
     frame = parent.open("chat", slot.model.name, {conventions.PROVIDER: slot.model.provider})
     try:
         load_seconds = await _load(frame, slot)
@@ -63,6 +68,7 @@ async def _stream_builtin(
         frame.close(error)
         raise
     frame.close(None)
+    await parent.run.journal.record(JournalEntry(key, "chat", mark, "done", completion))
     for chunk in seen:
         yield chunk
 
@@ -183,14 +189,17 @@ def _question_of(request: Request) -> object:
     return [request.messages, request.prompt, request.suffix, request.opening, request.format]
 
 
-def _place(parent: Frame, name: str, question: object) -> tuple[str, str, JournalEntry | None]:
+def _place(
+    parent: Frame, name: str, question: object, *, is_counted: bool = True
+) -> tuple[str, str, JournalEntry | None]:
     """The call's key and fingerprint, and the answer that an earlier attempt got."""
     journal = parent.run.journal
     call_path, mark = journal.enter(parent.call_path, name, question), plain_fingerprint(question)
     earlier = journal.replay(call_path)
     if earlier is None or earlier.fingerprint != mark:
         return call_path.key, mark, None
-    parent.run.meter.count_step()
+    if is_counted:
+        parent.run.meter.count_step()
     return call_path.key, mark, earlier
 
 

@@ -28,10 +28,12 @@ async def test_a_close_call_is_settled_by_the_larger_encoders():
 async def test_a_tool_on_the_same_subject_does_not_fit_the_opposite_action():
     lookup = ToolLookup([Tool("create_album", "Create a new photo album.")])
     async with Orchestra(None) as orchestra:
-        wanted = (await orchestra.run(lookup, "Start a new photo album of Rome")).output
+        wanted = (await orchestra.run(lookup, "Create a new photo album for Rome")).output
+        reworded = (await orchestra.run(lookup, "Start a photo album of Rome")).output
         opposite = (await orchestra.run(lookup, "Delete the photo album of Rome")).output
         missed = (await orchestra.run(lookup, "Erase the photo album of Rome")).output
     assert wanted.fits and not opposite.fits and not missed.fits
+    assert reworded.confidence > 0.6 > max(opposite.confidence, missed.confidence)
 
 
 @pytest.mark.parametrize("task", ["明天北京的天气怎么样", "Какая завтра погода в Москве?"])

@@ -116,7 +116,7 @@ def fuzz(server, folder, document, *options):
     result = subprocess.run(
         [*command, "--suppress-health-check=all"], cwd=folder, capture_output=True, text=True
     )
-    assert result.returncode == 0, result.stdout[-5000:]
+    assert result.returncode == 0, result.stdout[:3000] + result.stdout[-5000:]
 
 
 def test_schemathesis_finds_no_500_on_any_route(tmp_path):

@@ -1,14 +1,11 @@
-import math
-
 import pytest
 
 from orchestra import InputError, ModelError, ToolLookup
-from orchestra.testing import Capabilities, FunctionModel, ScriptedModel, tool_call
+from orchestra.testing import Capabilities, FunctionModel, ScriptedModel
 from orchestra.tools import Tool
 from orchestra_agents.retrieval import DEFAULT_EMBEDDER
 from orchestra_agents.retrieval.vectors import MULTILINGUAL_EMBEDDER
 from orchestra_agents.tool_lookup import ToolLookupInput
-from orchestra_engine.completion import Completion, TokenLogprob
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.local.records.model import RecordModel
 
@@ -144,26 +141,15 @@ async def test_who_settles_a_tie(ask, ask_model, tier, rung):
     assert (await ask(lookup, "Send an email", **{tier: picking("mail_send")})).rung == rung
 
 
-def voting(name, probability):
-    written = [('{"name": "', 1), (name, probability), ('", "arguments": ', 1), ("{}}", 0.01)]
-    reply = Completion(
-        text="",
-        tool_calls=[tool_call(name)],
-        logprobs=[TokenLogprob(text, math.log(share)) for text, share in written],
-    )
-    return ScriptedModel([reply], capabilities=Capabilities(small=True))
+async def test_a_small_model_is_not_asked_to_choose(ask):
+    model = ScriptedModel([], capabilities=Capabilities(small=True))
+    found = await ask(ToolLookup(TWINS, ask_model=True), "Write to Ana", model)
+    assert (found.rung, model.requests) == ("encoder", [])
 
 
-async def test_a_small_models_vote_moves_confidence_and_never_the_order(ask):
-    lookup, query = ToolLookup(TWINS, rerank=False, ask_model=True), "Write to Ana"
-    alone = await ask(lookup, query)
-    first, second = names(alone)
-    agreed = await ask(lookup, query, voting(first, 0.9))
-    differed = await ask(lookup, query, voting(second, 0.9))
-    refusing = ScriptedModel(["Sorry, I cannot."], capabilities=Capabilities(small=True))
-    declined = await ask(lookup, query, refusing)
-    assert agreed.confidence > alone.confidence > differed.confidence == declined.confidence
-    assert names(differed)[0] == first and agreed.rung == "fast"
+async def test_a_smaller_request_does_not_fit_a_tool_that_deletes_everything(ask):
+    tools = [*TOOLS, Tool("delete_account", "Delete a customer's account for good.")]
+    assert not (await ask(ToolLookup(tools), "Remove the saved card from my account")).fits
 
 
 @pytest.mark.parametrize("name", ["mail.send", "mail_send"])

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Annotated, Any
 
 import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from orchestra_agents.calibration import probability
-from orchestra_agents.cascade import escalate
 from orchestra_agents.context import Context, Rung, Tier
 from orchestra_agents.retrieval.decision import ask_model, tier_to_ask
 from orchestra_agents.retrieval.index import Hit
@@ -24,7 +23,6 @@ from orchestra_agents.tool_lookup.arguments import fill_arguments
 from orchestra_agents.tool_lookup.catalog import Snapshot, ToolCatalog, one_line
 from orchestra_agents.tool_lookup.fit import CONTEXT, OFFERED, denoised_choice, search_evidence
 from orchestra_agents.tool_lookup.tool import ToolLike, as_tool
-from orchestra_agents.tool_lookup.vote import vote_evidence
 from orchestra_engine.errors import InputError
 
 THRESHOLD = 0.8
@@ -79,9 +77,9 @@ class ToolLookupOutput(BaseModel):
 class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
     """Finds the tools that suit a request.
 
-    Doubtful answers go to the deep model if there is one. Otherwise the fast model is asked
+    Doubtful answers go to the deep model if there is one. Otherwise a capable fast model is asked
     if it is to fill in arguments, or if there is no encoder. `ask_model=True` asks it in any case,
-    and False asks no model. A small model only confirms the first tool, or casts doubt on it.
+    and False asks no model. A small model is never asked: it calls the nearest tool.
     """
 
     name = "tool-lookup"
@@ -152,12 +150,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
         band = (0.0 if by_words else ASK_MODEL_RANGE, max(self._threshold, THRESHOLD))
         in_doubt = not named and _in_doubt(confidence, hits, band)
         tier = tier_to_ask(ctx, self._ask_model, needs_fast=by_words or input.fill_arguments)
-        if in_doubt and tier == "fast" and await ctx.is_small():
-            tools = [catalog.tools[hit.position] for hit in hits]
-            ask = partial(vote_evidence, ctx, query, tools, confidence)
-            if vote := await escalate(ctx, ask, search.notes, tier=tier):
-                rung, confidence = tier, probability(*vote.value)
-        elif in_doubt and tier:
+        if in_doubt and tier and not (tier == "fast" and await ctx.is_small()):
             answer = await _ask(ctx, tier, query, hits, catalog, search.notes)
             if answer is not None:
                 rung, (hits, confidence) = tier, answer

@@ -14,6 +14,7 @@ from orchestra_agents.skills.general_choices import choose_tool
 from orchestra_agents.skills.general_embedder import tool_embedder
 from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.catalog import Snapshot, one_line
+from orchestra_agents.tool_lookup.tool import Tool
 
 CONTEXT = 5
 """How many hits the best one is compared with."""
@@ -38,9 +39,8 @@ def search_evidence(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evide
     if len(hits) >= CONTEXT:
         lead = {"lead": best.score - hits[CONTEXT - 1].score}
         return ("tool, words", lead | shared) if best.similarity is None else ("tool", lead)
-    name = set(terms(catalog.tools[best.position].own_name))
     features = shared | {
-        "share of the name": len(asked & name) / max(1, len(name)),
+        "share of the name": _share_of_name(query, catalog.tools[best.position]),
         "has rivals": float(len(hits) > 1),
     }
     if best.similarity is None:
@@ -70,9 +70,16 @@ async def denoised_choice(
     features = {
         "cosine": cosines[top[0].position],
         "similarity": top[0].similarity or 0.0,
-        "lead": math.sqrt(top[0].score - top[1].score) if top[1:] else 0.0,
-        "is alone": float(not top[1:]),
         "log-odds": log_odds(shares[0]),
     }
+    if top[1:]:
+        features["lead"] = math.sqrt(top[0].score - top[1].score)
+    else:
+        features["share of the name"] = _share_of_name(wordings[0], tools[top[0].position])
     rest = [replace(hit, score=min(hit.score, top[-1].score)) for hit in rest]
-    return top + rest, ("tool, denoised", features)
+    return top + rest, ("tool, denoised" if top[1:] else "one tool, denoised", features)
+
+
+def _share_of_name(query: str, tool: Tool) -> float:
+    name = set(terms(tool.own_name))
+    return len(name.intersection(terms(query))) / max(1, len(name))

@@ -88,7 +88,7 @@ def dashboard_router(service: Service | None, store: TraceStore, limits: ServerL
         return runs.find(store, where, order == "slowest", limit, offset, back_to)
 
     @router.get("/api/runs/{run_id}")
-    def get_run(run_id: str, steps: Annotated[str, Query(max_length=20_000)] = "") -> Response:
+    def get_run(run_id: str, steps: Annotated[str, Query(max_length=5_000)] = "") -> Response:
         """`steps` are the ids, joined by commas, of those to show even in a large run."""
         return _found(runs.describe(store, run_id, steps.split(",")))
 
