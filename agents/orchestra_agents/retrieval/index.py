@@ -51,7 +51,6 @@ class Hit:
     score: float
     similarity: float | None
     """None where no embedder read the query."""
-    is_reranked: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class HybridIndex:
         # The two encoders' scores are centred on their own means, and then averaged.
         change = RERANKER_SCALE * second - np.array([hit.similarity for hit in top])
         hits = [
-            replace(hit, score=hit.score + float(gain) / 2, is_reranked=True)
+            replace(hit, score=hit.score + float(gain) / 2)
             for hit, gain in zip(top, change - change.mean(), strict=True)
         ]
         hits.sort(key=lambda hit: -hit.score)

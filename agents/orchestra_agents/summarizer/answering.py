@@ -90,7 +90,8 @@ async def line_evidence(
     nearest.sort()
     shares = await mark_lines(ctx, question, [lines[at] for at in nearest]) if lines else []
     # A question that names a code, an id or a time is seldom answered by a line without it.
-    held = [{*_FIGURE.findall(line)} & {*_FIGURE.findall(question)} for line in lines]
+    asked = {*_FIGURE.findall(question)}
+    held = [asked.intersection(_FIGURE.findall(line)) for line in lines]
     return {
         at: {
             "cosine": cosines[at],

@@ -26,7 +26,7 @@ from orchestra_agents.tool_lookup.tool import ToolLike, as_tool
 from orchestra_engine.errors import InputError
 
 THRESHOLD = 0.8
-ASK_MODEL_RANGE = 0.05
+ASK_MODEL_FROM = 0.05
 DOUBTFUL_LEAD = 0.03
 
 
@@ -147,7 +147,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
             confidence = probability(*evidence)
 
         scores = [hit.score for hit in hits]
-        band = (0.0 if by_words else ASK_MODEL_RANGE, max(self._threshold, THRESHOLD))
+        band = (0.0 if by_words else ASK_MODEL_FROM, max(self._threshold, THRESHOLD))
         in_doubt = not named and _in_doubt(confidence, hits, band)
         tier = tier_to_ask(ctx, self._ask_model, needs_fast=by_words or input.fill_arguments)
         if in_doubt and tier and not (tier == "fast" and await ctx.is_small()):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from orchestra_agents.calibration import log_odds
 from orchestra_agents.context import Context
-from orchestra_agents.retrieval.index import Hit
+from orchestra_agents.retrieval.index import RERANK_DEPTH, Hit
 from orchestra_agents.skills.descriptions import tool_words
 from orchestra_agents.skills.general_choices import choose_tool
 from orchestra_agents.skills.general_embedder import tool_embedder
@@ -20,7 +20,6 @@ CONTEXT = 5
 """How many hits the best one is compared with."""
 OFFERED = 7
 """How many tools are read side by side. The skill was trained on as many."""
-RERANKED = 24
 SKILL_WEIGHT = 0.45
 """The weight of the skill's cosine, relative to the search's score."""
 
@@ -55,7 +54,7 @@ async def denoised_choice(
 
     One reorders the best hits. The other reads the request beside them, to confirm the first.
     """
-    top, rest = hits[:RERANKED], hits[RERANKED:]
+    top, rest = hits[:RERANK_DEPTH], hits[RERANK_DEPTH:]
     tools = {hit.position: catalog.tools[hit.position] for hit in top}
     about = {at: (tool.own_name, one_line(tool)) for at, tool in tools.items()}
     embedder = await tool_embedder(ctx)

@@ -5,22 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from orchestra_agents.coding.claims import Statement, read, split_prose
-from orchestra_agents.coding.claims.form import BACKBONE
 from orchestra_agents.context import Context
-from orchestra_agents.retrieval.vectors import will_load
+from orchestra_agents.skills.general import can_denoise
 from orchestra_agents.text.dates import find_dates
 from orchestra_agents.text.grounding import Source, identifiers
 from orchestra_agents.text.words import Span, words
 
 EDGE_SENTENCES = 12
 """Of a long claim, only so many sentences at each end are searched."""
-_PROBE = [*split_prose("Hello.")]
 
 
 async def find(ctx: Context, claim: str, notes: list[str]) -> list[Span]:
-    if await ctx.encoder(BACKBONE) is None:  # encoders are off; asking loads nothing
-        return []
-    if not await will_load(ctx, "The record denoiser", lambda: read(ctx, _PROBE), notes):
+    if not await can_denoise(ctx, notes):
         return []
     sentences = [*split_prose(claim)]
     del sentences[EDGE_SENTENCES:-EDGE_SENTENCES]
