@@ -1,4 +1,4 @@
-"""Turns the labelled lines of `claims/` into lessons. Its README.md gives their notation."""
+"""Turns the labelled lines of `claims/` into samples. Its README.md gives their notation."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from orchestra_agents.coding.claims.form import EDITS, KINDS, OPTIONS, SLOTS
 from orchestra_agents.coding.claims.sentences import Sentence
-from orchestra_engine.slots import SlotLesson, Value
+from orchestra_engine.slots import SlotSample, Value
 
 FOLDER = Path(__file__).with_name("claims")
 FILLERS: dict[str, list[str]] = tomllib.loads((FOLDER / "fillers.toml").read_text("utf-8"))
@@ -90,7 +90,7 @@ def augmented(lines: Sequence[Line], draw: random.Random) -> list[Line]:
     return [_decorated(line, draw) for line in [*plain, *joined, *reframed]]
 
 
-def lesson_of(line: Line) -> SlotLesson:
+def sample_of(line: Line) -> SlotSample:
     text, places = "", {name: list[Value]() for name in _TAGS.values()}
     shift = len(line.heading) + bool(line.heading)
     pieces = _TAGGED.split(line.text)
@@ -112,7 +112,7 @@ def lesson_of(line: Line) -> SlotLesson:
         for index, slot in enumerate(SLOTS)
         if not slot.points or slot.name in places
     }
-    return SlotLesson(Sentence(text, 0, len(text), line.heading).prompt, answers)
+    return SlotSample(Sentence(text, 0, len(text), line.heading).prompt, answers)
 
 
 def _variety(text: str) -> float:

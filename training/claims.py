@@ -21,19 +21,19 @@ from orchestra_agents.coding.claims.statements import SURE
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.model import RecordModel
 from orchestra_engine.request import Request
-from orchestra_engine.slots import SlotForm, SlotLesson, SlotReading
-from training.claim_sentences import augmented, lesson_of, read_lines, wordings
+from orchestra_engine.slots import SlotForm, SlotReading, SlotSample
+from training.claim_sentences import augmented, read_lines, sample_of, wordings
 
 
-def lessons(*, held_out: bool) -> list[SlotLesson]:
+def samples(*, held_out: bool) -> list[SlotSample]:
     lines, vary = [*read_lines(held_out=held_out)], wordings if held_out else augmented
-    return [*map(lesson_of, vary(lines, random.Random(0)))]
+    return [*map(sample_of, vary(lines, random.Random(0)))]
 
 
 def train(backbone: str, weights: Path) -> None:
-    from orchestra_engine.adapters.slot_training import SlotTrainer
+    from orchestra_engine.training.records.trainer import SlotTrainer
 
-    taught = lessons(held_out=False)
+    taught = samples(held_out=False)
     with tempfile.TemporaryDirectory() as work:
         trainer = SlotTrainer(backbone, Options())
         tensors = load_file(trainer.train(SLOTS, lambda _: taught, Path(work), threading.Event()))
@@ -52,14 +52,14 @@ async def read(form: SlotForm, texts: Sequence[str]) -> list[Sequence[SlotReadin
 
 
 def report(form: SlotForm) -> None:
-    held = lessons(held_out=True)
-    found = anyio.run(read, form, [lesson.text for lesson in held])
+    held = samples(held_out=True)
+    found = anyio.run(read, form, [sample.text for sample in held])
     print(f"{len(held)} held-out sentences\n\n| Slot | Right | Sure | Right when sure |")
     print("|---|--:|--:|--:|")
     for index, slot in enumerate(SLOTS):
         marks = [
-            ([*reading.values] == [*lesson.answers[index]], reading.probabilities[0] >= SURE)
-            for lesson, readings in zip(held, found, strict=True)
+            ([*reading.values] == [*sample.answers[index]], reading.probabilities[0] >= SURE)
+            for sample, readings in zip(held, found, strict=True)
             if (reading := readings[index]) and slot.options
         ]
         if sure := [is_right for is_right, is_sure in marks if is_sure]:

@@ -16,15 +16,15 @@ import anyio
 
 from benchmarks.skills.scores import DATA, rows_of
 from orchestra import Extractor, Orchestra, Skill
-from orchestra.teaching.course import new_skill
 from orchestra.teaching.examples import Example
 from orchestra.teaching.planning import plan_slots
+from orchestra.teaching.run import new_skill
 from orchestra.teaching.variations import Variations
 from orchestra_agents.skills.folder import SLOT_WEIGHTS, write_skill
 from orchestra_agents.skills.general import BACKBONE, load_general
 from orchestra_agents.skills.shorthand import Shorthand, agree
-from orchestra_engine.adapters.slot_training import SlotTrainer
 from orchestra_engine.local.options import Options
+from orchestra_engine.training.records.trainer import SlotTrainer
 
 
 async def main(chore: Path, count: int) -> None:
@@ -32,7 +32,7 @@ async def main(chore: Path, count: int) -> None:
     pairs = [(row["text"], row["expected"]) for row in rows_of(chore, "train")[:count]]
     examples = [Example("", text, record) for text, record in pairs]
     plan = plan_slots(Shorthand(schema).fields, pairs)
-    epoch = Variations(plan.slots, [plan.lesson(*pair) for pair in pairs]).epoch
+    epoch = Variations(plan.slots, [plan.sample(*pair) for pair in pairs]).epoch
     trainer = SlotTrainer(BACKBONE, Options())
     for name, start in ("the general skill", load_general("forms")), ("cold", None):
         with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as folder:

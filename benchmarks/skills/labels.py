@@ -11,8 +11,8 @@ import anyio
 import torch
 
 from benchmarks.skills.scores import DATA, rows_of
-from orchestra.teaching.course import split_held_out
 from orchestra.teaching.examples import Example
+from orchestra.teaching.run import split_held_out
 from orchestra_engine.encoders import load_encoder
 
 PENALTY = 0.05

@@ -19,7 +19,7 @@ from orchestra_agents.skills.binomial import highest_rate, lowest_rate
 from orchestra_agents.skills.shorthand import agree, comparison_key
 
 DATA = Path("../shared/data/teach")
-STRANGERS = 20
+OFF_TOPIC_ROWS = 20
 """From each of the other chores."""
 
 
@@ -38,7 +38,7 @@ def item_f1(pairs: list[tuple[dict, dict]]) -> float:
 async def score(orchestra: Orchestra, skill: Skill, chore: Path) -> list[str]:
     rows, agent = rows_of(chore), Extractor(skill=skill)
     others = [each for each in chore.parent.iterdir() if each.is_dir() and each != chore]
-    strangers = [row["text"][:300] for each in others for row in rows_of(each)[:STRANGERS]]
+    off_topic = [row["text"][:300] for each in others for row in rows_of(each)[:OFF_TOPIC_ROWS]]
     result = await orchestra.map(agent, [row["text"] for row in rows])
     pairs = [(o.value, row["expected"]) for o, row in zip(result.output, rows, strict=True)]
     right = [agree(*pair) for pair in pairs]
@@ -46,14 +46,14 @@ async def score(orchestra: Orchestra, skill: Skill, chore: Path) -> list[str]:
     wrong = answered.count(False)
     low, high = (bound(wrong, len(answered), 0.025) for bound in (lowest_rate, highest_rate))
     has_lists = all(isinstance(value, list) for value in rows[0]["expected"].values())
-    taken = sum(not output.unsure for output in (await orchestra.map(agent, strangers)).output)
+    taken = sum(not output.unsure for output in (await orchestra.map(agent, off_topic)).output)
     return [
         f"{skill.name}, {len(rows)}",
         f"{statistics.fmean(right):.3f}" + (f" (F1 {item_f1(pairs):.3f})" if has_lists else ""),
         f"{len(answered) / len(rows):.2f}",
         f"{wrong / len(answered):.3f} ({low:.3f}-{high:.3f})" if answered else "",
         f"{result.usage.passes / len(rows):.2f}",
-        f"{taken} of {len(strangers)}",
+        f"{taken} of {len(off_topic)}",
     ]
 
 

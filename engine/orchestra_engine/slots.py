@@ -81,7 +81,7 @@ class DescribedForm:
 
 
 @dataclass(frozen=True)
-class SlotLesson:
+class SlotSample:
     """A text, and what its slots should hold."""
 
     text: str
@@ -90,12 +90,12 @@ class SlotLesson:
 
 
 @dataclass(frozen=True)
-class DescribedLesson(SlotLesson):
+class DescribedSample(SlotSample):
     slots: Sequence[DescribedSlot]
 
 
 @dataclass(frozen=True)
-class MatchingLesson:
+class MatchingSample:
     """For a skill with no slots, which embeds: a query should lie nearest to its own options."""
 
     options: Sequence[str]

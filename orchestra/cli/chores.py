@@ -14,7 +14,7 @@ import typer
 from orchestra.cli.common import new_app, printable, report
 from orchestra.takeover.listing import ChoreSummary, summarize
 from orchestra.takeover.store import FILE, Chore, ChoreStore, state_folder
-from orchestra.teaching.course import claim_folder
+from orchestra.teaching.run import claim_folder
 from orchestra_agents.skills.folder import read_skill, write_skill
 from orchestra_engine.errors import InputError
 

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 from orchestra.cli.common import new_app, read_text
-from orchestra_engine.distill.prompts import parse_prompts
 from orchestra_engine.errors import InputError, ModelLoadError
 from orchestra_engine.hub import DEFAULT_MODEL
 from orchestra_engine.settings import read_settings
+from orchestra_engine.training.drafter.prompts import parse_prompts
 
 app = new_app()
 
@@ -38,8 +38,8 @@ def distill(
     """Generate answers, train a denoiser on them, and evaluate it. Run it again to resume."""
     requests = [request for file in files for request in parse_prompts(read_text(file), file)]
     try:
-        from orchestra_engine.distill import pipeline
         from orchestra_engine.local.causal.denoiser_file import own_denoisers
+        from orchestra_engine.training.drafter import pipeline
     except ModuleNotFoundError as error:
         raise ModelLoadError(
             f"Training needs the package {error.name}. Install Orchestra with its `local` extra."

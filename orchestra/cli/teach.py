@@ -12,9 +12,9 @@ from orchestra.cli.common import ModelOption, new_app, printable, read_text
 from orchestra.cli.run import read_schema
 from orchestra.runtime import Orchestra
 from orchestra.teaching.chore import TeachingTask
-from orchestra.teaching.course import CONFIDENCE, TeachingRun
 from orchestra.teaching.examples import parse_examples
 from orchestra.teaching.report import TeachingReport
+from orchestra.teaching.run import CONFIDENCE, TeachingRun
 from orchestra_engine.errors import InputError
 from orchestra_engine.slots import DEFAULT_BACKBONE
 
@@ -50,8 +50,8 @@ def teach(
     async def main() -> TeachingReport:
         async with Orchestra(model, deep_model) as orchestra:
             can_label = orchestra.model("deep") is not None
-            course = TeachingRun(orchestra, chore, output, error_rate, confidence, backbone)
-            return await course.run(parse_examples(content, chore.shorthand, can_label=can_label))
+            teaching = TeachingRun(orchestra, chore, output, error_rate, confidence, backbone)
+            return await teaching.run(parse_examples(content, chore.shorthand, can_label=can_label))
 
     print(printable(str(anyio.run(main))))
     print(printable(f"\nUse it with: orchestra run extractor FILE --skill {output}"))

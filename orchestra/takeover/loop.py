@@ -21,7 +21,7 @@ from orchestra.takeover.finder import chore_of
 from orchestra.takeover.recorder import CallEnded, Recorder, SkillBroken
 from orchestra.takeover.store import KEEP_DAYS, Chore, require_usable, skill_folder, state_folder
 from orchestra.takeover.teachers import TeachingScheduler
-from orchestra.teaching.course import located, require_rate
+from orchestra.teaching.run import located, require_rate
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.skills.filler import SkillVersion
 from orchestra_agents.skills.folder import read_skill

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from orchestra.teaching.course import CONFIDENCE, held_out_count
+from orchestra.teaching.run import CONFIDENCE, held_out_count
 from orchestra.teaching.threshold import fewest_answers
 
 GROWTH = 1.5

@@ -27,9 +27,9 @@ from orchestra.takeover.answers import inferred_schema, is_answer
 from orchestra.takeover.schedule import GROWTH, risk_of
 from orchestra.takeover.store import Chore, ChoreStore, RecordedCall
 from orchestra.takeover.teachers import due_at
-from orchestra.teaching.course import new_skill
 from orchestra.teaching.examples import Example
 from orchestra.teaching.planning import plan_slots
+from orchestra.teaching.run import new_skill
 from orchestra.teaching.threshold import Graded, choose_threshold
 from orchestra.teaching.training import SlotTraining
 from orchestra_agents.agent import FunctionAgent

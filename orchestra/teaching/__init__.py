@@ -1,5 +1,5 @@
 """Teaches the local model one chore, and finds where it can be trusted."""
 
-from orchestra.teaching.course import teach
+from orchestra.teaching.run import teach
 
 __all__ = ["teach"]

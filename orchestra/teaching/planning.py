@@ -26,7 +26,7 @@ from orchestra_agents.skills.plan import (
 from orchestra_agents.skills.readers import IndexedText, Reader, readers_for
 from orchestra_agents.skills.shorthand import agree, comparison_key
 from orchestra_engine.schema_faults import schema_faults
-from orchestra_engine.slots import Slot, SlotLesson, SlotReading
+from orchestra_engine.slots import Slot, SlotReading, SlotSample
 
 FieldExamples: TypeAlias = Sequence[tuple[IndexedText, Any]]
 """Texts, each with one field's value."""
@@ -56,19 +56,19 @@ class SlotPlan:
     written: dict[str, str]
     """The top-level fields that are left to the causal model, each with the reason."""
 
-    def lesson(self, text: str, record: Any) -> SlotLesson:
+    def sample(self, text: str, record: Any) -> SlotSample:
         answers = dict(self.record.answers(IndexedText(text), record))
         places = {v for values in answers.values() for v in values if not isinstance(v, int)}
         for index, values in answers.items():
             # A name that also stands inside a longer value is meant where it stands alone.
             alone = [v for v in values if isinstance(v, int) or not is_within(v, places)]
             answers[index] = alone or values
-        return SlotLesson(text, answers)
+        return SlotSample(text, answers)
 
     def marked(self, text: str, record: Any) -> Marked:
         """The text and its values, with one place for each value, as in an answer."""
         places = []
-        for index, values in self.lesson(text, record).answers.items():
+        for index, values in self.sample(text, record).answers.items():
             own = [(v, self.slots[index].name) for v in values if not isinstance(v, int)]
             places += own if self.slots[index].many else own[:1]
         return text, places
@@ -98,9 +98,9 @@ def plan_slots(
             del planner.slots[kept:]
     record = Members(members=members, nullable=[n for n in members if fields[n].is_nullable])
     plan = SlotPlan(record, planner.slots, written)
-    lessons = [plan.lesson(*pair) for pair in pairs]
-    plan = replace(plan, slots=_exclusive(plan.slots, lessons))
-    return replace(plan, slots=_gated(plan, lessons))
+    samples = [plan.sample(*pair) for pair in pairs]
+    plan = replace(plan, slots=_exclusive(plan.slots, samples))
+    return replace(plan, slots=_gated(plan, samples))
 
 
 class _Planner:
@@ -235,18 +235,18 @@ class _Planner:
             raise _NoSlot(reason)
 
 
-def _exclusive(slots: list[Slot], lessons: Sequence[SlotLesson]) -> list[Slot]:
+def _exclusive(slots: list[Slot], samples: Sequence[SlotSample]) -> list[Slot]:
     """Makes the lists compete for words, unless the examples often put the same words in two of
     them.
     """
     lists = [index for index, slot in enumerate(slots) if slot.many and slot.points]
-    items = [[v for index in lists for v in lesson.answers.get(index, ())] for lesson in lessons]
-    if sum(len(set(each)) < len(each) for each in items) > MISSED_OF_ROWS * len(lessons):
+    items = [[v for index in lists for v in sample.answers.get(index, ())] for sample in samples]
+    if sum(len(set(each)) < len(each) for each in items) > MISSED_OF_ROWS * len(samples):
         return slots
     return [replace(slot, is_exclusive=index in lists) for index, slot in enumerate(slots)]
 
 
-def _gated(plan: SlotPlan, taught: Sequence[SlotLesson]) -> list[Slot]:
+def _gated(plan: SlotPlan, taught: Sequence[SlotSample]) -> list[Slot]:
     """Where a choice decides which optional members an object has, as a tool's name does of its
     arguments, only their slots follow it. That takes a second pass, so it must save as much."""
     slots, optional = plan.slots, [*_optional_members(plan.record)]
@@ -254,18 +254,18 @@ def _gated(plan: SlotPlan, taught: Sequence[SlotLesson]) -> list[Slot]:
     choices = [index for index in choices if index not in optional]
     if not (optional and choices):
         return slots
-    lessons = [lesson.answers for lesson in taught]
+    samples = [sample.answers for sample in taught]
 
     def options_with(choice: int, index: int) -> tuple[int, ...]:
-        picks = {each[choice][0] for each in lessons if each.get(index, [0]) != [0]}
+        picks = {each[choice][0] for each in samples if each.get(index, [0]) != [0]}
         return tuple(sorted(pick for pick in picks if isinstance(pick, int)))
 
     def saved(choice: int) -> float:
         gates = [options_with(choice, index) for index in optional]
-        return fmean(sum(each[choice][0] not in gate for gate in gates) for each in lessons)
+        return fmean(sum(each[choice][0] not in gate for gate in gates) for each in samples)
 
     best = max(choices, key=saved)
-    if saved(best) < fmean(len(lesson.text.split()) for lesson in taught):
+    if saved(best) < fmean(len(sample.text.split()) for sample in taught):
         return slots
     return [
         replace(slot, parent=best, parent_options=options_with(best, index))

@@ -32,7 +32,7 @@ WRITING_EPOCHS = 5
 class SlotTraining:
     def __init__(self, backbone: str, options: Options, work: Path) -> None:
         with _needing_torch():
-            from orchestra_engine.adapters.slot_training import SlotTrainer
+            from orchestra_engine.training.records.trainer import SlotTrainer
         self._trainer, self._work = SlotTrainer(backbone, options), work
         self._start = load_general("forms") if backbone == BACKBONE else None
 
@@ -51,8 +51,8 @@ class SlotTraining:
         """The skill's files; none if it has no slots, or was stopped."""
         if not plan.slots:
             return {}
-        lessons = [plan.lesson(example.text, example.record) for example in examples]
-        epochs = Variations(plan.slots, lessons).epoch
+        samples = [plan.sample(example.text, example.record) for example in examples]
+        epochs = Variations(plan.slots, samples).epoch
         path = self._trainer.train(plan.slots, epochs, self._work, stop, self._start)
         return {} if stop.is_set() else {SLOT_WEIGHTS: path.read_bytes()}
 
@@ -68,19 +68,19 @@ class WriterTraining:
                 "hub id or a folder as the model, or take the field out of the schema."
             )
         with _needing_torch():
-            from orchestra_engine.adapters.train import Trainer
-        self._trainer, fields = Trainer(model.name, model.options), [*plan.written]
+            from orchestra_engine.training.causal.trainer import AdapterTrainer
+        self._trainer, fields = AdapterTrainer(model.name, model.options), [*plan.written]
         form = whole.of_fields(fields)
-        self._lessons = [(form.request(e.text), form.write(e.text, e.record)) for e in examples]
-        samples = [*map(self._trainer.sample, self._lessons)]
+        self._pairs = [(form.request(e.text), form.write(e.text, e.record)) for e in examples]
+        samples = [*map(self._trainer.sample, self._pairs)]
         for example, sample in zip(examples, samples, strict=True):
             _require_short(example, len(sample), self._trainer.max_tokens)
         longest = max(len(sample.answer) for sample in samples)
         self.written = Written(backbone=model.name, fields=fields, max_tokens=64 + 3 * longest)
 
     def run(self, stop: threading.Event) -> dict[str, bytes]:
-        draw, lessons = random.Random(0), self._lessons
-        epochs = [draw.sample(lessons, len(lessons)) for _ in range(WRITING_EPOCHS)]
+        draw, pairs = random.Random(0), self._pairs
+        epochs = [draw.sample(pairs, len(pairs)) for _ in range(WRITING_EPOCHS)]
         folder = self._trainer.train(epochs, work_folder(), stop)
         return {} if stop.is_set() else {n: (folder / n).read_bytes() for n in ADAPTER_FILES}
 

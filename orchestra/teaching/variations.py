@@ -6,7 +6,7 @@ import random
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
-from orchestra_engine.slots import Place, Slot, SlotLesson
+from orchestra_engine.slots import Place, Slot, SlotSample
 
 SWAPPED_SHARE = 0.5
 
@@ -17,21 +17,21 @@ class Variations:
     A choice may depend on them, so only rows that chose alike swap.
     """
 
-    def __init__(self, slots: Sequence[Slot], lessons: Sequence[SlotLesson]) -> None:
-        self._slots, self._lessons = slots, lessons
+    def __init__(self, slots: Sequence[Slot], samples: Sequence[SlotSample]) -> None:
+        self._slots, self._samples = slots, samples
         self._words: dict[Hashable, list[str]] = {}
-        for lesson in lessons:
-            for place, index in self._swappable(lesson):
-                words = self._words.setdefault((index, self._choices(lesson)), [])
-                words.append(lesson.text[slice(*place)])
+        for sample in samples:
+            for place, index in self._swappable(sample):
+                words = self._words.setdefault((index, self._choices(sample)), [])
+                words.append(sample.text[slice(*place)])
 
-    def epoch(self, number: int) -> list[SlotLesson]:
+    def epoch(self, number: int) -> list[SlotSample]:
         draw = random.Random(number)
-        return [self._varied(lesson, draw) for lesson in self._lessons]
+        return [self._varied(sample, draw) for sample in self._samples]
 
-    def _varied(self, lesson: SlotLesson, draw: random.Random) -> SlotLesson:
-        text, choices, shifts = lesson.text, self._choices(lesson), []
-        for (start, end), index in reversed(self._swappable(lesson)):
+    def _varied(self, sample: SlotSample, draw: random.Random) -> SlotSample:
+        text, choices, shifts = sample.text, self._choices(sample), []
+        for (start, end), index in reversed(self._swappable(sample)):
             if draw.random() < SWAPPED_SHARE:
                 words = draw.choice(self._words[index, choices])
                 text = text[:start] + words + text[end:]
@@ -43,25 +43,25 @@ class Variations:
 
         answers = {
             index: [value if isinstance(value, int) else moved(value) for value in values]
-            for index, values in lesson.answers.items()
+            for index, values in sample.answers.items()
         }
-        return SlotLesson(text, answers)
+        return SlotSample(text, answers)
 
-    def _swappable(self, lesson: SlotLesson) -> list[tuple[Place, int]]:
+    def _swappable(self, sample: SlotSample) -> list[tuple[Place, int]]:
         """The values that may be swapped, in the text's order.
 
         There are none if any two overlap.
         """
         places = sorted(
             (value, index)
-            for index, values in lesson.answers.items()
+            for index, values in sample.answers.items()
             for value in values
             if not isinstance(value, int)
         )
         if any(second[0] < first[1] for (first, _), (second, _) in pairwise(places)):
             return []
-        return [(p, i) for p, i in places if self._slots[i].many or len(lesson.answers[i]) == 1]
+        return [(p, i) for p, i in places if self._slots[i].many or len(sample.answers[i]) == 1]
 
-    def _choices(self, lesson: SlotLesson) -> Hashable:
-        answers = lesson.answers.items()
+    def _choices(self, sample: SlotSample) -> Hashable:
+        answers = sample.answers.items()
         return tuple((i, *values) for i, values in answers if not self._slots[i].points)

@@ -283,7 +283,7 @@ def test_a_gap_in_unnumbered_code_gives_its_line_numbers():
     assert first == (int(lines[gap - 1].split()[0].removeprefix("value_")) + 1 if gap else 1)
 
 
-def lessons(*calls):
+def header_of_calls(*calls):
     """The header after two compactions, with much unrelated work after these calls."""
     filler = [sh(f"cat notes_{n}.txt", f"note {n} of many\n" * 120) for n in range(8)]
     request = compact(messages([*calls, *filler]), 2500).messages
@@ -291,7 +291,7 @@ def lessons(*calls):
 
 
 def test_what_is_known_of_the_machine_outlasts_compactions():
-    header = lessons(
+    header = header_of_calls(
         sh("which python3 && python3 --version", "/opt/py/bin/python3\nPython 3.9.2", 0),
         sh("pip install -e .", "error: externally-managed-environment", 1),
         sh("pytest", "platform linux -- Python 3.9.2, pytest-6.2.5, py-1.1\n1 passed in 0.1s", 0),
@@ -307,7 +307,7 @@ def test_what_is_known_of_the_machine_outlasts_compactions():
 def test_an_abandoned_attempt_keeps_its_code_and_what_it_showed(undo):
     failure = "FAILED test_fare.py::test_half - assert 0.12 == 0.13\n1 failed in 0.1s"
     tried = changed("fare.py", "fare", "round(fare, 2)"), sh("pytest", failure, 1)
-    header = lessons(*tried, undo, sh("pytest", "1 passed in 0.1s", 0))
+    header = header_of_calls(*tried, undo, sh("pytest", "1 passed in 0.1s", 0))
     assert (
         "Tried and undone (steps 1-3, in fare.py): `round(fare, 2)` "
         'gave: "test_fare.py::test_half: assert 0.12 == 0.13"'
@@ -317,7 +317,7 @@ def test_an_abandoned_attempt_keeps_its_code_and_what_it_showed(undo):
 def test_each_failing_test_keeps_its_cause():
     causes = ["KeyError: 'NL'", "KeyError: 'NL'", *(f"assert {n} == 0" for n in range(1, 9))]
     lines = [f"FAILED test_fare.py::test_{n} - {cause}" for n, cause in enumerate(causes)]
-    header = lessons(sh("pytest", "\n".join([*lines, "10 failed in 0.1s"]), 1))
+    header = header_of_calls(sh("pytest", "\n".join([*lines, "10 failed in 0.1s"]), 1))
     assert "test_0: KeyError: 'NL' | Also: test_1" in header
     assert all(f"test_{n}: {causes[n]}" in header for n in range(2, 10))
 

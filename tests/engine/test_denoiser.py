@@ -11,9 +11,6 @@ from safetensors.numpy import load_file, save_file
 
 from orchestra import Request
 from orchestra.cli import dispatch
-from orchestra_engine.distill.corpus import Corpus
-from orchestra_engine.distill.network import DenoiserNetwork
-from orchestra_engine.distill.shards import RecordedAnswer, read_shard
 from orchestra_engine.errors import ModelLoadError
 from orchestra_engine.local.canvas import Task
 from orchestra_engine.local.causal.acceptance import AcceptanceRates
@@ -24,6 +21,9 @@ from orchestra_engine.local.causal.denoising import Denoising, denoise
 from orchestra_engine.local.causal.draft import Draft
 from orchestra_engine.local.causal.seeds import NgramIndex
 from orchestra_engine.local.hardware import warn_once
+from orchestra_engine.training.drafter.corpus import Corpus
+from orchestra_engine.training.drafter.network import DenoiserNetwork
+from orchestra_engine.training.drafter.shards import RecordedAnswer, read_shard
 from tests.engine.driving import ask, checkpoint_of, opened, run_together
 from tests.engine.tiny import save_tiny
 
@@ -67,7 +67,7 @@ def test_a_second_run_resumes_and_does_no_work_again(distilled):
 
 @pytest.mark.parametrize("repeats", [1, 30], ids=["short", "past the pointer's context"])
 def test_inference_computes_what_was_trained(tiny, distilled, monkeypatch, repeats):
-    monkeypatch.setattr("orchestra_engine.distill.corpus.SHORTLIST", 12)
+    monkeypatch.setattr("orchestra_engine.training.drafter.corpus.SHORTLIST", 12)
     checkpoint, [shard] = checkpoint_of(tiny), distilled[0].rglob("answers-*")
     answer = next(read_shard(shard))
     more = np.tile(answer.tokens[: answer.prompt_length], repeats - 1)

@@ -7,9 +7,6 @@ import pytest
 import torch
 
 from orchestra import ContextWindowError, Orchestra, Request
-from orchestra_engine.adapters.slot_loss import NoisedCanvas
-from orchestra_engine.adapters.slot_student import SlotStudent
-from orchestra_engine.adapters.slot_training import SlotTrainer
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.backbone import Backbone
 from orchestra_engine.local.records.described import GENERAL, DescribedLayout
@@ -18,11 +15,14 @@ from orchestra_engine.local.records.weights import read_weights
 from orchestra_engine.slots import (
     KINDS,
     DescribedForm,
-    DescribedLesson,
+    DescribedSample,
     DescribedSlot,
     SlotForm,
-    SlotLesson,
+    SlotSample,
 )
+from orchestra_engine.training.records.loss import NoisedCanvas
+from orchestra_engine.training.records.network import TrainableEncoder
+from orchestra_engine.training.records.trainer import SlotTrainer
 from tests.records.tiny import SLOTS, random_form
 
 pytestmark = pytest.mark.anyio
@@ -46,13 +46,13 @@ async def readings(skill, slots=DESCRIBED, text=TEXT):
 async def test_training_scores_a_described_slot_as_serving_does(tiny, index):
     skill, backbone, tokenizer = random_form(tiny, KINDS), Backbone(tiny), Tokenizer(tiny)
     reading, tokens = (await readings(skill))[index], tokenizer(TEXT)
-    student = SlotStudent(backbone, tokenizer, GENERAL, "cpu", None)
-    student.start_from(read_weights(skill, backbone))
+    network = TrainableEncoder(backbone, tokenizer, GENERAL, "cpu", None)
+    network.start_from(read_weights(skill, backbone))
     held = [v if isinstance(v, int) else tokens.span(v) for v in reading.values[:1]]
     canvas = NoisedCanvas(DescribedLayout(DESCRIBED, tokenizer), tokens, {}, {index: held})
     with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("orchestra_engine.adapters.slot_loss.TAGGING_WEIGHT", 0)
-        assert math.exp(-student.loss([canvas])) == pytest.approx(
+        patch.setattr("orchestra_engine.training.records.loss.TAGGING_WEIGHT", 0)
+        assert math.exp(-network.loss([canvas])) == pytest.approx(
             reading.probabilities[0], abs=0.03
         )
 
@@ -62,14 +62,14 @@ async def test_a_general_skill_learns_to_go_by_the_description(tiny, tmp_path):
         return [DescribedSlot(name="", description=description, options=("",), points=True)]
 
     answers = {"a": (0, 2), "zzz": (10, 13)}
-    lessons = [DescribedLesson(TEXT, {0: [place]}, slot(word)) for word, place in answers.items()]
+    samples = [DescribedSample(TEXT, {0: [place]}, slot(word)) for word, place in answers.items()]
     trainer = SlotTrainer(tiny, Options())
-    skill = SlotForm(tiny, KINDS, trainer.train_general(lessons * 400, tmp_path).read_bytes())
+    skill = SlotForm(tiny, KINDS, trainer.train_general(samples * 400, tmp_path).read_bytes())
     for word, place in answers.items():
         assert (await readings(skill, slot(word)))[0].values[0] == place
 
     def epoch(_):
-        return [SlotLesson(TEXT, {1: [(0, 2)]})]
+        return [SlotSample(TEXT, {1: [(0, 2)]})]
 
     cold, warm = (
         trainer.train(SLOTS, epoch, tmp_path, threading.Event(), s) for s in (None, skill)

@@ -9,13 +9,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestra_engine.adapters import slot_loss
-from orchestra_engine.adapters.slot_loss import NoisedCanvas, SlotLoss
 from orchestra_engine.local.records.canvas import RecordCanvas
 from orchestra_engine.local.records.guesses import guess
 from orchestra_engine.local.records.layout import QUERIES, Layout
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.slots import DEFAULT_BACKBONE, Slot
+from orchestra_engine.training.records import loss as slot_loss
+from orchestra_engine.training.records.loss import NoisedCanvas, SlotLoss
 from tests.records.tiny import SLOTS
 
 LAYOUT = Layout(SLOTS)

@@ -8,8 +8,6 @@ import torch
 import transformers
 
 from orchestra import ModelLoadError
-from orchestra_engine.adapters.slot_loss import NoisedCanvas
-from orchestra_engine.adapters.slot_student import SlotStudent
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.records.backbone import Backbone
@@ -19,6 +17,8 @@ from orchestra_engine.local.records.plain import NumpyEncoder
 from orchestra_engine.local.records.pytorch import TorchEncoder
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.slots import DEFAULT_BACKBONE
+from orchestra_engine.training.records.loss import NoisedCanvas
+from orchestra_engine.training.records.network import TrainableEncoder
 from tests.engine.tiny import save_tiny
 from tests.records.tiny import SLOTS, random_weights, save_tiny_encoder
 
@@ -58,13 +58,13 @@ def assert_gradients_match_torch(folder, kernels):
         NoisedCanvas(layout, tokenizer("a b " * 30), {2: [(2, 2)]}, {0: [2], 1: [0], 3: []}),
     ]
     for each in kernels, None:
-        student = SlotStudent(backbone, tokenizer, layout, "cpu", each)
+        network = TrainableEncoder(backbone, tokenizer, layout, "cpu", each)
         torch.manual_seed(0)
-        trained = [student.adapter, *student.slot_parameters]
+        trained = [network.adapter, *network.slot_parameters]
         for parameter in trained:
             parameter.data += 0.02 * torch.randn_like(parameter)
-        student.loss(batch).backward()
-        found.append([*student.adapter.grad.chunk(12), *(p.grad for p in trained[1:])])
+        network.loss(batch).backward()
+        found.append([*network.adapter.grad.chunk(12), *(p.grad for p in trained[1:])])
     for ours, exact in zip(*found, strict=True):
         assert (ours - exact).norm() < 0.05 * exact.norm()
 

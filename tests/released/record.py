@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from orchestra.cli import dispatch
-from orchestra_engine.distill import network
+from orchestra_engine.training.drafter import network
 from tests.engine.tiny import save_tiny
 
 QUESTIONS = ["Why is the sky blue?", "How do I boil an egg?", "What is a compiler?"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestra.cli import dispatch
-from orchestra_engine.adapters import train
+from orchestra_engine.training.causal import trainer
 from tests.engine.tiny import GRANITE_4, save_tiny
 from tests.records.tiny import save_tiny_encoder
 from tests.teaching.toy import Lamp, errands, lamps
@@ -37,4 +37,4 @@ def taught(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_cache_and_quick_learning(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ORCHESTRA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setattr(train, "LEARNING_RATE", LEARNING_RATE)
+    monkeypatch.setattr(trainer, "LEARNING_RATE", LEARNING_RATE)

@@ -124,7 +124,7 @@ def test_each_field_goes_where_it_can_be_filled():
     }
     for text, record in pairs:
         kept = {name: value for name, value in record.items() if name not in plan.written}
-        assert read(plan, text, plan.lesson(text, record).answers)[0] == kept
+        assert read(plan, text, plan.sample(text, record).answers)[0] == kept
 
 
 def test_a_tools_name_brings_only_its_own_arguments():
@@ -134,19 +134,19 @@ def test_a_tools_name_brings_only_its_own_arguments():
     plan = planned({"properties": properties, "required": [*properties]}, pairs)
     shown = [plan.slots[i].name for i in Layout(plan.slots).shown({0: [1]})]
     assert shown == ["name", *(f"arguments.b{n}" for n in range(4))]
-    assert all(read(plan, t, plan.lesson(t, r).answers)[0] == r for t, r in pairs)
+    assert all(read(plan, t, plan.sample(t, r).answers)[0] == r for t, r in pairs)
 
 
-def test_lessons_and_their_variations_read_back():
+def test_samples_and_their_variations_read_back():
     pairs = [(row["text"], row["expected"]) for row in errands(60)]
     plan = planned(Errand, pairs)
-    lessons = [plan.lesson(*pair) for pair in pairs]
-    assert [read(plan, each.text, each.answers)[0] for each in lessons] == [r for _, r in pairs]
-    varied = Variations(plan.slots, lessons).epoch(0)
+    samples = [plan.sample(*pair) for pair in pairs]
+    assert [read(plan, each.text, each.answers)[0] for each in samples] == [r for _, r in pairs]
+    varied = Variations(plan.slots, samples).epoch(0)
     assert {each.text for each in varied} - {text for text, _ in pairs}
-    for lesson in varied:
-        record, filled = read(plan, lesson.text, lesson.answers)
-        assert not filled.doubts and plan.lesson(lesson.text, record) == lesson
+    for sample in varied:
+        record, filled = read(plan, sample.text, sample.answers)
+        assert not filled.doubts and plan.sample(sample.text, record) == sample
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -183,6 +183,6 @@ def test_a_negation_a_rival_or_a_unit_that_no_example_had_is_doubted(text, new):
     ]
     plan = planned(schema, pairs)
     phrasing = Phrasing.of([plan.marked(*pair) for pair in pairs])
-    _, filled = read(plan, text, plan.lesson(text, {"part": "wheel", "price": 75}).answers)
+    _, filled = read(plan, text, plan.sample(text, {"part": "wheel", "price": 75}).answers)
     found = phrasing.departure(text, filled.places)
     assert new in found if new else found is None

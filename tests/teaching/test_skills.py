@@ -20,7 +20,7 @@ from tests.teaching.toy import Lamp, lamps
 pytestmark = pytest.mark.anyio
 AGENT = ModelAgent("lamp", "Describe the lamp.", output=Lamp)
 TEXTS = [row["text"] for row in lamps(24, seed=2)]
-STRANGER = "Please book a table for two"
+OFF_TOPIC = "Please book a table for two"
 
 
 def always(colour):
@@ -29,8 +29,8 @@ def always(colour):
 
 async def test_a_text_of_another_chore_is_unsure_and_goes_on(taught):
     async with Orchestra(taught.model) as orchestra:
-        output = (await orchestra.run(Extractor(Lamp, skill=taught.skill), STRANGER)).output
-        alone = (await orchestra.run(Escalate(AGENT, skill=taught.skill), STRANGER)).output
+        output = (await orchestra.run(Extractor(Lamp, skill=taught.skill), OFF_TOPIC)).output
+        alone = (await orchestra.run(Escalate(AGENT, skill=taught.skill), OFF_TOPIC)).output
         endless = (await orchestra.run(Extractor(skill=taught.skill), "red lamp " * 9000)).output
     assert isinstance(output.value, Lamp)
     assert output.unsure == endless.unsure == ["colour", "blinks"]
@@ -39,7 +39,7 @@ async def test_a_text_of_another_chore_is_unsure_and_goes_on(taught):
         "The text is unlike the examples. They seldom have the words: a, book, for, please, table."
     )
     async with Orchestra(taught.model, always("blue")) as orchestra:
-        result = await orchestra.run(Escalate(AGENT, skill=taught.skill), STRANGER)
+        result = await orchestra.run(Escalate(AGENT, skill=taught.skill), OFF_TOPIC)
     assert (result.output.rung, result.output.value) == ("deep", Lamp(colour="blue"))
     assert result.steps.attributes["escalation"] == "low confidence"
 
@@ -164,7 +164,7 @@ def test_the_server_offers_it_as_a_model_and_as_an_agent(taught, tmp_path):
         parsed = client.chat.completions.parse(**asked, response_format=Lamp).choices[0].message
         with pytest.raises(openai.BadRequestError, match="this schema differs in the fields"):
             client.chat.completions.parse(**asked, response_format=create_model("Other", a=int))
-        strange = client.responses.create(model="lamps", input=STRANGER)
+        strange = client.responses.create(model="lamps", input=OFF_TOPIC)
         by_agent = server.client.post("/v1/agents/lamps", json={"text": "12345 red lamp"}).json()
     [choice] = reply.choices
     assert parsed.parsed == Lamp(colour="red")

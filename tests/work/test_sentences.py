@@ -6,7 +6,7 @@ from orchestra_agents.coding.claims.form import SLOTS
 from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.validator.work import judge_work
 from tests.work.histories import edit, messages, sh
-from training.claims import lessons
+from training.claims import samples
 
 MESSAGE = """## Plan
 
@@ -72,11 +72,11 @@ def test_a_claim_at_the_end_of_a_long_message_is_found_and_little_is_read():
     assert contradictions(message, turns, read) and len(seen) < 60
 
 
-def test_the_training_lines_give_well_formed_lessons():
-    taught, held_out = lessons(held_out=False), lessons(held_out=True)
-    for lesson in [*taught, *held_out]:
-        assert not {*"{}$"} & {*lesson.text}
-        for index, values in lesson.answers.items():
-            assert not SLOTS[index].points or all(a < b <= len(lesson.text) for a, b in values)
+def test_the_training_lines_give_well_formed_samples():
+    taught, held_out = samples(held_out=False), samples(held_out=True)
+    for sample in [*taught, *held_out]:
+        assert not {*"{}$"} & {*sample.text}
+        for index, values in sample.answers.items():
+            assert not SLOTS[index].points or all(a < b <= len(sample.text) for a, b in values)
     repeated = {each.text for each in taught} & {each.text for each in held_out}
     assert not repeated

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import get_args
 
 from orchestra_agents.skills.general import BACKBONE, GeneralSkill, weights_of
-from orchestra_engine.adapters.embedder_training import train_embedder
-from orchestra_engine.adapters.slot_training import SlotTrainer
 from orchestra_engine.local.options import Options
 from orchestra_engine.settings import read_settings
 from orchestra_engine.slots import KINDS, SlotForm
+from orchestra_engine.training.records.embedder import train_embedder
+from orchestra_engine.training.records.trainer import SlotTrainer
 from training.general import public
-from training.general.lessons import lesson_of, line_matching, tool_matching
 from training.general.rows import (
     FormRow,
     LineRow,
@@ -29,6 +28,7 @@ from training.general.rows import (
     written_lines,
     written_tools,
 )
+from training.general.samples import line_matching, sample_of, tool_matching
 from training.shipping import compressible
 
 Stage = list[FormRow | ToolRow | LineRow]
@@ -55,7 +55,7 @@ def in_stages(stages: Iterator[Stage], work: Path) -> bytes:
     for number, rows in enumerate(stages, 1):
         draw = random.Random(number)
         draw.shuffle(rows)
-        path = trainer.train_general([lesson_of(row, draw) for row in rows], work, skill)
+        path = trainer.train_general([sample_of(row, draw) for row in rows], work, skill)
         skill = SlotForm(BACKBONE, KINDS, path.read_bytes())
     assert skill
     return skill.weights
@@ -63,11 +63,11 @@ def in_stages(stages: Iterator[Stage], work: Path) -> bytes:
 
 def embedder(sources: Path, work: Path) -> bytes:
     draw, rows = random.Random(0), (written_tools(), public.seal_tools(sources)[1])
-    lessons = []
+    samples = []
     for _ in range(2):
         epoch = [*tool_matching(*rows, draw), *line_matching(written_lines())]
-        lessons += draw.sample(epoch, len(epoch))
-    return train_embedder(BACKBONE, lessons, work, Options())
+        samples += draw.sample(epoch, len(epoch))
+    return train_embedder(BACKBONE, samples, work, Options())
 
 
 def main() -> None:

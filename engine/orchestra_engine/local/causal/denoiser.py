@@ -1,7 +1,7 @@
 """The denoiser's network, for inference: a small bidirectional transformer over a few slots.
 
-It runs on the host, whatever device the backbone is on. `distill/network.py` is its twin for
-training.
+It runs on the host, whatever device the backbone is on. `training/drafter/network.py` has the same
+network in torch, for training.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 A seed needs the last tokens to match exactly, and only continues them. The pointer attends to
 places whose embeddings are like theirs, such as another form of the word, and each slot can boost
-any token around such a place. `distill/network.py` has its twin for training.
+any token around such a place. `training/drafter/network.py` has the same in torch, for training.
 """
 
 from __future__ import annotations

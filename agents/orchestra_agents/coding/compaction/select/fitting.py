@@ -96,7 +96,7 @@ def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, shown_steps: Se
     shown.diffs = _fit_diffs(ledger, budget)
     shown.notes = budget.take(ledger.notes[::-1], header.note_line, NOTES_SHARE)[::-1]
     leading = _fit_failures(ledger.checks, budget, width)
-    _fit_lessons(ledger, shown, budget, width)
+    _fit_environment_and_attempts(ledger, shown, budget, width)
     shown.checks = _fit_checks(ledger.checks, leading, budget, width)
     if ledger.intent and ledger.intent.step not in shown_steps:
         shown.intent = next(iter(budget.take([ledger.intent], lambda quote: quote.text, 0.1)), None)
@@ -236,7 +236,9 @@ def _fit_failures(
     }
 
 
-def _fit_lessons(ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int) -> None:
+def _fit_environment_and_attempts(
+    ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int
+) -> None:
     """What is known of the machine, and what was tried and undone. The latest come first."""
     facts = [
         replace(fact, command=_clip(fact.command, width // 2), text=_clip(fact.text, width))

@@ -143,7 +143,7 @@ class TeachingRun:
             graded.append(Graded(attempt.confidence, agree(attempt.record, example.record)))
             return attempt.record
 
-        after = await self._try("Examining", with_skill, held_out)
+        after = await self._try("Testing the skill", with_skill, held_out)
         deep = None
         if self._orchestra.model("deep"):
             ask = partial(self._chore.ask_deep, shown=taught)
@@ -230,9 +230,7 @@ def located(backbone: str) -> str:
 
 
 def claim_folder(output: Path) -> None:
-    """Checks and creates the output folder before the long work, so that a bad
-    one costs nothing.
-    """
+    """Creates the output folder before training, so that a bad path is reported at once."""
     try:
         output.mkdir(parents=True, exist_ok=True)
         is_taken = not (output / MANIFEST).exists() and any(

@@ -10,12 +10,6 @@ from pathlib import Path
 
 import torch
 
-from orchestra_engine.distill.corpus import Corpus
-from orchestra_engine.distill.evaluate import Score, evaluate
-from orchestra_engine.distill.generate import generate
-from orchestra_engine.distill.network import DenoiserNetwork
-from orchestra_engine.distill.shards import PROMPTS_PER_SHARD, plan_shards, read_shard
-from orchestra_engine.distill.train import plan_steps, train
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.causal.denoiser_file import write_denoiser
@@ -26,6 +20,12 @@ from orchestra_engine.local.hardware import choose_device, require_memory, threa
 from orchestra_engine.local.loading import load_engine
 from orchestra_engine.local.options import Options
 from orchestra_engine.request import Request
+from orchestra_engine.training.drafter.corpus import Corpus
+from orchestra_engine.training.drafter.evaluate import Score, evaluate
+from orchestra_engine.training.drafter.generate import generate
+from orchestra_engine.training.drafter.network import DenoiserNetwork
+from orchestra_engine.training.drafter.shards import PROMPTS_PER_SHARD, plan_shards, read_shard
+from orchestra_engine.training.drafter.train import plan_steps, train
 
 MIN_PROMPTS = 8
 

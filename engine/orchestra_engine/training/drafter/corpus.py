@@ -14,13 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestra_engine.distill.shards import RecordedAnswer
 from orchestra_engine.local.causal.candidates import NEVER, recency
 from orchestra_engine.local.causal.denoiser import MAX_DISTANCE, NOISE, SLOTS, CopyFeatures
 from orchestra_engine.local.causal.pointer import CONTEXT
 from orchestra_engine.local.causal.seeds import NgramIndex
 from orchestra_engine.local.checkpoint import Checkpoint
 from orchestra_engine.progress import track
+from orchestra_engine.training.drafter.shards import RecordedAnswer
 
 SHORTLIST = 4096
 EXTRAS = 128

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from orchestra_engine.adapters.frozen import FrozenMatrix
 from orchestra_engine.local.adapter import Update
 from orchestra_engine.local.checkpoint import Checkpoint, Layer, Module
 from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.native.weights import packed_weights
 from orchestra_engine.local.pytorch.decoder import Adapted, Attention, Decoder, Matrix
 from orchestra_engine.settings import read_settings
+from orchestra_engine.training.causal.frozen import FrozenMatrix
 
 RANK = 16
 USUAL_WEIGHT = 0.02
@@ -39,7 +39,7 @@ class TrainingSample:
         return len(self.prompt) + len(self.answer)
 
 
-class Student(Decoder):
+class TrainableDecoder(Decoder):
     """With `kernels`, the backbone runs in int8. A matrix's modules share their `down`."""
 
     def __init__(self, checkpoint: Checkpoint, device: str, kernels: Kernels | None) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from orchestra_engine.distill.corpus import Corpus
-from orchestra_engine.distill.muon import Muon
-from orchestra_engine.distill.network import DenoiserNetwork
 from orchestra_engine.progress import track
+from orchestra_engine.training.drafter.corpus import Corpus
+from orchestra_engine.training.drafter.muon import Muon
+from orchestra_engine.training.drafter.network import DenoiserNetwork
 
 LARGEST_BATCH = 1024
 CPU_PART = 96

@@ -15,11 +15,12 @@ from orchestra.teaching import planning
 from orchestra.teaching.variations import Variations
 from orchestra.testing import FunctionModel
 from orchestra_agents.skills.shorthand import Shorthand
-from orchestra_engine.adapters import student, train
-from orchestra_engine.adapters.slot_student import SlotStudent
-from orchestra_engine.adapters.slot_training import SlotTrainer
 from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
+from orchestra_engine.training.causal import network as causal_network
+from orchestra_engine.training.causal.trainer import AdapterTrainer
+from orchestra_engine.training.records.network import TrainableEncoder
+from orchestra_engine.training.records.trainer import SlotTrainer
 from tests.engine.driving import checkpoint_of
 from tests.engine.tiny import GRANITE_4, save_tiny
 from tests.teaching.toy import Errand, Lamp, errands, lamps
@@ -28,7 +29,7 @@ pytestmark = pytest.mark.anyio
 SHORTHAND = Shorthand(Lamp.model_json_schema())
 
 
-def lessons(count):
+def request_pairs(count):
     return [
         (SHORTHAND.request(row["text"]), SHORTHAND.write(row["text"], row["expected"]))
         for row in lamps(count)
@@ -90,8 +91,8 @@ async def test_free_text_is_written_by_the_causal_model(taught, tmp_path, monkey
 
 def test_the_adapter_means_the_same_to_transformers(taught, tmp_path):
     """Merged as PEFT does, into the unfolded weights, and with no grammar."""
-    trainer = train.Trainer(taught.model, Options())
-    folder = trainer.train([lessons(160)] * 5, tmp_path, threading.Event())
+    trainer = AdapterTrainer(taught.model, Options())
+    folder = trainer.train([request_pairs(160)] * 5, tmp_path, threading.Event())
     config = json.loads((folder / "adapter_config.json").read_text())
     tensors = load_file(folder / "adapter_model.safetensors")
     oracle = transformers.AutoModelForCausalLM.from_pretrained(taught.model)
@@ -100,7 +101,7 @@ def test_the_adapter_means_the_same_to_transformers(taught, tmp_path):
             down, up = (tensors.pop(f"base_model.model.{name}.lora_{s}.weight") for s in "AB")
             module.weight.data += config["lora_alpha"] / config["r"] * up.float() @ down.float()
     assert not tensors
-    for sample in map(trainer.sample, lessons(8)):
+    for sample in map(trainer.sample, request_pairs(8)):
         logits = oracle(torch.tensor([sample.prompt + sample.answer[:-1]])).logits[0]
         assert logits[-len(sample.answer) :].argmax(1).tolist() == sample.answer
 
@@ -108,9 +109,9 @@ def test_the_adapter_means_the_same_to_transformers(taught, tmp_path):
 def test_an_interrupted_training_of_slots_ends_with_the_same_weights(taught, tmp_path, monkeypatch):
     pairs = [(row["text"], row["expected"]) for row in errands(12)]
     plan = planning.plan_slots(Shorthand(Errand.model_json_schema()).fields, pairs)
-    epochs = Variations(plan.slots, [plan.lesson(*pair) for pair in pairs]).epoch
+    epochs = Variations(plan.slots, [plan.sample(*pair) for pair in pairs]).epoch
     trainer = SlotTrainer(taught.backbone, Options())
-    stop, calls, loss = threading.Event(), [], SlotStudent.loss
+    stop, calls, loss = threading.Event(), [], TrainableEncoder.loss
 
     def counted(self, batch):
         calls.append(batch)
@@ -118,7 +119,7 @@ def test_an_interrupted_training_of_slots_ends_with_the_same_weights(taught, tmp
             stop.set()
         return loss(self, batch)
 
-    monkeypatch.setattr(SlotStudent, "loss", counted)
+    monkeypatch.setattr(TrainableEncoder, "loss", counted)
     assert not trainer.train(plan.slots, epochs, tmp_path, stop).exists()
     resumed, steps = trainer.train(plan.slots, epochs, tmp_path, threading.Event()), len(calls)
     whole = trainer.train(plan.slots, epochs, tmp_path / "whole", threading.Event())
@@ -126,24 +127,24 @@ def test_an_interrupted_training_of_slots_ends_with_the_same_weights(taught, tmp
 
 
 def test_int8_packing_and_recomputing_leave_the_gradient_alone(taught, monkeypatch):
-    samples = list(map(train.Trainer(taught.model, Options()).sample, lessons(3)))
+    samples = list(map(AdapterTrainer(taught.model, Options()).sample, request_pairs(3)))
 
     def gradient(kernels, batches):
-        network = student.Student(checkpoint_of(taught.model), "cpu", kernels)
+        network = causal_network.TrainableDecoder(checkpoint_of(taught.model), "cpu", kernels)
         for batch in batches:
             network.loss(batch).backward()
         return torch.cat([up.grad.flatten() for up in network.ups])
 
     exact = gradient(None, [[sample] for sample in samples])
     assert (gradient(None, [samples]) - exact).norm() < 1e-4 * exact.norm()
-    monkeypatch.setattr(student, "KEPT_TOKENS", 0)
+    monkeypatch.setattr(causal_network, "KEPT_TOKENS", 0)
     assert (gradient(choose_kernels(1), [samples]) - exact).norm() < 0.15 * exact.norm()
 
 
 def test_an_interrupted_training_ends_with_the_same_weights(taught, tmp_path, monkeypatch):
-    trainer, rounds = train.Trainer(taught.model, Options()), [lessons(24)] * 2
+    trainer, rounds = AdapterTrainer(taught.model, Options()), [request_pairs(24)] * 2
     whole = trainer.train(rounds, tmp_path / "whole", threading.Event())
-    stop, calls, loss = threading.Event(), [], student.Student.loss
+    stop, calls, loss = threading.Event(), [], causal_network.TrainableDecoder.loss
 
     def counted(self, batch):
         calls.append(batch)
@@ -151,7 +152,7 @@ def test_an_interrupted_training_ends_with_the_same_weights(taught, tmp_path, mo
             stop.set()
         return loss(self, batch)
 
-    monkeypatch.setattr(student.Student, "loss", counted)
+    monkeypatch.setattr(causal_network.TrainableDecoder, "loss", counted)
     assert not (trainer.train(rounds, tmp_path, stop) / "adapter_model.safetensors").exists()
     resumed = trainer.train(rounds, tmp_path, threading.Event())
     assert len(calls) == 12

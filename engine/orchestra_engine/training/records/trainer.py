@@ -9,9 +9,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
-from orchestra_engine.adapters.descent import descend, torch_threads
-from orchestra_engine.adapters.slot_loss import NoisedCanvas
-from orchestra_engine.adapters.slot_student import SlotStudent
 from orchestra_engine.local.hardware import choose_device, require_memory, thread_count
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.backbone import Backbone
@@ -20,7 +17,10 @@ from orchestra_engine.local.records.described import GENERAL, DescribedLayout
 from orchestra_engine.local.records.layout import Held, Layout
 from orchestra_engine.local.records.tokens import Tokenizer, Tokens
 from orchestra_engine.local.records.weights import read_weights, write_weights
-from orchestra_engine.slots import DescribedLesson, Slot, SlotForm, SlotLesson
+from orchestra_engine.slots import DescribedSample, Slot, SlotForm, SlotSample
+from orchestra_engine.training.optimizer import optimize, torch_threads
+from orchestra_engine.training.records.loss import NoisedCanvas
+from orchestra_engine.training.records.network import TrainableEncoder
 
 MAX_TOKENS = 4096
 ADAPTER_RATE = 1.5e-3
@@ -59,28 +59,28 @@ class SlotTrainer:
     def train(
         self,
         slots: Sequence[Slot],
-        lessons_of: Callable[[int], Sequence[SlotLesson]],
+        samples_of: Callable[[int], Sequence[SlotSample]],
         work: Path,
         stop: threading.Event,
         start: SlotForm | None = None,
     ) -> Path:
-        """`lessons_of` gives an epoch's, and `start` is a general skill to go on from.
+        """`samples_of` gives an epoch's, and `start` is a general skill to go on from.
 
         Returns a file under `work`, absent if `stop` was set.
         """
         layout = Layout(slots)
-        batches = _batches(self._canvases(layout, lessons_of))
+        batches = _batches(self._canvases(layout, samples_of))
         return self._fit(layout, batches, work, stop, start, ADAPTER_RATE)
 
     def train_general(
-        self, lessons: Sequence[DescribedLesson], work: Path, start: SlotForm | None = None
+        self, samples: Sequence[DescribedSample], work: Path, start: SlotForm | None = None
     ) -> Path:
-        """One pass over the lessons, in their order, for a skill that reads described slots."""
+        """One pass over the samples, in their order, for a skill that reads described slots."""
         canvases = []
-        for lesson in lessons:
-            layout = DescribedLayout(lesson.slots, self._tokenizer)
-            tokens = self._tokenizer(lesson.text)
-            if wanted := _in_tokens(layout, tokens, lesson):
+        for sample in samples:
+            layout = DescribedLayout(sample.slots, self._tokenizer)
+            tokens = self._tokenizer(sample.text)
+            if wanted := _in_tokens(layout, tokens, sample):
                 canvases.append(NoisedCanvas(layout, tokens, {}, wanted))
         batches = [canvases[first : first + BATCH] for first in range(0, len(canvases), BATCH)]
         return self._fit(GENERAL, batches, work, threading.Event(), start, GENERAL_RATE)
@@ -106,38 +106,38 @@ class SlotTrainer:
         # Beside the kernels' threads, torch's own would only spin.
         with torch_threads(1 if self._kernels else self._threads):
             arguments = self._backbone, self._tokenizer, layout, self._device, self._kernels
-            student = SlotStudent(*arguments)
+            network = TrainableEncoder(*arguments)
             if start:
-                student.start_from(read_weights(start, self._backbone))
+                network.start_from(read_weights(start, self._backbone))
             rate *= min(median(map(len, batches)) / BATCH, 1) ** 0.5
-            groups = ([student.adapter], rate), (student.slot_parameters, SLOT_RATE)
+            groups = ([network.adapter], rate), (network.slot_parameters, SLOT_RATE)
 
             def backward(step: int) -> None:
-                student.loss(batches[step]).backward()
+                network.loss(batches[step]).backward()
 
-            descend(groups, backward, len(batches), progress, stop, warmup_share=0.1)
+            optimize(groups, backward, len(batches), progress, stop, warmup_share=0.1)
         if not stop.is_set():
             path.with_suffix(".partial").write_bytes(
-                write_weights(student.export(), self._backbone)
+                write_weights(network.export(), self._backbone)
             )
             path.with_suffix(".partial").replace(path)
             progress.unlink(missing_ok=True)
         return path
 
     def _canvases(
-        self, layout: Layout, lessons_of: Callable[[int], Sequence[SlotLesson]]
+        self, layout: Layout, samples_of: Callable[[int], Sequence[SlotSample]]
     ) -> list[NoisedCanvas]:
         draw, stages = random.Random(0), 1 + max(_depth(layout, s) for s in layout.slots)
         canvases: list[NoisedCanvas] = []
         for epoch in range(MAX_EPOCHS):
             more = []
-            for lesson in (lessons := lessons_of(epoch)):
-                tokens = self._tokenizer(lesson.text)
-                answers = _in_tokens(layout, tokens, lesson)
+            for sample in (samples := samples_of(epoch)):
+                tokens = self._tokenizer(sample.text)
+                answers = _in_tokens(layout, tokens, sample)
                 more += [_noised(layout, tokens, answers, stage, draw) for stage in range(stages)]
             more = [canvas for canvas in more if canvas.wanted]
             canvases += draw.sample(more, len(more))
-            is_enough = len(canvases) >= CANVASES_PER_SQRT_EXAMPLE * len(lessons) ** 0.5
+            is_enough = len(canvases) >= CANVASES_PER_SQRT_EXAMPLE * len(samples) ** 0.5
             if is_enough or sum(c.positions for c in canvases + more) > POSITION_BUDGET:
                 break
         return canvases
@@ -161,9 +161,9 @@ def _depth(layout: Layout, slot: Slot) -> int:
     return 0 if slot.parent is None else 1 + _depth(layout, layout.slots[slot.parent])
 
 
-def _in_tokens(layout: Layout, tokens: Tokens, lesson: SlotLesson) -> dict[int, Held]:
+def _in_tokens(layout: Layout, tokens: Tokens, sample: SlotSample) -> dict[int, Held]:
     answers: dict[int, Held] = {}
-    for index, values in lesson.answers.items():
+    for index, values in sample.answers.items():
         found = [value if isinstance(value, int) else tokens.span(value) for value in values]
         if (held := [value for value in found if value is not None]) or layout.slots[index].many:
             answers[index] = held

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad, relu, rms_norm
 
-from orchestra_engine.distill.corpus import Batch, Corpus
 from orchestra_engine.local.causal.denoiser import (
     GATE_COUNTS,
     GATES,
@@ -28,6 +27,7 @@ from orchestra_engine.local.causal.pointer import (
     SCORE_SCALE,
 )
 from orchestra_engine.local.causal.seeds import KINDS, SEEDS
+from orchestra_engine.training.drafter.corpus import Batch, Corpus
 
 WIDTH = 384
 INNER = 1024

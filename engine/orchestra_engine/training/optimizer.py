@@ -17,7 +17,7 @@ from orchestra_engine.progress import track
 SAVE_SECONDS = 30
 
 
-def descend(
+def optimize(
     groups: Sequence[tuple[list[Tensor], float]],
     backward: Callable[[int], None],
     steps: int,

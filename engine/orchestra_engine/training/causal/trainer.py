@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from orchestra_engine.adapters.descent import descend, torch_threads
-from orchestra_engine.adapters.student import KEPT_TOKENS, RANK, Student, TrainingSample
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.adapter_file import write_adapter
 from orchestra_engine.local.architecture import Architecture
@@ -22,6 +20,13 @@ from orchestra_engine.local.hardware import place, require_memory
 from orchestra_engine.local.native.kernels import choose_kernels
 from orchestra_engine.local.options import Options
 from orchestra_engine.request import Request
+from orchestra_engine.training.causal.network import (
+    KEPT_TOKENS,
+    RANK,
+    TrainableDecoder,
+    TrainingSample,
+)
+from orchestra_engine.training.optimizer import optimize, torch_threads
 
 TrainingExample: TypeAlias = tuple[Request, str]
 """A request, and the text that should answer it."""
@@ -34,7 +39,7 @@ TOKEN_BUDGET = 150_000
 FEWEST_ROUNDS = 2
 
 
-class Trainer:
+class AdapterTrainer:
     def __init__(self, model: str, options: Options) -> None:
         config = read_json(model, "config.json", required=True)
         if config.get("model_type") not in CAUSAL_TYPES:
@@ -76,12 +81,12 @@ class Trainer:
         kernels = choose_kernels(placement.threads) if placement.precision == "int8" else None
         # Beside the kernels' threads, torch's own would only spin.
         with torch_threads(1 if kernels else placement.threads):
-            student = Student(self._checkpoint, placement.device, kernels)
-            groups = [(student.downs + student.ups, LEARNING_RATE)]
-            backward = partial(_backward, student, steps)
-            descend(groups, backward, len(steps), folder / "progress.pt", stop, warmup_share=0.05)
+            network = TrainableDecoder(self._checkpoint, placement.device, kernels)
+            groups = [(network.downs + network.ups, LEARNING_RATE)]
+            backward = partial(_backward, network, steps)
+            optimize(groups, backward, len(steps), folder / "progress.pt", stop, warmup_share=0.05)
         if not stop.is_set():
-            write_adapter(folder, self._checkpoint, student.export())
+            write_adapter(folder, self._checkpoint, network.export())
             (folder / "progress.pt").unlink(missing_ok=True)
         return folder
 
@@ -95,8 +100,8 @@ class Trainer:
         return [samples[at : at + BATCH] for at in range(0, len(samples), BATCH)]
 
 
-def _backward(student: Student, steps: list[list[TrainingSample]], step: int) -> None:
+def _backward(network: TrainableDecoder, steps: list[list[TrainingSample]], step: int) -> None:
     batch = steps[step]
     is_short = sum(map(len, batch)) <= KEPT_TOKENS
     for part in [batch] if is_short else [[sample] for sample in batch]:
-        student.loss(part).backward()
+        network.loss(part).backward()

@@ -12,9 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, pad
 
-from orchestra_engine.adapters.descent import descend, torch_threads
-from orchestra_engine.adapters.slot_loss import NoisedCanvas
-from orchestra_engine.adapters.slot_student import SlotStudent
 from orchestra_engine.local.hardware import choose_device, thread_count
 from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.backbone import Backbone
@@ -22,50 +19,53 @@ from orchestra_engine.local.records.backend import kernels_for
 from orchestra_engine.local.records.layout import Layout
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.local.records.weights import write_weights
-from orchestra_engine.slots import MatchingLesson
+from orchestra_engine.slots import MatchingSample
+from orchestra_engine.training.optimizer import optimize, torch_threads
+from orchestra_engine.training.records.loss import NoisedCanvas
+from orchestra_engine.training.records.network import TrainableEncoder
 
 RATE = 4e-4
 SHARPNESS = 16.0
 """What cosines are multiplied by, to be logits."""
 NO_MATCH = 0.35
 """The cosine below which no option suits a query."""
-SAMPLED_LESSONS = 40
-"""The head starts as the principal components of so many lessons' texts, and stays so."""
+HEAD_SAMPLES = 40
+"""The head starts as the principal components of so many samples' texts, and stays so."""
 
 
 def train_embedder(
-    name: str, lessons: Sequence[MatchingLesson], work: Path, options: Options
+    name: str, samples: Sequence[MatchingSample], work: Path, options: Options
 ) -> bytes:
-    """One step for each lesson. It resumes from a checkpoint under `work`."""
+    """One step for each sample. It resumes from a checkpoint under `work`."""
     backbone, tokenizer, layout = Backbone(name), Tokenizer(name), Layout([])
     kernels = kernels_for(backbone, options)
-    student = SlotStudent(backbone, tokenizer, layout, choose_device(options), kernels)
-    _, head, bias = student.slot_parameters
+    network = TrainableEncoder(backbone, tokenizer, layout, choose_device(options), kernels)
+    _, head, bias = network.slot_parameters
 
-    def first_states(lesson: MatchingLesson) -> Tensor:
-        texts = [*lesson.options, *lesson.queries]
-        states, lengths = student.states(
+    def first_states(sample: MatchingSample) -> Tensor:
+        texts = [*sample.options, *sample.queries]
+        states, lengths = network.states(
             [NoisedCanvas(layout, tokenizer(t), {}, {}) for t in texts]
         )
         return states[[*accumulate(lengths[:-1], initial=0)]]
 
     def backward(step: int) -> None:
-        lesson = lessons[step]
-        vectors, count = normalize(first_states(lesson) @ head.T + bias), len(lesson.options)
+        sample = samples[step]
+        vectors, count = normalize(first_states(sample) @ head.T + bias), len(sample.options)
         cosines = pad(vectors[count:] @ vectors[:count].T, (0, 1), value=NO_MATCH)
         targets = torch.zeros_like(cosines)
-        for row, right in zip(targets, lesson.queries.values(), strict=True):
+        for row, right in zip(targets, sample.queries.values(), strict=True):
             row[[*right] or [count]] = 1 / max(len(right), 1)
         cross_entropy(SHARPNESS * cosines, targets).backward()
 
     work.mkdir(parents=True, exist_ok=True)
-    progress = work / f"{hashlib.sha256(repr(lessons).encode()).hexdigest()[:16]}.pt"
+    progress = work / f"{hashlib.sha256(repr(samples).encode()).hexdigest()[:16]}.pt"
     with torch_threads(1 if kernels else thread_count(options)):
         with torch.no_grad():
-            sample = torch.cat([*map(first_states, lessons[:SAMPLED_LESSONS])])
-            centre = sample.mean(0)
-            head.requires_grad_(False).copy_(torch.linalg.svd(sample - centre).Vh[: len(head)])
+            states = torch.cat([*map(first_states, samples[:HEAD_SAMPLES])])
+            centre = states.mean(0)
+            head.requires_grad_(False).copy_(torch.linalg.svd(states - centre).Vh[: len(head)])
             bias.requires_grad_(False).copy_(-head @ centre)
-        groups = [([student.adapter], RATE)]
-        descend(groups, backward, len(lessons), progress, threading.Event(), warmup_share=0.1)
-    return write_weights(student.export(), backbone)
+        groups = [([network.adapter], RATE)]
+        optimize(groups, backward, len(samples), progress, threading.Event(), warmup_share=0.1)
+    return write_weights(network.export(), backbone)

@@ -12,12 +12,12 @@ from typing import TypeAlias
 import numpy as np
 
 from orchestra_engine.completion import Chunk
-from orchestra_engine.distill.shards import RecordedAnswer, write_shard
 from orchestra_engine.errors import InputError
 from orchestra_engine.local.causal.canvas import CausalCanvas
 from orchestra_engine.local.engine import Engine
 from orchestra_engine.progress import track
 from orchestra_engine.request import Request
+from orchestra_engine.training.drafter.shards import RecordedAnswer, write_shard
 
 Running: TypeAlias = list[tuple[CausalCanvas, "SimpleQueue[Chunk | Exception]"]]
 

@@ -1,4 +1,4 @@
-"""A row as a lesson. Each is drawn anew, so that no epoch repeats another."""
+"""A row as a sample. Each is drawn anew, so that no epoch repeats another."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from orchestra_agents.skills.descriptions import (
 )
 from orchestra_agents.skills.readers import IndexedText
 from orchestra_agents.text.words import first_words, terms
-from orchestra_engine.slots import DescribedLesson, MatchingLesson, Value
+from orchestra_engine.slots import DescribedSample, MatchingSample, Value
 from training.general.rows import FormRow, LineRow, ToolRow, field_of
 
 UNDESCRIBED = 0.12
@@ -30,7 +30,7 @@ WITHHELD = 0.1
 """The share of requests whose right tool is not offered."""
 
 
-def lesson_of(row: FormRow | ToolRow | LineRow, draw: random.Random) -> DescribedLesson:
+def sample_of(row: FormRow | ToolRow | LineRow, draw: random.Random) -> DescribedSample:
     if isinstance(row, FormRow):
         return _form(_varied(row, draw), draw)
     return _tool(row, draw) if isinstance(row, ToolRow) else _lines(row, draw)
@@ -38,33 +38,35 @@ def lesson_of(row: FormRow | ToolRow | LineRow, draw: random.Random) -> Describe
 
 def tool_matching(
     written: list[ToolRow], public: list[ToolRow], draw: random.Random
-) -> list[MatchingLesson]:
-    """A lesson is one catalogue, beside a few unrelated tools with their own requests."""
+) -> list[MatchingSample]:
+    """A sample is one catalogue, beside a few unrelated tools with their own requests."""
     catalogues = [[*rows] for _, rows in groupby(written, key=lambda row: row.tools)]
-    lessons = []
+    samples = []
     for rows in draw.sample(catalogues, len(catalogues)):
-        strangers = [*draw.sample(public, 2), *draw.sample(written, 4)]
-        strangers = [row for row in strangers if row.right and row.tools != rows[0].tools]
-        tools = {row.right: row.tools[row.right] for row in strangers if row.right} | rows[0].tools
+        distractors = [*draw.sample(public, 2), *draw.sample(written, 4)]
+        distractors = [row for row in distractors if row.right and row.tools != rows[0].tools]
+        tools = {row.right: row.tools[row.right] for row in distractors if row.right} | rows[
+            0
+        ].tools
         queries = {
             row.request: [[*tools].index(row.right)] if row.right else []
-            for row in [*rows, *strangers]
+            for row in [*rows, *distractors]
         }
-        lessons.append(MatchingLesson([tool_words(*tool) for tool in tools.items()], queries))
-    return lessons
+        samples.append(MatchingSample([tool_words(*tool) for tool in tools.items()], queries))
+    return samples
 
 
-def line_matching(rows: list[LineRow]) -> list[MatchingLesson]:
-    """A lesson is one text, with its questions."""
+def line_matching(rows: list[LineRow]) -> list[MatchingSample]:
+    """A sample is one text, with its questions."""
     return [
-        MatchingLesson(
+        MatchingSample(
             [line.strip() for line in lines], {row.question: sorted(row.right) for row in own}
         )
         for lines, own in groupby(rows, key=lambda row: row.lines)
     ]
 
 
-def _form(row: FormRow, draw: random.Random) -> DescribedLesson:
+def _form(row: FormRow, draw: random.Random) -> DescribedSample:
     names = draw.sample(sorted(row.fields), len(row.fields))
     names = names[: draw.randint(1, len(names))] if names and draw.random() < 0.15 else names
     style, passage, slots, answers = draw.random(), IndexedText(row.text), [], {}
@@ -76,7 +78,7 @@ def _form(row: FormRow, draw: random.Random) -> DescribedLesson:
             slot = field_slot(field, row.tool)
             answers[len(slots)] = right
             slots.append(replace(slot, description="") if style < BARE else slot)
-    return DescribedLesson(row.text, answers, slots)
+    return DescribedSample(row.text, answers, slots)
 
 
 def _right(passage: IndexedText, field: FormField, value: Any, is_call: bool) -> list[Value] | None:
@@ -120,7 +122,7 @@ def _varied(row: FormRow, draw: random.Random) -> FormRow:
     return replace(row, text=change(text), values=values)
 
 
-def _tool(row: ToolRow, draw: random.Random) -> DescribedLesson:
+def _tool(row: ToolRow, draw: random.Random) -> DescribedSample:
     """The rivals are mostly those that share words with the request, as a search would find."""
     asked = set(terms(row.request))
 
@@ -134,12 +136,12 @@ def _tool(row: ToolRow, draw: random.Random) -> DescribedLesson:
     draw.shuffle(names)
     slot = tool_slot([(name, first_words(row.tools[name], 24)) for name in names])
     right = names.index(row.right) + 1 if row.right in names else 0
-    return DescribedLesson(row.request, {0: [right]}, [slot])
+    return DescribedSample(row.request, {0: [right]}, [slot])
 
 
-def _lines(row: LineRow, draw: random.Random) -> DescribedLesson:
+def _lines(row: LineRow, draw: random.Random) -> DescribedSample:
     size = draw.randint(5, 10)
     first = draw.randint(0, max(len(row.lines) - size, 0))
     kept = sorted({*range(first, min(first + size, len(row.lines))), *row.right})
     answers = {index: [0] * (at in row.right) for index, at in enumerate(kept)}
-    return DescribedLesson(row.question, answers, [line_slot(row.lines[at]) for at in kept])
+    return DescribedSample(row.question, answers, [line_slot(row.lines[at]) for at in kept])

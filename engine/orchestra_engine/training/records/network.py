@@ -12,8 +12,6 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, linear
 from torch.nn.utils.rnn import pad_sequence
 
-from orchestra_engine.adapters.native_layers import RANK, NativeLayers
-from orchestra_engine.adapters.slot_loss import NoisedCanvas, SlotLoss
 from orchestra_engine.local.adapter import Adapter, Update
 from orchestra_engine.local.checkpoint import Projection
 from orchestra_engine.local.native.kernels import Kernels
@@ -24,11 +22,13 @@ from orchestra_engine.local.records.layout import KEYS, QUERIES, Layout
 from orchestra_engine.local.records.pytorch import TorchEncoder, Updates
 from orchestra_engine.local.records.tokens import Tokenizer
 from orchestra_engine.local.records.weights import SkillWeights
+from orchestra_engine.training.records.loss import NoisedCanvas, SlotLoss
+from orchestra_engine.training.records.native_layers import RANK, NativeLayers
 
 KEY_SCALE = 0.2
 
 
-class SlotStudent:
+class TrainableEncoder:
     """With `kernels`, the backbone runs in int8, as it will be served."""
 
     def __init__(

@@ -1,1 +1,0 @@
-"""Trains LoRA adapters. `local/` applies them."""
