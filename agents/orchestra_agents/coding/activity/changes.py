@@ -39,15 +39,15 @@ class Change:
     kind: ChangeKind
     certain: bool = True
     content: str = ""
-    """All that the file now holds, where the call shows it."""
+    """The file's whole content after the change, if the call shows it."""
     edits: tuple[tuple[str, str], ...] = ()
-    """Each old text with the new text in its place."""
+    """Pairs of an old text and the text that replaced it."""
     is_file: bool = True
     """False for a folder, a pattern or a variable, whose files are not known."""
 
 
 def patch_changes(patch: str) -> list[Change]:
-    """The changes in a unified diff or a Codex patch. Each edit keeps its lines of context."""
+    """Returns the changes in a unified diff or a Codex patch. Edits keep their context lines."""
     changes = []
     headers = list(_FILE_HEADER.finditer(patch))
     for header, end in zip(headers, [h.start() for h in headers[1:]] + [None], strict=False):
@@ -73,7 +73,10 @@ def _side(hunk: str, sign: str) -> str:
 def shell_changes(
     commands: Sequence[Command], contents: Mapping[str, str], has_failed: bool
 ) -> list[Change]:
-    """`contents` holds the scripts and patches that the agent wrote earlier, by file name."""
+    """Returns the file changes that a script's commands make, in order.
+
+    `contents` holds the scripts and patches that the agent wrote earlier, by file name.
+    """
     changes: list[Change] = []
     written = dict[str, str]()
     for index, command in enumerate(commands):

@@ -37,9 +37,9 @@ def read_checks(
     is_over: bool,
     baselines: Collection[Command],
 ) -> list[Report]:
-    """One report for each kind of check that the script ran.
+    """Returns one report for each kind of check that the script ran.
 
-    `baselines` are commands that ran on other code than the agent's, such as under `git stash`.
+    `baselines` are commands that did not run on the agent's code, such as under `git stash`.
     """
     active = [c for c in commands if is_active(c)]
     named = [_CheckCommand(c, *found) for c in active if (found := find_runner(c.line))]
@@ -89,14 +89,17 @@ def read_checks(
 
 
 def holds_results(output: str) -> bool:
-    """A quick test of whether the output holds a test runner's final counts."""
+    """Tests cheaply whether the output ends with a test runner's counts."""
     return bool(_RESULT.search(output[-1500:]))
 
 
 def _with_inner_runs(
     named: Sequence[_CheckCommand], active: Sequence[Command], output: str, log: Log
 ) -> dict[CheckKind, list[_CheckCommand]]:
-    """A task or a script runs other tools, which show by their verdicts or as echoed commands."""
+    """Groups the check commands by kind, adding the tools that a task or a script started.
+
+    Those tools are recognised in the output, by their verdicts or by their echoed commands.
+    """
     by_kind: dict[CheckKind, list[_CheckCommand]] = {}
     for run in named:
         if run.runner.kind:
@@ -118,7 +121,7 @@ def _with_inner_runs(
 
 
 def _may_test(commands: Sequence[Command], active: Sequence[Command]) -> bool:
-    """Whether results in the output are fresh, and not those of a log that it shows."""
+    """Whether test results in the output could be fresh, and not from a displayed log."""
     shows_file = any(c.program in READERS and not c.is_piped and not c.stdin for c in commands)
     is_saved = any(command.written for command in active)
     return any(c.program not in _FETCHERS for c in active) and (is_saved or not shows_file)
@@ -131,7 +134,7 @@ def _own_code(
     output: str,
     code: int | None,
 ) -> int | None:
-    """One command's exit status, if the script's status or a later `echo` reveals it."""
+    """Returns one command's exit status, if the script's status or a later `echo` reveals it."""
     following = commands[commands.index(command) + 1 :]
     if following and following[0].program == "echo" and command.joint in (";", "||"):
         before, asks, after = " ".join(following[0].operands).partition("$?")

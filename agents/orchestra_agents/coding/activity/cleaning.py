@@ -29,7 +29,10 @@ _PREFIX = re.compile(
 
 @cache
 def lines_like(pattern: str) -> re.Pattern[str]:
-    """Matches from the newline before a line, which is much quicker to find than `^`."""
+    """Compiles a pattern that matches at the start of a line.
+
+    The match includes the preceding newline, which is much quicker to find than `^`.
+    """
     return re.compile(rf"\n(?:{pattern})", re.M)
 
 
@@ -55,19 +58,22 @@ def windows(log: str | Iterable[str], ignored: re.Pattern[str]) -> Iterator[tupl
 
 
 def clean(text: str) -> str:
-    """Without colours, overwritten progress bars, and what CI puts before each line."""
+    """Removes colours, overwritten progress bars, and the prefix that CI puts on each line."""
     return _PREFIX.sub("\n", as_shown(text))
 
 
 def as_shown(text: str) -> str:
-    """As a terminal shows it, with its timestamps. Every line follows a newline."""
+    """Returns the text as a terminal would show it, with a newline before every line.
+
+    Unlike `clean`, this keeps timestamps.
+    """
     lines = _ESCAPE.sub("", text).split("\n" if "\n" in text else "\r")
     shown = (_overwritten(line) if "\r" in line else line[:MAX_LINE].rstrip() for line in lines)
     return _CONTROL.sub("", "\n" + "\n".join(shown))
 
 
 def _overwritten(line: str) -> str:
-    """What a terminal shows in the end, after any error that a progress bar then wrote over."""
+    """Returns a line's final text, preceded by any errors that a progress bar overwrote."""
     *earlier, last = line.rstrip("\r").split("\r")
     errors = dict.fromkeys(
         part[found.start() :] for part in earlier if (found := _ERROR.search(part))

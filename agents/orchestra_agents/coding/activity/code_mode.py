@@ -12,7 +12,7 @@ _TOKEN = re.compile(rf"{_STRING}|//[^\n]*|[\w$]+|\S", re.S)
 
 
 def inner_calls(script: str) -> Sequence[tuple[str, Mapping[str, Any]]]:
-    """Each `tools.NAME(...)`, with those arguments that are literals or constants."""
+    """Returns each `tools.NAME(...)` call, with its arguments that are literals or constants."""
     tokens = [*_TOKEN.findall(script), "", "", "", ""]
     calls: list[tuple[str, dict[str, Any]]] = []
     constants: dict[str, str] = {}

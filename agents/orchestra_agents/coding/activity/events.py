@@ -1,4 +1,4 @@
-"""What each tool call did, whatever the agent calls its tools."""
+"""Reads tool calls into events that say what each did, whatever the tools are named."""
 
 from __future__ import annotations
 
@@ -78,14 +78,14 @@ class Event:
     kind: EventKind = "other"
     outcome: Outcome = "ok"
     output: str = ""
-    """Without the client's wrapper. It includes output that later calls fetched."""
+    """The call's output without the client's wrapper, plus any that later calls fetched."""
     exit_code: int | None = None
     command: str = ""
     commands: list[Command] = field(default_factory=list)
     path: str = ""
-    """The one file that it read or edited."""
+    """The file that the call read or edited, if there is just one."""
     first_line: int | None = None
-    """Where in that file the output starts, if the output is the file's lines and nothing else."""
+    """The line of `path` at which the output starts, if the output is only that file's lines."""
     changes: list[Change] = field(default_factory=list)
     sweeps: list[Change] = field(default_factory=list)
     """Changes that name a folder, a pattern or a variable, so the files are not known."""
@@ -96,7 +96,7 @@ class Event:
 
     @property
     def subject(self) -> str:
-        """What it did, on one line."""
+        """A one-line description of the call: its command, or its tool and main argument."""
         if self.command:
             first, *rest = re.sub(r"^cd \S+ && ", "", self.command.strip()).split("\n")
             return first.strip() + (" ..." if rest else "")
@@ -105,7 +105,7 @@ class Event:
 
     @property
     def error(self) -> str:
-        """The place and cause of its failure, on one line."""
+        """The place and cause of the call's failure on one line, or "" if it did not fail."""
         failed = [report for report in self.reports if report.status == "failed"]
         if not failed and self.outcome != "failed":
             return ""
@@ -234,9 +234,9 @@ class _Reader:
         self._follow_stash(event)
 
     def _follow_stash(self, event: Event) -> None:
-        """Work that was stashed and restored counts as unchanged.
+        """Tracks `git stash`, so that work that was stashed and restored counts as unchanged.
 
-        Checks in between did not test it.
+        Commands in between are recorded in `baselines`, since they did not test that work.
         """
         for command in event.commands:
             verb, action, *_ = [*git_operands(command), "", ""]
@@ -253,7 +253,7 @@ class _Reader:
 
 
 def _through_gateway(tool: str, arguments: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
-    """The call that a gateway's `call_tool` passes on."""
+    """Unwraps the call inside a gateway's `call_tool`. Any other call is returned as it is."""
     name, inner = arguments.get("name"), arguments.get("arguments") or {}
     if tool.endswith("call_tool") and isinstance(name, str):
         with suppress(ValueError, RecursionError):
@@ -281,8 +281,10 @@ def _report(event: Event, is_flagged: bool, baselines: set[Command]) -> None:
 
 
 def _outcome(event: Event, result: ToolResult, is_inspection: bool) -> Outcome:
-    """With `is_inspection`, the output is a file or a search result, so "error" in it is no
-    failure.
+    """Decides how a call ended, from its result.
+
+    With `is_inspection`, the output is a file or a search result, so the word "error" inside it
+    does not mean that the call failed.
     """
     if event.outcome == "pending":
         return "pending"

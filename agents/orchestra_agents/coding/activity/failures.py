@@ -55,7 +55,7 @@ def explain(name: str, body: str, cause: str = "") -> Failure:
 
 
 def quote(said: Sequence[str], lines: Sequence[str]) -> str:
-    """The error message up to its stack trace, preceded by the root cause of a chained error."""
+    """Returns the error message up to its stack trace, after a chained error's root cause."""
     first, *rest = [*said, ""]
     rest = list(takewhile(lambda line: not _FRAME.match(line), rest))
     differences = [line for line in rest if re.match(r"\s*[-+]", line)]
@@ -69,7 +69,7 @@ def quote(said: Sequence[str], lines: Sequence[str]) -> str:
 
 
 def find_place(lines: Sequence[str]) -> str:
-    """The innermost position in the project's own code. Python prints that last."""
+    """Returns the innermost position in the project's own code, which Python prints last."""
     own = (line for line in lines if not is_library(line) and not re.match(r"E  (?! *File)", line))
     places = [place[0] for line in own if (place := _PLACES.search(line.replace("file://", "")))]
     is_python = bool(places) and bool(re.search(r'\.py[":]', places[0]))
@@ -82,7 +82,7 @@ def is_library(line: str) -> bool:
 
 
 def _message_lines(lines: Sequence[str]) -> list[str]:
-    """The message lines, without source code, decoration, or stack frames that come before them."""
+    """Returns the message's lines, without source code, decoration or leading stack frames."""
     said: list[str] = []
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         is_source = _CARET.match(after) or (
@@ -94,14 +94,12 @@ def _message_lines(lines: Sequence[str]) -> list[str]:
 
 
 def explain_line(head: str, block: Sequence[str], nearby: Sequence[str]) -> Failure:
-    """Finds the place and cause from an error line, its continuation lines, and
-    the lines nearby.
-    """
+    """Finds the place and cause from an error line, its continuation, and the lines nearby."""
     said = _message_lines(block)
     why = quote(said if head.lstrip().startswith("Traceback") else [head, *said], block)
     own = _PLACES.search(head)
     if own and own.start() < 10 and (message := why.partition(own[0])[2].lstrip(":- ")):
-        # An error inside a library's template is told after the line that led there.
+        # For an error in a library's template, a nearby "from" line shows the project's code.
         led = find_place([line for line in nearby if " from " in line]) if is_library(head) else ""
         return Failure(led or own[0], message)
     named = re.search(r"(?<![\w@./:-])[\w@./-]*\w\.[a-z]\w{0,4}(?![\w(/]|\.\w)", head)

@@ -1,4 +1,4 @@
-"""From a command's output to a report, in one pass and bounded memory.
+"""Turns a command's output into a report, in one pass and bounded memory.
 
 A check has passed only if its output or its exit status shows that it ran and passed.
 """
@@ -68,22 +68,22 @@ class RunnerOutput:
 
     tally: Counter[str] = field(default_factory=Counter)
     lines: dict[str, str] = field(default_factory=dict)
-    """Its last line that means `start`, `passed`, `failed` or `empty`."""
+    """The runner's last line of each meaning: `start`, `passed`, `failed` and `empty`."""
     offsets: dict[str, int] = field(default_factory=lambda: defaultdict(lambda: -1))
     failures: dict[str, dict[Failure, int]] = field(default_factory=lambda: defaultdict(dict))
     """For each pattern, the failures that it found and their offsets."""
 
     verdicts: int = 0
     began: int | None = None
-    """The offset of its first `start` line."""
+    """The offset of the runner's first `start` line."""
     runs: list[tuple[int, int]] = field(default_factory=list)
     """Where each finished run begins and ends, for a tool that has a banner."""
     opened: int | None = None
     was_cut_off: bool = False
-    """Whether a run began before the last had ended."""
+    """Whether a run began before the previous one had ended."""
 
     def track_runs(self, marks: Iterable[tuple[int, str]]) -> None:
-        """Pairs starts with tallies.
+        """Records where each run begins and ends, by pairing its start with its final counts.
 
         A mark is an offset and one of `banner`, `start` or `tally`.
         """
@@ -190,7 +190,7 @@ class Log:
                 runner_output.tally.clear()
 
     def kinds(self) -> list[CheckKind]:
-        """The kinds of check for which some runner gave a verdict."""
+        """Returns the kinds of check for which some runner gave a verdict."""
         heard = (
             r.kind
             for r, runner_output in self.outputs.items()
@@ -205,9 +205,10 @@ class Log:
         kind: CheckKind | None = None,
         commands: Sequence[Command] = (),
     ) -> Report:
-        """With `kind`, on the tools of that kind alone: the log holds other checks too.
+        """Builds the report on this log.
 
-        `commands` are those that wrote the log, where they are known.
+        Pass `kind` when the log holds several checks, to report on the tools of that kind alone.
+        `commands` are those that wrote the log, if they are known.
         """
         report = self._verdict(runner, exit_code, kind)
         if report.status == "passed" and not self._own and kind in (None, "tests"):
@@ -228,7 +229,11 @@ class Log:
     def _account_for_ending(
         self, report: Report, runner: Runner | None, commands: Sequence[Command]
     ) -> None:
-        """A test can end its runner with a status of 0, so that does not show that a run ended."""
+        """Changes a pass to `unknown` if a test run started and never finished.
+
+        A test can make its runner exit with a status of 0, so that status does not show that the
+        run finished.
+        """
         tests = {
             each: runner_output
             for each, runner_output in self.outputs.items()
@@ -247,7 +252,7 @@ class Log:
             unended.append(runner)
         if not unended:
             return
-        # A client that cuts an output says so, if only by an ellipsis.
+        # A client that truncates output marks the cut, if only with an ellipsis.
         is_cut = any(map(_CUT.search, self.tail)) or (last.endswith("...") and "::" in last)
         is_cut |= last == "..." and len(self.tail) > 1
         report.status, report.failures = "unknown", [Failure("", _UNENDED)]
@@ -343,7 +348,7 @@ class Log:
         if code or any("failed" in runner_output.lines for runner_output in outputs.values()):
             return "failed"
         last, verdicts = self.signs.last, [(r, v.offsets["passed"]) for r, v in outputs.items()]
-        # That packages were installed says nothing of what ran after.
+        # A successful package install says nothing about what ran after it.
         ending = self._tail_offset - 500
         passed = max([-1, *(at for r, at in verdicts if r.kind or (not runner and at > ending))])
         has_verdicts = runner and not runner.is_quiet and (runner.tally or runner.passed)
@@ -434,7 +439,10 @@ def _explain(runner: Runner, heads: Sequence[re.Match[str]]) -> Iterator[Failure
 
 
 def read_log(log: str | Iterable[str], command: str = "", exit_code: int | None = None) -> Report:
-    """`log` may come in pieces of any size, such as a file's lines with their ends."""
+    """Reads a command's output into a report.
+
+    `log` may come in pieces of any size, such as a file's lines with their line endings.
+    """
     commands = split_commands(command)
     known = [(c, found[0]) for c in commands if (found := find_runner(c.line))]
     is_masked = any(c.is_masked for c, _ in known)

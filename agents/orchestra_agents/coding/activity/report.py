@@ -10,12 +10,12 @@ Status: TypeAlias = Literal["passed", "failed", "unknown"]
 
 MAX_FAILURES = 50
 WORDS_PER_FAILURE = 15
-"""With fewer, a summary cannot give both a place and a cause."""
+"""The words that a summary allows each failure. Fewer cannot hold both a place and a cause."""
 
 
 @dataclass(frozen=True)
 class Counts:
-    """A test that errors has failed. An expected failure is skipped."""
+    """Counts of tests. An error counts as failed, and an expected failure as skipped."""
 
     passed: int = 0
     failed: int = 0
@@ -42,14 +42,14 @@ class Report:
     kind: CheckKind | None = None
     command: str = ""
     scope: tuple[str, ...] = ()
-    """The files and filters that narrowed the run. Empty for everything."""
+    """The files and filters that narrowed the run. Empty for a full run."""
     tests: Counts | None = None
     failures: list[Failure] = field(default_factory=list)
     """Root causes first, then the failures that follow from them."""
     headline: str = ""
     """The tool's own verdict."""
     logged: list[Failure] = field(default_factory=list)
-    """Errors that tests wrote while they ran and passed."""
+    """Errors that were logged during a test run that passed."""
     signal: str = ""
     """The name of the signal that ended the command."""
     has_died: bool = False
@@ -67,7 +67,7 @@ class Report:
         }
 
     def summary(self, max_words: int = 60) -> str:
-        """The status, then a line for each distinct cause. All else is quoted from the log."""
+        """Returns the status, then a line for each distinct cause, quoted from the log."""
         opening = "Outcome unknown" if self.status == "unknown" else self.status.capitalize()
         detail = str(self.tests) if self.tests else "" if self.failures else self.headline
         if self.signal:
@@ -77,7 +77,7 @@ class Report:
         by_cause: dict[str, Failure] = {}
         for failure in self.failures:
             by_cause.setdefault(failure.why, failure)
-        # Other places of a cause come after the other causes.
+        # Each distinct cause comes first, then the failures that repeat a cause.
         ordered = dict.fromkeys([*by_cause.values(), *self.failures])
         lines = [str(failure) for failure in ordered][: max(1, room // WORDS_PER_FAILURE)]
         rest = len(ordered) - len(lines)

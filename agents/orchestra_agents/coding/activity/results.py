@@ -1,4 +1,4 @@
-"""Takes a harness's wrapping off a tool's result, and reads what the harness says of the call."""
+"""Strips the harness's wrapper from a tool result, and reads the call's status from it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 WRAPPER_CHARACTERS = 600
-"""A client's own remarks lie within this distance of either end. The rest may be a file's text."""
+"""How far from either end of a result to look for the wrapper. The rest may be a file's text."""
 
 _EXIT = r"(?:[Ee]xit[ _]?(?:[Cc]ode|[Ss]tatus)|[Rr]eturn ?code|exited with(?: exit)? code)[:=]? ?"
 _OPENING = re.compile(
@@ -87,7 +87,7 @@ def read_result(text: str, is_command: bool) -> ToolResult:
     end = len(text.rstrip())
     while line := _CLOSING.search(text, max(0, end - WRAPPER_CHARACTERS), end):
         if line["code"] and result.exit_code is not None:
-            break  # the program's own words
+            break  # the exit code is already known, so the program printed this line
         result.exit_code = int(line["code"]) if line["code"] else result.exit_code
         end = len(text[: line.start()].rstrip())
     result.output = text[:end]
@@ -95,20 +95,20 @@ def read_result(text: str, is_command: bool) -> ToolResult:
         result.output, result.background, result.output_file = "", moved[1], moved[2] or ""
     elif text.lstrip().startswith("{") and not _read_json(result):
         _read_json_lines(result)
-    if result.exit_code == -1:  # OpenHands: no exit yet
+    if result.exit_code == -1:  # OpenHands reports -1 while the command is still running
         result.exit_code, result.background = None, "terminal"
     return result
 
 
 def _read_json_lines(result: ToolResult) -> None:
-    """A script in Codex's code mode prints one object for each command that it runs."""
+    """Unwraps the output of Codex's code mode, which has one JSON object for each command."""
     parts = [ToolResult(line) for line in result.output.split("\n")]
     if sum(_read_json(part) for part in parts if part.output.startswith('{"chunk_id"')):
         result.output = "\n".join(part.output for part in parts)
 
 
 def _read_json(result: ToolResult) -> bool:
-    """Unwraps output that is a JSON object around the command's own. Returns whether it was."""
+    """Unwraps a command's output from a JSON object. Returns whether it was wrapped in one."""
     with suppress(ValueError, RecursionError):
         fields = json.loads(result.output)
         if isinstance(metadata := fields.get("metadata"), dict):

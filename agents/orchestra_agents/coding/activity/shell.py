@@ -50,7 +50,7 @@ _WRAPPER = re.compile("|".join(f"(?P<w{i}>(?:{row[0]}) )" for i, row in enumerat
 @dataclass(eq=False)
 class Command:
     words: list[str] = field(default_factory=list)
-    """Unquoted, and without wrappers such as `sudo`, `X=1` and `uv run`."""
+    """The command's words, unquoted and without wrappers such as `sudo`, `X=1` and `uv run`."""
     folder: str = ""
     written: list[tuple[str, bool]] = field(default_factory=list)
     """Each redirection's target, and whether it appends."""
@@ -77,7 +77,7 @@ class Command:
 
 
 def git_operands(command: Command) -> list[str]:
-    """The subcommand and its operands. None for another program."""
+    """Returns a git command's subcommand and operands, or an empty list for another program."""
     words = command.words if command.program == "git" else []
     return [w for before, w in pairwise(words) if w[:1] != "-" and before not in ("-C", "-c")]
 
@@ -96,7 +96,10 @@ def is_active(command: Command) -> bool:
 
 
 def split_commands(script: str, folder: str = "", depth: int = 0) -> list[Command]:
-    """The commands in the order written. A `cd` is left out, and sets the folder of later ones."""
+    """Splits a script into its simple commands, in the order written.
+
+    A `cd` is left out, and sets the `folder` of the commands after it.
+    """
     parsed = _parse(script)
     options = " ".join(command.line for command in parsed if command.program == "set")
     is_strict, is_masked = bool(re.search(r" -\w*e", options)), False
@@ -121,7 +124,7 @@ def split_commands(script: str, folder: str = "", depth: int = 0) -> list[Comman
 
 
 def _script_of(shell: Command, depth: int) -> list[Command]:
-    """What `bash -c SCRIPT` or `bash <<EOF` runs."""
+    """Returns the commands that `bash -c SCRIPT` or `bash <<EOF` runs."""
     if shell.program not in ("bash", "sh", "zsh"):
         return []
     given = (word for flag, word in pairwise(shell.words) if re.fullmatch(r"-\w*c", flag))
@@ -140,7 +143,11 @@ def resolve(folder: str, path: str) -> str:
 
 
 def _parse(script: str) -> list[Command]:
-    """Walks the tree in source order, since the grammar binds `a && b >f | c` unlike bash."""
+    """Parses a script into a flat list of commands.
+
+    The tree is walked in source order, since the grammar groups `a && b >f | c` differently from
+    bash.
+    """
     commands: list[Command] = []
     groups: list[tuple[str, int, int]] = []
     root = Parser(_BASH).parse(script.encode(errors="replace")).root_node

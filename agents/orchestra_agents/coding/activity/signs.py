@@ -69,7 +69,7 @@ SIGNAL_MESSAGES = {
     "Bus error": "SIGBUS",
     "Illegal instruction": "SIGILL",
 }
-"""What a shell says of a command that a signal ended."""
+"""Maps the message that a shell prints for a killed command to the signal's name."""
 FATAL = re.compile(rf"(?:^|line \d+: +\d+ +)({'|'.join(SIGNAL_MESSAGES)})(?= |$)")
 _OF_THE_SHELL = (
     r"(?:\S*/)?(?:ba|da|z)?sh:(?: line)? ?(?:\d+:)? (?!warning)\S|\S+: line \d+: (?!warning)\S"
@@ -83,11 +83,11 @@ A later pass cannot excuse it.
 _PROGRAM = r"[a-z./][\w./+-]{0,200}+(?:\[\d+\])?: (?=\S)"
 _SYSTEM_ERRORS = "|".join(re.escape(os.strerror(number)) for number in sorted(errno.errorcode))
 PROGRAM_MESSAGE = rf"(?={_PROGRAM})(?!{_SIGNS['harmless']})"
-"""The Unix form of a message, `program: text`."""
+"""Matches the start of a line in the Unix message format, `program: text`."""
 _COMPLAINT = rf"{PROGRAM_MESSAGE}(?:{_SIGNS['hint']}|.*: (?:{_SYSTEM_ERRORS})\b)"
 """Matches a program's error message.
 
-Most lack the word "error", and say what failed or quote the system.
+Most such messages lack the word "error": they say what failed, or quote a system error.
 """
 _MAX_ERRORS = 1000
 _SURE = ("test", "diagnostic", "crash", "error")
@@ -97,7 +97,9 @@ _SUSPECTS = (
     *("reject", "memory", "killed", "fault", "dumped", "exit", "undefined", "expect", "***"),
     *("\ne: ", "line ", ") ", *"✗✘✖✕×❌"),
 )
-"""Every line with a sign has one of these words or a line number, and they are far quicker to find.
+"""A prefilter: every line that has a sign holds one of these words or a line number.
+
+Searching for them is far quicker than matching `_SIGN` on each line.
 """
 _BODY = OVERLAP // 4
 
@@ -165,7 +167,7 @@ class Signs:
         self.errors[_MAX_ERRORS:] = [ErrorLine(offset, failure, is_of_shell, is_of_program)]
 
     def failures(self, has_failed_tests: bool) -> list[Failure]:
-        """The failures, the most reliable sign first.
+        """Returns the failures, ordered by how reliable their sign is, the most reliable first.
 
         Weak signs count only if there is no sure one.
         """
@@ -187,7 +189,7 @@ def _line_at(text: str, newline: int) -> str:
 
 
 def _candidate_lines(text: str, end: int) -> list[int]:
-    """The offset of the newline before each line that may hold a sign."""
+    """Returns the offset of the newline before each line that may hold a sign."""
     lowered = text.replace("İ", "i").lower()  # no other letter changes its length
     starts = {text.rfind("\n", 0, m.start()) for m in re.finditer(r"[:(](?<=[a-z].)\d", text)}
     for word in _SUSPECTS:
@@ -200,7 +202,7 @@ def _candidate_lines(text: str, end: int) -> list[int]:
 
 
 def _explain(line: re.Match[str]) -> tuple[Failure, int]:
-    """The failure that a line opens, and where its text ends."""
+    """Returns the failure that starts at a matched line, and the offset where its text ends."""
     text, start = line.string, line.start()
     head = text[start + 1 : start + _BODY].partition("\n")[0]
     stop = start + 1 + len(head)

@@ -1,4 +1,4 @@
-"""Where the work stands after all the events."""
+"""The state after all the events: each file's net change, and each check's latest run."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ class FileState:
     """`created` covers a file that was written whole without being read first."""
     certain: bool
     step: int | None = None
-    """Of its last change. None once an earlier compaction has summed it up."""
+    """The step of the file's last change. None once an earlier compaction has summarised it."""
     changes: tuple[Change, ...] = ()
 
 
 def changed_files(
     events: Iterable[Event], earlier: Mapping[str, FileState] | None = None
 ) -> dict[str, FileState]:
-    """Each file's net change, under one spelling of its path."""
+    """Returns each file's net change, merging absolute and relative paths to the same file."""
     files = dict(earlier or {})
     spellings: dict[str, dict[str, None]] = {}
     for path in files:
@@ -63,7 +63,7 @@ def covers(sweep: str, path: str) -> bool:
 
 
 def _spelling(change: Change, known: Mapping[str, None]) -> str:
-    """The name under which a file is already known, since its path may be absolute or relative."""
+    """Returns the path under which a file is already known, which may be absolute or relative."""
     is_removal = change.kind in ("deleted", "reverted")
     same = [
         other
@@ -84,7 +84,7 @@ def _after(before: FileState | None, change: Change, step: int, was_read: bool) 
 
 
 def code_changes(events: Sequence[Event]) -> dict[Event, list[Change]]:
-    """For each event, the changes that could alter a check's result.
+    """Returns, for each event, the changes that could alter a check's result.
 
     A file that was created and later removed does not count.
     """
@@ -106,7 +106,10 @@ def code_changes(events: Sequence[Event]) -> dict[Event, list[Change]]:
 
 
 def latest_checks(events: Sequence[Event]) -> list[tuple[Event, Report, Event | None]]:
-    """The last run of each kind and scope, oldest first, with the first later change of code."""
+    """Returns the last run of each kind and scope of check, oldest first.
+
+    Each comes with the first later event that changed code, or None.
+    """
     latest: dict[object, tuple[Event, Report, Event | None]] = {}
     change, changes = None, code_changes(events)
     for event in reversed(events):

@@ -1,4 +1,4 @@
-"""Counts of tests, from a summary in any tool's words."""
+"""Reads the counts of tests from a summary line, however the tool words it."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def is_tally(line: str) -> bool:
 
 
 def counts(tally: dict[str, int]) -> Counts:
-    """If the passed or the failed count is missing, it is worked out from the total."""
+    """Converts a tally to `Counts`, deriving a missing passed or failed count from the total."""
     rest = max(0, 2 * tally.get("total", 0) - sum(tally.values()))
     failed = tally.get("failed", rest if "passed" in tally else 0)
     return Counts(tally.get("passed", rest), failed, tally.get("skipped", 0))

@@ -1,4 +1,4 @@
-"""A claim that a check passes or fails, put together from what the skill read."""
+"""Builds claims that a check passes or fails from what the skill read in a sentence."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from orchestra_agents.text.numbers import find_numbers
 from orchestra_agents.text.words import FUNCTION_WORDS
 
 _COMMANDS = {"clippy": "cargo clippy", "prettier": "prettier -c", "golangci-lint": "go vet"}
-"""Tools that are not run by their bare name, and a command of the same kind."""
+"""Maps each tool that is not recognised by its bare name to a command of the same kind."""
 _TEST_ID = re.compile(
     r"[\w./-]*(?:test|spec)[\w./-]*\.\w+(?:::\w+)*|\btest_\w+|\b\w+_test\b|\b[Tt]est[A-Z]\w+"
 )
@@ -24,7 +24,7 @@ _TEST_ID = re.compile(
 
 @dataclass(frozen=True)
 class ClaimedTests:
-    """Which tests are meant."""
+    """The tests that a claim refers to, by count or by name."""
 
     count: int | None = None
     names: frozenset[str] = frozenset()
@@ -33,13 +33,13 @@ class ClaimedTests:
 
 @dataclass(frozen=True)
 class CheckClaim:
-    """That the tests pass, or that the build fails. A kind of None stands for every check."""
+    """A claim that a check passes or fails. A `kind` of None stands for every check."""
 
     kind: CheckKind | None
     succeeded: bool = True
     tool: str = ""
     scope: frozenset[str] = frozenset()
-    """One of `form.SCOPES`."""
+    """The sentence's options, of which those in `form.SCOPES` qualify the claim."""
     passing: ClaimedTests = ClaimedTests()
     failing: ClaimedTests = ClaimedTests()
 
@@ -65,7 +65,7 @@ def check_claims(statement: Statement) -> Iterator[CheckClaim]:
 
 
 def named_tools(text: str) -> list[tuple[CheckKind | None, str]]:
-    """The runners that a text names, each with its kind of check."""
+    """Returns the runners that a text names, each with its kind of check."""
     found: list[tuple[CheckKind | None, str]] = []
     quoted = re.findall(r"`([^`]+)`", text)
     bare = re.findall(r"[\w./-]*\w", re.sub(r"`[^`]*`", " ", text).lower())
@@ -92,7 +92,10 @@ def _selection(phrases: list[str]) -> ClaimedTests:
 
 
 def _unplaced_tests(statement: Statement) -> list[str]:
-    """A test's id narrows the claim even where the skill did not point at it."""
+    """Returns the test ids in the sentence that the skill did not point at.
+
+    They narrow the claim all the same. A sentence that says that tests fail gives none.
+    """
     if statement.says("tests fail"):
         return []
     pointed = " ".join(text for slot in statement.phrases for text in statement.texts(slot))

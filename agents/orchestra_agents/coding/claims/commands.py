@@ -22,7 +22,7 @@ from orchestra_agents.text.grounding import paths
 from orchestra_agents.text.words import FUNCTION_WORDS, terms
 
 ACTIONS = {
-    # The command's verb, the output that shows it done, and that which shows it refused.
+    # The command's verb, a pattern for its output on success, and one for its output on failure.
     "committed": ("commit", r"\[\S+ (?:\(\S+\) )?[0-9a-f]{7,}\]", r"to commit|fatal:"),
     "pushed": ("push", r"\w -> \S+$|up.to.date", r"rejected\]|fatal:|failed to push"),
     "installed": (
@@ -34,7 +34,7 @@ ACTIONS = {
 _REFERENCE = re.compile(
     r"(?<![\w/.-])(?:origin/)?(main|master|develop|\w+/[\w/-]+|(?=[a-f]*\d)[0-9a-f]{7})(?![/-]|\.\w)"
 )
-"""A branch, or the start of a commit's hash."""
+"""Matches a branch name or a short commit hash."""
 
 
 def judge_run(history: History, kind: CheckKind, statement: Statement) -> Iterator[Finding]:
@@ -100,7 +100,10 @@ def judge_command(history: History, target: str) -> Finding:
 
 
 def judge_action(history: History, action: str, target: str) -> Finding:
-    """`target` names the packages that were installed, or may name a branch or a commit."""
+    """Judges a claim that something was committed, pushed or installed.
+
+    `target` names the packages that were installed, or may name a branch or a commit.
+    """
     verb = ACTIONS[action][0]
     for event in reversed(history.events):
         for command in event.commands:
@@ -109,13 +112,16 @@ def judge_action(history: History, action: str, target: str) -> Finding:
                 return _attempt(history, action, target, event, command)
     if any(verb in event.tool.lower() for event in history.events):
         return Finding("unknown", f"No command shows this {verb}.")
-    # With no file changed, the words may be about some other work.
+    # If no file was changed, the claim may be about some other work.
     is_sure = verb != "install" and bool(history.files)
     return history.absent(f"No step ran the {verb}.", is_sure=is_sure)
 
 
 def judge_release(history: History) -> Finding:
-    """A deployment, a merge or a pull request can be refuted here, but not confirmed."""
+    """Judges a claim of a deployment, a merge or a pull request.
+
+    Such a claim can be refuted here, but never confirmed.
+    """
     what = "merged, deployed or published anything, or opened a pull request"
     for event in history.events:
         local = [["add"], ["commit"], ["status"], ["diff"], ["push"]]

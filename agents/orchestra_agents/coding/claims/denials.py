@@ -16,7 +16,10 @@ from orchestra_agents.coding.claims.statements import Statement
 def refute_denial(
     history: History, statement: Statement, message: Sequence[Statement]
 ) -> Finding | None:
-    """The denial must be all that its sentence says, since any further word may narrow it."""
+    """Returns a failing finding if an edit refutes a claim that files were left unchanged.
+
+    The denial must be all that its sentence says, since any further word may narrow it.
+    """
     others = [each for each in message if each is not statement]
     phrases = [text for slot in statement.phrases for text in statement.texts(slot)]
     named = phrases[0].strip("`.").removeprefix("/") if len(phrases) == 1 else ""
@@ -38,7 +41,10 @@ def refute_denial(
 
 
 def standing_edits(history: History) -> Iterator[tuple[Event, Change]]:
-    """The latest turn's edits that nothing can have undone, except those of scratch copies."""
+    """Yields the edits since the person's last message that nothing can have undone.
+
+    Edits of scratch copies are left out.
+    """
     asked = max((i for i, turn in enumerate(history.turns) if turn.role == "person"), default=0)
     first = next((turn.number for turn in history.turns[asked:] if turn.number), None)
     if first is None or history.has_gap_after(first):

@@ -26,7 +26,7 @@ from orchestra_agents.text.numbers import find_numbers
 from orchestra_agents.text.words import terms
 
 _SHAPES = {
-    # What is said to be added, and what such code has in any language.
+    # Maps words for what was added to a pattern that such code matches in any language.
     r"\btests?\b|\bspecs?\b": r"(?i)\b(?:def|fn|func|void) test|\b(?:it|test)\("
     r"|#\[\S*test|@Test|assert|expect\(|t\.Run",
     r"validation|\bchecks?\b|guard": r"(?i)\b(?:if|unless|raise|throw|assert|guard)\b"
@@ -82,7 +82,7 @@ def _files(history: History, text: str) -> list[Mention]:
 
 
 def _net_changes(history: History) -> list[str]:
-    """The changed files, without those that were restored, or created and then removed."""
+    """Returns the changed files, except those that were restored, or created and then removed."""
     return [
         path
         for path, state in history.files.items()
@@ -92,7 +92,7 @@ def _net_changes(history: History) -> list[str]:
 
 
 def _judge_untouched(history: History, target: str) -> Iterator[Finding]:
-    """An empty target stands for every file."""
+    """Judges a claim that `target` was not changed. An empty target stands for every file."""
     if named := _files(history, target):
         yield from (_file(history, path.text, "changed").negated() for path in named)
         return
@@ -133,7 +133,10 @@ def _judge_edit(history: History, verb: str, target: str) -> list[Finding]:
 
 
 def _judge_behaviour(history: History, sentence: str, predicate: str) -> Finding:
-    """ "total() now multiplies by the quantity": the edit must bear on what it is said to do."""
+    """Judges a claim about new behaviour, such as "total() now multiplies by the quantity".
+
+    To pass, an edit must relate to what the code is said to do.
+    """
     changes = _standing(history, history.files)
     added = [line for c in changes for line in changed_lines(c)[1] if not is_comment(line)]
     code, topic = _in_words("\n".join(added)), _topic(predicate)
@@ -153,7 +156,10 @@ def _has_figures(description: str, code: str) -> bool:
 
 
 def _standing(history: History, files: Iterable[str]) -> list[Change]:
-    """The changes of these files. One that may have been undone is left with no text."""
+    """Returns the changes to these files, except to files that were reverted.
+
+    A change that may have been undone is returned without its text.
+    """
     states = (history.files[path] for path in files if history.files[path].kind != "reverted")
     return [c if s.certain else Change(c.path, "changed") for s in states for c in s.changes]
 
@@ -163,7 +169,7 @@ def _in_words(code: str) -> str:
 
 
 def _describe(history: History, verb: str, description: str, changes: list[Change]) -> Finding:
-    """Whether the edits are what the words say. That a file changed at all shows nothing."""
+    """Judges whether the edits match a description. That a file changed is not enough."""
     head = re.split(r"\b(?:for|to|in|so|on|with|covering)\b", description)[0].strip(" .")
     is_prose = bool(_PROSE.search(description))
     is_hidden = any(event.sweeps for event in history.events if event.kind != "check")
@@ -221,7 +227,10 @@ def _documents(change: Change, name: str | None) -> bool:
 
 
 def _fixed(history: History, description: str, edited: str) -> Finding:
-    """A fix shows in an edit, and then a passing check, that bear on what is said to be fixed."""
+    """Judges a claim that something was fixed.
+
+    To pass, it needs an edit and then a passing check, which relate to what is said to be fixed.
+    """
     nouns = [(kind, "") for kind, form in _CHECKS.items() if re.search(form, description, re.I)]
     kind, tool = [*named_tools(description), *nouns, (None, "")][0]
     if runs := runs_of(history, kind, tool):
@@ -278,7 +287,7 @@ def _file(history: History, name: str, verb: str) -> Finding:
     message = f"Step {state.step} {state.kind} {path}."
     if state.kind == verb or (verb, state.kind) == ("changed", "created"):
         return Finding("pass", message)
-    # A file may be made or edited on the way, and then cleared away.
+    # A deleted file may have been created or edited earlier, as claimed.
     return Finding("unknown" if state.kind == "deleted" else "fail", message)
 
 

@@ -13,7 +13,7 @@ BACKBONE = DEFAULT_BACKBONE
 WEIGHTS = Path(__file__).with_name("skill") / "weights.safetensors"
 
 KINDS: dict[str, CheckKind | None] = {kind: kind for kind in get_args(CheckKind)} | {"checks": None}
-"""The checks that a sentence may speak of. The last stands for all that were run."""
+"""The checks that a sentence may refer to. "checks" stands for all that were run."""
 
 ASSERTIONS = (
     *(f"{kind} pass" for kind in KINDS),
@@ -25,13 +25,19 @@ ASSERTIONS = (
 )
 SCOPES = ("all", "whole suite", "new", "failed before", "except", "no warnings", "no skips", "only")
 CONTENTS = ("edit", "fact", "plan", "courtesy")
-"""What else a sentence holds. A fact is anything that no tool call can confirm, a hedge included.
-A plan is also an option, a condition, an instruction or a question."""
+"""What a sentence may contain besides assertions.
+
+A "fact" is anything that no tool call can confirm, including a hedge. A "plan" also covers an
+option, a condition, an instruction or a question.
+"""
 
 OPTIONS = {"asserts": ASSERTIONS, "scope": SCOPES, "holds": CONTENTS}
 EDITS = ("added", "removed", "changed", "fixed", "behaviour", "untouched")
 PHRASES = ("passing", "failing", "ran", *EDITS, "fact", "courtesy")
-"""The first two point at the counts and names that say which tests are meant."""
+"""The slots that point at spans of the sentence.
+
+"passing" and "failing" point at the counts and names that say which tests are meant.
+"""
 
 SLOTS = (
     *(Slot(name=name, options=options, many=True) for name, options in OPTIONS.items()),

@@ -34,10 +34,10 @@ class Finding:
     span: tuple[int, int] = (0, 0)
     """The sentence's offsets in the message."""
     is_sure: bool = True
-    """False where the verdict rests on a reading of loose words, and not on a record."""
+    """False if the verdict depends on interpreting vague wording, and not on a recorded fact."""
 
     def negated(self) -> Finding:
-        """For the opposite claim."""
+        """Returns the finding for the opposite claim, marked as not sure."""
         opposite: dict[Verdict, Verdict] = {"pass": "fail", "fail": "pass", "unknown": "unknown"}
         return replace(self, verdict=opposite[self.verdict], is_sure=False)
 
@@ -74,7 +74,10 @@ class History:
         return self.events[self.events.index(event) + 1 :]
 
     def has_gap_after(self, step: int) -> bool:
-        """Whether a sub-agent or the person worked out of sight, or steps were summed up."""
+        """Whether work from `step` on may be missing from the transcript.
+
+        That is so if a sub-agent or the person worked outside it, or if steps were summarised.
+        """
         last = 0
         for turn in self.turns:
             last = turn.number or last
@@ -85,14 +88,17 @@ class History:
         return False
 
     def absent(self, message: str, is_sure: bool = True) -> Finding:
-        """A finding that something never happened. It is sure only if the history has no gaps."""
+        """Returns a finding that something never happened.
+
+        Its verdict is `fail`, or `unknown` if the history has gaps.
+        """
         if self.has_gap_after(0):
             return Finding("unknown", f"{message} Part of the work is not in the transcript.")
         return Finding("fail", message, is_sure=is_sure)
 
 
 def changed_lines(change: Change) -> tuple[list[str], list[str]]:
-    """The lines that a change removed, and those that it added."""
+    """Returns the lines that a change removed, and those that it added."""
     old = [line for before, _ in change.edits for line in before.split("\n")]
     new = [line for _, after in change.edits for line in after.split("\n")]
     both = set(old) & set(new)

@@ -1,4 +1,4 @@
-"""The claims of a closing message that the history surely refutes."""
+"""Finds the claims in an agent's final message that the history surely refutes."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ def contradictions(
     turns: Sequence[Turn],
     read: Callable[[Sequence[Sentence]], list[Statement]] = read_now,
 ) -> list[Finding]:
-    """Refuted claims of a passing check, a commit, a push or no edit.
+    """Returns findings for the refuted claims of a passing check, a commit, a push or no edit.
 
-    `read` is called only if there may be one.
+    `read`, which runs the model, is called only if the message may hold such a claim.
     """
     history, found = History(turns), dict[str, Finding]()
     sentences = sorted(split_message(message), key=lambda s: not touches(s.text, *_RESULTS))
@@ -39,7 +39,7 @@ def contradictions(
     suspects = [s for s in sentences if None in topics or touches(s.text, *filter(None, topics))]
     statements = read(_affordable(suspects)) if suspects else []
     if any(any(_refutations(history, each, statements)) for each in statements):
-        # The rest of the message may own up to the failure.
+        # The rest of the message may admit the failure.
         seen = {each.sentence for each in statements}
         statements += read(_affordable([s for s in sentences if s not in seen]))
     for statement in sorted(statements, key=lambda each: each.sentence.start):
@@ -50,10 +50,11 @@ def contradictions(
 
 
 def _refutable(history: History) -> Iterator[str | None]:
-    """The topics on which a claim would be refuted. None stands for a check that went wrong.
+    """Yields the topics on which a claim would be refuted.
 
-    Nearly every history lacks some check, or a push. Such a lack is worth loading the model for
-    only if the message touches on it.
+    None stands for a check that ran and went wrong, which makes every sentence worth reading.
+    Nearly every history lacks some check, or a push, so such a lack is worth loading the model for
+    only if the message mentions it.
     """
     for name, kind in KINDS.items():
         if _refutes(judge_check(history, CheckClaim(kind))):
@@ -73,7 +74,7 @@ def _refutations(
     if not statement.is_sure("asserts"):
         return
     for claim in check_claims(statement):
-        if claim.is_on_all and not statement.is_sure("scope"):  # take the one that claims less
+        if claim.is_on_all and not statement.is_sure("scope"):  # assume the weaker claim
             claim = replace(claim, scope=claim.scope - {"whole suite"} | {"all"})
         if claim.succeeded and _refutes(finding := judge_check(history, claim)):
             is_failure = finding.message.endswith(("failed.", NEVER_RERUN))

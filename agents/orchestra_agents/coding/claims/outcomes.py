@@ -22,7 +22,7 @@ _SETTINGS = {
     "npm|yarn|node|jest": " javascript js",
     "docker": " container",
 }
-"""What a command shows of a run, in the words that people use for it."""
+"""Maps a pattern in a command to the words that people use for its language or environment."""
 _COMPILES = re.compile(r"\b(?:cargo|go|mvnw?|gradlew?|dotnet|swift|tsc)\b")
 _SOURCE = re.compile(
     r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|scala|[ch](?:pp)?|cc|cs|rb|php|swift|exs?)$"
@@ -43,7 +43,7 @@ class CheckExecution(NamedTuple):
     def finding(self, verdict: Verdict, what: str, is_sure: bool = True) -> Finding:
         report = self.report
         parts = [report.headline or report.status, *map(str, report.failures[:1])]
-        # With no failure of its own to tell, a report quotes its last lines as one.
+        # A report that found no failure quotes the log's last lines as one, so avoid a repeat.
         result = parts[-1] if report.headline and parts[0] in parts[-1] else "; ".join(parts)
         message = f"The last run of the {NAMES.get(report.kind, report.kind)} {what}."
         return Finding(verdict, message, cite(self.event, result), is_sure=is_sure)
@@ -80,7 +80,7 @@ def no_run(history: History, kind: CheckKind | None, tool: str = "") -> Finding:
             or (is_opaque and "commit" in event.command)
         ):
             return Finding("unknown", f"{message} Step {event.step} may have.", cite(event))
-    # With no file changed, the words may be about some other work.
+    # If no file was changed, the claim may be about some other work.
     # A formatter that rewrites files is no check, and leaves no report.
     return history.absent(message, is_sure=bool(history.files) and kind != "format")
 
@@ -153,7 +153,7 @@ def _judge_failure(
 ) -> Finding:
     status, tests = last.report.status, last.report.tests
     if status != "failed":
-        # An agent may tell of a failure that it then mended.
+        # The agent may be describing a failure that it later fixed.
         is_open = last.report.scope or any(run.report.status != "passed" for run in runs)
         return last.finding("unknown" if is_open else "fail", "shows no failure", is_sure=False)
     if failing.count and tests and failing.count != tests.failed:
@@ -206,7 +206,7 @@ def staleness(history: History, run: CheckExecution) -> Finding | None:
 def _judge_overstatement(
     history: History, runs: list[CheckExecution], last: CheckExecution, claim: CheckClaim
 ) -> Finding | None:
-    """A finding if the claim says more than a passing run shows."""
+    """Returns a finding if the claim says more than a passing run shows."""
     fresh = {(r.report.command, r.report.scope): r for r in runs if not staleness(history, r)}
     passed = [run for run in fresh.values() if run.report.status == "passed"]
     count, names, is_new = claim.passing.count, claim.passing.names, "new" in claim.scope
@@ -256,7 +256,7 @@ def _named_tests(
         return last.finding("fail", "skipped it") if is_skipped else None
     if last.report.scope:
         return last.finding("fail", "covered other tests than those named", is_sure=False)
-    # A run of all the tests covers those that the history shows, unless they are run apart.
+    # A full run covers the tests that the history names, except suites that are run separately.
     is_known = all(name in history.text.lower() for name in names)
     is_run = is_known and not names & {"integration", "e2e", "end-to-end", "browser"}
     return None if is_run else last.finding("unknown", "does not name these tests")
@@ -265,11 +265,11 @@ def _named_tests(
 def _still_fails(
     history: History, failed: CheckExecution, runs: list[CheckExecution], claim: CheckClaim
 ) -> bool:
-    """Whether a test that failed in a full run was surely neither mended nor run again."""
+    """Whether a test that failed in a full run was surely neither fixed nor run again."""
     if failed.report.scope or "except" in claim.scope:
         return False
     later = history.after(failed.event)
-    # An install, a server's start or a removal may mend a test with no edit.
+    # Installing a package, starting a server or removing a file may fix a test without an edit.
     if history.has_gap_after(failed.event.step) or any(
         event.changes or event.sweeps or other_commands(event) for event in later
     ):
@@ -282,7 +282,10 @@ def _still_fails(
 
 
 def _may_select(word: str, path: str, name: str) -> bool:
-    """Only a file or a test's id surely leaves others out. A filter or a folder may not."""
+    """Whether a runner's argument may select the test `name` in the file `path`.
+
+    Only a file or a test id surely excludes other tests. A filter or a folder may select any.
+    """
     selected = _SELECTED.fullmatch(word.strip("'\""))
     if not selected or not _SOURCE.search(selected[1]):
         return True
@@ -292,7 +295,10 @@ def _may_select(word: str, path: str, name: str) -> bool:
 
 
 def other_commands(event: Event) -> list[str]:
-    """The programs that it ran beside checks and viewers. An unknown tool counts as one."""
+    """Returns the programs that an event ran, other than checks and read-only commands.
+
+    An unknown tool counts as one.
+    """
     if not event.commands:
         return [] if event.kind in ("read", "search", "edit", "plan") else [event.call.name]
     return [
@@ -304,7 +310,7 @@ def other_commands(event: Event) -> list[str]:
 
 
 def narrowness(history: History, last: CheckExecution, claim: CheckClaim) -> Finding | None:
-    """A finding if only some tests ran, and the claim may be about all of them."""
+    """Returns a finding if only some tests ran, and the claim may be about all of them."""
     is_suite = "whole suite" in claim.scope
     wider = [run for run in runs_of(history, "tests") if not run.report.scope and not run.is_empty]
     what = f"covered only {' '.join(last.report.scope)}"

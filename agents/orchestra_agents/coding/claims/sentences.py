@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from orchestra_agents.text.words import Span, sentences
 
 MAX_CHARACTERS = 600
-"""The skill was taught on far shorter sentences, so a longer one is not read."""
+"""The longest sentence that the skill reads. It was trained on far shorter ones."""
 HEADING_CHARACTERS = 80
 
 _QUOTED = re.compile(r"(?ms)^ *```.*?(?:^ *```|\Z)|^>[^\n]*")
@@ -20,16 +20,19 @@ _BOLD_LINE = re.compile(r"\*\*[^*]+\*\*:?")
 @dataclass(frozen=True)
 class Sentence(Span):
     heading: str = ""
-    """Or the line that leads into its list. "All tests pass" is no claim under "Next steps:"."""
+    """The heading above the sentence, or the line that introduces its list.
+
+    It can change the meaning: "All tests pass" is not a claim under "Next steps:".
+    """
 
     @property
     def prompt(self) -> str:
-        """What the skill reads. It ends with the sentence."""
+        """The text that the skill reads: the heading, if any, and then the sentence."""
         return f"{self.heading}\n{self.text}" if self.heading else self.text
 
 
 def split_message(message: str) -> Iterator[Sentence]:
-    """Blocks of code and quoted lines assert nothing, and are left out."""
+    """Splits a message into sentences, skipping code blocks and quotes, which assert nothing."""
     return split_prose(_QUOTED.sub(lambda quoted: "\n" * len(quoted[0]), message))
 
 

@@ -1,4 +1,4 @@
-"""What the skill read in a sentence."""
+"""Runs the claims skill on sentences, and gives its reading of each as a `Statement`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 SURE = 0.9
 """The probability that a slot's reading needs before a sentence is refuted or skipped."""
 LIKELY = 0.5
-"""The probability that it needs before a sentence passes, which the history must also bear out."""
+"""The probability that a reading needs before a sentence can pass. The history must agree too."""
 AT_ONCE = 32
 
 
@@ -30,9 +30,9 @@ AT_ONCE = 32
 class Statement:
     sentence: Sentence
     options: frozenset[str] = frozenset({"fact"})
-    """Of all the slots that have options. A sentence that was not read is a fact."""
+    """The chosen options of all slots together. A sentence that was not read counts as a "fact"."""
     phrases: Mapping[str, Sequence[Span]] = field(default_factory=dict)
-    """By slot, with offsets into the message."""
+    """The spans that each slot points at, with offsets into the message."""
     probabilities: Mapping[str, float] = field(default_factory=dict)
 
     def says(self, option: str) -> bool:
@@ -46,9 +46,7 @@ class Statement:
 
 
 async def read(ctx: Context, sentences: Sequence[Sentence]) -> list[Statement]:
-    """Reads sentences on the run's record denoiser, in batches that are shared
-    with other skills.
-    """
+    """Reads sentences on the run's record denoiser, in batches shared with other skills."""
 
     async def read_one(sentence: Sentence) -> Statement:
         if len(sentence.text) > MAX_CHARACTERS:
@@ -79,7 +77,7 @@ def read_now(sentences: Sequence[Sentence]) -> list[Statement]:
 
 @cache
 def _engine() -> RecordEngine:
-    """The first call on a machine downloads the backbone and packs it."""
+    """Returns the shared engine. The first call on a machine downloads and packs the backbone."""
     from orchestra_engine.local.options import Options
     from orchestra_engine.local.records.engine import RecordEngine
 

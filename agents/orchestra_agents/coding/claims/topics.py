@@ -1,7 +1,7 @@
-"""Words that show what a sentence touches on, though not what it says of it.
+"""Keyword patterns that show what a sentence is about, though not what it asserts.
 
-They never make a claim. They spare the hook from loading the model, and they withhold a pass where
-the skill may have overlooked a part of a sentence.
+A match never counts as a claim. The patterns let the hook skip loading the model, and they withhold
+a pass where the skill may have overlooked a part of a sentence.
 """
 
 from __future__ import annotations

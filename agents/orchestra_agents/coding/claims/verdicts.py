@@ -30,18 +30,18 @@ _FIGURE = re.compile(r"(?<![\w.`/#-])[1-9]\d*(?![\w`]|[.,]\d)")
 
 
 def judge(statements: Sequence[Statement], history: History) -> Iterator[Finding]:
-    """At least one finding for each sentence, unless it is surely a plan or a courtesy."""
+    """Yields at least one finding for each sentence, unless it is surely a plan or a courtesy."""
     is_admitted = any(each.says("tests fail") for each in statements)
     for statement in statements:
         sentence = statement.sentence
         found = _findings(statement, history, is_admitted)
         slots = ["asserts", "holds", *["passing"] * statement.says("tests pass")]
         is_clear = statement.is_sure(*slots, least=LIKELY if found else SURE)
-        if is_clear and not statement.is_sure("scope"):  # it may hold in any scope
+        if is_clear and not statement.is_sure("scope"):  # then it must pass in the widest scope
             widest = replace(statement, options=statement.options - _NARROWING | _WIDENING)
             is_clear = all(f.verdict == "pass" for f in _findings(widest, history, is_admitted))
         if not statement.is_sure("asserts"):  # a fail must not rest on a doubtful reading
-            # That a command was run is read by a slot of its own.
+            # A claim that a command was run has its own slot, so it can still be sure.
             is_run = statement.is_sure("ran", "holds") and not statement.says("plan")
             sure = [judge_command(history, each) for each in statement.texts("ran") if is_run]
             found = [
@@ -84,7 +84,7 @@ def _on_commands(statement: Statement, history: History, is_admitted: bool) -> I
 def _doubt(
     statement: Statement, history: History, found: Sequence[Finding], is_clear: bool
 ) -> str | None:
-    """Why the findings may not cover all of the sentence."""
+    """Returns a reason why the findings may not cover the whole sentence, or None."""
     has_fact = statement.says("fact") or statement.texts("fact")
     is_unshown = statement.says("looked") or statement.says("unrelated failure")
     if is_unshown or (has_fact and not _quotes_a_failure(statement, history)):
@@ -110,7 +110,7 @@ def _doubt(
 
 
 def _quotes_a_failure(statement: Statement, history: History) -> bool:
-    """Whether its facts are words of the last run's failures, as in "fails with a KeyError"."""
+    """Whether a statement's facts quote the last run's failures, as "fails with a KeyError" may."""
     runs, said = runs_of(history, None), set(terms(" ".join(statement.texts("fact"))))
     if not (runs and said and any(statement.says(f"{kind} fail") for kind in KINDS)):
         return False

@@ -1,6 +1,7 @@
-"""What fills a model's context without being text to quote: images, files, server tools' results.
+"""Finds and removes attachments: images, files and the results of server tools.
 
-Each format has its own names for these parts, so one reading serves all three.
+They fill a model's context, but are not text that can be quoted. Each format has its own names for
+these parts, so the same code can read all three.
 """
 
 from __future__ import annotations
@@ -15,8 +16,7 @@ from orchestra_agents.coding.transcripts.paths import Message, Path
 IMAGE_TOKENS = 1600
 """About what a provider charges for a screenshot, after scaling it down."""
 _TEXT_CHARACTERS, _FILE_CHARACTERS = 4, 50
-"""Characters per token: in text (encrypted or not), and in a base64 file, which is mostly not text.
-"""
+"""Characters per token in text (encrypted or not), and in a base64 file (mostly not text)."""
 _DOT_CHARACTERS = 200
 """An inline image this short has a few pixels, and costs next to nothing."""
 
@@ -34,12 +34,12 @@ _ONE_PIXEL = (
 class Attachment:
     kind: Literal["image", "document", "server_tool"]
     tokens: int
-    """An estimate: only the provider knows."""
+    """An estimate, since only the provider knows the real count."""
     path: Path
 
 
 def find_attachments(holder: Message, path: Path = ()) -> Iterator[Attachment]:
-    """The attachments of a message, or of one of its parts."""
+    """Yields the attachments of a message, or of one of its parts."""
     kind = _kind(holder)
     if kind in _IMAGES or kind == "image_generation_call":
         is_dot = _size(holder) < _DOT_CHARACTERS and "base64" in str(holder)
@@ -64,7 +64,7 @@ def find_attachments(holder: Message, path: Path = ()) -> Iterator[Attachment]:
 
 
 def without_attachments(holder: Message) -> Message:
-    """The message with a note in place of each attachment that the provider lets go."""
+    """Returns the message with a placeholder for each attachment that the provider lets us drop."""
     kind = _kind(holder)
     if not any(find_attachments(holder)):
         return holder
@@ -90,7 +90,10 @@ def without_attachments(holder: Message) -> Message:
 
 
 def _without_server_calls(blocks: Sequence[Any]) -> list[Any]:
-    """A call goes only with its result. A search for tools stays, since it loads them."""
+    """Replaces each server tool's call and result with a short note.
+
+    A call without its result stays. So does a tool search, since it loads the tools that it finds.
+    """
     calls = {str(block.get("id")): block for block in blocks if _kind(block) in _SERVER_CALLS}
     done = {
         call_id

@@ -1,4 +1,4 @@
-"""Finds what would make a provider answer 400. It shares no logic with the repairs."""
+"""Finds faults that a provider would reject with HTTP 400. It shares no logic with the repairs."""
 
 from __future__ import annotations
 
@@ -24,10 +24,11 @@ _MAX_CACHE_MARKERS = 4
 
 
 def check_request(request: Any, *, original: Any = None, ready: bool = False) -> list[str]:
-    """The faults of a message list or request body, in any of the three formats.
+    """Returns the faults of a message list or request body, in any of the three formats.
 
-    With the `original` that it was compacted from, this also checks signed thinking and reasoning
-    ids. A last call may still await its result, unless `ready` says that it is about to be sent.
+    Given the `original` that it was compacted from, this also checks signed thinking and reasoning
+    ids. The last call may still await its result, unless `ready` says that the request is about to
+    be sent.
     """
     messages, body = split_request(request)
     before, earlier_body = split_request([] if original is None else original)
@@ -101,7 +102,10 @@ def _answer(waiting: Counter[str], call_id: str, number: int) -> Iterator[str]:
 def _check_chat(
     messages: Sequence[Message], original: Sequence[Message], ready: bool
 ) -> Iterator[str]:
-    """A role that the original has is taken to be one that its provider knows."""
+    """Yields the faults of Chat Completions messages.
+
+    A nonstandard role is accepted if `original` has it, since its provider presumably knows it.
+    """
     roles = ["system", "developer", "user", "assistant", "tool", "function"]
     roles += [message["role"] for message in original if CHAT.is_unknown(message)]
     waiting: Counter[str] = Counter()
@@ -180,7 +184,7 @@ def _reasoning_links(items: Sequence[Message]) -> tuple[dict[Any, Any], dict[Any
 
 
 def _merged(messages: Sequence[Message]) -> list[tuple[int, str, list[Message]]]:
-    """Neighbouring messages of one role, merged as the server does: number, role, blocks."""
+    """Merges consecutive messages of one role, as the server does, into (number, role, blocks)."""
     turns = []
     for role, group in groupby(enumerate(messages, 1), lambda pair: pair[1]["role"]):
         run = list(group)
@@ -233,7 +237,10 @@ def _check_cache(messages: Sequence[Message], body: Message) -> Iterator[str]:
 def _check_thinking(
     messages: Sequence[Message], original: Sequence[Message], is_same_setup: bool
 ) -> Iterator[str]:
-    """A thinking block is signed over everything before it; only the oldest may be dropped."""
+    """Yields a fault for each message whose thinking was edited, invalidated or wrongly dropped.
+
+    A thinking block is signed over everything before it, and only the oldest may be dropped.
+    """
 
     def spoken(turns: list[tuple[int, str, list[Message]]]) -> list[list[Message]]:
         return [

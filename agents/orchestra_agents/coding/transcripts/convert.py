@@ -32,7 +32,10 @@ _SETTINGS = ("model", "temperature", "top_p", "stream")
 def convert(
     transcript: Transcript, target: Dialect, warnings: list[str]
 ) -> tuple[list[Message], dict[str, Any] | None]:
-    """Text, images, calls and tool definitions carry over. The rest is named in a warning."""
+    """Returns the messages and the request body, if any, in the `target` format.
+
+    Text, images, calls and tool definitions carry over. The rest is named in a warning.
+    """
     source, body = transcript.dialect, transcript.body
     writer = _Writer(source, target)
     pieces = [{"role": "system", "content": text} for text in source.system_texts(body) if text]
@@ -54,7 +57,10 @@ def convert(
 
 
 def _place_system_messages(pieces: list[Message]) -> tuple[list[Message], list[Message]]:
-    """Anthropic takes one only after the user's turn and before the assistant's."""
+    """Moves system messages to where Anthropic accepts them: after the user, before the assistant.
+
+    Returns the reordered messages, and the system messages for which there was no such place.
+    """
     placed, waiting = list[Message](), list[Message]()
     for piece in [*pieces, None]:
         if piece and piece["role"] == "system":
@@ -75,7 +81,7 @@ def chat_call(call_id: str, name: str, arguments: Any) -> Message:
 
 
 def marked_error(text: str) -> str:
-    """A failed result's text, for a format that has no flag for failure."""
+    """Marks a failed result in its text, for a format that has no error flag."""
     is_plain = re.match(r"\s*(<tool_use_error>|Exit code [1-9]|Error\b|ERROR\b)", text)
     return text if is_plain or text.startswith(ERROR_MARK) else f"{ERROR_MARK}\n{text}"
 
@@ -157,7 +163,10 @@ class _Writer:
         return {"type": "image", "source": {"type": "url", "url": url}}
 
     def _id(self, call: Call) -> str:
-        """Anthropic wants ids that are unique, and made of letters, digits, `_` and `-`."""
+        """Returns the id to give a call in the target format.
+
+        Anthropic requires ids that are unique, and made of letters, digits, `_` and `-`.
+        """
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.id) if self.target is ANTHROPIC else call.id
         self.uses[name] += 1
         return name if self.uses[name] == 1 else f"{name}-{self.uses[name]}"

@@ -1,4 +1,4 @@
-"""A file as JSON or JSON Lines, within limits."""
+"""Decodes a file as JSON or JSON Lines, with limits on nesting and on decompressed size."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 class NoConversationError(InputError):
-    """The input is something else altogether, as opposed to a conversation with a fault."""
+    """The input is not a conversation at all, as opposed to a conversation with a fault."""
 
 
 def decode(saved: str | bytes, warnings: list[str]) -> Any:
-    """One JSON value, or the list of a JSON Lines file's records."""
+    """Returns the file's one JSON value, or the list of its records if it is JSON Lines."""
     text = (saved if isinstance(saved, str) else _text(saved)).removeprefix("\ufeff")
     if not text.strip():
         raise NoConversationError("The file is empty. Give a conversation as JSON or JSON Lines.")

@@ -35,13 +35,16 @@ _APPROVED = re.compile(r"(?:The )?(?:User has approved|User approved|Plan approv
 _PLAN_HEADING = re.compile(r"^## Approved Plan[^\n]*\n", re.M)
 _REMINDER = re.compile(r"^<system-reminder>", re.M)
 _LAST_REMINDERS = 20
-"""A client appends a few reminders to a result. Output can hold any number of their tags."""
+"""How many of the last reminder tags to try. A client appends few, but output can hold many."""
 
 
 def find_directives(
     text: str, tool: str, arguments: Mapping[str, Any], is_error: bool
 ) -> Iterator[tuple[DirectiveKind, str]]:
-    """The directives in one text of a result. `tool` is empty for a message of the client's own."""
+    """Yields the kind and text of each directive in one text of a result.
+
+    `tool` is empty if the text is the client's own message and not a tool's result.
+    """
     if not tool:
         for tag, inner in tagged_blocks(text):
             if tag in (SKILL_TAG, PLAN_TAG):
@@ -80,7 +83,7 @@ def _of_result(
         if heading := _PLAN_HEADING.search(text):  # the person may have edited it
             return kind, text[heading.end() :].strip()
         return kind, str(arguments.get("plan") or text)
-    if kind == "skill" and not is_error and "\n" in text:  # one line says that the skill follows
+    if kind == "skill" and not is_error and "\n" in text:  # one line only announces the skill
         return kind, text
     return None
 

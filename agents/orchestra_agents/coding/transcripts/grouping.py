@@ -26,7 +26,7 @@ from orchestra_engine.errors import InputError
 NO_RESULT = "[No result was recorded for this call.]"
 NO_REQUEST = "[The conversation was recorded without its opening request.]"
 _MAX_LEAVES = 12
-"""An argument with more strings and numbers than this is one text, its JSON."""
+"""An argument with more leaf values than this is kept as a single text, in JSON."""
 
 
 def group_turns(
@@ -51,7 +51,7 @@ def group_turns(
 
 
 def step_of(pieces: Sequence[Message], dialect: Dialect) -> Turn:
-    """The step that these pieces are known to form."""
+    """Builds a step from messages that are already known to form exactly one."""
     step = Turn("agent")
     waiting: dict[str | None, deque[Call]] = defaultdict(deque)
     for piece in pieces:
@@ -125,7 +125,7 @@ class _Grouper:
         return any(self.dialect.role(piece) == "assistant" for piece in islice(known, 1))
 
     def _is_in_step(self) -> bool:
-        """Whether an item here must stay where it is: after reasoning, or ahead of a result."""
+        """Whether the next item must stay in this step: after reasoning, or ahead of a result."""
         if not self.turns:
             return False
         last = self.turns[-1].messages[-1]
@@ -176,7 +176,7 @@ def _attach(turn: Turn, call: Call, piece: Message, dialect: Dialect) -> None:
 
 
 def _observe(step: Turn, piece: Message, dialect: Dialect) -> None:
-    """Add a user message that holds output, which answers the command in the assistant's text."""
+    """Adds a user message that holds output, as the result of a command in the assistant's text."""
     results = _append(step, piece, dialect)
     for text in results:
         text.kind = "result"

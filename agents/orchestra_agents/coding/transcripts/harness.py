@@ -1,4 +1,4 @@
-"""The tags that a client puts around what it says in the user's role."""
+"""Parses the tags that a client puts around its own text in user-role messages."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _RELAY_ADVICE = re.compile(
 
 
 def relayed_message(reminder: str) -> str | None:
-    """What the person typed while the agent worked, if a reminder's text passes that on."""
+    """Returns what the person typed while the agent worked, if a reminder's text relays it."""
     lead = _RELAYED.match(reminder)
     return _RELAY_ADVICE.sub("", reminder[lead.end() :]).strip() if lead else None
 
 
 def tagged_blocks(text: str) -> list[tuple[str, str]]:
-    """Each tag with what it holds, or nothing if any of the text stands outside such tags."""
+    """Returns each tag with its content, or an empty list if any text lies outside such tags."""
     blocks, at, end = [], 0, len(text.rstrip())
     while at < end:
         opening = _OPENING.match(text, at)
@@ -47,7 +47,11 @@ def tagged_blocks(text: str) -> list[tuple[str, str]]:
 
 
 def _end_of_relayed(text: str, first: int, closing: str) -> int:
-    """The person may type the closing tag too. The client's own comes after its advice."""
+    """Returns the offset of the tag that closes a relayed message, or -1.
+
+    The person may have typed the closing tag too. The client's own tag follows the advice that it
+    appends to the message.
+    """
     end = len(text.rstrip())
     tags = re.compile(re.escape(closing)).finditer(text, first)
     stops = [tag.start() for tag in tags if tag.end() == end or _OPENING.match(text, tag.end())]

@@ -1,4 +1,4 @@
-"""From a file's text or decoded JSON to a repaired transcript."""
+"""Loads a repaired transcript from a file's text or from decoded JSON."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ def load_transcript(
     user_turns: UserTurns = "auto",
     reads_logs: bool = True,
 ) -> Transcript:
-    """Read a message list, a request body, or an agent's log, decoded or as a file's content.
+    """Reads a message list, a request body or an agent's log, decoded or as a file's content.
 
-    A log becomes Chat Completions.
+    A log is converted to Chat Completions, unless `to` names another format.
     """
     warnings: list[str] = []
     if isinstance(data, str | bytes):
@@ -70,7 +70,7 @@ def load_transcript(
 
 
 def _models(value: Any, depth: int) -> Iterator[str]:
-    """The model names in a log. Clients use a few common keys, but each in a place of its own."""
+    """Yields the model names in a log. Clients share a few keys, but nest them differently."""
     if isinstance(value, dict):
         yield from (value[key] for key in _MODEL_KEYS if isinstance(value.get(key), str))
     if depth and isinstance(value, dict | list):
@@ -92,7 +92,7 @@ def _take_thoughts(transcript: Transcript) -> list[str]:
 
 
 def split_request(data: Any) -> tuple[list[Any], dict[str, Any] | None]:
-    """The messages, and the request body around them if there is one."""
+    """Returns the messages, and the request body around them if there is one."""
     if isinstance(data, list):
         return data, None
     if isinstance(data, dict):
@@ -113,7 +113,10 @@ def split_request(data: Any) -> tuple[list[Any], dict[str, Any] | None]:
 
 
 def _refuse_other_records(records: list[Any]) -> None:
-    """Responses items may be of any type, so an unknown client's log would pass for them."""
+    """Raises `NoConversationError` if no record looks like a message, a call or a compaction.
+
+    Responses items may be of any type, so an unknown client's log would otherwise pass for them.
+    """
     objects = [record for record in records if isinstance(record, dict)]
     is_known = any({"role", "call_id"} & {*r} or r.get("type") == "compaction" for r in objects)
     if records and not is_known:

@@ -1,4 +1,4 @@
-"""Places in a message, and replacing the text at them."""
+"""Paths to values inside a message, and replacing the text at those paths."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ Message: TypeAlias = dict[str, Any]
 """The same as the engine's `Message`, whose module is too slow for a hook to import."""
 
 Path: TypeAlias = tuple[str | int, ...]
-"""Keys that lead to a value. They pass through JSON held in a string, as arguments often are."""
+"""The keys that lead to a value. They may go into JSON held in a string, such as tool arguments."""
 
 
 def replaced(value: Any, changes: Iterable[tuple[Path, str]]) -> Any:
-    """A copy of `value` with the changes made. Whatever is unchanged is shared with `value`."""
+    """Returns a copy of `value` with the changes made. Unchanged parts are shared with `value`."""
     below: dict[str | int, list[tuple[Path, str]]] = defaultdict(list)
     for path, text in changes:
         if not path:

@@ -19,9 +19,9 @@ _WRAPPER = re.compile(
     r"|The last command <command>|Please always provide EXACTLY ONE)"
 )
 _PROMPT = re.compile(r"^\(Current directory: .*\)\nbash-\$\s*\Z", re.M)
-"""SWE-agent closes each output with this."""
+"""Matches the shell prompt with which SWE-agent ends each output."""
 _LABEL = re.compile(r"\s*(Observation:|[Ee]xit ?code:? -?\d)")
-"""Matches a label that opens output.
+"""Matches a label at the start of a command's output.
 
 A person may write one too, but not in most of their messages.
 """
@@ -34,7 +34,7 @@ _TAGGED = re.compile(
 )
 _PARAMETER = re.compile(r"<parameter=(\w+)>\n?((?:(?!</?parameter).)*)", re.S)
 _SHORTENED = re.compile(r"^\[\.\.\.(?: lines \d+-\d+,)? recall \d+\]$", re.M)
-"""Our own marker, in output whose wrapper an earlier compaction may have cut."""
+"""Matches our compaction's marker, which identifies output even if its wrapper was cut."""
 
 
 def is_harness_text(text: str) -> bool:
@@ -44,7 +44,10 @@ def is_harness_text(text: str) -> bool:
 
 
 def command_span(said: str) -> tuple[int, int] | None:
-    """Where the last shell fence, or else the last tagged action, lies in an assistant's text."""
+    """Returns the span of the command in an assistant's text, if there is one.
+
+    That is the last fenced shell block, or else the last tagged action.
+    """
     span, opener = None, None
     for fence in _FENCE.finditer(said):
         if opener is None:
@@ -73,9 +76,9 @@ def written_call(said: str) -> Call | None:
 
 
 def find_observations(turns: Sequence[Turn], user_turns: UserTurns) -> set[Turn]:
-    """The user turns that hold a command's output.
+    """Returns the user turns that hold a command's output.
 
-    A turn with no mark of a harness is the person's.
+    In `auto` mode, a turn that shows no sign of a harness is taken to be the person's.
     """
     replies = [
         (asked, reply)
@@ -84,7 +87,7 @@ def find_observations(turns: Sequence[Turn], user_turns: UserTurns) -> set[Turn]
     ]
     if user_turns != "auto":
         return {reply for _, reply in replies if user_turns == "observations"}
-    if any(turn.calls for turn in turns):  # output has a role of its own, so the person pasted it
+    if any(turn.calls for turn in turns):  # real output would be in tool results, not user turns
         return set()
     found = {reply for _, reply in replies if _is_wrapped(reply.said)}
     labelled = {r for asked, r in replies if _LABEL.match(r.said) and command_span(asked.said)}

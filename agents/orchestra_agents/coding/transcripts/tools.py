@@ -1,4 +1,4 @@
-"""The tools that a request defines, and those that its history loads on the way."""
+"""Lists the tools that a request defines, and the deferred tools that its messages load."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from orchestra_agents.coding.transcripts.paths import Message
 
 
 def defined_tools(tools: Any, namespace: str = "") -> Iterator[tuple[str, str, Message]]:
-    """The namespace, name and definition of each. A provider's own tool may have no name."""
+    """Yields each tool's namespace, name and definition. A provider's own tool may have no name."""
     for tool in tools if isinstance(tools, list) else ():
         if not isinstance(tool, dict):
             continue
@@ -21,7 +21,7 @@ def defined_tools(tools: Any, namespace: str = "") -> Iterator[tuple[str, str, M
 
 
 def loaded_tools(part: Any) -> Iterator[str]:
-    """The deferred tools that a message, or a part of one, makes available."""
+    """Yields the names of the deferred tools that a message, or a part of one, makes available."""
     if isinstance(part, list):
         for inner in part:
             yield from loaded_tools(inner)

@@ -22,9 +22,9 @@ class Transcript:
     """The request around the messages. None for a bare list."""
     warnings: list[str] = field(default_factory=list)
     thoughts: dict[int, str] = field(default_factory=dict)
-    """By step: the thinking that a log recorded, which is neither sent nor counted."""
+    """The thinking that a log recorded, by step number. It is neither sent nor counted."""
     model: str = ""
-    """The one that the request names, or that the log names most often."""
+    """The model that the request names, or that the log names most often."""
 
     @property
     def steps(self) -> list[Turn]:
@@ -32,7 +32,7 @@ class Transcript:
 
     @cached_property
     def binds_thinking(self) -> bool:
-        """Whether thinking is signed over the history, and so must go when that changes."""
+        """Whether thinking is signed over the history, and so must be dropped if that changes."""
         return binds_thinking(self.messages, self.body)
 
     @cached_property
@@ -43,5 +43,5 @@ class Transcript:
         return is_responses and (is_openai or any(m.get("phase") for m in self.messages))
 
     def document(self, messages: list[Message]) -> Any:
-        """These messages in the shape that the conversation came in."""
+        """Returns `messages` in the shape of the original input: a bare list or a request body."""
         return messages if self.body is None else self.body | {self.dialect.key: messages}

@@ -20,7 +20,7 @@ class TurnText:
     kind: TextKind
     value: str
     path: Path
-    """The keys that lead to it, starting from the turn's list of messages."""
+    """The keys that lead to the text, starting from the turn's list of messages."""
 
 
 @dataclass(eq=False)
@@ -44,15 +44,16 @@ class Call:
 
 @dataclass(frozen=True)
 class Directive:
-    """What the person said or approved, though it came as a result and not as their message."""
+    """Something that the person said or approved, delivered in a result and not as a message."""
 
     kind: DirectiveKind
     text: str
-    """Verbatim. An answer includes its question."""
+    """The verbatim text. An answer includes its question."""
     call: Call | None
     source: TurnText
-    """The result that holds it. Output can imitate a client, so a directive never becomes a user
-    message.
+    """The result that holds the directive.
+
+    A tool's output can imitate a client, so a directive never becomes a user message.
     """
 
 
@@ -65,7 +66,7 @@ class Turn:
     texts: list[TurnText] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     number: int = 0
-    """Steps count from 1."""
+    """The step's number, counting from 1. It is 0 for a turn that is not a step."""
 
     @property
     def said(self) -> str:
@@ -93,11 +94,11 @@ class Turn:
 
     @property
     def loaded_tools(self) -> list[str]:
-        """The deferred tools that cannot be called once this step is gone."""
+        """The deferred tools that this turn loads, which cannot be called if it is removed."""
         return list(loaded_tools(self.messages))
 
     def rewritten(self, edits: Mapping[TurnText, str]) -> list[Message]:
-        """A copy of the messages with these texts replaced. Whatever is unchanged is shared."""
+        """Returns the messages with these texts replaced, copying only the parts that change."""
         changes = [(text.path, value) for text, value in edits.items() if value != text.value]
         messages: list[Message] = replaced(self.messages, changes) if changes else self.messages
         return messages
