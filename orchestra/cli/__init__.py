@@ -1,7 +1,7 @@
 """The `orchestra` command. Each subcommand is a module, imported on use.
 
-Most have a typer `app`. Those that a coding agent waits for have a `main` instead, because typer
-takes longer to start than they take to run.
+Most have a typer `app`. Those that a coding agent waits for have a `main` function instead, because
+typer takes longer to start than they take to run.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def dispatch(arguments: list[str]) -> int:
         return _fail(str(error) or "The time limit ran out.", 1)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # its reader has left, as `head` does
+    except BrokenPipeError:  # the reader closed the pipe, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status if isinstance(status, int) else 0

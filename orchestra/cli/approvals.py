@@ -104,7 +104,7 @@ def _decide(
 
 
 def _line(approval: dict[str, Any]) -> str:
-    """One line, whatever the arguments hold, so that none can pass for another approval."""
+    """Formats an approval as one line, so that its contents cannot pass for another approval."""
     asked = datetime.fromtimestamp(approval["asked"]).strftime("%Y-%m-%d %H:%M")
     arguments = json.dumps(approval["arguments"], ensure_ascii=False)
     cells = [approval["id"], asked, approval["agent"], approval["session"] or "-", approval["name"]]
@@ -162,7 +162,7 @@ async def _perform_here(job: BackendJob, target: str) -> Any:
             f"{target} is not a durable Orchestra, so its runs are in its own process. "
             "Give it durable=True, or ask its server with --server."
         )
-    orchestra.keep_runs()  # as `orchestra serve` does, so that the run's trace goes on
+    orchestra.keep_runs()  # as `orchestra serve` does, so the resumed run is traced too
     async with orchestra:
         job_result = await LocalBackend(orchestra, orchestra.agents).perform(job, None)
     return job_result.value if job.decision is None else job_result.run

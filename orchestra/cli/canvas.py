@@ -21,9 +21,10 @@ PLAIN_FRAMES = 8
 
 
 async def watch(stream: AsyncGenerator[Chunk, None], *, pause: float = 0.0) -> Completion:
-    """Draws each canvas on stderr. `pause` slows the drawing, in seconds, and not the engine.
+    """Draws each canvas of a stream on stderr, and returns the completion.
 
-    Where stderr is no terminal, the first few canvases are printed, one a line.
+    `pause` is the seconds to show each canvas; it slows the drawing but not the engine. If stderr
+    is not a terminal, the first few canvases are printed, one per line.
     """
     console = Console(stderr=True, highlight=False)
     text, printed, drawn = "", 0, 0.0

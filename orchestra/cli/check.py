@@ -135,7 +135,10 @@ async def _answers(expected: str, request: Request, ctx: Context) -> Finding:
 
 
 async def _reads(ctx: Context) -> Finding:
-    """Small models favour a label whatever the text, so two texts are compared."""
+    """Checks that P(cat) is higher for a text about a cat than for one about a dog.
+
+    Two texts are compared because small models favour one label whatever the text.
+    """
     questions = [Question("Which animal is the text about?", ("cat", "dog"))]
     cat, dog = [
         (await ctx.read(ReadRequest(text=text, questions=questions))).answers[0]["cat"]
@@ -196,7 +199,7 @@ async def _sub_agent(
 
 
 def _transcript() -> list[dict[str, Any]]:
-    """An agent that runs a failing test after each of several edits."""
+    """Builds a conversation in which an agent runs a failing test after each of several edits."""
     messages: list[dict[str, Any]] = [{"role": "user", "content": "Make tests/test_tax.py pass."}]
     for step in range(12):
         edit = f"sed -i 's/0.{step}/0.{step + 1}/' shop/tax.py"

@@ -1,4 +1,4 @@
-"""`orchestra chores`: what `orchestra takeover` has found, and control over each."""
+"""`orchestra chores`: list and manage the chores that `orchestra takeover` has found."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ def new_app() -> typer.Typer:
 
 
 def read_bytes(file: str) -> bytes:
-    """The content of a FILE argument, which may be `-`."""
+    """Reads a FILE argument, where `-` means stdin."""
     try:
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as source:
             data = source.read(MAX_FILE_BYTES + 1)
@@ -50,7 +50,7 @@ def read_text(file: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """Replaces control characters, so that the text is safe to print to a terminal."""
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
 
 

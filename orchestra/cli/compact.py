@@ -76,7 +76,7 @@ def compact(
 async def _run(
     compactor: Compactor, task: CompactorInput, model: str, deep_model: str
 ) -> Result[CompactorOutput]:
-    is_built_in = model == "default" and not read_settings().model  # and so small
+    is_built_in = model == "default" and not read_settings().model  # the built-in one is small
     models = ("none" if is_built_in else model, deep_model)
     async with Orchestra(*models, encoders=False, store=True) as orchestra:
         result = await orchestra.run(compactor, task)

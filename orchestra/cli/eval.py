@@ -1,4 +1,4 @@
-"""`orchestra eval`: rows with their answers in, scores out."""
+"""`orchestra eval`: score an agent on rows that have expected answers."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def evaluate(
     shown, encoding = result.to_json() if as_json else str(result), sys.stdout.encoding or "utf-8"
     try:
         print(printable(shown).encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    finally:  # a pipe that was closed early must not cost the result
+    finally:  # save the result even if the output pipe was closed early
         if save:
             result.save(save)
     if result.errors:
@@ -101,9 +101,9 @@ def evaluate(
 
 
 def _require_writable(path: Path) -> None:
-    """Checks that the result can be saved, before the long work.
+    """Checks that the result can be saved, before the long evaluation starts.
 
-    Only an earlier result is overwritten.
+    An existing file may be overwritten only if it is empty or holds an earlier result.
     """
     target = path.expanduser().resolve()
     if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):

@@ -26,7 +26,7 @@ from orchestra_engine.settings import read_settings
 
 RUN_SECONDS = 600.0
 CALL_SECONDS = 1800.0
-"""The silence that Claude Code allows a server of its own."""
+"""How long a fronted server may stay silent in a call. Claude Code allows its servers the same."""
 
 app = new_app()
 
@@ -97,5 +97,8 @@ def mcp(
 
 
 def _default_roots() -> list[Path]:
-    """Desktop clients start servers in `/` or the home folder, which no one means to offer."""
+    """Returns the working folder as the only root, or no root if it is or contains the home folder.
+
+    Desktop clients start servers in `/` or the home folder, which no one means to expose.
+    """
     return [] if Path.home().resolve().is_relative_to(Path.cwd()) else [Path.cwd()]

@@ -129,7 +129,11 @@ def _transcripts(
 
 
 def _newest(folder: str, count: int) -> list[str]:
-    """Clients keep indexes, settings and tool results among their logs, under the same suffixes."""
+    """Returns the newest `count` logs under a folder.
+
+    Each file is parsed to tell whether it is a log, because clients keep indexes, settings and tool
+    results among their logs, under the same suffixes.
+    """
     found = [
         p for p in sorted(Path(folder).rglob("*")) if p.name.endswith(SUFFIXES) and p.is_file()
     ]

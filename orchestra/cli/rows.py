@@ -1,4 +1,4 @@
-"""The inputs in the FILE of `orchestra run`: JSON Lines, one JSON document, or a plain text."""
+"""Reads the FILE of `orchestra run`: JSON Lines, one JSON document, or plain text."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from orchestra_engine.errors import InputError
 MAX_LINE_CHARACTERS = 64 * 2**20
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
-# Also behind a fence or comments, which are then named as the fault.
+# Also matches JSON after a code fence or comments, so that those are reported as a syntax error.
 _OPENS_JSON = re.compile(r'(?:\s*(?:```|//|#).*\n){0,3}\s*(?:\[\s*\{\s*"|\{\s*\n)')
 _BAD_BYTE = re.compile("[\udc80-\udcff]")  # as surrogateescape leaves one
 
@@ -33,7 +33,10 @@ class Row:
 
 
 def read_rows(file: str, text_field: str | None, is_plain: bool = False) -> Iterator[Row]:
-    """Yields JSON Lines as they arrive. Any other text becomes the `text_field` of one input."""
+    """Yields the inputs in a file.
+
+    JSON Lines are yielded as they arrive. Plain text becomes the `text_field` of a single input.
+    """
     try:
         with io.TextIOWrapper(
             sys.stdin.buffer if file == "-" else Path(file).open("rb"),
@@ -79,7 +82,7 @@ def _opens_lines(file: str, head: str, text_field: str | None) -> bool:
 
 
 def _document(file: str, text: str, text_field: str | None) -> Iterator[Row] | None:
-    """The inputs of a text whose first line is not an input by itself. None if it is plain text."""
+    """Parses a text whose first line is not an input by itself. Returns None for plain text."""
     try:
         data = decode(text, "Give one JSON object a line, or one array of them.")
     except InputError as error:
@@ -97,7 +100,7 @@ def _document(file: str, text: str, text_field: str | None) -> Iterator[Row] | N
 
 
 def _is_lines(file: str, text: str, text_field: str | None) -> bool:
-    """Whether it is meant as lines of inputs, though the first is bad or is a bare string."""
+    """Whether the text is meant as JSON Lines, though its first line is bad or a bare string."""
     return (
         text_field is None
         or file.lower().endswith(_LINES_SUFFIXES)

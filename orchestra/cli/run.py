@@ -1,4 +1,4 @@
-"""`orchestra run`: inputs in, one JSON result a line out."""
+"""`orchestra run`: run an agent on each input, and print one JSON result per line."""
 
 from __future__ import annotations
 
@@ -159,7 +159,7 @@ def run(
             raise InputError(f"{file} is empty, so nothing was checked. Give at least one input.")
         return 1 if errors or refused else 0
 
-    with redirect_stdout(sys.stderr):  # what a user's agent prints is no result
+    with redirect_stdout(sys.stderr):  # keep what a user's agent prints out of the results
         return anyio.run(main)
 
 
@@ -178,7 +178,7 @@ class AgentSetup:
 
 @dataclass(frozen=True)
 class AgentOptions:
-    """What `run` and `eval` both take."""
+    """The command-line options that `run` and `eval` share."""
 
     tools: str | None
     routes: str | None
@@ -274,7 +274,7 @@ class _Runner:
                 input = self.inputs.parse(self.inputs.without_answer(row.data))
                 finished = await self.orchestra.run(self.agent, input, timeout=self.timeout)
                 output = self.agent.dump(finished.output)
-            except ModelLoadError as error:  # no later row could do better
+            except ModelLoadError as error:  # every later row would fail too
                 fatal.append(error)
             except Exception as error:
                 is_ours = isinstance(error, OrchestraError | TimeoutError)
@@ -309,7 +309,7 @@ def _decode_schema(text: str) -> Any:
 
 
 def _read_list(file: str | None, key: str, convert: Callable[[Any], list[T]]) -> list[T]:
-    """The list in a JSON file: the whole of it, or its `key`, as in a request body."""
+    """Reads a list from a JSON file: the whole document, or its `key`, as in a request body."""
     if file is None:
         return []
     return _read(file, lambda text: convert(_under(key, decode(text, "Give one JSON list."))))

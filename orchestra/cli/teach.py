@@ -1,4 +1,4 @@
-"""`orchestra teach`: examples in, a skill's folder out."""
+"""`orchestra teach`: train a skill on examples, and write it to a folder."""
 
 from __future__ import annotations
 

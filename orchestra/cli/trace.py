@@ -296,7 +296,7 @@ def _print_json(value: object) -> None:
 
 
 def _print_table(headings: Sequence[str], rows: Iterable[list[str]], num_left: int = 1) -> None:
-    """Columns that are empty are left out. Only names are wrapped, and never into a pipe."""
+    """Prints a table without its empty columns. Only names wrap, and only in a terminal."""
     columns = [
         (heading, index < num_left, cells)
         for index, (heading, *cells) in enumerate(zip(headings, *rows, strict=True))

@@ -1,6 +1,6 @@
-"""`orchestra triage`: a log, or a command's output, in a few lines.
+"""`orchestra triage`: reduce a log, or a command's output, to a few lines.
 
-It parses with argparse, since loading typer takes longer than reading a usual log.
+It uses argparse, because importing typer takes longer than reading a typical log.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _run(program: list[str]) -> tuple[str, int]:
-    """The path of its output, and its exit status as a shell would give it."""
+    """Runs a command. Returns the path of its saved output, and its shell-style exit status."""
     # A run that is stopped still gets its report.
     with (
         passing_signals() as adopt,

@@ -52,7 +52,7 @@ def wrap(
     policy = replace(Policy.of(trigger, target), holdout=holdout)
     prices = PriceList(input_price, cache_read_price, cache_write_price, output_price)
     proxy = Proxy(policy, state, keep_days=keep_days, model=model, prices=prices)
-    logging.disable()  # the terminal is the client's; events are in the summary and the traces
+    logging.disable()  # the client owns the terminal; events go to the summary and the traces
     status = run_client(client, program, arguments or [], proxy, report)
     with suppress(OSError):  # the terminal may be gone
         report(*summary(proxy.totals), *pointer(proxy.totals, state))

@@ -32,9 +32,9 @@ class AgentAnswer:
     is_sure: bool | None
     """None where the agent does not say."""
     unsure: list[str] | None = None
-    """The answer's doubtful fields, where the agent tells them apart."""
+    """The fields that the agent is unsure of, if it reports them separately."""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """What else an `expected` object may name, where the answer is a single value."""
+    """For a single-value answer, the output's fields, which an `expected` object may name."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class AnswerForm:
     is_extracted: bool = False
     """Whether the answer follows the user's own schema, so that every field is scored."""
     written: FormField | None = None
-    """The form of a user's output when dumped, with computed fields and serializers' types."""
+    """The serialized form of a user's output, with computed fields and serializers' types."""
 
     def for_input(self, input: Any) -> AnswerForm:
         schema = getattr(input, "schema_", None) if self.is_extracted else None
@@ -54,9 +54,9 @@ class AnswerForm:
 
 
 def answer_form(agent: Agent[Any, Any], shared: Mapping[str, Any]) -> AnswerForm:
-    """How to read an agent's answer.
+    """Returns the schema of an agent's answer, and how to read the answer from its output.
 
-    An output with a built-in agent's fields is read like that agent's.
+    An output with the same fields as a built-in agent's is read the same way.
     """
     output = form_of_type(agent.output_adapter)
 
@@ -98,7 +98,7 @@ def _tool(output: Any) -> AgentAnswer:
 
 
 def _extracted(output: Any) -> AgentAnswer:
-    # A skill for a value that is no record calls all of it `answer`.
+    # A skill whose value is not a record reports the whole value as one field, `answer`.
     unsure = output["unsure"]
     return AgentAnswer(output["value"], not unsure, None if unsure == [WHOLE] else unsure)
 

@@ -16,7 +16,7 @@ from orchestra_agents.skills.shorthand import WHOLE, agree
 
 @dataclass(frozen=True)
 class Expectation:
-    """What a row expects."""
+    """A row's expected answer, against which the agent's answer is graded."""
 
     form: AnswerForm
     value: Any
@@ -36,9 +36,9 @@ class Expectation:
         return [*self.value] if isinstance(self.value, dict) else []
 
     def grade(self, reading: AgentAnswer | None, named: Collection[str]) -> dict[str, FieldResult]:
-        """Grades each field. `named` holds the fields that any row names.
+        """Grades each field. If there is no answer, every field is wrong.
 
-        With no answer, all are wrong.
+        `named` holds the fields that appear in any row's expected answer.
         """
         is_sure = reading.is_sure if reading else None
         answer = reading and (reading.details if self._is_of_details else reading.answer)
@@ -60,7 +60,7 @@ class Expectation:
         return results
 
     def fault(self) -> str | None:
-        """Why no answer could be the expected one."""
+        """Returns why the expected value breaks the answer's schema, or None if it fits."""
         forms = [form for form in (self._schema, self.form.written) if form]
         names: Sequence[str | None] = self.names or [None]
         for name in names:
@@ -90,7 +90,10 @@ class Expectation:
         return self.form.details if self.form.details and self._is_of_details else self.form.answer
 
     def _scored(self, named: Collection[str]) -> list[str]:
-        """A field that the row leaves out is expected to be null, if it can be."""
+        """Returns the names of the fields to score.
+
+        A field that the row leaves out is expected to be null, if it can be null.
+        """
         if not isinstance(self.value, dict) or self._is_of_details:
             return self.names
         members = self._schema.members
@@ -112,7 +115,10 @@ class Expectation:
 
 
 def _completed(field: FormField, value: Any) -> Any:
-    """Null and an absent field are scored alike, so the schema sees whichever it takes."""
+    """Normalizes null and absent fields to whichever of the two the schema accepts.
+
+    The two are scored alike, so neither should fail validation.
+    """
     if isinstance(value, list):
         return [_completed(field.item, item) for item in value]
     if not (isinstance(value, dict) and field.members):

@@ -1,4 +1,4 @@
-"""An evaluation's result, for a person to read."""
+"""Formats an evaluation's result as a readable report."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _thousand_rows(cost_per_row: float | None) -> str:
 
 
 def _table(result: Evaluation) -> Iterator[str]:
-    """The weakest fields come first."""
+    """Yields the lines of the score table: whole answers, then the fields, weakest first."""
     weakest = sorted(result.fields.items(), key=lambda item: item[1].right.value)
     shown = weakest[:SHOWN_FIELDS] if len(weakest) > 1 else []
     lines: list[tuple[str, Scores]] = [("Whole answers", result)]

@@ -118,7 +118,7 @@ class Evaluation(Scores):
         return describe(self)
 
     def compared(self, earlier: Evaluation) -> Evaluation:
-        """This result, with its `comparison`."""
+        """Returns a copy of this result with its `comparison` to `earlier` filled in."""
         pairs = [(self.results[at], before) for at, before in earlier.paired(self._keys)]
         fixed = [now.place for now, before in pairs if now.right and not before.right]
         broken = [now.place for now, before in pairs if before.right and not now.right]
@@ -137,7 +137,10 @@ class Evaluation(Scores):
         return self.model_copy(update={"comparison": comparison})
 
     def paired(self, keys: Iterable[str]) -> list[tuple[int, RowResult]]:
-        """The index of each of `keys` that is here too, with its row. Repeats pair in order."""
+        """Returns (index in `keys`, row) for each key that this result has a row for.
+
+        Repeated keys are paired in order.
+        """
         own = defaultdict(list)
         for row in reversed(self.results):
             own[row.key].append(row)
@@ -149,7 +152,7 @@ class Evaluation(Scores):
         )
 
     def to_json(self) -> str:
-        # The standard library escapes what would steer a terminal, and lone surrogates.
+        # The standard library escapes terminal control characters and lone surrogates.
         data = self.model_dump()
         first = {name: data[name] for name in ("format", "agent", "accuracy")}
         return json.dumps(first | data)

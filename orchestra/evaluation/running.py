@@ -57,7 +57,7 @@ class _Case:
     data: Any
     unused: list[str]
     input: Any
-    """As the agent takes it, or the `InputError` with which it refuses it."""
+    """The parsed input, or the `InputError` that parsing raised."""
     wanted: Expectation
 
 
@@ -93,7 +93,7 @@ class Evaluator:
             if not isinstance(input := cases[index].input, InputError):
                 outcomes[index] = await orchestra.try_run(self._agent, input, timeout=timeout)
                 if isinstance(error := outcomes[index].error, ModelLoadError):
-                    raise error  # no later row could do better
+                    raise error  # every later row would fail too
             next(progress)
 
         await for_each(ask, len(cases), concurrency)
@@ -195,7 +195,7 @@ def _opening(data: Any) -> str:
 
 
 def _key(data: Any, expected: Any) -> str:
-    """A row's digest. It is the same in a table and in JSON, whatever the order of the keys."""
+    """Hashes a row. The digest is the same for CSV and JSON, and for any order of the keys."""
     if isinstance(expected, dict):
         expected = {name: value for name, value in expected.items() if value is not None}
     plain = json.loads(_as_json([data, expected]), parse_int=float)

@@ -1,4 +1,4 @@
-"""What the rows' results add up to."""
+"""Aggregates the rows' results into an evaluation's scores."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A row in OpenAI's chat format, as a text and its answer."""
+"""Converts a row in OpenAI's chat format to a text and its expected answer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from orchestra_engine.errors import InputError
 
 
 def chat_row(messages: Any, answer: FormField) -> dict[str, Any]:
-    """The user's message as `text` and, if the assistant has replied to it, that as `expected`."""
+    """Returns a row with the user's message as `text`, and any assistant's reply as `expected`."""
     if not (isinstance(messages, list) and all(isinstance(each, Mapping) for each in messages)):
         raise InputError(f'Its "messages" are {messages!r:.60}. Give a list of objects.')
     asked = [at for at, message in enumerate(messages) if message.get("role") == "user"]
@@ -45,7 +45,7 @@ def _text(content: Any) -> str:
 
 def _said(written: str, answer: FormField) -> Any:
     data = json_in(written)
-    # Providers take only objects, so a value of another type is asked for inside one.
+    # Providers accept only object schemas, so a value of another type comes wrapped in an object.
     if not answer.members and isinstance(data, dict) and data.keys() == {WHOLE}:
         return data[WHOLE]
     is_prose = answer.kind == "text" and not written.startswith('"')
@@ -63,7 +63,7 @@ def _called(calls: list[Any], answer: FormField) -> Any:
 
 
 def _call(call: Any, answer: FormField) -> Any:
-    """Its name and arguments, or whichever of the two the answer's schema describes."""
+    """Returns a tool call's name, its arguments or both, whichever the answer's schema wants."""
     function = call.get("function", call) if isinstance(call, Mapping) else None
     if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
         raise InputError(f'A tool call is {call!r:.60}. Give its "function" a "name".')

@@ -1,4 +1,4 @@
-"""Which part of the answer each column of a table holds, and the answer that a row's cells make."""
+"""Maps a table's columns to parts of the answer, and builds each row's answer from its cells."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from orchestra_agents.skills.shorthand import agree
 from orchestra_engine.errors import InputError
 
 Keys: TypeAlias = tuple[str, ...]
-"""The keys that lead from the whole answer to a part of it. The column `expected` has none."""
+"""The path from the whole answer to a part of it. It is empty for the column `expected`."""
 
 MAX_DEPTH = 32
 
@@ -52,7 +52,7 @@ class AnswerColumns:
         self._check(header)
 
     def answer(self, cells: Mapping[str, Any]) -> Any:
-        """`cells` holds the value of each column that is not empty."""
+        """Builds a row's answer from `cells`, the values of its non-empty columns."""
         stated = {keys: cells[name] for keys, name in self._names.items() if name in cells}
         # Null in an inner cell says that the row has an answer, but not that its object is there.
         split = {
@@ -129,7 +129,11 @@ class AnswerColumns:
     def _joined(
         self, field: FormField, keys: Keys, stated: Mapping[Keys, Any], split: set[Keys], outer: Any
     ) -> Any:
-        """`split` holds the objects with filled cells, and `outer` is from an enclosing column."""
+        """Builds the value at `keys` from its own column and those of its nested fields.
+
+        `split` holds the paths of objects with a filled cell among their fields. `outer` is the
+        value that an enclosing object's column gives for this field.
+        """
         value = stated.get(keys, outer)
         is_split = keys in split
         if (outer is not None and not agree(value, outer)) or (
@@ -153,9 +157,9 @@ class AnswerColumns:
         return record
 
     def _empty(self, field: FormField, keys: Keys) -> Any:
-        """The value of an empty cell.
+        """Returns the value that an empty cell stands for, or raises if the schema allows none.
 
-        It is never skipped, since that would make any answer right.
+        An empty cell is never skipped, since that would make any answer right.
         """
         needed = replace(field, is_required=True)
         if field.is_nullable or (field.kind == "any" and not fault_of(needed, None)):

@@ -1,4 +1,4 @@
-"""The header and the rows of a CSV file, without the title above them or the total below."""
+"""Reads a CSV file's header and rows, without any title above them or total below."""
 
 from __future__ import annotations
 
@@ -41,8 +41,9 @@ class Grid:
 def read_grid(
     content: str, names: Collection[str], check_header: Callable[[list[str]], None]
 ) -> Grid:
-    """Reads a table. The header is the line with the most of `names`, and is checked before any
-    row.
+    """Reads a CSV table, taking the line that holds the most of `names` as its header.
+
+    `check_header` is called before any row is read.
     """
     source = io.StringIO(content, newline="")
     top = [*islice(source, MAX_TITLE_LINES + 1)]

@@ -1,4 +1,4 @@
-"""A row of a file as an agent's input."""
+"""Converts a row of a file to an agent's input."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class InputForm:
         self.text_field = self._text_field() if self._is_object else "text"
 
     def parse(self, data: Any) -> Any:
-        """An input that is no object is a row's `text`."""
+        """Parses a row as the agent's input. An input that is not an object is read from `text`."""
         if isinstance(data, str) and self.text_field:
             data = {self.text_field: data}
         if not isinstance(data, dict):
@@ -48,7 +48,7 @@ class InputForm:
         return self._agent.parse(data["text"])
 
     def shared_fault(self) -> str | None:
-        """Why a shared field would be refused in every row, if it would be."""
+        """Describes a shared field that would be invalid in every row, or returns None."""
         try:
             self.parse({})
         except Exception as error:  # a user's validator may raise anything for so bare an input
@@ -67,7 +67,7 @@ class InputForm:
         return {key: value for key, value in data.items() if not matching(key, ["expected"])}
 
     def split(self, given: Mapping[str, Any]) -> tuple[Any, list[str]]:
-        """What `parse` needs of an example, and the names of its other keys."""
+        """Splits an example into the data for `parse` and the names of its unused keys."""
         data = {key: value for key, value in given.items() if key != "id" or key in self.fields}
         if self._is_object and "text" in data and "text" not in self.fields:
             if not isinstance(data["text"], str):  # the whole input, as `Escalate` records it
@@ -80,7 +80,7 @@ class InputForm:
         return {key: data[key] for key in data if key in self.fields}, others
 
     def _text_field(self) -> str | None:
-        """The field that a bare text fills: the only one that an input cannot do without."""
+        """Returns the field that a bare string fills: the input's only required one, if text."""
         if isinstance(self._agent, Validator):
             if "schema" in self.shared:
                 return "value"
@@ -91,7 +91,7 @@ class InputForm:
 
 
 def form_of_type(adapter: TypeAdapter[Any], mode: JsonSchemaMode = "validation") -> FormField:
-    """A type without a JSON Schema is taken as no type."""
+    """Returns the form of a type's JSON Schema. A type that has no schema accepts anything."""
     try:
         schema = adapter.json_schema(mode=mode)
     except PydanticUserError:

@@ -1,4 +1,4 @@
-"""What a reader looks for in a file of examples, and what it finds."""
+"""The expected layout of a file of examples, and the labelled rows that are read from it."""
 
 from __future__ import annotations
 
@@ -41,12 +41,12 @@ class Labelled:
     place: str
     """The row's place in the file, as an error message names it."""
     given: dict[str, Any]
-    """All of the row but its answer."""
+    """The row without its expected answer."""
     expected: Any = None
     has_answer: bool = False
-    """Needed because null can be an answer."""
+    """Whether the row has an answer. `expected` cannot tell, because null can be an answer."""
     is_from_table: bool = False
-    """In a table, a value of no declared type is a text, though it may stand for a number."""
+    """Whether the row is from CSV, where an untyped value is a string but may mean a number."""
 
     def unanswered(self, remedy: str) -> str:
         if not self.is_from_table:

@@ -14,7 +14,10 @@ _LIKENESS_OF_A_SLIP = 0.75
 
 
 def matching(written: str, names: Collection[str]) -> str | None:
-    """The one name that differs at most in case, spaces, hyphens and underscores."""
+    """Returns the name that matches `written`, or None if none or several do.
+
+    Case, spaces, hyphens and underscores are ignored.
+    """
     if written in names:
         return written
     alike = {name for name in names if _folded(name) == _folded(written)}

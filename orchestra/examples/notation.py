@@ -1,4 +1,7 @@
-"""Numbers and dates as spreadsheets write them. One cell often shows how to read the others."""
+"""Parses numbers and dates as spreadsheets write them.
+
+One unambiguous cell often shows how to read the others.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ _NUMBERS = {
 
 @dataclass(frozen=True)
 class Notation:
-    """What is known of a column."""
+    """How a column writes its numbers and dates, as far as that is known."""
 
     decimal_mark: str | None = None
     dates: Mapping[str, tuple[date, ...]] = field(default_factory=dict)
@@ -50,7 +53,10 @@ class Notation:
 
 
 def readings(written: str, *, is_whole: bool = False) -> dict[str, int | float]:
-    """The number under each decimal mark that fits: `1,200` has two, and `12,5` one."""
+    """Parses a number with each decimal mark that fits, and returns the values by mark.
+
+    `1,200` has two readings, and `12,5` has one.
+    """
     plain = _CURRENCY.sub(r"\1", written.strip().replace("\N{MINUS SIGN}", "-"))
     found: dict[str, int | float] = {}
     for mark, pattern in _NUMBERS.items():

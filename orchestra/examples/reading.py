@@ -1,4 +1,4 @@
-"""Examples from JSON Lines, a JSON array, CSV, or Python's own values."""
+"""Reads examples from JSON Lines, a JSON array, CSV, or Python objects."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def parse_rows(content: str, layout: ExampleLayout) -> list[Labelled]:
 
 
 def labelled(place: str, row: Any, layout: ExampleLayout) -> Labelled:
-    """One decoded row."""
+    """Splits a decoded row into its input and its expected answer."""
     if not isinstance(row, Mapping):
         raise InputError(f'{place} is {row!r:.60}. Give an object with "text" and "expected".')
     with naming(place):
@@ -72,10 +72,7 @@ def naming(place: str) -> Iterator[None]:
 
 
 def _is_chat(row: Mapping[str, Any], layout: ExampleLayout) -> bool:
-    """Whether a row is in OpenAI's chat format.
-
-    It is not if the messages may be the input itself.
-    """
+    """Whether a row is in OpenAI's chat format, and its messages cannot be the input itself."""
     if "messages" not in row or row.keys() & {"text", *layout.inputs}:
         return False
     return bool(layout.inputs) or "expected" not in row

@@ -1,4 +1,4 @@
-"""Examples from CSV. A table has only text, so the schema says what a cell stands for."""
+"""Reads examples from CSV. Cells are only text, so the schema decides each one's type."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ logger = logging.getLogger("orchestra")
 
 
 def table_rows(content: str, layout: ExampleLayout) -> Iterator[Labelled]:
-    """The input's columns, and then `expected` or a column for each field of the answer."""
+    """Yields the examples in a CSV table.
+
+    The table has the input's columns, and either `expected` or a column for each answer field.
+    """
     grid = read_grid(content, column_names(layout), partial(_check_header, layout))
     columns = AnswerColumns(layout, grid.header)
     fields = {**layout.inputs, **columns.fields}
@@ -67,15 +70,19 @@ def _value(field: FormField, cell: str, notation: Notation) -> Any:
 
 
 def _is_no_date(field: FormField, value: Any) -> bool:
-    """Whether a date's cell holds something else, such as Excel's count of days.
+    """Whether a date field holds something else, such as Excel's count of days.
 
-    The schema would pass it.
+    Schema validation alone would accept such a value.
     """
     return field.schema.get("format") == "date" and not is_laid_out(str(value), field.layout)
 
 
 def _plain_list(field: FormField, cell: str) -> list[Any]:
-    """The cell is one item or several, and is taken only if the schema allows just one of those."""
+    """Parses a list from a cell that is not JSON.
+
+    The cell may be one item or several separated ones. It is accepted only if exactly one of those
+    readings fits the schema.
+    """
     parts = tuple(filter(None, map(str.strip, _BETWEEN_ITEMS.split(cell))))
     ways = [
         [conformed(field.item, item) for item in way]
@@ -95,7 +102,10 @@ def _plain_list(field: FormField, cell: str) -> list[Any]:
 
 
 def _notations(grid: Grid, fields: Mapping[str, FormField]) -> dict[str, Notation]:
-    """A column's own numbers show its decimal mark, or else those of the other columns do."""
+    """Infers how each column writes its numbers and dates.
+
+    A column's decimal mark comes from its own numbers, or else from those of the other columns.
+    """
     shown = {
         name: marks_shown(grid.column(name), is_whole=is_whole(field))
         for name, field in fields.items()
@@ -112,9 +122,7 @@ def _notations(grid: Grid, fields: Mapping[str, FormField]) -> dict[str, Notatio
 
 
 def _likely_marks(grid: Grid, name: str, field: FormField) -> set[str]:
-    """Guesses the decimal mark, in a table where every number with a point or
-    comma is ambiguous.
-    """
+    """Guesses the decimal mark when no number in the table shows it unambiguously."""
     column = {cell: {*readings(cell).values()} for cell in grid.column(name)}
     doubtful = [cell for cell, values in column.items() if len(values) > 1]
     if is_whole(field):  # beside a plain 12, the zeros of 1.000 are no decimals

@@ -1,4 +1,4 @@
-"""A value as it was written, turned into the one that its schema means."""
+"""Converts values as people write them to the types that their schema asks for."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _NO_NOTATION = Notation()
 
 
 def decoded(text: str) -> Any:
-    """Raises `ValueError` or `RecursionError`. NaN is null, since pandas writes it for a gap."""
+    """Parses JSON, and raises `ValueError` or `RecursionError` if it is invalid.
+
+    NaN becomes null, since pandas writes it for a missing value.
+    """
     return json.loads(
         text, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats
     )
@@ -45,7 +48,7 @@ def decoded_or_text(text: str) -> Any:
 def conformed(field: FormField, value: Any, notation: Notation = _NO_NOTATION) -> Any:
     """Converts a value to its field's type.
 
-    One that cannot be converted stays, for the schema to refuse.
+    A value that cannot be converted is returned unchanged, for schema validation to reject.
     """
     if isinstance(value, str):
         value = _meant(field, value, notation)
@@ -70,7 +73,7 @@ def is_laid_out(written: str, layout: str) -> bool:
 
 
 def fault_of(field: FormField, value: Any) -> str | None:
-    """Why the field's schema refuses a value, at any depth of the whole schema."""
+    """Returns why a value breaks its field's schema, or None. The field may be at any depth."""
     if value is None and field.may_be_absent:
         return None
     shared = {key: field.root[key] for key in ("$defs", "definitions") if key in field.root}

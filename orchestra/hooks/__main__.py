@@ -1,10 +1,13 @@
-"""`python -m orchestra.hooks CLIENT [LENGTH]`: the installed command. The CLI starts slower."""
+"""`python -m orchestra.hooks CLIENT [LENGTH]`: the command that the installed hooks run.
+
+It starts faster than the CLI.
+"""
 
 import gc
 import sys
 
 gc.disable()  # the process is short, and a long history is many objects
-sys.dont_write_bytecode = False  # where that is set, compiling again would slow every run
+sys.dont_write_bytecode = False  # without cached bytecode, every run would compile again
 
 from orchestra.hooks.events import main  # noqa: E402
 

@@ -14,14 +14,17 @@ from orchestra_agents.coding.transcripts.logs.building import RESUMED
 
 MAX_FINDINGS = 3
 _OWN_FORMATS: dict[str, DialectName] = {"claude": "anthropic", "codex": "responses"}
-"""Each client's own request format. Reading its log in that saves a conversion."""
+"""Each client's own request format. Loading its log in that format saves a conversion."""
 _WAITS = (0.05, 0.1, 0.2, 0.6)
 _COMPACTIONS = (b'"subtype":"compact_boundary"', b'"type":"compacted"')
 
 
 def finished_history(log: Path | dict[str, Any], client: str) -> Transcript | None:
-    """None if the closing message does not arrive. A client writes its log a little late, and
-    without the turn's last results an older failure would seem to stand."""
+    """Loads the history once it ends in the closing message. Returns None if it never does.
+
+    A client writes its log a little late, and without the turn's last results an older failure
+    would seem to be the latest outcome.
+    """
     for wait in (*_WAITS, 0) if isinstance(log, Path) else (0,):
         saved = _live_part(log) if isinstance(log, Path) else log
         history = load_transcript(saved, to=_OWN_FORMATS.get(client))
@@ -32,12 +35,12 @@ def finished_history(log: Path | dict[str, Any], client: str) -> Transcript | No
 
 
 def objection(history: Transcript) -> str | None:
-    """What to send the agent back with, if the history surely contradicts it."""
+    """Returns feedback for the agent if the history clearly contradicts its closing message."""
     message = history.turns[-1].said
     findings = [
         finding
         for finding in contradictions(message, history.turns, read_offline)
-        if finding.evidence or RESUMED not in history.warnings  # it may have run before that
+        if finding.evidence or RESUMED not in history.warnings  # it may predate a compaction
     ]
     if not findings:
         return None
@@ -50,7 +53,7 @@ def objection(history: Transcript) -> str | None:
 
 
 def _live_part(path: Path) -> bytes:
-    """The log from its latest compaction on. What lies before can be many times as long."""
+    """Reads the log from its latest compaction on. The earlier part can be many times as long."""
     data = path.read_bytes()
     mark = max(map(data.rfind, _COMPACTIONS))
     return data[data.rfind(b"\n", 0, max(mark, 0)) + 1 :]

@@ -1,6 +1,6 @@
-"""Answers each client's events in that client's form.
+"""Handles each client's hook events, and replies in that client's format.
 
-Whatever is slow to import is imported only once an event needs it: most need nothing.
+Slow imports are deferred until an event needs them, and most events need none.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _CODEX_CUT = "... command output truncated for persistence ..."
 
 
 class _EventError(Exception):
-    """What is wrong with an event, in words for the person who sent it."""
+    """A malformed event. The message is written for the person who sent it."""
 
 
 def main(client: str, longer_than: str | int = LONG_OUTPUT) -> None:
@@ -43,7 +43,7 @@ def main(client: str, longer_than: str | int = LONG_OUTPUT) -> None:
 def respond(client: str, event: Json, longer_than: int = LONG_OUTPUT) -> Json | None:
     if event["hook_event_name"] == "PostToolUse":
         return _AFTER_COMMAND[client](event, longer_than)
-    if event["hook_event_name"] != "Stop" or event.get("stop_hook_active"):  # sent back only once
+    if event["hook_event_name"] != "Stop" or event.get("stop_hook_active"):  # block only once
         return None
     from orchestra.hooks.closing import finished_history, objection
 
@@ -60,7 +60,10 @@ def _transcript(event: Json) -> Path:
 
 
 def _after_claude_command(event: Json, longer_than: int) -> Json | None:
-    """Claude Code sends this event only for a command that it counts as a success."""
+    """Shortens a command's output for Claude Code.
+
+    Claude Code sends this event only for a command that it counts as a success.
+    """
     response = dict(event["tool_response"])
     if any(response.get(key) for key in ("interrupted", "isImage", "backgroundTaskId")):
         return None
@@ -77,7 +80,11 @@ def _after_claude_command(event: Json, longer_than: int) -> Json | None:
 
 
 def _after_codex_command(event: Json, longer_than: int) -> Json | None:
-    """The event lacks the exit status, and most of a long output. The rollout has them."""
+    """Shortens a command's output for Codex.
+
+    The event lacks the exit status and most of a long output, so both are read from Codex's session
+    log (its rollout file).
+    """
     if len(event["tool_response"]) <= longer_than:
         return None
     call_id = event["tool_use_id"]
@@ -117,7 +124,11 @@ def _shortened(
     saved: str | None = None,
     folder: Path | None = None,
 ) -> str | None:
-    """`saved` is where the client keeps all of an output that it has cut."""
+    """Returns the text to show in place of a long output, or None to leave it as it is.
+
+    `saved` is the file in which the client keeps the whole of an output that it has truncated.
+    Without one, the output is saved in `folder`.
+    """
     if len(output) <= longer_than or (saved and Path(saved).stat().st_size > _MAX_LOG_BYTES):
         return None
     from orchestra.hooks.output import save, triaged

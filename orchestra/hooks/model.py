@@ -1,4 +1,4 @@
-"""The model that reads closing messages. `hook install` fetches it, and a turn never does."""
+"""The model that reads closing messages. `hook install` downloads it; a running hook never does."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
 
 def fetch() -> None:
-    """Downloads and packs the backbone, by reading a sentence as a turn will."""
+    """Downloads and packs the backbone, by reading one sentence the way the hook will."""
     try:
         read_now([*split_message("The tests pass.")])
     except ModelLoadError as error:

@@ -1,4 +1,4 @@
-"""A long log in a few lines, and the file that keeps the rest."""
+"""Shortens a long log to a few lines, and saves the whole of it in a file."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ _NUMBER = re.compile(
     r"(?<![^\s|│\[(=])\d[\d,]*(\.\d+)?( ?(?:%|[nµμum]?s\b|[kKMG]i?B\b))?(?![\w.:])"
 )
 _ROUTINE = rf"{PASSING}|.*\[ *\d+%\]$|\[ *\d+(?:%|/\d+)\] |ok\s+\S+\s+\S+$"
-"""Numbers that only tell of progress, or of how long a passing test took."""
+"""Matches lines whose numbers only show progress, or how long a passing test took."""
 
 
 def triaged(output: str, command: str, exit_code: int | None) -> str | None:
-    """A shortened log, or None if the agent wants the text itself or the log does not show how it
-    ended.
+    """Returns a shortened log, or None if the log should stay whole.
 
-    Every error stays, and every row of figures. If that is not much shorter, the log stays whole.
+    Every error and every row of figures is kept. The log stays whole if the agent wants the text
+    itself, if the log does not show how it ended, or if the result would not be much shorter.
     """
     commands = split_commands(command)
     # A viewer after a pipe only filters the log. Any other shows what the agent asked to see.
@@ -67,7 +67,7 @@ def triaged(output: str, command: str, exit_code: int | None) -> str | None:
 
 
 def _figures(lines: list[str], were_asked_for: bool) -> list[str]:
-    """Each row, after the line above it, which may be its name or its table's heading."""
+    """Returns the rows of figures, each with the line above, which may be its name or heading."""
     kept: dict[int, str] = {}
     for index, line in enumerate(lines):
         numbers = _NUMBER.findall(line)
@@ -81,7 +81,7 @@ def _figures(lines: list[str], were_asked_for: bool) -> list[str]:
 def _prints_a_log(command: Command) -> bool:
     """Whether a command prints a log file.
 
-    One that this hook saved does not count: the agent has seen its triage.
+    A log that this hook saved does not count, because the agent has already seen it shortened.
     """
     return command.program == "cat" and all(
         path.endswith((".log", ".out", ".txt")) and not _SAVED.search(path)
@@ -90,8 +90,9 @@ def _prints_a_log(command: Command) -> bool:
 
 
 def save(output: str, folder: Path | None) -> str:
-    """Saves output in a file that only this user can read, and removes our
-    older files from that folder.
+    """Saves output in a file that only this user can read, and returns its path.
+
+    It also deletes the expired files that this hook saved in the same folder.
     """
     folder = folder or Path(tempfile.gettempdir())
     folder.mkdir(parents=True, exist_ok=True)

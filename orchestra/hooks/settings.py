@@ -25,8 +25,9 @@ _PLUGIN_MARK = "// Written by `orchestra hook install"
 
 
 def settings_path(client: Client, for_project: bool) -> Path:
-    """The settings file. For a project it is the unshared one, if there is one,
-    since our hooks hold a local path.
+    """Returns the path of a client's settings file.
+
+    For a project it is the unshared file, if the client has one, since our hooks hold a local path.
     """
     variable, folder, users, projects = {
         "claude": ("CLAUDE_CONFIG_DIR", ".claude", "settings.json", "settings.local.json"),
@@ -39,8 +40,8 @@ def settings_path(client: Client, for_project: bool) -> Path:
 
 
 def settings_text(client: Client, hooks: Collection[Hook], longer_than: int) -> str:
-    """A file that holds nothing but our hooks."""
-    # -P, or a module in the agent's working folder would be run in place of ours.
+    """Returns the text of a settings file, or opencode plug-in, that holds only our hooks."""
+    # Without -P, a module in the agent's working folder could be run in place of ours.
     command = [sys.executable, "-P", "-m", _MODULE, client, str(longer_than)]
     if client == "opencode":
         values = {"command": command, "hooks": [*hooks], "longerThan": longer_than}
@@ -55,7 +56,7 @@ def settings_text(client: Client, hooks: Collection[Hook], longer_than: int) -> 
 
 
 def install(path: Path, ours: str) -> None:
-    """`ours` comes from `settings_text`, and takes the place of what we installed before."""
+    """Writes our hooks to `path`, replacing any earlier ones. `ours` comes from `settings_text`."""
     if path.suffix == ".js":
         _own_plugin(path)
         return _write(path, ours)
@@ -66,7 +67,7 @@ def install(path: Path, ours: str) -> None:
 
 
 def remove(path: Path) -> bool:
-    """Whether there was anything to remove."""
+    """Removes our hooks from `path`, and returns whether there were any."""
     if path.suffix == ".js":
         if is_there := _own_plugin(path):
             _write(path, None)
@@ -113,7 +114,7 @@ def _without_ours(settings: Any, path: Path) -> dict[str, Any]:
 def _is_ours(handler: dict[str, Any]) -> bool:
     """Whether a handler is exactly as we wrote it.
 
-    One that the person has built into a command is theirs.
+    If the user has built our command into a longer one, the handler counts as theirs.
     """
     command = handler.get("command", "")
     if f" -m {_MODULE} " not in command:

@@ -1,1 +1,1 @@
-"""What the ways in share: listening, the rules of loopback, and relaying to an upstream."""
+"""HTTP code that the servers share: listening, loopback checks, and relaying to an upstream."""

@@ -1,4 +1,4 @@
-"""Bodies as they are on the wire."""
+"""Serializes and decompresses HTTP bodies."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestra_agents.coding.transcripts.decoding import decompress_zstd
 from orchestra_engine.errors import InputError
 
 MAX_READ_BYTES = 128 * 2**20
-"""A longer body is relayed, but not read."""
+"""The most bytes of a body to parse. A longer body is still relayed."""
 
 
 def write_body(body: dict[str, Any]) -> bytes:
@@ -22,7 +22,7 @@ def write_body(body: dict[str, Any]) -> bytes:
 
 
 def decoded(data: bytes, encoding: str) -> Iterator[bytes]:
-    """A body without its `Content-Encoding`, a little at a time, since it may expand greatly."""
+    """Undoes a body's `Content-Encoding`, yielding small pieces because it may expand greatly."""
     pieces: Iterator[bytes] = iter([data])
     if encoding.strip().lower() == "zstd":  # httpx would need a second zstd library, of 24 MB
         pieces = decompress_zstd(data)

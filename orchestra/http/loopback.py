@@ -22,8 +22,9 @@ def hostname(host: str) -> str:
 
 
 def is_from_local_program(headers: Mapping[str, str]) -> bool:
-    """A browser gives itself away by its page's `Origin`, and under DNS rebinding by a foreign
-    `Host`.
+    """Whether a request's headers are those of a local program and not of a web page.
+
+    A browser gives itself away by its page's `Origin`, and under DNS rebinding by a foreign `Host`.
     """
     is_page = "origin" in headers or headers.get("sec-fetch-site", "none") != "none"
     return not is_page and is_loopback(hostname(headers.get("host", "localhost")))

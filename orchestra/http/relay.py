@@ -38,7 +38,7 @@ class IncomingRequest:
     path: str
     headers: httpx.Headers
     body: bytes
-    """Still in its `Content-Encoding`."""
+    """The raw body, still in its `Content-Encoding`."""
     query: bytes = b""
 
 
@@ -67,17 +67,17 @@ class RelayedRequest:
         self.is_complete = False
 
     async def prepare(self) -> bytes | LocalReply | None:
-        """A body to send in place of the request's, or the reply itself, or None."""
+        """Returns a replacement body, a local reply, or None to forward the request unchanged."""
         return None
 
     def rejected(self, status: int) -> None:
-        """The upstream found the replaced body invalid, so the original goes next."""
+        """Called when the upstream rejects the replacement body. The original is sent next."""
 
     def answered(self, response: httpx.Response) -> None:
-        """The upstream's status and headers have been passed on."""
+        """Called once the upstream's status and headers have been passed on to the client."""
 
     def failed(self, error: Exception) -> None:
-        """The upstream could not be reached, or broke off its reply."""
+        """Called when the upstream cannot be reached, or breaks off its reply."""
 
     def finish(self) -> None:
         """Called once, whatever happened, and before the client has the end of the reply."""
@@ -126,8 +126,9 @@ class Relay:
     async def _relay(
         self, scope: Event, exchange: RelayedRequest, send: Send, finish: Callable[[], None]
     ) -> LocalReply | None:
-        """Returns a local reply, or None once all but the end of the upstream's
-        has been passed on.
+        """Forwards a request and streams the reply back, or returns a local reply to send.
+
+        After streaming it returns None, and the caller sends the event that ends the reply.
         """
         upstream, method = self.upstreams[scope["server"][1]], scope["method"]
         query = b"?" + scope["query_string"] if scope["query_string"] else b""

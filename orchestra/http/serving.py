@@ -28,7 +28,10 @@ _DRAIN_SECONDS = 5
 
 
 class RelayServer:
-    """Give it upstreams with `listen`, and then enter `serving`. Its errors go by `name`."""
+    """A relay server on loopback. Add upstreams with `listen`, and then enter `serving`.
+
+    `name` is what its error messages call it.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -52,7 +55,7 @@ class RelayServer:
     async def serving(
         self, begin: Callable[[IncomingRequest], RelayedRequest]
     ) -> AsyncIterator[None]:
-        """On leaving, open requests get a few seconds to end."""
+        """Serves requests inside the block. On exit, open requests get a few seconds to finish."""
         config = uvicorn.Config(
             Relay(self._name, self._upstreams, begin),
             interface="asgi3",
@@ -80,9 +83,7 @@ class RelayServer:
 
 @contextmanager
 def in_thread(serving: AbstractAsyncContextManager[T]) -> Iterator[T]:
-    """Runs `serving` on an event loop in another thread, which leaves the main thread free for
-    signals.
-    """
+    """Runs `serving` on another thread's event loop, leaving the main thread free for signals."""
     with start_blocking_portal() as portal:
         entered = portal.wrap_async_context_manager(serving)
         value = entered.__enter__()
@@ -105,5 +106,5 @@ def wait_for_signal(announce: Callable[[], None]) -> None:
 class _ServerWithoutSignals(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the command's to handle: under `wrap`, Ctrl-C is meant for the client."""
+        """Leaves signals to the CLI command: under `wrap`, Ctrl-C is meant for the client."""
         yield

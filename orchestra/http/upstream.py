@@ -9,7 +9,10 @@ from orchestra_engine.errors import InputError
 
 
 class Upstream:
-    """`login_url` takes the requests of a ChatGPT login, which OpenAI serves elsewhere."""
+    """A provider's base URL, and an HTTP client for it.
+
+    Requests made under a ChatGPT login go to `login_url`, because OpenAI serves them elsewhere.
+    """
 
     def __init__(self, url: str, login_url: str | None = None) -> None:
         self.url = _parse(url)
@@ -32,7 +35,10 @@ class Upstream:
     async def send(
         self, method: str, target: bytes, headers: list[tuple[bytes, bytes]], body: bytes
     ) -> httpx.Response:
-        """Adds no header of its own, follows no redirect, and waits as long as the client does."""
+        """Sends a request, and returns the streaming response.
+
+        It adds no header of its own, follows no redirect, and waits as long as the client does.
+        """
         request = httpx.Request(method, self.locate(target, headers), headers=headers, content=body)
         request.extensions["timeout"] = {"connect": 30.0}
         return await self._client.send(request, stream=True)
@@ -44,7 +50,7 @@ class Upstream:
 def _connect(url: httpx.URL) -> httpx.AsyncClient:
     limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
     try:
-        # With a transport of its own, a client leaves the environment's HTTP proxies aside.
+        # Given an explicit transport, httpx ignores the environment's HTTP proxies.
         direct = httpx.AsyncHTTPTransport(limits=limits) if is_loopback(url.host) else None
         return httpx.AsyncClient(limits=limits, transport=direct)
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:

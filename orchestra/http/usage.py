@@ -1,4 +1,4 @@
-"""What the provider reported, read from a copy of its reply."""
+"""Reads the token usage that a provider reported, from a copy of its reply."""
 
 from __future__ import annotations
 
@@ -50,8 +50,9 @@ def _usages(reply: bytes) -> Iterator[dict[str, Any]]:
 
 
 def _input(usage: dict[str, Any]) -> int:
-    """All input tokens. Anthropic's `input_tokens` leaves out the cache's,
-    which OpenAI's includes.
+    """Counts all input tokens, cached ones included.
+
+    Anthropic's `input_tokens` leaves out cache reads and writes, while OpenAI's includes them.
     """
     parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     return _number(usage, "prompt_tokens") or sum(_number(usage, part) for part in parts)

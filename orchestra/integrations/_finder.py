@@ -1,4 +1,4 @@
-"""Which of an agent's tools to show the model, as a function of the conversation."""
+"""Chooses which of an agent's tools to show the model, from the conversation so far."""
 
 from __future__ import annotations
 
@@ -19,13 +19,11 @@ from orchestra_engine.request import Message
 
 FIND: dict[str, Any] = FIND_TOOLS_TOOL["function"]
 RECENT_QUERIES = 4
-"""How many recent requests are searched, so that "yes, go ahead" keeps the previous request's
-tools.
-"""
+"""How many recent requests are searched, so that "yes, go ahead" keeps the earlier ones' tools."""
 
 
 def find_tools(query: str) -> str:
-    # The call itself, in the history, is what adds them.
+    # `ToolFilter` adds the tools when it sees this call in the history.
     return "The closest tools are now among those that you are shown."
 
 
@@ -42,7 +40,10 @@ class ToolFilter:
     async def hidden(
         self, tools: Sequence[dict[str, Any]], history: list[Message], searches: Iterable[str] = ()
     ) -> set[str]:
-        """The names to leave out. Each tool is its `name`, `description` and `parameters`."""
+        """Returns the names of the tools to hide from the model.
+
+        Each tool is a dict of its `name`, `description` and `parameters`.
+        """
         candidates = [tool for tool in tools if tool["name"] not in self._always]
         if len(candidates) <= self._k:
             return {FIND_TOOLS} & {tool["name"] for tool in tools}
@@ -62,12 +63,16 @@ class ToolFilter:
 
 
 def _cell(catalog: int, query: str) -> set[str]:
-    """Where a search's result is kept: `lru_cache` cannot wrap the async search itself."""
+    """Returns an empty set to cache a search's result in: `lru_cache` cannot wrap an async call."""
     return set()
 
 
 def _read(history: list[Message]) -> tuple[list[str], set[str]]:
-    """What was asked for, oldest first, and the tools that were called. Chat or Responses."""
+    """Returns a history's queries, oldest first, and the names of the tools that were called.
+
+    Queries are user messages and `find_tools` searches. The history may be in the Chat Completions
+    or the Responses format.
+    """
     queries, called = [], set()
     for message in history:
         if message.get("role") == "user":

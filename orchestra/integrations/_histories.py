@@ -1,7 +1,7 @@
 """Compaction for a framework that hands over a whole history before each model call.
 
 One plug-in object serves every conversation of an agent, and no framework says which of them a
-history belongs to. The session knows each by its content.
+history belongs to. The `Session` recognises each conversation by its content.
 """
 
 from __future__ import annotations
@@ -38,9 +38,9 @@ class Edit:
     """One message to send."""
 
     origin: Any
-    """None for a message that the compactor wrote."""
+    """The original message's `ORIGIN` value, or None for a message that the compactor wrote."""
     message: Message | None
-    """None where the framework's own object goes out as it is."""
+    """The new message, or None if the framework's own object is sent unchanged."""
 
 
 class Histories:
@@ -59,7 +59,7 @@ class Histories:
         self.compactions = 0
 
     def fit(self, messages: list[Message]) -> tuple[list[Message], int]:
-        """What to send, and how many of those messages came out of a compaction."""
+        """Returns the messages to send, and how many of the leading ones came from a compaction."""
         messages = _with_recalled_text(messages)
         # No token is shorter than a byte, so a short history needs no tokenizer.
         if len(json.dumps(messages, default=repr)) <= self._session.policy.trigger:
@@ -76,10 +76,11 @@ class Histories:
         return copy.deepcopy(view[:compacted]) + view[compacted:], compacted
 
     def edits(self, messages: list[Message]) -> list[Edit] | None:
-        """`fit` for Chat Completions messages that carry an `ORIGIN`. None if nothing changes.
+        """Runs `fit` and returns the result as edits, or None if nothing changes.
 
-        A compacted assistant message is always an edit: its signed thinking is bound to the
-        history that is gone, and has to go too.
+        The messages are in the Chat Completions format, and each carries an `ORIGIN`. A compacted
+        assistant message always counts as changed: its signed thinking is bound to the history that
+        was removed, so it has to go too.
         """
         view, compacted = self.fit(messages)
         given = {message[ORIGIN]: message for message in messages}
@@ -98,7 +99,10 @@ def recall(step: int | None = None, query: str | None = None, offset: int = 0) -
 
 
 def chat_call(id: str, name: str, arguments: str) -> Message:
-    """A framework hides whether a batch of calls is signed, so each is marked as if it were."""
+    """Builds a Chat Completions tool call, marked as signed by its `extra_content` key.
+
+    Frameworks hide whether a batch of calls is signed, as Gemini's are, so all are marked.
+    """
     function = {"name": name, "arguments": arguments}
     return {"id": id, "type": "function", "function": function, "extra_content": None}
 

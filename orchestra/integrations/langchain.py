@@ -48,7 +48,7 @@ class Compaction(AgentMiddleware[Any, Any]):
         return self._histories.compactions
 
     def fit(self, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-        """What to send, for a LangGraph node that calls its model itself."""
+        """Returns the messages to send, for a LangGraph node that calls its model itself."""
         edits = self._histories.edits(_as_chat(messages))
         return list(messages) if edits is None else [_edited(messages, edit) for edit in edits]
 
@@ -94,7 +94,7 @@ class ToolLookup(AgentMiddleware[Any, Any]):
 
     async def _narrowed(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         own = [tool for tool in request.tools if isinstance(tool, BaseTool)]
-        # The state, because another middleware may have compacted the request's messages.
+        # Use the state's messages, because another middleware may have compacted the request's.
         shown = {tool.name for tool in await self.aselect(own, request.state["messages"])}
         return request.override(
             tools=[
@@ -151,7 +151,7 @@ def _edited(messages: Sequence[AnyMessage], edit: Edit) -> AnyMessage:
     original: AnyMessage = messages[edit.origin]
     if not isinstance(original, AIMessage):
         return original.model_copy(update={"content": text})
-    # Plain text leaves behind signed thinking, and the server's ids that refer to it.
+    # Rebuilding from plain text drops signed thinking, and the server's ids that refer to it.
     extras = {
         key: chat.get(key, "") if key == "reasoning_content" else value
         for key, value in original.additional_kwargs.items()

@@ -62,7 +62,10 @@ class _RunState:
 
 
 class ToolLookup:
-    """`Agent(tools=ToolLookup().wrap(tools))` shows the model the `k` closest to each request."""
+    """Shows the model the `k` tools closest to each request.
+
+    Use it as `Agent(tools=ToolLookup().wrap(tools))`.
+    """
 
     def __init__(
         self, k: int = 8, *, always: Iterable[str] = (), orchestra: Orchestra | None = None
@@ -70,7 +73,7 @@ class ToolLookup:
         self._finder = ToolFilter(k, always, orchestra)
 
     def wrap(self, tools: Sequence[Tool]) -> list[Tool]:
-        """Copies that are enabled only when they suit, and a tool that finds the others."""
+        """Returns copies of the tools that are enabled only when relevant, plus a search tool."""
         runs: dict[int, _RunState] = {}
 
         def run_of(ctx: RunContextWrapper[Any]) -> _RunState:
@@ -122,5 +125,8 @@ def _may_hide(tool: Tool) -> bool:
 
 
 def _starts_mid_conversation(items: list[Message]) -> bool:
-    """With `previous_response_id`, the server holds the history and only new results are sent."""
+    """Whether the input starts with a tool result, and so is not the whole history.
+
+    With `previous_response_id`, the server holds the history and only new results are sent.
+    """
     return bool(items) and str(items[0].get("type", "")).endswith("_output")

@@ -104,7 +104,10 @@ class ToolLookup(AbstractCapability[Any]):
 
 
 def _as_chat(history: Sequence[ModelMessage]) -> list[Message]:
-    """Each origin is a message's index and a part's, or 0 for a whole response."""
+    """Converts a history to Chat Completions messages.
+
+    Each message's `ORIGIN` is (message index, part index), with part 0 for a whole response.
+    """
     chat = []
     for index, message in enumerate(history):
         if isinstance(message, ModelResponse):
@@ -142,7 +145,7 @@ def _part_as_chat(part: object) -> Message | None:
 
 def _edited(history: Sequence[ModelMessage], edits: list[Edit]) -> Iterator[ModelMessage]:
     kept = {edit.origin: edit.message for edit in edits if edit.origin}
-    written: dict[tuple[int, int], list[Message]] = defaultdict(list)  # by what each follows
+    written: dict[tuple[int, int], list[Message]] = defaultdict(list)  # by preceding origin
     latest = (-1, 0)
     for edit in edits:
         if edit.origin:
@@ -184,7 +187,10 @@ def _written(chat: Message) -> ModelMessage:
 
 
 def _response(original: ModelResponse, chat: Message) -> ModelResponse:
-    """Without signed thinking, and so without the server's ids, which refer to it."""
+    """Rebuilds a response from its compacted form, `chat`.
+
+    Signed thinking is dropped, and so are the server's ids, which refer to it.
+    """
     parts: list[ModelResponsePart] = []
     thoughts = [part for part in original.parts if isinstance(part, ThinkingPart)]
     if chat.get("reasoning_content") and not any(part.signature for part in thoughts):

@@ -23,7 +23,10 @@ from orchestra_engine.settings import read_settings
 
 MAX_SERVERS = 200
 CHAIN_VARIABLE = "ORCHESTRA_MCP_GATEWAYS"
-"""The files of the gateways above this process. A client's file may list the gateway itself."""
+"""The variable that lists the config files of the gateways above this process.
+
+It stops endless recursion, since a client's file may list the gateway itself.
+"""
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _OUR_KEYS = ("ORCHESTRA_API_KEY", "ORCHESTRA_API_KEYS")
@@ -65,7 +68,10 @@ class ServerEntry(BaseModel):
 
 
 def read_servers(text: str, file: str) -> dict[str, ServerEntry]:
-    """By the name that prefixes their tools. A command inherits this process's environment."""
+    """Parses the enabled servers, keyed by the name that prefixes their tools.
+
+    A server's command inherits this process's environment, except for Orchestra's API keys.
+    """
     chain = read_settings().mcp_gateways.splitlines()
     if os.path.realpath(file) in chain:
         raise InputError(f"{file} lists its own gateway. Keep the fronted servers in another file.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestra_engine.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
-# A pipe must not block the opening, and a link made since the check must not be followed.
+# Opening a FIFO must not block, and a symlink made since the path check must not be followed.
 _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
@@ -25,7 +25,10 @@ class Folders:
         return ", ".join(map(str, self.roots)) or "none"
 
     def read(self, given: object) -> str:
-        """A relative path starts from the first folder. A log's stray bytes become U+FFFD."""
+        """Reads a text file that lies inside one of the folders.
+
+        A relative path starts from the first folder. Invalid UTF-8, as in logs, becomes U+FFFD.
+        """
         path = self._resolve(given)
         try:
             with open(path, "rb", opener=lambda p, flags: os.open(p, flags | _OPEN_FLAGS)) as file:

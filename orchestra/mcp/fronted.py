@@ -1,4 +1,4 @@
-"""One server behind the gateway: connected, kept listed, and started again when it is lost."""
+"""Connects to one server behind the gateway, tracks its tools, and restarts it when it is lost."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ class _NeverRanError(OrchestraError):
 
 
 class FrontedServer:
-    """Its tools stay listed while it is down, and a call to one starts it again."""
+    """An MCP server behind the gateway.
+
+    Its tools stay listed while it is down, and a call to one of them restarts it.
+    """
 
     def __init__(self, name: str, entry: ServerEntry, on_listed: Callable[[], None]) -> None:
         self.name = name
@@ -65,14 +68,17 @@ class FrontedServer:
             self._wanted = anyio.Event()
 
     def revive(self) -> None:
-        """Starts it again if it is down, unless its starts keep failing."""
+        """Restarts the server if it is down, unless its starts keep failing."""
         is_due = self._next_start <= anyio.current_time() + RESTART_SECONDS
         if self._client is None and self.settled.is_set() and is_due:
             self.settled = anyio.Event()
             self._wanted.set()
 
     async def call(self, tool: str, arguments: Json, progress: Progress, timeout: float) -> Json:
-        """`timeout` is the longest silence. A call that may have acted is never repeated."""
+        """Calls a tool, and fails if the server sends nothing for `timeout` seconds.
+
+        The call is retried only if it certainly never ran.
+        """
         timeout = max(timeout, self._entry.timeout / 1000)
         with suppress(_NeverRanError):
             return await self._call(tool, arguments, progress, timeout)
@@ -127,7 +133,7 @@ class FrontedServer:
             group.start_soon(sdk.listen_for_changes, client, self._change)
             while True:
                 await self._stale.wait()
-                earlier = set(self._calls)  # a long call may hold the list up
+                earlier = set(self._calls)  # a long call may delay the listing
                 with anyio.move_on_after(LIST_SECONDS) as listing:
                     await self._list(client)
                 if listing.cancelled_caught and not earlier & self._calls:
@@ -158,7 +164,10 @@ class FrontedServer:
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[sdk.Streams]:
-        """The SDK notices a closed connection only at the next call, which would then be lost."""
+        """Opens the server's streams, and marks the server as down as soon as they close.
+
+        The SDK notices a closed connection only at the next call, which would then be lost.
+        """
         relay, relayed = anyio.create_memory_object_stream[Any]()
 
         async def watch(messages: Any) -> None:

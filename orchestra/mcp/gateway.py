@@ -1,4 +1,7 @@
-"""Two tools in place of the tools of many servers, less those that need the person's consent."""
+"""A gateway that offers two tools, `find_tools` and `call_tool`, in place of many servers' tools.
+
+Tools that need the user's consent are still listed individually.
+"""
 
 from __future__ import annotations
 
@@ -22,16 +25,14 @@ from orchestra_engine.errors import InputError
 
 DEFAULT_TOOLS, MAX_TOOLS = 5, 50
 STARTING_SECONDS = 15.0
-"""A search waits for servers that are still starting until this long after the gateway's own start.
-"""
+"""How long after the gateway starts a search still waits for servers that are starting."""
 RELISTING_SECONDS = 2.0
 LISTING_SECONDS = 5.0
-"""The client's first listing waits until this long after the start. Codex allows 10 s in all."""
+"""How long after the gateway starts a listing still waits for servers. Codex allows 10 s in all."""
 
 _SHOWN = ("description", "inputSchema", "annotations")
 _CONSENT = re.compile(r"(?i)requires?_?(?:user_?interaction|approval|confirmation|consent)$")
-"""Matches a key of a tool's `_meta`, after the vendor's prefix, that asks for the person's consent.
-"""
+"""Matches a key in a tool's `_meta` that asks for the user's consent, after any vendor prefix."""
 _DIRECTLY = "{} needs the person's consent. Call it as a tool of its own, not through call_tool."
 M = TypeVar("M", bound=BaseModel)
 
@@ -125,7 +126,7 @@ class Gateway(Toolset):
         return [f"The server {s.name!r} {s.problem}." for s in self._servers if s.problem]
 
     def _index(self) -> None:
-        """A search that is under way keeps the catalogue that it began with."""
+        """Rebuilds the tool catalogue. A search in progress keeps the one that it began with."""
         tools, catalog = {}, ToolCatalog()
         for server in self._servers:
             for definition in server.definitions:
@@ -162,7 +163,10 @@ class Gateway(Toolset):
 
 
 def _needs_consent(definition: Json) -> bool:
-    """A client asks before each call of such a tool, which it cannot do behind `call_tool`."""
+    """Whether a tool's `_meta` asks for the user's consent.
+
+    A client asks before each call of such a tool, which it cannot do behind `call_tool`.
+    """
     return any(value and _CONSENT.search(key) for key, value in definition.get("_meta", {}).items())
 
 

@@ -1,6 +1,6 @@
-"""The official SDK, in either major version, behind the protocol's own JSON.
+"""Wraps both major versions of the official MCP SDK in an interface of plain protocol JSON.
 
-Version 2 renamed most of it, and other packages in a user's environment often need version 1.
+Version 2 renamed most of the SDK, and other packages in a user's environment often need version 1.
 """
 
 from __future__ import annotations
@@ -37,7 +37,10 @@ Streams = tuple[Any, Any]
 
 
 def new_server(toolset: Toolset) -> Server[Any]:
-    """A client is told when the toolset's list changes, by the means of its protocol version."""
+    """Builds an SDK server for a toolset.
+
+    When the tool list changes, each client is notified as its protocol version defines.
+    """
     sessions: deque[Any] = deque(maxlen=1)
     subscriptions = None if IS_VERSION_1 else import_module("mcp.server.subscriptions")
     bus = subscriptions and subscriptions.InMemorySubscriptionBus()
@@ -84,7 +87,7 @@ def _progress_of(context: Any) -> Progress:
 
 @asynccontextmanager
 async def open_streams(entry: ServerEntry) -> AsyncIterator[Streams]:
-    """Starts the server, or reaches it."""
+    """Starts a stdio server or connects to a remote one, and yields its read and write streams."""
     if entry.command is not None:
         launch = entry.model_dump(include={"command", "args", "env", "cwd"})
         if os.name == "posix":  # on Windows, the SDK's job object takes the children with it
@@ -116,7 +119,10 @@ def _check_program(command: str, entry: ServerEntry) -> None:
 
 
 def mend_listing(message: Any, server: str) -> None:
-    """The SDK refuses a whole list for one tool's fault, so that tool is mended or left out."""
+    """Repairs or drops the malformed tools in a `tools/list` reply, in place.
+
+    Otherwise the SDK would reject the whole list because of one tool.
+    """
     reply = getattr(message, "message", None)
     result = getattr(getattr(reply, "root", reply), "result", None)
     if not isinstance(result, dict) or "content" in result or type(result.get("tools")) is not list:
@@ -146,9 +152,9 @@ def is_session_lost(error: Exception) -> bool:
 async def open_client(
     transport: AbstractAsyncContextManager[Streams], on_change: Callable[[], None]
 ) -> AsyncIterator[tuple[Any, str | None]]:
-    """A client after its handshake, and the server's instructions.
+    """Yields a client that has finished its handshake, and the server's instructions.
 
-    `on_change` hears an older server's `tools/list_changed`.
+    `on_change` is called when an older server sends `tools/list_changed`.
     """
 
     async def on_message(message: object) -> None:
@@ -169,7 +175,10 @@ async def open_client(
 
 
 async def listen_for_changes(client: Any, on_change: Callable[[], None]) -> None:
-    """Since protocol 2026-07-28, a server tells only those who subscribe."""
+    """Subscribes to changes of a server's tool list, and calls `on_change` for each.
+
+    Since protocol 2026-07-28, a server notifies only the clients that subscribe.
+    """
     if IS_VERSION_1:
         return
     try:
@@ -178,10 +187,10 @@ async def listen_for_changes(client: Any, on_change: Callable[[], None]) -> None
             async for _ in changes:
                 on_change()
     except (RuntimeError, mcp.MCPError):
-        pass  # it is older, or has no subscriptions, or the connection has ended
+        pass  # the server is older or has no subscriptions, or the connection has ended
 
 
 def where_offered(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
-    """Those of the options that this release of the SDK takes."""
+    """Returns the options that `function` accepts in the installed release of the SDK."""
     offered = inspect.signature(function).parameters
     return {name: value for name, value in options.items() if name in offered}

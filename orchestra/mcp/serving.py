@@ -1,4 +1,4 @@
-"""A toolset over stdio or streamable HTTP."""
+"""Serves a toolset over stdio or streamable HTTP."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CLOSE_SECONDS = 3
 
 
 async def serve_stdio(toolset: Toolset) -> None:
-    """Until the client closes stdin."""
+    """Serves a toolset over stdio until the client closes stdin."""
     server, changes = new_server(toolset), NotificationOptions(tools_changed=True)
 
     async def serve() -> None:
@@ -35,7 +35,10 @@ async def serve_stdio(toolset: Toolset) -> None:
 async def serve_http(
     toolset: Toolset, listener: socket.socket, guard: Callable[[ASGIApp], ASGIApp]
 ) -> None:
-    """Until SIGTERM or Ctrl-C. `guard` checks the Host, Origin and key."""
+    """Serves a toolset over HTTP until SIGTERM or Ctrl-C.
+
+    `guard` is middleware that checks the Host, the Origin and the API key.
+    """
     limit = where_offered(StreamableHTTPSessionManager, max_request_body_size=MAX_MESSAGE_BYTES)
     sessions = StreamableHTTPSessionManager(new_server(toolset), stateless=True, **limit)
 
@@ -62,7 +65,10 @@ async def serve_http(
 
 
 async def _until_done_or_signalled(toolset: Toolset, serve: Callable[[], Awaitable[None]]) -> None:
-    """A signal first closes the toolset, which stops the servers that it started."""
+    """Runs `serve` until it returns or a signal arrives.
+
+    On a signal the toolset is closed first, which stops the servers that it started.
+    """
     waiting, received = anyio.CancelScope(), None
 
     async def serve_and_stop() -> None:

@@ -1,4 +1,4 @@
-"""Agents as tools that take a file's path in place of its content."""
+"""Offers agents as MCP tools, which accept a file's path in place of its content."""
 
 from __future__ import annotations
 
@@ -95,7 +95,10 @@ class SubAgents(Toolset):
 
 
 def _object_schema(schema: Json) -> Json:
-    """MCP takes only an object, and some agents also take a bare string. Titles cost tokens."""
+    """Reduces an agent's input schema to an object schema without titles.
+
+    MCP accepts only an object, while some agents also take a bare string. Titles cost tokens.
+    """
     definitions = schema.pop("$defs", {})
     if "anyOf" in schema:
         reference = next(option["$ref"] for option in schema["anyOf"] if "$ref" in option)

@@ -1,4 +1,4 @@
-"""Becomes a fronted server, and leaves a watcher that ends the server's children when it is gone.
+"""Execs a fronted server, after forking a watcher that kills the server's children once it exits.
 
 The SDK starts this script in a process group of its own, which those children inherit.
 """

@@ -34,7 +34,10 @@ class Toolset(ABC):
     async def _call(self, name: str, arguments: Json, progress: Progress) -> Json: ...
 
     async def call(self, name: str, arguments: Json, progress: Progress) -> Json:
-        """A failure is a result, so that the calling model reads it and can mend its call."""
+        """Calls a tool, and returns any failure as an error result.
+
+        The calling model can then read the failure and correct its call.
+        """
         names = [definition["name"] for definition in self.definitions]
         try:
             if name not in names:
@@ -49,8 +52,9 @@ class Toolset(ABC):
 
 
 def json_result(value: Json) -> Json:
-    """A result as both text and structured content, since clients show the
-    model one or the other.
+    """Builds a result that holds `value` both as text and as structured content.
+
+    Some clients show the model one, and some the other.
     """
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return {"content": [_text(text)], "structuredContent": value}

@@ -1,4 +1,7 @@
-"""One request from start to end: planned, settled and traced. No fault in here may stop it."""
+"""Handles one proxied request: plans its compaction, accounts for its cost, and traces it.
+
+No error in this module may stop the request from being relayed.
+"""
 
 from __future__ import annotations
 
@@ -46,11 +49,14 @@ class Shared:
     totals: Totals
     write_notes: Callable[[PendingCompaction], None]
     readers: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(4))
-    """Counting a history that is seen for the first time takes much memory."""
+    """Limits concurrent parsing, since counting a new history's tokens takes much memory."""
 
 
 class Compacting(RelayedRequest):
-    """Its trace is a run named `proxy`, whose attributes the dashboard's Savings page reads."""
+    """A relayed request whose conversation is compacted when that is due.
+
+    Its trace is a run named `proxy`, whose attributes the dashboard's Savings page reads.
+    """
 
     def __init__(self, shared: Shared, request: IncomingRequest) -> None:
         super().__init__(request)
@@ -138,14 +144,17 @@ class Compacting(RelayedRequest):
         return plan
 
     def _kept(self, before: RequestPlan, after: RequestPlan) -> dict[str, Any]:
-        """Numbers and names only. The text is in the state folder, which expires."""
+        """Returns the trace attributes that describe a compaction.
+
+        They hold only numbers and names. The text stays in the state folder, where it expires.
+        """
         assert after.compaction is not None and after.checkpoint is not None
         result, scale = after.compaction, after.thread.account.scale
         folder = self._shared.state.omitted / after.checkpoint.folder
         archived = set(os.listdir(folder))
 
         def fate_of(step: int) -> str:
-            """Earlier compactions' losses count too."""
+            """Returns what happened to a step, counting what earlier compactions removed too."""
             fate = result.fates.get(step, "dropped")
             return "cut" if fate == "kept" and f"{step}.txt" in archived else fate
 

@@ -42,7 +42,7 @@ def default_folder() -> Path:
 
 
 class Proxy:
-    """Give it upstreams with `listen`, and then enter `running`."""
+    """The compacting proxy. Add upstreams with `listen`, and then enter `running`."""
 
     def __init__(
         self,
@@ -68,7 +68,8 @@ class Proxy:
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:
-        lookahead = self.session.lookahead  # neither it nor the prices may keep a request waiting
+        # Load the look-ahead and the prices first, so that no request has to wait for them.
+        lookahead = self.session.lookahead
         listed_prices(DEFAULT_MODEL)
         async with AsyncExitStack() as stack:
             stack.callback(self.state.close)

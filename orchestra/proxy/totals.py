@@ -1,4 +1,4 @@
-"""What a run of the proxy did, and that in a few lines."""
+"""The totals of one run of the proxy, and the summary that is printed when it ends."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class Totals:
     bill: Bill = field(default_factory=Bill)
     events: Counter[str] = field(default_factory=Counter)
     conversations: dict[str, None] = field(default_factory=dict)
-    """Their ids, in the order in which they began."""
+    """The conversations' ids, in the order in which they began."""
     billed: tuple[Sequence[float], Sequence[float]] | None = None
-    """Under a holdout: each compacted and each held-out conversation's bill, over all runs."""
+    """With a holdout, the bills of the compacted and the held-out conversations, over all runs."""
 
     def warn(self, text: str) -> None:
         self.events[text] += 1
@@ -42,7 +42,10 @@ def summary(totals: Totals) -> list[str]:
 
 
 def pointer(totals: Totals, state: Path | None) -> list[str]:
-    """Where the dashboard has the details. `state` is the folder that the user named, if any."""
+    """Returns a line that says where the dashboard shows the details, if there are any.
+
+    `state` is the folder that the user named, if any.
+    """
     if not totals.conversations:
         return []
     named = [one_line(id) for id in totals.conversations][-_MAX_NAMED:]

@@ -1,4 +1,4 @@
-"""The routes that carry a conversation, and the request in each."""
+"""Recognises the API routes that carry a conversation, and parses their requests."""
 
 from __future__ import annotations
 

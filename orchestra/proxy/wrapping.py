@@ -46,7 +46,10 @@ def run_client(
 
 
 def _bypass_http_proxies(environment: dict[str, str]) -> None:
-    """The client must not send a request for our port, and its key, to a company's proxy."""
+    """Adds 127.0.0.1 to `NO_PROXY` if an HTTP proxy is set.
+
+    The client must not send a request for our port, with its key, to a company's proxy.
+    """
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
         hosts = environment.get("no_proxy") or environment.get("NO_PROXY")
         if hosts != "*":
@@ -55,7 +58,7 @@ def _bypass_http_proxies(environment: dict[str, str]) -> None:
 
 
 def _wait(command: list[str], environment: dict[str, str]) -> int:
-    """The client shares our terminal and our process group."""
+    """Runs the client in our terminal and process group, and returns its exit status."""
     with passing_signals(stops=True) as adopt:
         try:
             child = subprocess.Popen(command, env=environment, close_fds=False)
@@ -66,9 +69,9 @@ def _wait(command: list[str], environment: dict[str, str]) -> int:
 
 
 def _follow(child: subprocess.Popen[bytes]) -> int:
-    """Follows the client's stops.
+    """Waits for the client to exit, stopping this process whenever the client stops.
 
-    At Ctrl-Z it may stop only itself, and the shell waits for us too.
+    At Ctrl-Z the client may stop only itself, while the shell waits for this process to stop too.
     """
     while os.WIFSTOPPED(status := _next_status(child)):
         os.kill(os.getpid(), signal.SIGSTOP)
@@ -78,7 +81,11 @@ def _follow(child: subprocess.Popen[bytes]) -> int:
 
 
 def _next_status(child: subprocess.Popen[bytes]) -> int:
-    """Polls: a signal may land on any thread, and its handler waits for the main one to wake."""
+    """Waits until the child stops or exits, and returns its wait status.
+
+    It polls, because a signal may land on any thread, and its handler runs only once the main
+    thread wakes.
+    """
     while True:
         changed, status = os.waitpid(child.pid, os.WUNTRACED | os.WNOHANG)
         if changed:

@@ -1,4 +1,4 @@
-"""How each coding agent is pointed at the proxy for one run, with no file of its own changed."""
+"""Points each coding agent at the proxy for one run, without changing any of its files."""
 
 from orchestra.proxy.clients import claude, codex, opencode
 from orchestra.proxy.clients.launch import Launch

@@ -1,4 +1,4 @@
-"""Claude Code."""
+"""Configures Claude Code to use the proxy."""
 
 from __future__ import annotations
 
@@ -28,13 +28,11 @@ _SWITCHED_OFF = {
     "ENABLE_TOOL_SEARCH": "true",
     "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1",
 }
-"""What Claude Code does by default, but not with another base URL."""
+"""Variables that restore the defaults which Claude Code switches off under a custom base URL."""
 
 
 def adapt(launch: Launch) -> None:
-    """Points Claude Code at the proxy with `--settings`, which outranks its files and the
-    environment.
-    """
+    """Points Claude Code at the proxy with `--settings`, which outranks files and environment."""
     given: dict[str, Any] = {}
     for place, value in reversed(list(launch.options("--settings"))):
         given = given or _claude_settings(value)
@@ -51,16 +49,14 @@ def adapt(launch: Launch) -> None:
     allowed = [*table(given, "permissions").get("allow", []), f"Read(/{launch.omitted}/**)"]
     settings = merged(given, {"env": ours, "permissions": {"allow": allowed}})
     settings["disableAgentView"] = True  # a session sent to the background outlives the proxy
-    path = launch.scratch / "settings.json"  # on a command line, others could read the user's own
+    path = launch.scratch / "settings.json"  # on a command line, others could read the settings
     path.write_text(json.dumps(settings))
     launch.environment |= ours
     launch.arguments[:0] = ["--settings", str(path)]
 
 
 def _check_claude(launch: Launch, is_anthropics: bool) -> None:
-    """Refuses to run where a proxy would bypass an organisation's policy, or exit before the
-    session.
-    """
+    """Raises if the proxy would bypass an organisation's policy, or exit before the session."""
     options = launch.arguments[: [*launch.arguments, "--"].index("--")]
     if {"--bg", "--background"} & {*options} or options[:1] in (
         ["agents"],
@@ -97,9 +93,10 @@ def _claude_settings(value: str) -> dict[str, Any]:
 
 
 def _claude_files(launch: Launch) -> Iterator[Path]:
-    """The settings files, lowest priority first.
+    """Yields Claude Code's settings files, lowest priority first.
 
-    An untrusted project may not set where the key goes.
+    An untrusted project's files are left out. It is an error if one of them sets a base URL, since
+    that decides where the API key is sent.
     """
     folder = launch.environment.get("CLAUDE_CONFIG_DIR")
     sources = [value for _, value in launch.options("--setting-sources")] or ["user,project,local"]

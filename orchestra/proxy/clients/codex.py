@@ -1,4 +1,4 @@
-"""Codex."""
+"""Configures Codex to use the proxy."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ def adapt(launch: Launch) -> None:
     if not url and name == "openai":
         _check_codex_workspace(home, config)
     upstream = Upstream(str(url)) if url else Upstream(OPENAI_URL, login_url=CHATGPT_URL)
-    # Ours goes beside the user's last override, since those after a subcommand replace those before
-    # it.
+    # Our override goes right after the user's last one, since overrides after a subcommand replace
+    # those before it.
     at = overrides[-1][0].stop if overrides else 0
     launch.arguments[at:at] = ["-c", f'{key}="{launch.listen(upstream)}"']
     # Its shared background server would outlive the proxy.
@@ -59,7 +59,10 @@ def adapt(launch: Launch) -> None:
 
 
 def _check_codex_workspace(home: Path, config: Mapping[str, Any]) -> None:
-    """Codex asks its server for a workspace's host, but not when it is given a base URL."""
+    """Raises if the ChatGPT workspace may have a host of its own, which the proxy cannot look up.
+
+    Codex asks its server for a workspace's host, but not when it is given a base URL.
+    """
     tokens, claims = table(read_json(home / "auth.json"), "tokens"), dict[str, Any]()
     for name in ("id_token", "access_token"):
         with suppress(ValueError, IndexError):

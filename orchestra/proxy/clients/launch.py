@@ -28,13 +28,13 @@ class Launch:
     listen: Callable[[Upstream], str]
     """Gives the proxy's URL for an upstream."""
     omitted: Path
-    """The folder that the agent must be able to read."""
+    """The folder of text that compaction omitted. The agent must be able to read it."""
     scratch: Path
-    """Private, and deleted when the client ends."""
+    """A private temporary folder, deleted when the client exits."""
     warnings: list[str] = field(default_factory=list)
 
     def options(self, *names: str) -> Iterator[tuple[slice, str]]:
-        """Where each use of an option stands among the arguments, and its value."""
+        """Yields each use of an option, as its slice of the arguments and its value."""
         for index, argument in enumerate(self.arguments):
             if argument == "--":
                 return
@@ -51,7 +51,7 @@ class Launch:
 
 
 def output(command: list[str], environment: dict[str, str], folder: str | None = None) -> str:
-    """A command's output, or nothing if it fails."""
+    """Runs a command and returns its stdout, or an empty string if it fails."""
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.run(
             command,
@@ -82,8 +82,9 @@ def parse_json(text: str) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Reads a settings file, and raises if it is unreadable: it may name a provider whose key must
-    not go elsewhere.
+    """Reads a TOML settings file, and raises if it exists but cannot be read.
+
+    Ignoring it would be unsafe: it may name a provider whose key must not be sent elsewhere.
     """
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))

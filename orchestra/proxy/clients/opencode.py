@@ -1,4 +1,4 @@
-"""opencode."""
+"""Configures opencode to use the proxy."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def adapt(launch: Launch) -> None:
         return
     providers = {}
     for name, url in _opencode_urls(launch, config, folder).items():
-        # It keeps the path, since its logins recognise requests by that.
+        # The base URL keeps its path, since opencode's logins recognise requests by it.
         origin = str(httpx.URL(url).copy_with(raw_path=b"/"))
         base = launch.listen(Upstream(origin)) + httpx.URL(url).raw_path.decode().rstrip("/")
         providers[name] = {"options": {"baseURL": base}}
@@ -48,7 +48,10 @@ def adapt(launch: Launch) -> None:
 
 
 def _opencode_urls(launch: Launch, config: dict[str, Any], folder: str | None) -> dict[str, str]:
-    """The URLs of the providers in use. Naming any other in its settings would enable that one."""
+    """Returns the base URL of each provider in use.
+
+    Others are left out, because naming a provider in opencode's settings would enable it.
+    """
     configured = table(config, "provider")
     urls = {name: table(table(configured, name), "options").get("baseURL") for name in configured}
     enabled = config.get("enabled_providers")
