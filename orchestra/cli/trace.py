@@ -185,13 +185,13 @@ def _select(terms: Sequence[str], path: Path | None) -> tuple[TraceStore, RunFil
         name=fields.get("agent"),
         status=fields.get("status"),
         session=fields.get("session"),
-        since=_moment(fields["since"]) if "since" in fields else None,
-        until=_moment(fields["until"]) if "until" in fields else None,
+        since=_parse_time(fields["since"]) if "since" in fields else None,
+        until=_parse_time(fields["until"]) if "until" in fields else None,
     )
     return _open(Path(fields["store"]) if "store" in fields else path), where
 
 
-def _moment(text: str) -> float:
+def _parse_time(text: str) -> float:
     if age := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
         return time.time() - float(age[1]) * _AGE_UNITS[age[2]]
     try:

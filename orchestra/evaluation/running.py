@@ -11,7 +11,7 @@ from typing import Any
 from orchestra.evaluation.answers import SURE, AgentAnswer, AnswerForm, answer_form
 from orchestra.evaluation.grading import Expectation
 from orchestra.evaluation.result import Evaluation, RowResult
-from orchestra.evaluation.scores import summed_up
+from orchestra.evaluation.scores import aggregate
 from orchestra.examples.inputs import InputForm
 from orchestra.examples.layout import ExampleLayout, Labelled
 from orchestra.examples.reading import Examples, naming, read_examples
@@ -110,7 +110,7 @@ class Evaluator:
             if reading and isinstance(reading.answer, dict) and case.wanted.names:
                 known = {*results[-1].fields, SURE}
                 unscored |= {name: None for name in reading.answer if name not in known}
-        evaluation = summed_up(self._name, results, _notes(cases, [*unscored]))
+        evaluation = aggregate(self._name, results, _notes(cases, [*unscored]))
         return evaluation.compared(compare) if compare else evaluation
 
     def _case(self, row: Labelled) -> _Case:

@@ -13,7 +13,7 @@ from orchestra.evaluation.result import Evaluation, FieldResult, Latency, RowRes
 WORST_ROWS = 10
 
 
-def summed_up(agent: str, results: list[RowResult], notes: list[str]) -> Evaluation:
+def aggregate(agent: str, results: list[RowResult], notes: list[str]) -> Evaluation:
     by_field = defaultdict(list)
     for row in results:
         for name, result in row.fields.items():

@@ -27,7 +27,7 @@ def chat_row(messages: Any, answer: FormField) -> dict[str, Any]:
         (m for m in messages[asked[0] :] if m.get("role") == "assistant"), {}
     )
     if calls := reply.get("tool_calls") or reply.get("function_call"):
-        row["expected"] = _called(calls if isinstance(calls, list) else [calls], answer)
+        row["expected"] = _answer_from_calls(calls if isinstance(calls, list) else [calls], answer)
     elif written := _text(reply.get("content")).strip():
         row["expected"] = _said(written, answer)
     return row
@@ -52,7 +52,7 @@ def _said(written: str, answer: FormField) -> Any:
     return data if isinstance(data, dict | str) and not is_prose else written
 
 
-def _called(calls: list[Any], answer: FormField) -> Any:
+def _answer_from_calls(calls: list[Any], answer: FormField) -> Any:
     if answer.kind == "list":
         return [_call(call, answer.item) for call in calls]
     if len(calls) > 1:

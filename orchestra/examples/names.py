@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestra_engine.errors import InputError
 
-_LIKENESS_OF_A_SLIP = 0.75
+_TYPO_SIMILARITY = 0.75
 
 
 def matching(written: str, names: Collection[str]) -> str | None:
@@ -38,7 +38,7 @@ def refuse_typos(written: Collection[str], names: Collection[str], wanted: Seque
     """Refuses a misspelt key, which would otherwise pass for an absent value."""
     lacking = [name for name in wanted if name not in written]
     for key in written:
-        if key not in names and (meant := get_close_matches(key, lacking, 1, _LIKENESS_OF_A_SLIP)):
+        if key not in names and (meant := get_close_matches(key, lacking, 1, _TYPO_SIMILARITY)):
             raise InputError(f"It has {key!r:.60} and no {meant[0]!r:.60}. Mend the name.")
 
 

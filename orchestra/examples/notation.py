@@ -70,7 +70,7 @@ def readings(written: str, *, is_whole: bool = False) -> dict[str, int | float]:
     return wholes if is_whole and wholes else found
 
 
-def marks_shown(cells: Iterable[str], *, is_whole: bool) -> set[str]:
+def decimal_marks(cells: Iterable[str], *, is_whole: bool) -> set[str]:
     """The decimal marks of those cells that can be read in only one way."""
     return {
         mark for cell in cells if len(f := readings(cell, is_whole=is_whole)) == 1 for mark in f

@@ -11,7 +11,7 @@ from typing import Any
 from orchestra.examples.columns import AnswerColumns, column_names
 from orchestra.examples.grid import Grid, read_grid
 from orchestra.examples.layout import ExampleLayout, Labelled
-from orchestra.examples.notation import Notation, dates_in, marks_shown, readings
+from orchestra.examples.notation import Notation, dates_in, decimal_marks, readings
 from orchestra.examples.values import conformed, fault_of, is_laid_out, is_whole
 from orchestra_agents.forms.fields import FormField
 from orchestra_engine.errors import InputError
@@ -107,7 +107,7 @@ def _notations(grid: Grid, fields: Mapping[str, FormField]) -> dict[str, Notatio
     A column's decimal mark comes from its own numbers, or else from those of the other columns.
     """
     shown = {
-        name: marks_shown(grid.column(name), is_whole=is_whole(field))
+        name: decimal_marks(grid.column(name), is_whole=is_whole(field))
         for name, field in fields.items()
         if field.kind == "number"
     }

@@ -51,7 +51,7 @@ def conformed(field: FormField, value: Any, notation: Notation = _NO_NOTATION) -
     A value that cannot be converted is returned unchanged, for schema validation to reject.
     """
     if isinstance(value, str):
-        value = _meant(field, value, notation)
+        value = _parse_string(field, value, notation)
     if isinstance(value, Mapping) and field.kind == "record":
         record = renamed(value, field.members)
         if not field.schema.get("additionalProperties"):
@@ -83,7 +83,7 @@ def fault_of(field: FormField, value: Any) -> str | None:
     return None
 
 
-def _meant(field: FormField, written: str, notation: Notation) -> Any:
+def _parse_string(field: FormField, written: str, notation: Notation) -> Any:
     if field.kind == "text" or written in field.options:
         return written
     if field.kind == "choice":

@@ -26,7 +26,7 @@ def finished_history(log: Path | dict[str, Any], client: str) -> Transcript | No
     would seem to be the latest outcome.
     """
     for wait in (*_WAITS, 0) if isinstance(log, Path) else (0,):
-        saved = _live_part(log) if isinstance(log, Path) else log
+        saved = _since_last_compaction(log) if isinstance(log, Path) else log
         history = load_transcript(saved, to=_OWN_FORMATS.get(client))
         if history.turns[-1].role == "agent" and not history.turns[-1].calls:
             return history
@@ -52,7 +52,7 @@ def objection(history: Transcript) -> str | None:
     return "\n".join([*lines, "Make it true and check again, or correct the message."])
 
 
-def _live_part(path: Path) -> bytes:
+def _since_last_compaction(path: Path) -> bytes:
     """Reads the log from its latest compaction on. The earlier part can be many times as long."""
     data = path.read_bytes()
     mark = max(map(data.rfind, _COMPACTIONS))

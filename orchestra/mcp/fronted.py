@@ -58,8 +58,8 @@ class FrontedServer:
                     self._connection.deadline = anyio.current_time() + START_SECONDS
                     await self._connect()
             except Exception as error:
-                self._lose(f"failed: {self._describe(error)}")
-            self._lose(f"did not start within {START_SECONDS:g} s")
+                self._mark_down(f"failed: {self._describe(error)}")
+            self._mark_down(f"did not start within {START_SECONDS:g} s")
             if self._has_started:
                 failures = 0
             logger.warning("The MCP server %r %s.", self.name, self.problem)
@@ -107,7 +107,7 @@ class FrontedServer:
                 raise
             except Exception as error:
                 if self._entry.url and sdk.is_session_lost(error):
-                    self._lose("forgot its session")
+                    self._mark_down("forgot its session")
                     raise _NeverRanError(f"The server {self.name!r} {self.problem}.") from None
                 fact = f"failed: {self._describe(error)}"
             finally:
@@ -137,7 +137,7 @@ class FrontedServer:
                 with anyio.move_on_after(LIST_SECONDS) as listing:
                     await self._list(client)
                 if listing.cancelled_caught and not earlier & self._calls:
-                    self._lose("stopped answering")
+                    self._mark_down("stopped answering")
 
     async def _list(self, client: Any) -> None:
         self._stale = anyio.Event()
@@ -153,7 +153,7 @@ class FrontedServer:
             self.settled = anyio.Event()
         self._stale.set()
 
-    def _lose(self, problem: str) -> None:
+    def _mark_down(self, problem: str) -> None:
         """Marks the server as down. Only the first cause is reported."""
         if self._is_lost:
             return
@@ -173,10 +173,10 @@ class FrontedServer:
         async def watch(messages: Any) -> None:
             with relay, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in messages:
-                    sdk.mend_listing(message, self.name)
+                    sdk.repair_listing(message, self.name)
                     await relay.send(message)
                 await anyio.sleep(_LAST_ANSWER_SECONDS)
-                self._lose("exited")
+                self._mark_down("exited")
 
         with relayed:
             async with (

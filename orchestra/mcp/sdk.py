@@ -97,14 +97,14 @@ async def open_streams(entry: ServerEntry) -> AsyncIterator[Streams]:
         async with stdio_client(StdioServerParameters(**launch)) as streams:
             yield streams
     elif entry.type == "sse":
-        options = where_offered(
+        options = supported_options(
             sse_client, max_sse_event_size=MAX_MESSAGE_BYTES, sse_read_timeout=None
         )
         async with sse_client(str(entry.url), entry.headers, **options) as streams:
             yield streams
     else:
         http = import_module("httpx" if IS_VERSION_1 else "httpx2")
-        options = where_offered(streamable_http_client, max_sse_event_size=MAX_MESSAGE_BYTES)
+        options = supported_options(streamable_http_client, max_sse_event_size=MAX_MESSAGE_BYTES)
         async with (
             http.AsyncClient(headers=entry.headers, timeout=None) as client,
             streamable_http_client(str(entry.url), http_client=client, **options) as streams,
@@ -118,7 +118,7 @@ def _check_program(command: str, entry: ServerEntry) -> None:
         raise FileNotFoundError(errno.ENOENT, "No such program", command)
 
 
-def mend_listing(message: Any, server: str) -> None:
+def repair_listing(message: Any, server: str) -> None:
     """Repairs or drops the malformed tools in a `tools/list` reply, in place.
 
     Otherwise the SDK would reject the whole list because of one tool.
@@ -169,7 +169,7 @@ async def open_client(
             yield session, (await session.initialize()).instructions
     else:
         # A result is relayed even if it breaks its tool's own schema.
-        options = where_offered(mcp.Client, validate_tool_results=False)
+        options = supported_options(mcp.Client, validate_tool_results=False)
         async with mcp.Client(transport, message_handler=on_message, **options) as client:
             yield client, client.instructions
 
@@ -190,7 +190,7 @@ async def listen_for_changes(client: Any, on_change: Callable[[], None]) -> None
         pass  # the server is older or has no subscriptions, or the connection has ended
 
 
-def where_offered(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
+def supported_options(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
     """Returns the options that `function` accepts in the installed release of the SDK."""
     offered = inspect.signature(function).parameters
     return {name: value for name, value in options.items() if name in offered}

@@ -14,7 +14,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from orchestra.mcp.sdk import MAX_MESSAGE_BYTES, new_server, where_offered
+from orchestra.mcp.sdk import MAX_MESSAGE_BYTES, new_server, supported_options
 from orchestra.mcp.toolset import Toolset
 
 PATH = "/mcp"
@@ -39,7 +39,7 @@ async def serve_http(
 
     `guard` is middleware that checks the Host, the Origin and the API key.
     """
-    limit = where_offered(StreamableHTTPSessionManager, max_request_body_size=MAX_MESSAGE_BYTES)
+    limit = supported_options(StreamableHTTPSessionManager, max_request_body_size=MAX_MESSAGE_BYTES)
     sessions = StreamableHTTPSessionManager(new_server(toolset), stateless=True, **limit)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
