@@ -1,4 +1,4 @@
-"""An agent that takes text or messages, as a model on Chat Completions and Responses."""
+"""Serves an agent that takes text or messages as a model on Chat Completions and Responses."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ async def answer_as_model(
     replies: ChoiceReplies | ResponseReplies,
     is_stream: bool,
 ) -> Json | None:
-    """The agent's tools run here, so the client sees only its text."""
+    """Runs an agent on a chat request, and returns the reply, or streams it and returns None.
+
+    The agent's tools run here, so the client sees only its text.
+    """
     job = _job(name, exchange.service.chat_inputs[name] == "text", request, session)
     said: list[str] = []
 
@@ -36,7 +39,7 @@ async def answer_as_model(
             await send(Chunk(text=job_result.value["text"]))
 
     exchange.last_event = replies.last_event
-    # An agent that returns nothing says all that it has to say as it runs.
+    # An agent that returns None gives all of its text as events, so those are always collected.
     only_emits = exchange.service.agents[name].output_adapter.core_schema["type"] == "none"
     job_result = await exchange.try_perform(job, relay if is_stream or only_emits else None)
     if job_result.error is not None:
@@ -52,7 +55,10 @@ async def answer_as_model(
 
 
 def _was_emitted(output: str, pieces: list[str]) -> bool:
-    """As the last words, or as whole lines. A short output may also occur in a remark by chance."""
+    """Whether the streamed `pieces` already hold `output`, as their last words or as whole lines.
+
+    A plain substring test would not do, because a short output may occur in other text by chance.
+    """
     output, emitted = output.strip(), "".join(pieces).rstrip()
     before = emitted.removesuffix(output)
     is_apart = before[-1:].isspace() or len(before) in accumulate(map(len, pieces))
@@ -61,7 +67,10 @@ def _was_emitted(output: str, pieces: list[str]) -> bool:
 
 
 def _job(name: str, takes_text: bool, request: Request, session: str | None) -> BackendJob:
-    """The input is what the user has said since the last reply, and the rest is its history."""
+    """Converts a chat request to a job for the agent `name`.
+
+    The input is what the user has said since the last reply, and the rest is its history.
+    """
     for param, value in (("tools", request.tools), ("response_format", request.format)):
         if value:
             message = f"{name} is an agent, which has its own tools and output. Leave out {param}."
@@ -73,7 +82,7 @@ def _job(name: str, takes_text: bool, request: Request, session: str | None) -> 
     if not new:
         message = f"{name} is an agent, which answers a user. End the messages with a user's."
         raise ApiError(400, "invalid_value", message, "messages")
-    if session is not None:  # it has the earlier turns, though the client may send them again
+    if session is not None:  # the session has the earlier turns, even if the client resends them
         earlier = [message for message in earlier if message["role"] == "system"]
     input = "\n\n".join(message["content"] for message in new) if takes_text else new
     return BackendJob(name=name, input=input, history=earlier, session=session, wants_text=True)

@@ -1,4 +1,4 @@
-"""Puts the routes and the guards together."""
+"""Builds the FastAPI app from the routers, error handlers and middleware."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from orchestra_engine.errors import OrchestraError
 
 
 def create_app(service: Service | None, store: TraceStore, access: Access) -> FastAPI:
-    """Without a service, it is the dashboard alone."""
+    """Builds the app. Without a `service`, it has only the dashboard and the OTLP receiver."""
     app = FastAPI(
         title="Orchestra",
         version=version("orchestra-dllm"),

@@ -44,7 +44,10 @@ async def read_json(request: Request, limits: ServerLimits) -> Any:
 
 
 def _is_too_deep(body: bytes, limits: ServerLimits) -> bool:
-    """For a body that the quick parser refused, which has a depth limit of its own."""
+    """Whether a body that pydantic's parser refused nests deeper than the limit.
+
+    That parser has a depth limit of its own, so the body is parsed again with `json`.
+    """
     try:
         return _nesting(json.loads(body)) > limits.nesting
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Every failure as OpenAI's error object."""
+"""Converts every failure to an HTTP status and OpenAI's error object."""
 
 from __future__ import annotations
 
@@ -59,7 +59,10 @@ class ApiError(Exception):
 
     @classmethod
     def of(cls, error: Exception, *, is_logged: bool = False) -> ApiError:
-        """What a client is told. A bug's text may hold secrets, so it goes to the log alone."""
+        """Converts an exception to the error that a client is sent.
+
+        An unexpected exception's text may hold secrets, so it goes only to the log.
+        """
         if isinstance(error, ApiError):
             return error
         if isinstance(error, ExceptionGroup):

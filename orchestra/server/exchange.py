@@ -1,4 +1,4 @@
-"""The life of one request for work: admitted, read, performed, answered and counted."""
+"""Handles one request for work: admits it, reads it, runs its job, replies and updates metrics."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class JobResponse(Response):
     """A response that does the work while it is being sent, and so notices a client that hangs up.
 
     `handle` takes the decoded body and returns the reply, or else streams events and sets
-    `last_event`. The status is held back until the first event, so that most failures get their
-    own.
+    `last_event`. The HTTP status is held back until the first event, so that most failures are sent
+    with an error status.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class JobResponse(Response):
         self.last_event: Callable[[ApiError | None], object] = lambda error: None
         """Gives a stream's last event, if it has one."""
         self.success = 200
-        """The status of a whole reply."""
+        """The HTTP status of a successful reply that is not streamed."""
         self._handle = handle
         self._outlives_client = False
         self._facts: dict[str, str] = {}
@@ -48,7 +48,7 @@ class JobResponse(Response):
 
     @property
     def session(self) -> str | None:
-        """A header's bytes are read as UTF-8, as a query's are."""
+        """The session id, from its header or else the query. Both are decoded as UTF-8."""
         header = self._request.headers.get(SESSION_HEADER)
         if header is None:
             return self._request.query_params.get("session")
@@ -150,14 +150,14 @@ class JobResponse(Response):
 
 
 def _server_sent(event: object) -> bytes:
-    """An event with a `type` is named by it."""
+    """Encodes a server-sent event. If it has a `type`, that is also the event's name."""
     name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
     data = event.encode() if isinstance(event, str) else encode(event)
     return b"%sdata: %s\n\n" % (name.encode(), data)
 
 
 def encode(data: object) -> bytes:
-    """Some clients split a stream at every Unicode line break, so none is written raw."""
+    """Encodes JSON with Unicode line breaks escaped, since some clients split a stream at them."""
     encoded = to_json(data, inf_nan_mode="null")
     for line_break in "\x85\u2028\u2029":
         encoded = encoded.replace(line_break.encode(), b"\\u%04x" % ord(line_break))

@@ -1,4 +1,4 @@
-"""A request for text, on any of its routes, from its body to its reply."""
+"""Handles a text generation request on any of its routes, from its body to its reply."""
 
 from __future__ import annotations
 
@@ -23,14 +23,15 @@ from orchestra.server.replies import ChoiceReplies, Json
 from orchestra.server.response_items import ResponsesBody
 from orchestra.server.response_replies import ResponseReplies
 
-# By path: the name of its runs and metrics, and its body.
+# Each path's name in runs and metrics, and the model of its request body.
 GENERATION_ROUTES: dict[str, tuple[str, type[ChoicesBody | ResponsesBody]]] = {
     "/v1/chat/completions": ("chat", ChatBody),
     "/v1/responses": ("responses", ResponsesBody),
     "/v1/completions": ("completion", CompletionBody),
     "/v1/fim/completions": ("fim", FimBody),
 }
-# An engine lowers a limit to what its window has left. A provider refuses one that is too high.
+# What `max_tokens=-1` means for a hosted model. A local engine lowers a limit to what its window
+# has left, but a provider refuses one that is too high.
 _MAX_HOSTED_TOKENS = 4096
 
 
@@ -44,7 +45,7 @@ async def generate(
     tier = exchange.service.tier_of(body.model)
     model = exchange.service.served(body.model)
     most_tokens = MAX_TOKENS if model.capabilities.grammars else _MAX_HOSTED_TOKENS
-    request = await anyio.to_thread.run_sync(body.request, most_tokens)  # it walks the schemas
+    request = await anyio.to_thread.run_sync(body.request, most_tokens)  # slow on large schemas
     if request.suffix is not None and not model.capabilities.fill_in_middle:
         message = f"{model.name} cannot fill in the middle. Serve the default model."
         raise ApiError(400, "unsupported", message, "suffix")
@@ -70,7 +71,7 @@ async def generate(
 async def _ask_agent(
     kind: type[ChoicesBody | ResponsesBody], exchange: JobResponse, data: Json
 ) -> Json | None:
-    """On Responses, a `conversation` is a session."""
+    """Answers a request whose model is an agent. On Responses, `conversation` is the session."""
     session = data.pop("conversation", None) if kind is ResponsesBody else None
     session = session.get("id", "") if isinstance(session, dict) else session
     body: ChoicesBody | ResponsesBody = parse(kind, data)

@@ -50,7 +50,7 @@ class BackendJob:
     query: StateQuery | None = None
     """If set, nothing is run, and the result's value answers this query."""
     keeps_canvases: bool = False
-    """The agent is an extractor, with that `skill` if any, that also gives its canvases."""
+    """Whether to run an extractor, with `skill` if set, that also returns its canvases."""
     affinity: str | None = None
     """Jobs with the same value go to the same replica."""
     timeout: float | None = None
@@ -62,9 +62,9 @@ class JobResult:
     value: Any = None
     """A `Completion`, a `Reading` or an agent's output as JSON."""
     is_event: bool = False
-    """Whether it is for a listener. Its value is then a `Chunk`, or an event of an agent's run."""
+    """Whether this is an event for a listener. `value` is then a `Chunk`, or an agent's event."""
     run: dict[str, Any] = field(default_factory=dict)
-    """How an agent's run stands, as JSON."""
+    """The state of an agent's run, as `run_json` gives it."""
     text: str = ""
     error: ApiError | None = None
     run_id: str
@@ -87,10 +87,10 @@ class JobBackend(Protocol):
         """Returns once the models are loaded."""
 
     async def perform(self, job: BackendJob, listener: Listener | None) -> JobResult:
-        """A listener hears each chunk or event. Cancelling this frees the request."""
+        """Runs a job, passing each chunk or event to `listener`. Cancelling frees the request."""
 
     async def keep_recovering(self) -> None:
-        """Goes on with interrupted runs, until it is cancelled."""
+        """Resumes interrupted runs, until it is cancelled."""
 
     async def problem(self) -> str | None:
         """Why no job can run just now, or None if jobs can."""

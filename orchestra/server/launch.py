@@ -1,4 +1,4 @@
-"""What comes before the server starts, and so must not need the `serve` extra."""
+"""Start-up code that must be importable without the `serve` extra."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _EXTRAS = {"serve": ("fastapi", "uvicorn", "prometheus_client"), "ray": ("ray",)
 
 
 def serve_dashboard(path: Path | None, host: str = "127.0.0.1", port: int = 8000) -> None:
-    """The dashboard over a trace store, with no engine. Returns on Ctrl-C or SIGTERM."""
+    """Serves the dashboard of a trace store, with no engine. Returns on Ctrl-C or SIGTERM."""
     require_extra("serve")
     from orchestra.server.lifecycle import serve
 

@@ -23,7 +23,10 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 class _DrainingServer(uvicorn.Server):
-    """Leaves signals to us: uvicorn would close the port while replicas still send it spans."""
+    """A uvicorn server that calls `on_signal` on a signal, and does not shut down by itself.
+
+    Otherwise uvicorn would close the port while replicas still send it spans.
+    """
 
     def __init__(self, config: uvicorn.Config, on_signal: Callable[[], None]) -> None:
         super().__init__(config)
@@ -41,7 +44,7 @@ async def serve(
     access: Access,
     stop: anyio.Event | None = None,
 ) -> None:
-    """Until SIGTERM, Ctrl-C or `stop`. A second signal cuts the drain short."""
+    """Serves until SIGTERM, Ctrl-C or `stop`, then drains. A second signal cuts the drain short."""
     stopping = stop or anyio.Event()
     url = url_of(*listener.getsockname()[:2])
     failure: Exception | None = None

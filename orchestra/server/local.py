@@ -34,7 +34,7 @@ class LocalBackend:
         agents: Mapping[str, Agent[Any, Any]],
         skills: Iterable[Skill] = (),
     ) -> None:
-        """Each skill is a model, and an extractor among the agents."""
+        """Serves each of `skills` under its name, both as a model and as an extractor agent."""
         self.orchestra = orchestra
         self.agents = dict(agents)
         self.is_replica = False
@@ -54,7 +54,10 @@ class LocalBackend:
         return {tier: await self._served(tier, model) for tier, model in models.items() if model}
 
     async def _served(self, tier: Tier, model: Model) -> ServedModel:
-        """Beside skills, the default model is loaded by the first request that needs it."""
+        """Loads a model and describes it.
+
+        If skills are served, the default model is left for the first request that needs it to load.
+        """
         if self.skills and isinstance(model, LocalModel) and model.name == DEFAULT_MODEL:
             return ServedModel(model.name, DEFAULT_CAPABILITIES)
         await self.orchestra.load(tier)
@@ -91,7 +94,7 @@ class LocalBackend:
                 session=job.session,
                 history=job.history,
                 on_event=on_event,
-                # A built-in agent has no effects, so its caller can simply ask again.
+                # Only the user's agents are durable. A built-in has no effects, so can be rerun.
                 durable=agent is self.orchestra.agents.get(job.name),
             )
         if result.status == "waiting":

@@ -89,7 +89,7 @@ class GenerationBody(Body):
     prompt_cache_key: str | None = Field(None, description="Equal keys go to the same replica.")
 
     def request(self, most_tokens: int = MAX_TOKENS) -> Request:
-        """`most_tokens` stands for a limit of -1."""
+        """Converts the body to an engine request. A token limit of -1 becomes `most_tokens`."""
         arguments = self._arguments()
         if arguments["max_tokens"] == -1:
             arguments["max_tokens"] = most_tokens
@@ -228,7 +228,10 @@ B = TypeVar("B", bound=Body)
 
 
 def parse(kind: type[B], data: object) -> B:
-    """Decoded JSON as a body. Null means the default, and what we cannot do is refused by name."""
+    """Validates decoded JSON as a request body of this `kind`.
+
+    Null means the default, and an unsupported parameter is refused by name.
+    """
     if not isinstance(data, dict):
         raise ApiError(400, "invalid_value", "The body is not a JSON object. Send one.")
     given = {name: value for name, value in data.items() if value is not None}
@@ -252,7 +255,7 @@ def parse(kind: type[B], data: object) -> B:
 
 
 def _path(value: Any, location: tuple[int | str, ...], *, is_missing: bool) -> str:
-    """A fault's place as `messages[0].role`, without pydantic's names for a union's members."""
+    """Formats an error's location as `messages[0].role`, without pydantic's union member names."""
     path = ""
     for step in location:
         if isinstance(value, list) and isinstance(step, int) and step < len(value):

@@ -31,7 +31,10 @@ class ServerSpec:
     """Where the module is looked for first."""
 
     def build(self) -> LocalBackend:
-        """Loads no model. A user's agent takes the place of a built-in one of the same name."""
+        """Builds the backend without loading a model.
+
+        A user's agent takes the place of a built-in one of the same name.
+        """
         orchestra = self._orchestra()
         agents = builtin_agents(tools=self.tools, routes=self.routes)
         skills = [Skill(self.folder / path, audit=self.audit) for path in self.skills]

@@ -107,7 +107,7 @@ class ChoiceReplies:
 
 
 def trust_fields(completion: Completion) -> Json:
-    """Our own fields, which say how far the text can be trusted."""
+    """Returns Orchestra's extra reply fields, which say how far the text can be trusted."""
     verdict = {
         name: completion.extra[name] for name in ("skill", "run") if name in completion.extra
     }

@@ -85,7 +85,10 @@ class ResponseReplies:
         yield self._event(response["status"], response=response)
 
     def last_event(self, error: ApiError | None) -> Json | None:
-        """Clients look for a failure's fields both beside its `type` and under `error`."""
+        """Returns the event that ends a failed stream, or None if it did not fail.
+
+        Clients look for the error's fields both beside `type` and under `error`, so both have them.
+        """
         if error is None:
             return None
         body = error.body()

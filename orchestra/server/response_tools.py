@@ -23,7 +23,10 @@ _MAX_TOOLS = 1024
 
 
 def one_of(what: str, *supported: str) -> BeforeValidator:
-    """Gives a value that has no `type` the first one, and refuses another by name."""
+    """Returns a validator that refuses an object whose `type` is not among `supported`.
+
+    An object without a `type` is given the first of them.
+    """
 
     def check(value: object) -> object:
         if not isinstance(value, dict):
@@ -82,7 +85,10 @@ class HostedTool(BaseModel):
 
 
 def _mark_hosted(tool: object) -> object:
-    """Hosted tools have versioned types, such as `web_search_preview`."""
+    """Replaces a tool that OpenAI would run itself with a `HostedTool`.
+
+    Types are matched by prefix, because they have versions such as `web_search_preview`.
+    """
     is_hosted = isinstance(tool, dict) and str(tool.get("type")).startswith(_HOSTED_TOOLS)
     return HostedTool() if is_hosted else tool
 
@@ -106,7 +112,10 @@ class ChosenTool(ChosenFunction):
 
 
 def function_name(namespace: str | None, name: str) -> str:
-    """What the model calls a tool. It depends on no other tool, so old calls keep their names."""
+    """Returns the function name under which the model sees a tool.
+
+    It depends on no other tool, so earlier calls in the conversation keep their names.
+    """
     if namespace in (None, "", _DEFAULT_NAMESPACE):
         return name
     joined = f"{namespace}__{name}"
@@ -148,7 +157,7 @@ class OfferedTools:
         return item | {"type": "custom_tool_call", "input": text}
 
     def _add(self, namespace: str | None, tool: CallableTool) -> None:
-        """A later definition of a tool replaces the earlier one."""
+        """Adds a tool, replacing any earlier definition of it."""
         name = function_name(namespace, tool.name)
         if name in self.by_name and self.by_name[name][1].name != tool.name:
             message = f"Two tools are both {name!r} with their namespaces. Rename one."

@@ -87,7 +87,10 @@ def run_router(service: Service) -> APIRouter:
 
 
 async def _relay(exchange: JobResponse, job: BackendJob) -> JobResult:
-    """A stream ends with the event `done`, which holds the run, or with `error`."""
+    """Runs a job, and streams its events if the client asked for them.
+
+    A stream ends with the event `done`, which holds the run, or with `error`.
+    """
     if not exchange.wants_events:
         return await exchange.try_perform(job)
 

@@ -12,7 +12,7 @@ from orchestra_engine.errors import InputError
 
 
 class LenientSchema(GenerateJsonSchema):
-    """A field of a type that JSON Schema cannot describe is left open."""
+    """A schema generator that allows any value for a type that JSON Schema cannot describe."""
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         return {}
@@ -38,7 +38,10 @@ def describe_agent(name: str, agent: Agent[Any, Any]) -> dict[str, Any]:
 
 
 def chat_input(agent: Agent[Any, Any]) -> Literal["text", "messages"] | None:
-    """How a conversation can be given to it. With text, the rest reaches it as `ctx.history`."""
+    """Returns whether an agent takes a conversation as text or as messages; None if neither.
+
+    With text, the earlier turns reach it as `ctx.history`.
+    """
     schema = agent.input_adapter.json_schema(schema_generator=LenientSchema)
     forms = schema.get("anyOf") or [schema]
     if any(not form or _is_text(form) for form in forms):

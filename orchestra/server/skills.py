@@ -1,4 +1,4 @@
-"""A skill behind the routes for text, where its name is a model's name."""
+"""Serves a skill on the text generation routes, where a request names it as the model."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ ANY_OBJECT = JsonSchema({"type": "object"})
 
 
 def skill_input(name: str, request: Request) -> str:
-    """The last user message. A skill has learnt its instructions, so it takes no others."""
+    """Returns the text for a skill to read: the last user message, or else the prompt.
+
+    A skill has learnt its instructions, so it takes no others.
+    """
     if request.tools or request.suffix is not None:
         message = f"{name} is a skill, which only reads a text. Leave out tools and suffix."
         raise ApiError(400, "unsupported", message, "model")
@@ -33,7 +36,10 @@ def skill_input(name: str, request: Request) -> str:
 
 
 async def complete_with(ctx: Context, skill: Skill, request: Request) -> Completion:
-    """The whole value as JSON, and as one token, with the skill's confidence as its probability."""
+    """Runs a skill, and returns a completion whose text is its answer as JSON.
+
+    In `logprobs` the whole text is one token, with the skill's confidence as its probability.
+    """
     await _require_own_format(skill, request)
     attempt = await skill.attempt(ctx, skill_input(skill.name, request))
     ctx.annotate(rung="fast", verified=attempt.doubt is None)

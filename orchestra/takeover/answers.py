@@ -14,9 +14,7 @@ _TYPES |= {list: "array", dict: "object"}
 
 
 def tool_schema(tools: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """The schema of `{"call": {"name", "arguments"}}`, made from each tool's
-    name and parameters.
-    """
+    """Builds the schema of `{"call": {"name", "arguments"}}` from tools' names and parameters."""
     calls, definitions = [], dict[str, Any]()
     for number, (name, parameters) in enumerate(tools):
         text = json.dumps(parameters or {"type": "object"})
@@ -42,7 +40,10 @@ def is_answer(prompt: ChorePrompt, value: Any) -> bool:
 
 
 def value_of(prompt: ChorePrompt, text: str) -> Any:
-    """Raises ValueError where a schema was given and the text is not JSON."""
+    """Parses a reply's text as JSON, if there is a schema or it is an object; else strips it.
+
+    Raises ValueError where a schema was given and the text is not JSON.
+    """
     if prompt.schema is not None:
         return json.loads(text)
     with suppress(ValueError):
@@ -57,7 +58,7 @@ def text_of(prompt: ChorePrompt, value: Any) -> str:
 
 
 def inferred_schema(values: Sequence[Any]) -> dict[str, Any]:
-    """A schema for objects if most answers are objects, and otherwise for texts."""
+    """Infers a schema from answers: an object's if most are objects, and otherwise a string's."""
     objects = [value for value in values if isinstance(value, dict)]
     return _schema_of(objects) if 2 * len(objects) > len(values) else {"type": "string"}
 
@@ -71,7 +72,7 @@ def _schema_of(values: Sequence[Any], depth: int = 0) -> dict[str, Any]:
         members: dict[str, list[Any]] = {}
         for name, value in (item for each in objects for item in each.items()):
             members.setdefault(name, []).append(value)
-        # A key that one answer has may be that caller's own text.
+        # A key that is in under 5% of the answers may be one caller's own text, so it is left out.
         members = {name: own for name, own in members.items() if 20 * len(own) >= len(objects)}
         schema["properties"] = {name: _schema_of(own, depth + 1) for name, own in members.items()}
         schema["required"] = [name for name, own in members.items() if len(own) == len(objects)]

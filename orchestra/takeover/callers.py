@@ -13,7 +13,7 @@ from orchestra.takeover.apis.base import ID_MARK, Json
 from orchestra.takeover.apis.responses import input_items
 
 TRUSTED_SECONDS = 300.0
-"""For this long after the upstream accepted a key for a prompt, that key gets local answers."""
+"""For this long after the upstream accepts a key with a prompt, that pair gets local answers."""
 MAX_REMEMBERED = 10_000
 
 _CREDENTIALS = ("auth", "key", "token", "secret", "cookie", "organization", "project", "account")
@@ -27,7 +27,10 @@ class Callers:
         self._turns: dict[tuple[bytes, str], list[Json]] = {}
 
     def identify(self, headers: httpx.Headers, query: bytes) -> bytes:
-        """A keyed digest of whatever may be a credential. Gateways give theirs many names."""
+        """Returns a keyed digest of the query and of every header that may be a credential.
+
+        Headers are matched by parts of their names, because gateways give credentials many names.
+        """
         names = {n for n in headers if any(part in n for part in _CREDENTIALS)} - {*_PER_REQUEST}
         facts = ascii([query, [(name, headers[name]) for name in sorted(names)]])
         return hashlib.blake2b(facts.encode(), key=self._secret, digest_size=16).digest()
@@ -45,15 +48,19 @@ class Callers:
         self._accepted.pop(caller, None)
 
     def told(self, caller: bytes, body: Json, response: Json) -> None:
-        """Remembers a local reply. A later request may refer to its id, which the upstream has
-        never seen.
+        """Remembers a local Responses reply.
+
+        A later request may refer to its id, which the upstream has never seen.
         """
         if body.get("store") is not False:
             items = [*input_items(body["input"]), *response["output"]]
             _remember(self._turns, (caller, response["id"]), items, MAX_REMEMBERED)
 
     def continued(self, caller: bytes, body: Json) -> Json | None:
-        """The request with our turns written out and our ids removed, if it refers to any."""
+        """Rewrites a Responses request that refers to local replies, so the upstream can read it.
+
+        Those turns are written out in `input`, without their ids. None if it refers to none.
+        """
         earlier = self._turns.get((caller, str(body.get("previous_response_id"))), [])
         items = [*earlier, *input_items(body.get("input") or [])]
         if not any(ID_MARK in str(item.get("id")) for item in items):

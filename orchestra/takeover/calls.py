@@ -14,14 +14,14 @@ MAX_PROMPT_CHARACTERS = 200_000
 
 @dataclass(frozen=True)
 class ChorePrompt:
-    """All of a call that does not vary. A change to any of it starts another chore."""
+    """The parts of a call that do not vary. A change to any of them starts another chore."""
 
     model: str
     instructions: str
     schema: dict[str, Any] | None
     """The answer's schema. None for plain text, or for JSON of no stated shape."""
     has_tools: bool = False
-    """The answer is then `{"call": ...}`, where null is any reply but one tool call."""
+    """If true, the answer is `{"call": ...}`, where null is any reply but a single tool call."""
     settings: Any = None
 
     @cached_property
@@ -43,7 +43,7 @@ class ChorePrompt:
 class ChoreCall:
     prompt: ChorePrompt
     message: str
-    """The part that varies, with any template that it stands in."""
+    """The user's message: the text that varies, with any template around it."""
 
     @property
     def is_within_limits(self) -> bool:
@@ -64,16 +64,16 @@ class ProviderReply:
 
 @dataclass(frozen=True)
 class Decision:
-    """What the live skill made of a call, if there is one."""
+    """The live skill's attempt at a call, if any, and whether to answer the call locally."""
 
     chore: str | None = None
     generation: int = 0
     value: Any = None
     is_sure: bool = False
     is_sampled: bool = True
-    """Whether a random draw sent it to the provider.
+    """Whether a random draw sent the call to the provider.
 
-    The draw ignores the text, so the sample is fair.
+    The draw ignores the text, so the sample is unbiased.
     """
     seconds: float = 0.0
 

@@ -101,7 +101,7 @@ def _answer(api: Api, body: Json, whole: Json) -> LocalReply:
 def _read_reply(
     api: Api, call: ChoreCall, data: bytes, encoding: str, seconds: float
 ) -> ProviderReply | None:
-    """None for one that was broken off, or is of no shape that we know."""
+    """Parses and prices the provider's reply. None if it was cut off, or has an unknown shape."""
     with suppress(Exception):
         content = b"".join(decoded(data, encoding))
         reply, dollars = api.reply_of(call.prompt, content), None

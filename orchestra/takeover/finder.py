@@ -28,7 +28,7 @@ class Forwarded:
 
 
 Chores: TypeAlias = Mapping[str, Sequence[Chore]]
-"""By their prompt's digest, the fullest template first."""
+"""Chores by their prompt's digest, the one with the longest template first."""
 
 
 def by_prompt(chores: Iterable[Chore]) -> Chores:
@@ -54,7 +54,8 @@ class ChoreFinder:
     def place(self, store: ChoreStore, forwarded: Forwarded) -> list[Forwarded]:
         """Holds a call that belongs to no chore yet.
 
-        If it completes a new one, returns the waiting calls.
+        Once its prompt has enough different messages, adds a chore and returns the calls that were
+        held.
         """
         prompt = forwarded.call.prompt
         waiting = _used(self._waiting, prompt.digest, dict)
@@ -65,7 +66,10 @@ class ChoreFinder:
         return [*self._waiting.pop(prompt.digest).values()]
 
     def watch(self, store: ChoreStore, chore: Chore, text: str) -> bool:
-        """Whether the app has added words inside the template, which makes a new chore."""
+        """Notes a chore's latest text, and returns whether that led to a new chore.
+
+        One is added when the app has put more constant words inside the template.
+        """
         latest = _used(self._latest, chore.id, dict)
         latest[text] = None
         if len(latest) < TEMPLATE_MESSAGES:
@@ -93,7 +97,7 @@ def _add(store: ChoreStore, prompt: ChorePrompt, template: Template) -> None:
 
 
 def _used(held: dict[str, T], key: str, new: Callable[[], T]) -> T:
-    """Looks up a key, and marks it as the most recently used."""
+    """Gets or creates a key's value in an LRU cache of at most `MAX_WAITING` entries."""
     value = held[key] = held.pop(key) if key in held else new()
     if len(held) > MAX_WAITING:
         del held[next(iter(held))]

@@ -32,7 +32,10 @@ class ChoreSummary(BaseModel):
 
 
 def savings(part: Mapping[str, float], total: Mapping[str, float]) -> tuple[float | None, float]:
-    """Dollars and seconds in a `part` of a chore's totals, by the means of all forwarded calls."""
+    """Estimates the dollars and seconds that were saved in a `part` of a chore's totals.
+
+    Each local answer is valued at the mean price and time of the forwarded calls in `total`.
+    """
     answered = part["answered"]
     dollars = answered * total["dollars"] / total["priced"] if total["priced"] else None
     usual_seconds = total["forwarded_seconds"] / max(total["forwarded"], 1)

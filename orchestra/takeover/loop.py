@@ -132,7 +132,7 @@ class Takeover:
         self.note(call, decision, lambda: reply)
 
     def close(self) -> None:
-        """Writes what is pending, and stops any teaching, which resumes the next time."""
+        """Writes pending recordings, and stops any teaching, which resumes the next time."""
         self._recorder.close()
         atexit.unregister(self.close)
 

@@ -10,13 +10,18 @@ import math
 from dataclasses import dataclass
 
 ALARM = 6.5
-"""The CUSUM threshold. At exactly the promised rate, a false alarm takes some thousands of audits.
-"""
+"""The CUSUM threshold. At exactly the promised rate, a false alarm takes thousands of audits."""
 DRIFT_ALARM = 14.0
 MIN_SAMPLED, WEAKNESS_SAMPLED = 0.02, 0.1
-"""A skill that answers less is sampled more, which also gathers the rows for a better one."""
+"""The least share of calls that is sampled, and the most that is added for an unsure skill.
+
+A skill that answers less is sampled more, which also gathers the rows for a better one.
+"""
 SUSPICIOUS, SUSPICIOUS_SAMPLED = 1.0, 0.25
-"""After a disagreement, audits are frequent until it has been outweighed."""
+"""While `Monitor.sharp` is above the first value, the second is the share of calls sampled.
+
+So after a disagreement, audits are frequent until agreements have outweighed it.
+"""
 
 
 @dataclass
@@ -26,7 +31,7 @@ class Monitor:
     """The share of calls that the skill was sure of in its shadow test."""
     slight: float = 0.0
     sharp: float = 0.0
-    """The sums for twice the promised rate, and for five times."""
+    """The CUSUM sums that detect twice the promised error rate (`slight`), and five times."""
     drift: float = 0.0
     """The sum that detects the skill being sure only half as often."""
     has_drifted: bool = False

@@ -36,7 +36,7 @@ class CallEnded:
     call: ChoreCall
     decision: Decision
     read_reply: Callable[[], ProviderReply | None] | None = None
-    """None for a call that was answered here. It gives None for a reply that says nothing."""
+    """Reads the provider's reply, giving None if it is unreadable. None for a local answer."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class Recorder:
         self._folder, self._teachers = folder, teachers
         self._keep_days, self._shadow = keep_days, shadow
         self.chores: Chores = {}
-        """Any thread may read this and `monitors`. Both are empty while the store is out of use."""
+        """Any thread may read this and `monitors`. Both are empty while the store is failing."""
         self.monitors: dict[tuple[str, int], Monitor] = {}
-        """By chore and generation. A skill answers only while it has one."""
+        """The monitors, by chore and generation. A skill answers only while it has one."""
         self._demoted: set[tuple[str, int]] = set()
         self._queue: queue.Queue[CallEnded | SkillBroken] = queue.Queue(MAX_QUEUED)
         self._finder, self._closed = ChoreFinder(), threading.Event()
@@ -70,7 +70,7 @@ class Recorder:
 
     @property
     def is_behind(self) -> bool:
-        """An audit might then be lost, so nothing should be answered on trust."""
+        """Whether the queue is over half full. An audit might then be lost, so all is forwarded."""
         return self._queue.qsize() > MAX_QUEUED // 2
 
     def notify(self, event: CallEnded | SkillBroken) -> None:
@@ -98,7 +98,7 @@ class Recorder:
             if self._store:
                 self._store.close()
             self._store, self.chores, self.monitors, self._changes = None, {}, {}, -1
-            if type(error) is sqlite3.DatabaseError:  # its subclasses are of locks and disks
+            if type(error) is sqlite3.DatabaseError:  # corruption; subclasses mean locks or disks
                 self._set_aside()
             if self._fault != (fault := f"{type(error).__name__}: {error}"):
                 logger.warning("Calls are only relayed while %s fails (%s).", self._folder, fault)
@@ -156,7 +156,7 @@ class Recorder:
         self.chores, self.monitors = by_prompt(store.chores()), monitors
 
     def _take(self, store: ChoreStore, event: CallEnded | SkillBroken) -> str | None:
-        """Gives the chore that it was of."""
+        """Handles one event, and returns the id of the known chore that its call belongs to."""
         if isinstance(event, SkillBroken):
             if (chore := store.chore(event.chore)) and chore.generation:
                 self._demote(store, chore, f"Its skill failed. {event.reason}")
@@ -215,7 +215,10 @@ class Recorder:
             logger.warning("The chore %s %s.", chore.id, news)
 
     def _demote(self, store: ChoreStore, chore: Chore, reason: str) -> None:
-        """In memory first, since the store may fail. Only later rows can shadow the next skill."""
+        """Takes a chore's skill out of service: in memory first, since the store may fail.
+
+        Only rows that are recorded later can be used in the next skill's shadow test.
+        """
         self._demoted.add(key := (chore.id, chore.generation))
         self.monitors = {own: each for own, each in self.monitors.items() if own != key}
         newest = max((row for row, _ in store.row_ids(chore.id)), default=chore.tested_row)

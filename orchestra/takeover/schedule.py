@@ -1,9 +1,9 @@
-"""When a chore is taught, which rows shadow the new skill, and what risk that test may take.
+"""Decides when a chore is taught, which rows test the new skill, and the risk of that test.
 
-A skill is trained on older rows and tested on sampled rows that came later, which no earlier test
-has seen. The tests of one chore share one risk, which is spent as its sample grows (as in Lan and
-DeMets' group sequential trials). So the chance that any of its skills ever breaks the error rate is
-within that risk, however often it is taught.
+A skill is trained on older rows. Its shadow test uses sampled rows that came later, which no
+earlier test has seen. The tests of one chore share one risk (significance level), which is spent as
+its sample grows (as in Lan and DeMets' group sequential trials). So the chance that any of its
+skills ever breaks the error rate is within that risk, however often it is taught.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ def risk_of(sampled: int, tested_at: int, error_rate: float) -> float:
 def shadow_start(
     rows: Sequence[int], untested: Sequence[int], trained: int, error_rate: float, risk: float
 ) -> int | None:
-    """The first row that shadows a new skill, or None if it is too soon to teach one.
+    """Returns the first row of a new skill's shadow test, or None if it is too soon to teach one.
 
-    `rows` are the ids of all that are recorded and `untested` of those that may shadow, ascending.
-    The latest skill had `trained` rows.
+    `rows` are the ids of all recorded rows, and `untested` of those that the test may use, both
+    ascending. The latest skill was trained on `trained` rows.
     """
     count = min(held_out_count(len(rows), error_rate), len(untested))
     if risk <= 0 or count < fewest_answers(error_rate, risk):

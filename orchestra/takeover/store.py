@@ -22,7 +22,7 @@ from orchestra_engine.settings import read_settings
 Stage: TypeAlias = Literal["recording", "teaching", "shadow", "live"]
 
 VERSION = 2
-"""Version 1 had totals by the day, in `days`, and did not keep the audits that differed."""
+"""The schema's version. Version 1 had daily totals, in `days`, and no `disagreements`."""
 FILE = "chores.db"
 KEEP_DAYS = 30.0
 MAX_CHORES, MAX_ROWS, MAX_BYTES = 200, 12_000, 256 * 2**20
@@ -71,12 +71,12 @@ class Chore:
     seen_at: float
     is_paused: bool
     is_shadowed: bool
-    """The process that serves it was told never to answer."""
+    """Whether the process that serves it was told never to answer."""
     is_relayed: bool
-    """Its answers are free text, so it is neither recorded nor taught."""
+    """Whether its answers are free text, so that it is only relayed, and not recorded or taught."""
     note: str | None
     generation: int
-    """Names the folder of its live skill. 0 where it has none."""
+    """The number that names its live skill's folder, or 0 if it has no live skill."""
     error_rate: float
     share_sure: float
     monitor_json: str | None
@@ -87,7 +87,7 @@ class Chore:
     sampled: int
     tested_at: int
     tested_row: int
-    """The value of `sampled`, and the newest row, at its latest test."""
+    """`tested_at` was the value of `sampled` at the latest test, and this was the newest row."""
 
     @cached_property
     def prompt(self) -> ChorePrompt:
@@ -103,7 +103,7 @@ class Chore:
 
     @property
     def share_to_beat(self) -> float:
-        """What a new skill has to be sure of, to replace the live one."""
+        """The share of calls that a new skill must be sure of, to replace the live one."""
         return self.share_sure if self.generation and not self.has_drifted else 0.0
 
     @property
@@ -124,13 +124,13 @@ class RecordedCall:
 
 @dataclass(frozen=True)
 class Disagreement:
-    """An audit that differed. The answers are JSON."""
+    """An audit in which the skill's answer differed from the provider's. Both are JSON."""
 
     id: int
     at: float
     text: str
     answer: str | None
-    """The provider's. None where it was no usable answer, such as a refusal."""
+    """The provider's answer. None where it was not usable, such as a refusal."""
     local_answer: str
 
 
@@ -139,7 +139,10 @@ def state_folder(state: str | os.PathLike[str] | None) -> Path:
 
 
 class ChoreStore:
-    """Only its owner can read it. Texts are kept as JSON, which can hold any string."""
+    """The SQLite store of chores and their calls, in a file that only its owner can read.
+
+    Texts are kept as JSON, which can hold any string.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -227,7 +230,10 @@ class ChoreStore:
     def record(
         self, id: str, text: str, answer: str | None, local: str | None, is_sampled: bool
     ) -> None:
-        """A text counts once, so a skill is never tested on one that it was trained on."""
+        """Records a forwarded call, or updates the row that has the same text.
+
+        A text has only one row, so a skill is never tested on one that it was trained on.
+        """
         key = [id, json.dumps(text.strip())]
         if not self._db.execute(
             "UPDATE calls SET answer = ?, local_answer = ?, at = ? WHERE chore = ? AND text = ?",
@@ -240,7 +246,7 @@ class ChoreStore:
             )
 
     def recorded(self, id: str, most: int = MAX_ROWS * 2) -> list[RecordedCall]:
-        """The oldest first."""
+        """Returns up to `most` of a chore's recorded calls, the oldest first."""
         query = "SELECT id, text, answer, is_sampled FROM calls WHERE chore = ? ORDER BY id LIMIT ?"
         return [
             RecordedCall(
@@ -250,12 +256,12 @@ class ChoreStore:
         ]
 
     def row_ids(self, id: str) -> list[tuple[int, bool]]:
-        """Each with whether it was sampled."""
+        """Returns the id of each recorded call and whether it was sampled, the oldest first."""
         query = "SELECT id, is_sampled FROM calls WHERE chore = ? ORDER BY id"
         return self._db.execute(query, [id]).fetchall()
 
     def drop_rows(self, id: str, texts: list[str] | None = None) -> None:
-        """Those of these texts, or all."""
+        """Deletes a chore's recorded calls that have these `texts`, or by default all of them."""
         if texts is None:
             self._db.execute("DELETE FROM calls WHERE chore = ?", [id])
         keys = [(id, json.dumps(text.strip())) for text in texts or ()]
@@ -276,13 +282,20 @@ class ChoreStore:
         return dict(zip(AMOUNTS, row, strict=True))
 
     def history(self, id: str) -> list[dict[str, Any]]:
-        """`start`, `stage` and `AMOUNTS`, oldest first: minutes for a day, and hours before."""
+        """Returns a chore's totals over time, oldest first, with `start`, `stage` and `AMOUNTS`.
+
+        There is a row for each minute of the last day that had calls, and for each such hour
+        before.
+        """
         names = ("start", "stage", *AMOUNTS)
         query = f"SELECT {', '.join(names)} FROM totals WHERE chore = ? ORDER BY start"
         return [dict(zip(names, row, strict=True)) for row in self._db.execute(query, [id])]
 
     def add_disagreement(self, id: str, text: str, answer: str | None, local: str) -> None:
-        """Kept apart from the calls, since those are dropped when a chore is demoted."""
+        """Records an audit that differed.
+
+        These are kept apart from the calls, which are dropped when audits demote a chore.
+        """
         row = [id, time.time(), json.dumps(text.strip()), answer, local]
         self._db.execute("INSERT INTO disagreements VALUES (NULL, ?, ?, ?, ?, ?)", row)
         self._db.execute(
@@ -292,7 +305,7 @@ class ChoreStore:
         )
 
     def disagreements(self, id: str) -> list[Disagreement]:
-        """The newest first."""
+        """Returns a chore's audits that differed, the newest first."""
         rows = self._db.execute(
             "SELECT id, at, text, answer, local_answer FROM disagreements "
             "WHERE chore = ? ORDER BY id DESC",
@@ -320,11 +333,11 @@ class ChoreStore:
             self._keep_newest(largest[0], largest[1] * 4 // 5)
 
     def flush(self) -> None:
-        """So that what was deleted is gone from the write-ahead log too."""
+        """Truncates the write-ahead log, so that deleted data is gone from there too."""
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _merge_minutes(self, before: float) -> None:
-        """Into their hours, so that the totals stay small."""
+        """Merges the totals of minutes before `before` into hours, so the table stays small."""
         old = f"FROM totals WHERE start < ? AND start % {HOUR}"
         with self.transaction():
             self._db.execute(
@@ -351,7 +364,10 @@ def skill_folder(state: Path, id: str, generation: int) -> Path:
 
 
 def require_usable(folder: Path) -> None:
-    """Refuses a folder that can never serve. A full disk or a damaged file may yet be mended."""
+    """Raises InputError if the folder can never hold a store.
+
+    A full disk or a damaged file is let through, since it may yet be mended.
+    """
     try:
         ChoreStore(folder).close()
     except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:

@@ -40,7 +40,7 @@ from orchestra_agents.skills.shorthand import Shorthand, agree
 from orchestra_engine.local.options import Options
 
 FREE_TEXT_ROWS = 2000
-"""With fewer, answers that look like free text may yet turn out to be labels that are rare."""
+"""With fewer rows than this, answers that look like free text may turn out to be rare labels."""
 
 
 class Teacher:
@@ -84,8 +84,9 @@ class Teacher:
         return new_skill(schema, plan, examples, self._backbone, self._error_rate, files)
 
     def _is_outgrown(self, start: int, trained: int) -> bool:
-        """Whether so many calls arrived during training that the risk is better spent on the next
-        skill.
+        """Whether enough calls arrived during training to teach a new skill already.
+
+        The shadow test's risk is then better spent on that one.
         """
         chore = self._store.chore(self._chore.id)
         later = chore and due_at(self._store, chore, self._error_rate)
@@ -130,7 +131,10 @@ class Teacher:
             return (await orchestra.map(FunctionAgent(shadow), rows)).output
 
     def _finish(self, start: int, **values: object) -> bool:
-        """False if the chore was demoted or forgotten meanwhile, which makes this work stale."""
+        """Ends this round of teaching, and stores `values` on the chore.
+
+        Returns False, storing nothing, if the chore was demoted or forgotten meanwhile.
+        """
         with self._store.transaction():
             if not (chore := self._store.chore(self._chore.id)) or chore.shadow_start != start:
                 return False
@@ -148,7 +152,7 @@ def main(folder: str, id: str, error_rate: str, backbone: str) -> None:
     def wait_for_parent() -> None:
         os.read(0, 1)
         stop.set()
-        threading.Event().wait(20)  # for the training to save its place
+        threading.Event().wait(20)  # for the training to save a checkpoint
         os._exit(1)
 
     threading.Thread(target=wait_for_parent, daemon=True).start()

@@ -23,7 +23,7 @@ logger = logging.getLogger("orchestra")
 
 
 def due_at(store: ChoreStore, chore: Chore, error_rate: float) -> int | None:
-    """The first row that would shadow a new skill, if one is worth teaching now."""
+    """Returns the first row of a new skill's shadow test, or None if none is worth teaching yet."""
     if chore.is_paused or chore.is_relayed or chore.share_to_beat >= ENOUGH_SHARE:
         return None
     rows = store.row_ids(chore.id)
@@ -69,9 +69,9 @@ class TeachingScheduler:
                 return
 
     def stop(self) -> int | None:
-        """Closes the teacher's input, at which it saves its progress.
+        """Stops the teaching process by closing its stdin, which makes it save its progress.
 
-        Returns its status if it had ended.
+        Returns its exit status if it had already ended.
         """
         process, self._process = self._process, None
         if process is None:

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 DISTINCT_CHARACTERS = 20
-"""Text that only some messages share must be this long to count as a template, and not as a common
-phrase.
-"""
+"""Text that only some messages share needs this length to be a template and not a common phrase."""
 
 _PREFIX_END = re.compile(r"""(?:[\n:>="'`(\[]|[.?!]\s)\s*""")
 _SUFFIX_START = re.compile(r"""[\n<"'`)\]}]|(?<=[.?!])\s""")
@@ -68,5 +66,5 @@ def _suffixes(message: str) -> Iterable[str]:
 
 
 def _first_cuts(cuts: list[int]) -> list[int]:
-    """A message of nothing but marks would otherwise take memory by its length squared."""
+    """Limits the cuts to try, as a message of only punctuation would take quadratic memory."""
     return cuts[:500]

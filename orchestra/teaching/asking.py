@@ -30,7 +30,10 @@ logger = logging.getLogger("orchestra")
 async def ask_each(
     orchestra: Orchestra, title: str, ask: Question, examples: Sequence[Example], at_once: int = 1
 ) -> list[Result[list[Any]]]:
-    """Makes one run for each group of `at_once` examples. One with no valid answer gets None."""
+    """Calls `ask` on every example, in one run for each group of `at_once`.
+
+    An example that gets no valid answer has the output None.
+    """
 
     async def teach(ctx: Context, example: Example) -> Any:
         with suppress(OutputError, ContextWindowError):

@@ -36,9 +36,7 @@ class TeachingTask:
         self.identity = [self.schema, self._agent and [self._agent.name, self._agent.description]]
 
     def typed(self, example: Example) -> Example:
-        """The example with its input converted as the agent takes it, which is how a skill will see
-        it.
-        """
+        """Returns the example with its input parsed by the agent, as a skill will see it."""
         try:
             return (
                 replace(example, input=self._agent.parse(example.input)) if self._agent else example
@@ -47,8 +45,10 @@ class TeachingTask:
             raise InputError(f"{example.place}: {error}") from error
 
     async def ask_deep(self, ctx: Context, example: Example, shown: Sequence[Example]) -> Any:
-        """The deep model's record. Without an agent's instructions, it follows the examples
-        `shown`.
+        """Asks the deep model for an example's record.
+
+        If the chore has no agent to give instructions, the first few of `shown` are few-shot
+        examples.
         """
         if self._agent:
             output = await ctx.run(self._agent, example.input, deep=True)

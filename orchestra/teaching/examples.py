@@ -33,7 +33,10 @@ class Example:
 
 
 def parse_examples(content: str, shorthand: Shorthand, *, can_label: bool) -> Iterator[Example]:
-    """Where nothing `can_label` it, a table's row without an answer is refused."""
+    """Parses examples from a file's content.
+
+    Unless `can_label`, a table's row without an answer is refused.
+    """
     for row in parse_rows(content, _layout(shorthand)):
         yield _example(row, shorthand, can_label)
 
@@ -48,9 +51,9 @@ def example_of(place: str, row: Any, shorthand: Shorthand) -> Example:
 
 
 def checked(examples: Iterable[Example], shorthand: Shorthand) -> list[Example]:
-    """Keeps each text once, with its latest answer.
+    """Validates the examples, and keeps each text once, with its latest answer.
 
-    A copy in both splits would inflate the scores.
+    A text that was both trained on and held out would inflate the scores.
     """
     by_text: dict[str, Example] = {}
     faults = []

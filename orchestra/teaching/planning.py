@@ -38,7 +38,7 @@ LABEL_COUNT = 4
 LABEL_WORDS = 4
 MAX_SLOTS, MAX_OPTIONS, MAX_DEPTH = 512, 2048, 8
 TRIED_ROWS = 500
-"""A reader is chosen on at most this many values."""
+"""A field's reader is chosen by trying each candidate on at most this many values."""
 OTHER = "other"
 
 _RULES = ("minLength", "maxLength", "pattern", "format", "enum", "multipleOf")
@@ -46,7 +46,7 @@ _RULES += ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")  # type
 
 
 class _NoSlot(Exception):
-    """Its message says why, for the report."""
+    """Raised when no slot can hold a field. The message says why, for the report."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class SlotPlan:
         answers = dict(self.record.answers(IndexedText(text), record))
         places = {v for values in answers.values() for v in values if not isinstance(v, int)}
         for index, values in answers.items():
-            # A name that also stands inside a longer value is meant where it stands alone.
+            # Prefer a value's occurrences that are not inside a longer value.
             alone = [v for v in values if isinstance(v, int) or not is_within(v, places)]
             answers[index] = alone or values
         return SlotSample(text, answers)
 
     def marked(self, text: str, record: Any) -> Marked:
-        """The text and its values, with one place for each value, as in an answer."""
+        """Returns the text and the spans of its copied values, one for each, as in an answer."""
         places = []
         for index, values in self.sample(text, record).answers.items():
             own = [(v, self.slots[index].name) for v in values if not isinstance(v, int)]
@@ -86,7 +86,11 @@ class SlotPlan:
 def plan_slots(
     fields: dict[str, FormField], pairs: Sequence[tuple[str, Any]], *, public: str | None = None
 ) -> SlotPlan:
-    """With a `public` text, one example's words become an option only if that text has them too."""
+    """Plans the slots for `fields` from (text, record) pairs.
+
+    With `public`, words that may be private to an example become an option only if the `public`
+    text has them too.
+    """
     seen = [(IndexedText(text), record) for text, record in pairs]
     planner, members, written = _Planner(len(pairs), public), {}, {}
     for name, field in fields.items():
@@ -109,7 +113,7 @@ class _Planner:
         self._rows, self._public = rows, None if public is None else IndexedText(public)
 
     def part(self, field: FormField, path: str, seen: FieldExamples, under: Slot) -> Part:
-        """New slots take their condition from `under`."""
+        """Plans one field and adds its slots, which take `under`'s parent and parent options."""
         values = [value for _, value in seen]
         if path.count(".") > MAX_DEPTH:
             raise _NoSlot("it is nested too deeply")
@@ -213,9 +217,9 @@ class _Planner:
         ]
 
     def _is_shareable(self, uses: FieldExamples, is_pointed: bool) -> bool:
-        """Whether a value may become an option.
+        """Whether a value may become an option without exposing an example's own words.
 
-        In a copied field, one that is not in its text is only a respelling.
+        In a copied field, a value that is not in its text is only a respelling of such words.
         """
         value = uses[0][1]
         if self._public is None or not isinstance(value, str) or self._public.places(value):
@@ -236,8 +240,9 @@ class _Planner:
 
 
 def _exclusive(slots: list[Slot], samples: Sequence[SlotSample]) -> list[Slot]:
-    """Makes the lists compete for words, unless the examples often put the same words in two of
-    them.
+    """Marks the slots of copied lists as exclusive, so that no word can be in two of them.
+
+    They are left alone if the examples often put the same words in two.
     """
     lists = [index for index, slot in enumerate(slots) if slot.many and slot.points]
     items = [[v for index in lists for v in sample.answers.get(index, ())] for sample in samples]
@@ -247,8 +252,11 @@ def _exclusive(slots: list[Slot], samples: Sequence[SlotSample]) -> list[Slot]:
 
 
 def _gated(plan: SlotPlan, taught: Sequence[SlotSample]) -> list[Slot]:
-    """Where a choice decides which optional members an object has, as a tool's name does of its
-    arguments, only their slots follow it. That takes a second pass, so it must save as much."""
+    """Makes optional members' slots conditional on the choice that best predicts which are used.
+
+    A tool's name, for example, decides which arguments a call has. Conditional slots take a second
+    pass, so this is done only if it saves at least as many slots as the mean text has words.
+    """
     slots, optional = plan.slots, [*_optional_members(plan.record)]
     choices = [i for i, s in enumerate(slots) if not (s.points or s.many) and s.parent is None]
     choices = [index for index in choices if index not in optional]
@@ -330,7 +338,10 @@ def _rules(field: FormField, given: FieldExamples) -> dict[str, Any]:
 
 
 def _placeholder(field: FormField, given: FieldExamples) -> Any:
-    """The emptiest valid value. Under a pattern, that has the shape of an example's."""
+    """Returns the emptiest value that the schema allows.
+
+    Under a `pattern`, that is an example's value with its letters and digits masked.
+    """
     rules, sample = _rules(field, given), given[0][1] if given else ""
     tried = [0, 1, field.schema.get("minimum", 0)]
     if isinstance(sample, str):
@@ -341,7 +352,7 @@ def _placeholder(field: FormField, given: FieldExamples) -> Any:
 
 
 def _in_usual_order(labels: Sequence[Any], seen: FieldExamples) -> list[Any]:
-    """Each label goes after all that the examples mostly put before it."""
+    """Orders the labels so that each follows those that the examples mostly put before it."""
     before = Counter(
         (comparison_key(first), comparison_key(second))
         for _, items in seen

@@ -91,9 +91,10 @@ class TeachingReport(BaseModel):
 def advise(
     graded: Sequence[Graded], total: int, commonest: float, error_rate: float, risk: float
 ) -> list[str]:
-    """`total` counts all the examples, of which `graded` were set aside.
+    """Returns advice for the report, if the skill gained nothing or has no threshold.
 
-    `commonest` is the share of those that have the most common answer.
+    `total` counts all the examples, of which `graded` were held out. `commonest` is the share of
+    the held-out ones that have the most common answer.
     """
     advice = []
     right = sum(each.is_right for each in graded) / len(graded)

@@ -38,8 +38,7 @@ from orchestra_engine.slots import DEFAULT_BACKBONE
 ERROR_RATE, CONFIDENCE = 0.05, 0.95
 HOLD_OUT_ONE_IN = 3
 AMPLE_ERRORS = 35
-"""Once the held-out rows may contain this many errors, holding out half as large a share is enough.
-"""
+"""Once the error rate allows this many errors in the held-out rows, their share may halve."""
 TIMED_ROWS = 16
 """How many rows are timed, one at a time. The deep model is asked only these."""
 
@@ -180,9 +179,9 @@ class TeachingRun:
 
 
 def split_held_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """The examples that set the threshold, and those to train on.
+    """Splits examples into those held out to set the threshold, and those to train on.
 
-    The rows' order does not matter.
+    The split goes by a hash of the text, so the rows' order does not matter.
     """
     ordered = sorted(
         examples, key=lambda e: hashlib.sha256(e.text.encode(errors="replace")).digest()
@@ -222,7 +221,7 @@ def require_rate(error_rate: float) -> None:
 
 
 def located(backbone: str) -> str:
-    """The backbone's name in a form that works from any folder."""
+    """Returns a backbone's folder as an absolute path, or its hub id unchanged."""
     folder = Path(backbone).expanduser()
     if backbone.startswith((".", "/", "~")) and not folder.is_dir():
         raise InputError(f"There is no backbone folder {backbone!r}. Check the path.")

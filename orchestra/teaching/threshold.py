@@ -29,7 +29,9 @@ class Graded(NamedTuple):
 
 
 def choose_threshold(graded: Sequence[Graded], error_rate: float, risk: float) -> float | None:
-    """The threshold above which, with probability 1 - `risk`, the error rate is at most
+    """Returns the least confidence to answer at, or None if no threshold passes its test.
+
+    With probability 1 - `risk`, the error rate of the answers at or above it is at most
     `error_rate`.
     """
     ranked = sorted((each for each in graded if each.confidence > 0), reverse=True)
@@ -63,9 +65,9 @@ def answers_needed(observed_rate: float, error_rate: float, risk: float) -> int 
 
 @lru_cache(maxsize=64)
 def _tests(rows: int, error_rate: float, risk: float) -> list[tuple[int, float]]:
-    """The sizes to test, each with its risk.
+    """Returns the numbers of surest answers to test, each with its share of the risk.
 
-    With too few rows to allow one error, there is one start.
+    With too few rows to allow one error, all of the risk goes to a single starting size.
     """
     part = risk / len(STARTS)
     sizes = [*_least_sizes(rows, error_rate, part)]
@@ -79,7 +81,7 @@ def _tests(rows: int, error_rate: float, risk: float) -> list[tuple[int, float]]
 
 
 def _least_sizes(rows: int, error_rate: float, level: float) -> Iterator[int]:
-    """The least size that passes with no error, then with one, and so on."""
+    """Yields the fewest answers that pass at `level` with no error, then with one, and so on."""
     errors, size = 0, 1
     while size <= rows:
         if binomial_cdf(errors, size, error_rate) <= level:

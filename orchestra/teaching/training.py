@@ -48,7 +48,7 @@ class SlotTraining:
     def run(
         self, plan: SlotPlan, examples: Sequence[Example], stop: threading.Event
     ) -> dict[str, bytes]:
-        """The skill's files; none if it has no slots, or was stopped."""
+        """Trains the slots, and returns the skill's files; none without slots, or if stopped."""
         if not plan.slots:
             return {}
         samples = [plan.sample(example.text, example.record) for example in examples]
@@ -86,7 +86,7 @@ class WriterTraining:
 
 
 async def stoppable(work: Callable[[threading.Event], T]) -> T:
-    """In a thread. If cancelled, it waits for the work to save its place."""
+    """Runs `work` in a thread. If cancelled, sets its stop event and waits for it to checkpoint."""
     stop, running = threading.Event(), threading.Lock()
 
     def run() -> T:

@@ -1,4 +1,4 @@
-"""More examples from the same ones: a copied value is swapped for another row's."""
+"""Augments the training data by swapping a copied value for another row's."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ SWAPPED_SHARE = 0.5
 class Variations:
     """Swaps copied values between rows.
 
-    A choice may depend on them, so only rows that chose alike swap.
+    A chosen option may depend on those values, so only rows with the same choices swap.
     """
 
     def __init__(self, slots: Sequence[Slot], samples: Sequence[SlotSample]) -> None:

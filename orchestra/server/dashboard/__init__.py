@@ -28,7 +28,7 @@ _Offset = Annotated[int, Query(ge=0, le=10**9)]
 
 
 def _period(seconds: _Seconds = 0, since: _Moment = None, until: _Moment = None) -> Period:
-    """`seconds` is the period that ends now, in place of `since`."""
+    """Reads a period from the query. If given, `seconds` sets `since` to that long ago."""
     return Period(time.time() - seconds if seconds else since, until)
 
 
@@ -36,7 +36,10 @@ _Period = Annotated[Period, Depends(_period)]
 
 
 def dashboard_router(service: Service | None, store: TraceStore, limits: ServerLimits) -> APIRouter:
-    """The routes that read the store are plain functions, which FastAPI runs in threads."""
+    """Builds the dashboard's routes.
+
+    Those that read the store are plain functions, which FastAPI runs in threads.
+    """
     router = APIRouter(tags=["dashboard (may change between releases)"])
     if service is not None:
         router.include_router(playground_router(service, limits))
@@ -143,5 +146,5 @@ def _found(answer: dict[str, Any] | None) -> Response:
 
 
 def _json(value: object) -> Response:
-    """Users' text may hold half a surrogate pair, which FastAPI's own encoder refuses."""
+    """Encodes a response with `json`, since FastAPI refuses lone surrogates in users' text."""
     return Response(json.dumps(value), media_type="application/json")

@@ -19,7 +19,7 @@ from orchestra_engine.errors import InputError
 
 _RISK = 0.05
 _RECENT_AUDITS = 100
-"""About this many are also counted alone, since a long good record would hide a change."""
+"""About this many recent audits are counted separately, as a long good record hides a change."""
 
 
 def overview(traces: TraceStore) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def _summary(store: ChoreStore, chore: Chore) -> dict[str, Any]:
 
 
 def _state_folder(traces: TraceStore) -> Path:
-    """The traces' own folder under `--state`, and otherwise its `takeover`."""
+    """Returns the traces' folder if `--state` put the chores there, or else its `takeover`."""
     home = traces.path.parent
     return home if (home / FILE).exists() else home / "takeover"
 

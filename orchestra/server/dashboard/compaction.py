@@ -1,4 +1,4 @@
-"""Transcripts as cards to read, and a transcript beside its compaction."""
+"""Converts transcripts to cards for display, and aligns a transcript with its compaction."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcrip
 from orchestra_agents.compactor import CompactorOutput
 
 Card = dict[str, Any]
-"""Its `role` is `system`, `person`, `summary`, `agent` (with its `number`), or `gap` (with the
-`first` and `last` of the steps that are gone)."""
+"""One entry of a transcript, as the dashboard shows it.
+
+Its `role` is `system`, `person`, `summary`, `agent` (with its `number`), or `gap` (with the `first`
+and `last` of the steps that are gone).
+"""
 
 
 def cards_of(transcript: Transcript) -> list[Card]:
-    """Steps have the numbers that they had before any compaction."""
+    """Converts a transcript to cards. Steps keep the numbers they had before any compaction."""
     history = read_history(transcript)
     cards = [_card(entry) for entry in history.entries]
     for card in cards:
@@ -72,7 +75,7 @@ def _aligned(before: list[Card], after: list[Card]) -> list[dict[str, list[Card]
 
 
 def _places(cards: list[Card]) -> Iterator[tuple[int, int]]:
-    """For each card, the latest step by then, and how many other cards have followed that."""
+    """Yields a sort key for each card: the latest step's number, and the cards since that step."""
     number = rank = 0
     for card in cards:
         if card["role"] in ("agent", "gap"):

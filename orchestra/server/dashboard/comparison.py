@@ -1,4 +1,4 @@
-"""Two runs, or two periods of one pipeline: what changed in all, and which steps caused it."""
+"""Compares two runs, or two periods of one pipeline, and finds the steps behind the change."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from orchestra.tracing.step import label
 from orchestra.tracing.store import RunFilter, TraceStore
 
 TIME_FLOORS = (0.02, 0.005)
-"""Seconds that are jitter: between a few runs, and between the means of many."""
+"""Differences in seconds that count as noise: between a few runs, and between means of many."""
 MIN_SHARE = 0.1
 """A step that made less of the whole change than this is not called a cause of it."""
 PERIODS = (900, 3600, 86400, 604800)
@@ -33,7 +33,7 @@ MAX_ROWS = 200
 MAX_PIPELINES = 200
 MAX_LINKS = 5
 MAX_READ_RUNS, MAX_READ_STEPS = 1000, 50_000
-"""On each side. Past these, steps' own times come from an even sample of the runs."""
+"""The limits for each side. Past them, steps' own times come from an even sample of the runs."""
 _SPLIT_RUNS = 200
 
 StepKey = tuple[str, str]  # kind and name
@@ -59,7 +59,7 @@ class RunsById(RunFilter):
 
 
 def of_runs(store: TraceStore, before: str, after: str) -> dict[str, Any]:
-    """Each is the start of a run's id."""
+    """Compares two runs. `before` and `after` are prefixes of their ids."""
     latest = "runs.id = (SELECT id FROM runs WHERE instr(id, ?) = 1 ORDER BY start_ns DESC)"
     old, new = (
         _read_runs(store, latest, [schema.storable(id).lower()]) if id else []
@@ -69,7 +69,10 @@ def of_runs(store: TraceStore, before: str, after: str) -> dict[str, Any]:
 
 
 def of_periods(store: TraceStore, name: str, seconds: int, at: float | None) -> dict[str, Any]:
-    """The `seconds` on either side of `at`. What is not given is chosen, and reported."""
+    """Compares the runs of the pipeline `name` in the `seconds` before `at` with those after it.
+
+    Defaults are picked for any of the three that is not given, and reported under `chosen`.
+    """
     names = _pipelines(store)
     name = name or next((n for n, runs in names.items() if runs > 1), next(iter(names), ""))
     at, seconds = _split(store, name, seconds, at)
@@ -93,13 +96,17 @@ def of_periods(store: TraceStore, name: str, seconds: int, at: float | None) -> 
 
 
 def _pipelines(store: TraceStore) -> dict[str, int]:
-    """With their numbers of runs, the latest first."""
+    """Returns each pipeline's number of runs by its name, the most recently run first."""
     query = "SELECT name, count(*) FROM runs GROUP BY name ORDER BY max(start_ns) DESC LIMIT ?"
     return dict(store.query(query, [MAX_PIPELINES]))
 
 
 def _split(store: TraceStore, name: str, seconds: int, at: float | None) -> tuple[float, int]:
-    """By default, the moment that halves the latest runs, and a period that holds either half."""
+    """Returns `at` and `seconds`, with defaults for those that are not given.
+
+    By default `at` splits the latest runs in half, and `seconds` is long enough to hold either
+    half.
+    """
     latest = [run.start for run in store.runs(RunFilter(name=name), limit=_SPLIT_RUNS)] or [0.0]
     recent = sum(start > latest[0] - (seconds or PERIODS[-1]) for start in latest)
     starts = latest[: max(recent, 2)]
@@ -122,7 +129,7 @@ def _read_runs(store: TraceStore, condition: str, values: Sequence[object]) -> l
 
 
 class _Side:
-    """The runs before, or those after."""
+    """The statistics of one side of a comparison: the runs before, or the runs after."""
 
     def __init__(self, store: TraceStore, runs: Sequence[ComparedRun]) -> None:
         self.runs = runs
@@ -172,9 +179,9 @@ class _Side:
         return Sample.of(self._calls.get(key, ()), self.read)
 
     def step(self, key: StepKey) -> dict[str, Any]:
-        """Time, calls and cost are for one run, on average."""
+        """Returns one step's figures. Its time, calls and cost are means for one run."""
         found, runs = self.statistics.get(key), len(self.runs)
-        # The statistics leave out the steps of other processes' runs below these.
+        # The statistics omit the steps of nested runs in other processes, so there may be no entry.
         entry = found or _NO_CALLS
         return {
             "own_time": self.own_time(key).mean,
@@ -249,7 +256,7 @@ def _step_row(key: StepKey, old: _Side, new: _Side) -> dict[str, Any]:
     failures = [(side["failures"], side["count"]) for side in (before, after)]
     typical = [Sample(1, side["p50"] or 0, 0) for side in (before, after)]
     can_have_failed = after["count"] and key not in new.passing_on
-    least = (SMALL - 1) * old.time.mean  # less than this is lost in the run as a whole
+    least = (SMALL - 1) * old.time.mean  # a smaller change is noise in the run as a whole
     floors = max(TIME_FLOORS[0], least), max(TIME_FLOORS[1], least)
     has_both = before["p50"] and after["p50"]
     return {
@@ -275,7 +282,7 @@ def _name_causes(
     """
     for name, figure in (("time", "own_time"), ("cost", "cost")):
         changes = [row["after"][figure] - row["before"][figure] for row in rows]
-        # Against all that moved the same way, so that the shares add up to 1.
+        # A share is of all the changes in the same direction, so that the shares add up to 1.
         rises, falls = (sum(c for c in changes if c * sign > 0) for sign in (1, -1))
         for row, change in zip(rows, changes, strict=True):
             share = change and change / (rises if change > 0 else falls)
@@ -290,7 +297,7 @@ def _name_causes(
 
 
 def _rank(row: dict[str, Any]) -> tuple[bool, bool, float, bool, float]:
-    """What got worse comes first, by its own share of the change."""
+    """Returns a row's sort key, highest for steps that got worse, by their share of the change."""
     verdicts, after = row["verdicts"], row["after"]
     worse = [name for name, verdict in verdicts.items() if verdict in ("worse", "unclear")]
     share = sum(row[f"{name}_share"] or 0 for name in ("time", "cost") if name in worse)

@@ -1,4 +1,4 @@
-"""How much of each checked chore the fast model answered, and what that spared the deep one."""
+"""How many of each agent's calls were answered locally, and the deep model's cost saved."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ LARGEST_SAMPLED_RUN = 2000  # steps
 
 
 def local_shares(store: TraceStore, where: RunFilter) -> list[dict[str, Any]]:
-    """A chore is checked if its step says which `rung` answered, and whether it was `verified`."""
+    """Returns each agent's count of verified local answers, and the cost and time they saved.
+
+    Only calls whose step records which `rung` answered, and whether it was `verified`, are counted.
+    """
     condition, values = where.sql()
     verified, rung, audit = (fact_sql("steps", name) for name in ("verified", "rung", "audit"))
     is_local = f"{verified} = 1 AND {rung} != 'deep'"
@@ -42,7 +45,7 @@ def local_shares(store: TraceStore, where: RunFilter) -> list[dict[str, Any]]:
 
 
 def _latest_fallbacks(store: TraceStore, where: RunFilter) -> dict[str, list[Step]]:
-    """By the agent that escalated."""
+    """Returns the successful fallback steps of recent runs, by the agent that escalated."""
     condition, values = where.sql()
     runs = store.query(
         f"SELECT id FROM runs WHERE escalations AND steps <= ? AND {condition} "

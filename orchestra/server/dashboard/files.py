@@ -11,7 +11,7 @@ from starlette.responses import FileResponse, Response
 from orchestra.server.errors import ApiError
 
 _FOLDER = Path(__file__).parent / "static"
-# Windows takes these from its registry, where scripts are often plain text.
+# On Windows `mimetypes` reads the registry, which often calls scripts plain text.
 _MEDIA_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -28,7 +28,10 @@ _FILES = {
 
 
 def _import_map_digest() -> str:
-    """An import map can only be inline, so the policy names it by its digest."""
+    """Returns the hash by which the content security policy allows the page's import map.
+
+    An import map can only be inline.
+    """
     page = _FILES["index.html"].read_bytes()
     text = page.partition(b'<script type="importmap">')[2].partition(b"</script>")[0]
     return base64.b64encode(hashlib.sha256(text).digest()).decode()

@@ -18,7 +18,11 @@ from orchestra_engine.completion import Usage
 def summarize(
     store: TraceStore, period: Period = ALL_TIME, search: str = "", limit: int = 30
 ) -> dict[str, Any]:
-    """A step counts where it began, whenever its run did. The `limit` busiest agents are given."""
+    """Returns the figures for a period, in total and by bucket, with up to `limit` agents.
+
+    A step counts at the time it began, whenever its run did. Agents with failed or running calls
+    come first, and then the busiest.
+    """
     now = time.time()
     [(earliest, latest, is_going)] = store.query(
         f"SELECT min(start_ns) / 1e9, max(start_ns + {unended.duration_sql()}) / 1e9, "
@@ -84,7 +88,7 @@ def _latency(entry: StepStatistics) -> dict[str, float | None]:
 def _figures(
     entries: Sequence[StepStatistics], runs: Sequence[tuple[int, str, int]]
 ) -> dict[str, float | None]:
-    """Each of `runs` is a bucket, a status and a count."""
+    """Totals step statistics and run counts. Each of `runs` is a bucket, a status and a count."""
     usage = sum((entry.usage for entry in entries), Usage())
     passed_tokens = sum(entry.passed_tokens for entry in entries)
     batched = [(entry.batch_size, entry.batched) for entry in entries if entry.batch_size]

@@ -12,13 +12,13 @@ _DAY = 86400
 
 
 class Period(NamedTuple):
-    """In seconds since the epoch. None leaves that end open."""
+    """A time range in seconds since the epoch. None leaves that end open."""
 
     since: float | None = None
     until: float | None = None
 
     def within(self, first: float, last: float) -> tuple[float, float]:
-        """Both ends, with these for the open ones."""
+        """Returns the start and the end, using `first` or `last` where that end is open."""
         return (
             first if self.since is None else self.since,
             last if self.until is None else self.until,
@@ -29,7 +29,10 @@ ALL_TIME = Period()
 
 
 def buckets_of(first: float, last: float, narrowest: int = 1) -> tuple[int, range]:
-    """Their width in seconds, and their numbers. A bucket starts at its number times the width."""
+    """Divides a time range into buckets, and returns their width in seconds and their numbers.
+
+    A bucket starts at its number times the width.
+    """
     least = max((last - first) / _MAX_BUCKETS, narrowest)
     width = next((w for w in _ROUND_WIDTHS if w >= least), _DAY * math.ceil(least / _DAY))
     end = int(last // width) + 1

@@ -1,4 +1,4 @@
-"""The Playground's own routes. It generates text through the server's public one."""
+"""The Playground's own routes. To generate text, it calls the server's public API instead."""
 
 from __future__ import annotations
 

@@ -91,7 +91,10 @@ def find(
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Steps form no cycles, yet making 100,000 sets off collections that triple the time."""
+    """Pauses the garbage collector.
+
+    Steps form no cycles, yet making 100,000 of them sets off collections that triple the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -103,7 +106,10 @@ def without_collection() -> Iterator[None]:
 
 @without_collection()
 def describe(store: TraceStore, run_id: str, wanted: Collection[str] = ()) -> dict[str, Any] | None:
-    """The steps with the `wanted` ids are shown, however large the run is."""
+    """Returns a run's summary and the steps for its waterfall, or None if it is not stored.
+
+    A large run shows only some steps, and those with the `wanted` ids are given priority.
+    """
     root = store.tree(run_id, outline=True)
     if root is None:
         return None
@@ -187,7 +193,10 @@ def step_facts(store: TraceStore, trace_id: str, span_id: str) -> dict[str, Any]
 def _explain(
     store: TraceStore, root: Step, critical: dict[Step, int]
 ) -> tuple[dict[str, float], Step]:
-    """For a very long critical path, the phases are those that were stored as the run ended."""
+    """Returns the seconds in each phase, and the step that spent most in the longest phase.
+
+    For a very long critical path, the phases are those that were stored as the run ended.
+    """
     stored = _stored_phases(store, root) if len(critical) > _LONG_PATH else None
     if not stored:
         store.read_timings([step for step in critical if step.kind in ("chat", "read")])
@@ -203,22 +212,25 @@ def _explain(
 
 
 def _stored_phases(store: TraceStore, root: Step) -> dict[str, float] | None:
-    """None where they may be wrong. They leave out other processes' parts of the trace, and
-    earlier releases stored every model's writing as `denoise`."""
+    """Returns the phases that were stored as the run ended, or None where they may be wrong.
+
+    They leave out other processes' parts of the trace, and earlier releases stored every model's
+    writing as `denoise`.
+    """
     rows = store.query("SELECT phases FROM runs WHERE trace_id = ?", [root.trace_id])
     phases = json.loads(rows[0][0]) if len(rows) == 1 else {}
     return None if "denoise" in phases else phases
 
 
 def _open_ends(steps: list[Step], root: Step, parents: Mapping[Step, Step]) -> list[Step]:
-    """The steps that are open as their run is, and have no such step below them."""
+    """Returns the innermost steps that have the status of their run, if that has not ended."""
     still_open = [step for step in steps if step.status == root.status not in unended.ENDED]
     above = {parents.get(step) for step in still_open}
     return [step for step in still_open if step not in above]
 
 
 def _mention(step: Step, parents: Mapping[Step, Step]) -> dict[str, Any]:
-    """A step, and the agent that it works for."""
+    """Returns a short description of a step, with the name of the nearest agent above it."""
     agent = parents.get(step)
     while agent and agent.kind != "agent":
         agent = parents.get(agent)
@@ -263,7 +275,10 @@ def _depth_first(root: Step, shown: set[Step]) -> Iterator[tuple[Step, int]]:
 
 
 def _work(store: TraceStore, steps: list[Step]) -> dict[str, Any]:
-    """What the models did. Below a remote call lies the server's record of the same tokens."""
+    """Totals the usage of a run's model calls, with their tokens per pass and mean batch size.
+
+    Below a remote call lies the server's record of the same tokens, which `usage` leaves out.
+    """
     trace_id = steps[0].trace_id
     of_trace = {id for (id,) in store.query("SELECT id FROM runs WHERE trace_id = ?", [trace_id])}
     runs = own_runs = [*of_trace]

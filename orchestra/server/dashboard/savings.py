@@ -57,7 +57,7 @@ _REQUESTS = f"""
 def summarize(
     store: TraceStore, period: Period = ALL_TIME, limit: int = 50, offset: int = 0
 ) -> dict[str, Any]:
-    """Each conversation's sums over the period, the latest first."""
+    """Returns the period's totals, and a page of each conversation's sums, the latest first."""
     found = _conversations(store, *RunFilter(**period._asdict()).sql())
     return {
         "totals": {name: sum(entry[name] for entry in found) for name in _SUMS},
@@ -73,7 +73,7 @@ def summarize(
 
 
 def conversation(store: TraceStore, id: str) -> dict[str, Any] | None:
-    """Its sums, and each of its requests as `exchanges`."""
+    """Returns one conversation's sums, with each of its requests under `exchanges`."""
     condition, values = f"{_CONVERSATION} = ?", [storable(id)]
     rows = store.query(
         "SELECT runs.id, runs.start_ns / 1e9, runs.status, runs.error, request.attributes, "
@@ -121,8 +121,9 @@ def left_with(store: TraceStore, run_id: str) -> dict[str, Any] | None:
 
 
 def _cards_of_excerpt(messages: list[dict[str, Any]]) -> list[Card]:
-    """A transcript must open with the person's turn, so one is added to an
-    excerpt that lacks it.
+    """Converts part of a conversation to cards.
+
+    A transcript must open with a user's turn, so one is added for parsing if the excerpt lacks it.
     """
     lent = [] if messages[0].get("role") == "user" else [{"role": "user", "content": "Go on."}]
     return cards_of(load_transcript([*lent, *messages], reads_logs=False))[len(lent) :]
@@ -143,13 +144,16 @@ def _conversations(store: TraceStore, condition: str, values: list[object]) -> l
         entry |= {name: entry[name] + amount for name, amount in sums.items()}
         entry |= {"first": min(first, entry["first"]), "latest": max(latest, entry["latest"])}
         entry["models"][model] += sums["tokens"]
-    for entry in found.values():  # the one that did most of the work, ahead of side requests'
+    for entry in found.values():  # by tokens, so the main model precedes those of side requests
         entry["models"] = [model for model, _ in entry["models"].most_common() if model]
     return sorted(found.values(), key=lambda entry: entry["latest"], reverse=True)
 
 
 def _holdout(store: TraceStore) -> dict[str, Any] | None:
-    """As the proxy prints it: over all of its runs that had a holdout."""
+    """Compares the bills of compacted and held-out conversations, as the proxy prints them.
+
+    This covers every run of the proxy that had a holdout. None if there are no bills.
+    """
     if not _read_state(store, "SELECT 1 FROM sqlite_master WHERE name = 'bills'", []):
         return None
     groups = [[row[0] for row in _read_state(store, BILLS, [side])] for side in (False, True)]
@@ -166,7 +170,7 @@ def _holdout(store: TraceStore) -> dict[str, Any] | None:
 
 
 def _state_folder(store: TraceStore) -> Path:
-    """The traces' own folder under `--state`, and otherwise its `proxy`."""
+    """Returns the traces' folder if `--state` put the proxy's state there, or else its `proxy`."""
     home = store.path.parent
     return home if (home / _STATE_FILE).exists() else home / "proxy"
 

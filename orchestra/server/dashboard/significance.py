@@ -14,14 +14,12 @@ MIN_RUNS = 5
 """The runs that each side needs before their own variance is used."""
 STANDARD_ERRORS = 2.0
 LARGE, SMALL = 1.2, 1.05
-"""The ratio that counts as a change when the variance is unknown, and the least
-that counts when it is known.
-"""
+"""The least ratios that count as a change when the variance is unknown, and when it is known."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One value for each run."""
+    """The count, mean and variance of a measure that has one value for each run."""
 
     count: int
     mean: float
@@ -29,7 +27,7 @@ class Sample:
 
     @classmethod
     def of(cls, values: Sequence[float], count: int | None = None) -> Sample:
-        """Up to `count`, the values that are not given are 0."""
+        """Summarizes `values`, padded with zeros to `count` of them."""
         count = len(values) if count is None else count
         mean = sum(values) / max(count, 1)
         squares = sum((value - mean) ** 2 for value in values) + (count - len(values)) * mean**2
@@ -52,7 +50,7 @@ def judge(before: Sample, after: Sample, floors: tuple[float, float] = (0, 0)) -
 
 
 def judge_failures(before: tuple[int, int], after: tuple[int, int]) -> Verdict:
-    """Each side is how many failed, and of how many. No rise in the rate is passed over."""
+    """Compares two failure rates, each given as (failed, total). A rise is never called `same`."""
     old, new = (Sample.of([1.0] * failed, count) for failed, count in (before, after))
     if new.mean == old.mean:
         return "same"

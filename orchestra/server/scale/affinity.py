@@ -13,7 +13,10 @@ PREFIX_BYTES = 1024
 
 
 def affinity_key(job: BackendJob) -> str | None:
-    """None for a short job. Every replica soon holds a short prefix, so such jobs are spread."""
+    """Returns a key that routes jobs with the same `affinity`, or long prefix, to one replica.
+
+    None for a short job. Every replica soon caches a short prefix, so such jobs are spread.
+    """
     request = job.request
     if job.affinity:
         return _digest(job.affinity.encode())

@@ -27,13 +27,16 @@ class Fleet:
     replicas: int
     cpus: float | None = None
     gpus: float | None = None
-    """For each replica. In a private cluster, None is an equal share of the machine."""
+    """The CPUs and GPUs of each replica. In a private cluster, None is an equal share of them."""
     requests: int = 16
-    """The most that one replica holds. Further ones go to the next replica, or wait."""
+    """The most requests that one replica holds. Further ones go to the next replica, or wait."""
 
 
 def keep_ray_quiet(address: str | None) -> None:
-    """Ray reads these as it is imported, and its processes inherit them."""
+    """Sets the variables that turn off Ray's usage reports and keep a local cluster on loopback.
+
+    Ray reads them as it is imported, and its processes inherit them.
+    """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address is None:
         if "ray" in sys.modules and os.environ.get(_OPEN_TO_NETWORK) != "0":
@@ -48,7 +51,7 @@ def keep_ray_quiet(address: str | None) -> None:
 
 @contextmanager
 def ray_cluster(address: str | None, fleet: Fleet) -> Iterator[Fleet]:
-    """Yields the fleet with its shares filled in.
+    """Starts or joins a cluster, and yields `fleet` with its CPUs and GPUs filled in.
 
     Enter it on the main thread: a private cluster's processes end with the thread that began them.
     """
@@ -64,7 +67,7 @@ def ray_cluster(address: str | None, fleet: Fleet) -> Iterator[Fleet]:
 
 @contextmanager
 def _described_home(folder: Path) -> Iterator[str]:
-    """Ray's own processes start with `folder` as their home. Yields the user's.
+    """Sets HOME to `folder` while Ray's own processes start, and yields the user's real home.
 
     Unless its home holds a description of the cluster, Ray asks three clouds' metadata services
     where it is running, even with usage reports off.

@@ -31,7 +31,10 @@ class Collector:
 
 
 class Replica:
-    """Ray Serve awaits `__init__` and `__del__`, and runs each call as an asyncio task."""
+    """A Ray Serve replica that runs jobs on a `LocalBackend` of its own.
+
+    Ray Serve awaits `__init__` and `__del__`, and runs each call as an asyncio task.
+    """
 
     async def __init__(self, recipe: ServerSpec, collector: Collector, threads: int) -> None:  # type: ignore[misc]
         os.environ.setdefault("ORCHESTRA_THREADS", str(threads))
@@ -52,7 +55,7 @@ class Replica:
             return ApiError.of(error)
 
     async def stream(self, job: BackendJob) -> AsyncIterator[JobResult | ApiError]:
-        """Each chunk or event, and then the answer."""
+        """Yields each chunk or event of a job, and then its result or error."""
         heard: asyncio.Queue[JobResult | None] = asyncio.Queue()
         # A bare task, because a generator must not yield from inside a task group.
         task = asyncio.create_task(self._backend.perform(job, heard.put))
@@ -74,8 +77,9 @@ class Replica:
 
 
 def _export_spans(collector: Collector) -> TracerProvider:
-    """Exports spans to the server, as well as wherever the user's module or the
-    OTEL_ variables send them.
+    """Exports spans to the server that deployed this replica.
+
+    They also go wherever the user's module or the OTEL_ variables send them.
     """
     provider = trace.get_tracer_provider()
     if not isinstance(provider, TracerProvider):

@@ -1,4 +1,4 @@
-"""The providers' APIs: what a request asks, what a reply says, and a reply of our own."""
+"""Parses each provider API's requests and replies, and writes local replies in its format."""
 
 from orchestra.takeover.apis.anthropic import MessagesApi
 from orchestra.takeover.apis.base import Api

@@ -19,7 +19,7 @@ ID_MARK = "orchestra"
 
 
 class UnknownShapeError(ValueError):
-    """Such a request or reply is passed on, and nothing is learnt from it."""
+    """A request or reply has an unsupported shape, so it is relayed and not learnt from."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ParsedRequest:
     message: str
     schema: Json | None
     tools: list[tuple[str, Any]]
-    """Each one's name and parameters."""
+    """Each tool's name and parameters."""
 
 
 @dataclass
@@ -37,7 +37,7 @@ class ParsedReply:
     calls: list[tuple[str, str]] = field(default_factory=list)
     """Each tool's name, and its arguments as JSON."""
     is_whole: bool = True
-    """False if it refused, or ran out of tokens."""
+    """False if the model refused, or ran out of tokens."""
 
 
 class Api(ABC):
@@ -71,7 +71,10 @@ class Api(ABC):
     def write_events(self, body: Json, whole: Json) -> Iterable[Json]: ...
 
     def call_of(self, body: Json, where: list[str | None]) -> ChoreCall:
-        """`where` is the path, and the headers that choose a version of the API."""
+        """Parses a request's body as a call, or raises if no skill could answer it.
+
+        `where` is the path, and the headers that choose a version of the API.
+        """
         given = {
             name: value
             for name, value in body.items()
@@ -131,7 +134,10 @@ def plain_text(content: Any) -> str:
 
 
 def one_turn(messages: list[Json]) -> Iterator[str]:
-    """The texts of any instructions, and then of the one user message."""
+    """Yields the texts of any system or developer messages, and then of the one user message.
+
+    Raises UnknownShapeError for any other conversation.
+    """
     for at, message in enumerate(messages, 1):
         roles = ("user",) if at == len(messages) else ("system", "developer")
         if message["role"] not in roles or message.keys() - {"role", "content", "type"}:
