@@ -22,7 +22,7 @@ from orchestra_engine.protocols import Capabilities
 ALIASES: dict[Tier, str] = {"fast": "default", "deep": "deep"}
 
 _POLL_SECONDS = 0.05
-_FAREWELL_SECONDS = 1.0
+_ABORT_SECONDS = 1.0
 
 
 def shutting_down() -> ApiError:
@@ -86,7 +86,7 @@ class Service:
         self._is_draining = True
         await self._wait_until_idle(self.limits.drain_seconds if self.ready.is_set() else 0)
         self.abort()
-        await self._wait_until_idle(_FAREWELL_SECONDS)
+        await self._wait_until_idle(_ABORT_SECONDS)
 
     def abort(self) -> None:
         for scope in self._open:

@@ -21,7 +21,7 @@ from orchestra.takeover.finder import chore_of
 from orchestra.takeover.recorder import CallEnded, Recorder, SkillBroken
 from orchestra.takeover.store import KEEP_DAYS, Chore, require_usable, skill_folder, state_folder
 from orchestra.takeover.teachers import TeachingScheduler
-from orchestra.teaching.run import located, require_rate
+from orchestra.teaching.run import require_rate, resolve_backbone
 from orchestra_agents.context import Context, Tier
 from orchestra_agents.skills.filler import SkillVersion
 from orchestra_agents.skills.folder import read_skill
@@ -55,7 +55,7 @@ class Takeover:
             raise ModelLoadError("Teaching needs torch. Install Orchestra with its `local` extra.")
         self.folder, self._shadow = state_folder(state), shadow
         require_usable(self.folder)
-        teachers = TeachingScheduler(self.folder, error_rate, located(backbone))
+        teachers = TeachingScheduler(self.folder, error_rate, resolve_backbone(backbone))
         self._recorder = Recorder(self.folder, teachers, keep_days, shadow)
         self._fillers: dict[tuple[str, int], SkillVersion] = {}
         atexit.register(self.close)

@@ -50,15 +50,15 @@ class Monitor:
 
     def note_audit(self, differed: bool) -> None:
         rate, most = self.error_rate, (1 + self.error_rate) / 2
-        self.slight = _added(self.slight, differed, rate, min(2 * rate, most))
-        self.sharp = _added(self.sharp, differed, rate, min(5 * rate, most))
+        self.slight = _cusum_step(self.slight, differed, rate, min(2 * rate, most))
+        self.sharp = _cusum_step(self.sharp, differed, rate, min(5 * rate, most))
 
     def note_attempt(self, is_sure: bool) -> None:
-        drift = _added(self.drift, is_sure, 0.85 * self.share_sure, 0.45 * self.share_sure)
+        drift = _cusum_step(self.drift, is_sure, 0.85 * self.share_sure, 0.45 * self.share_sure)
         self.drift = min(drift, DRIFT_ALARM)
         self.has_drifted = drift > DRIFT_ALARM or (self.has_drifted and drift > 0)
 
 
-def _added(total: float, happened: bool, promised: float, changed: float) -> float:
+def _cusum_step(total: float, happened: bool, promised: float, changed: float) -> float:
     ratio = changed / promised if happened else (1 - changed) / (1 - promised)
     return max(total + math.log(ratio), 0.0)

@@ -78,7 +78,7 @@ class TeachingRun:
         require_rate(error_rate)
         if not 0.5 <= confidence <= 0.999:
             raise InputError(f"The confidence is {confidence}. Give a share from 0.5 to 0.999.")
-        self._backbone = located(backbone)
+        self._backbone = resolve_backbone(backbone)
         self._orchestra, self._chore = orchestra, chore
         self._output, self._error_rate, self._risk = output.expanduser(), error_rate, 1 - confidence
 
@@ -220,7 +220,7 @@ def require_rate(error_rate: float) -> None:
         raise InputError(f"The error rate is {error_rate}. Give a share from 0.001 to 0.5.")
 
 
-def located(backbone: str) -> str:
+def resolve_backbone(backbone: str) -> str:
     """Returns a backbone's folder as an absolute path, or its hub id unchanged."""
     folder = Path(backbone).expanduser()
     if backbone.startswith((".", "/", "~")) and not folder.is_dir():

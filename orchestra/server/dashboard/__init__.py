@@ -126,7 +126,7 @@ def dashboard_router(service: Service | None, store: TraceStore, limits: ServerL
 
     @router.get("/api/savings/compactions/{run_id}")
     def get_compaction(run_id: str) -> Response:
-        return _found(savings.left_with(store, run_id))
+        return _found(savings.compacted_messages(store, run_id))
 
     @router.get("/api/chores")
     def list_chores() -> Response:

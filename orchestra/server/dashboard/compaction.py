@@ -39,12 +39,12 @@ def side_by_side(data: bytes, result: CompactorOutput) -> dict[str, Any]:
     """Rows of cards, each pairing part of the transcript with what the compaction made of it."""
     before = cards_of(load_transcript(data))
     after = cards_of(load_transcript(result.request))
-    left_with = {card["number"]: card["text"] for card in after if card["role"] == "agent"}
+    kept_texts = {card["number"]: card["text"] for card in after if card["role"] == "agent"}
     for card in before:
         if card["role"] == "agent":
             number = card["number"]
             # A step that was cut down to its marker has lost as much as one that was dropped.
-            is_gone = left_with.get(number, "").strip() == f"[... recall {number}]"
+            is_gone = kept_texts.get(number, "").strip() == f"[... recall {number}]"
             card["fate"] = "dropped" if is_gone else result.fates.get(number, "kept")
     fates = {card["number"]: card["fate"] for card in before if card["role"] == "agent"}
     for card in after:

@@ -165,7 +165,7 @@ class _Side:
                     failed.add((step.kind, step.name))
                     if not any(child.status in unended.FAILED for child in step.children):
                         failed_first.add((step.kind, step.name))
-        self.passing_on = failed - failed_first
+        self.propagated_failures = failed - failed_first
         """The steps that failed only where a step below them did."""
 
     @property
@@ -255,7 +255,7 @@ def _step_row(key: StepKey, old: _Side, new: _Side) -> dict[str, Any]:
     before, after = old.step(key), new.step(key)
     failures = [(side["failures"], side["count"]) for side in (before, after)]
     typical = [Sample(1, side["p50"] or 0, 0) for side in (before, after)]
-    can_have_failed = after["count"] and key not in new.passing_on
+    can_have_failed = after["count"] and key not in new.propagated_failures
     least = (SMALL - 1) * old.time.mean  # a smaller change is noise in the run as a whole
     floors = max(TIME_FLOORS[0], least), max(TIME_FLOORS[1], least)
     has_both = before["p50"] and after["p50"]

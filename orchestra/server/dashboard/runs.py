@@ -121,12 +121,12 @@ def describe(store: TraceStore, run_id: str, wanted: Collection[str] = ()) -> di
     parents = {child: step for step in steps if step.children for child in step.children}
     troubled = [step for step in steps if step.status != "ok"]
     failed = [step for step in troubled if step.status in unended.FAILED]
-    open_ends = _open_ends(troubled, root, parents)
-    awaited = min(open_ends, key=attrgetter("start_ns"), default=None)
+    open_leaves = _open_leaves(troubled, root, parents)
+    awaited = min(open_leaves, key=attrgetter("start_ns"), default=None)
     ids = set(filter(None, wanted))
     named = [*(step for step in steps if step.span_id in ids)] if ids else []
     first = [step for step in (awaited, culprit) if step] + named + failed[: MAX_STEPS // 3]
-    shown = _steps_to_show(steps, parents, first + open_ends[: MAX_STEPS // 3], critical)
+    shown = _steps_to_show(steps, parents, first + open_leaves[: MAX_STEPS // 3], critical)
     store.read_details([*shown])
     kinds, is_whole = Counter(map(attrgetter("kind"), steps)), len(shown) == len(steps)
     usages = root.usage_by_step() if is_whole else {}
@@ -151,7 +151,7 @@ def describe(store: TraceStore, run_id: str, wanted: Collection[str] = ()) -> di
         "previous": _previous_run(store, root),
         "phases": phases,
         "culprit": _mention(culprit, parents),
-        "awaited": awaited and _mention(awaited, parents) | {"others": len(open_ends) - 1},
+        "awaited": awaited and _mention(awaited, parents) | {"others": len(open_leaves) - 1},
         "steps": [
             {
                 "id": step.span_id,
@@ -222,7 +222,7 @@ def _stored_phases(store: TraceStore, root: Step) -> dict[str, float] | None:
     return None if "denoise" in phases else phases
 
 
-def _open_ends(steps: list[Step], root: Step, parents: Mapping[Step, Step]) -> list[Step]:
+def _open_leaves(steps: list[Step], root: Step, parents: Mapping[Step, Step]) -> list[Step]:
     """Returns the innermost steps that have the status of their run, if that has not ended."""
     still_open = [step for step in steps if step.status == root.status not in unended.ENDED]
     above = {parents.get(step) for step in still_open}

@@ -90,7 +90,7 @@ def conversation(store: TraceStore, id: str) -> dict[str, Any] | None:
     return sums[0] | {"exchanges": exchanges} if sums else None
 
 
-def left_with(store: TraceStore, run_id: str) -> dict[str, Any] | None:
+def compacted_messages(store: TraceStore, run_id: str) -> dict[str, Any] | None:
     """The messages that a request's compaction put in place of the history.
 
     `cards` and `folder` are None once the proxy's state has expired.

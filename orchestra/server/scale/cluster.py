@@ -66,7 +66,7 @@ def ray_cluster(address: str | None, fleet: Fleet) -> Iterator[Fleet]:
 
 
 @contextmanager
-def _described_home(folder: Path) -> Iterator[str]:
+def _temporary_home(folder: Path) -> Iterator[str]:
     """Sets HOME to `folder` while Ray's own processes start, and yields the user's real home.
 
     Unless its home holds a description of the cluster, Ray asks three clouds' metadata services
@@ -95,7 +95,7 @@ def _start(fleet: Fleet, folder: Path) -> Fleet:
     # Ray's workers yield to every other process, so on a busy machine a replica would starve.
     os.environ.setdefault("RAY_worker_niceness", "0")
     try:
-        with _described_home(folder) as home:
+        with _temporary_home(folder) as home:
             ray.init(
                 "local",
                 num_cpus=None if fleet.cpus is None else math.ceil(fleet.cpus * fleet.replicas),
