@@ -383,7 +383,7 @@ class Log:
             if "failed" in runner_output.lines or runner_output.is_unfinished:
                 # A runner prints each failure in several forms, and a shortened log may keep any of
                 # them.
-                declared |= max(runner_output.failures.values(), key=_failures_of, default={})
+                declared |= max(runner_output.failures.values(), key=_informativeness, default={})
         # A failure with no cause of its own, such as a suite that holds failed tests, is secondary.
         told = [failure for failure in sorted(declared, key=declared.__getitem__) if failure.why]
         if not told:
@@ -411,7 +411,7 @@ def _tidy(line: str) -> str:
     return " ".join(line.split()).strip("=_! ")[:MAX_CHARACTERS]
 
 
-def _failures_of(failures: dict[Failure, int]) -> tuple[int, int]:
+def _informativeness(failures: dict[Failure, int]) -> tuple[int, int]:
     return sum(bool(failure.why) for failure in failures), len(failures)
 
 

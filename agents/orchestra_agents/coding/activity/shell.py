@@ -21,7 +21,7 @@ _INSPECTORS = (
 )
 _SETUP = ("", "export", "source", ".", "set", "tee", "mkdir", "rm", "cp", "mv", "touch", "chmod")
 _BASH = Language(tree_sitter_bash.language())
-_JOINTS = ("&&", "||", "|", "|&", "&")
+_OPERATORS = ("&&", "||", "|", "|&", "&")
 _BRANCHES = ("if_statement", "for_statement", "while_statement", "case_statement")
 _GROUPS = (*_BRANCHES, "subshell", "compound_statement", "negated_command", "command_substitution")
 _CONTAINER = "-e -u -w -v -p -f --env --user --workdir --volume --name --network --platform"
@@ -162,7 +162,7 @@ def _parse(script: str) -> list[Command]:
             stack += reversed(node.children_by_field_name("redirect"))
         elif node.type == "test_command":
             commands.append(Command(["test"]))
-        elif node.type in _JOINTS and commands:
+        elif node.type in _OPERATORS and commands:
             commands[-1].joint = node.type.replace("|&", "|")
         elif node.type == "file_redirect":
             _redirect(node, commands)

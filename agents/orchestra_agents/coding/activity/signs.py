@@ -71,7 +71,7 @@ SIGNAL_MESSAGES = {
 }
 """Maps the message that a shell prints for a killed command to the signal's name."""
 FATAL = re.compile(rf"(?:^|line \d+: +\d+ +)({'|'.join(SIGNAL_MESSAGES)})(?= |$)")
-_OF_THE_SHELL = (
+_SHELL_ERROR = (
     r"(?:\S*/)?(?:ba|da|z)?sh:(?: line)? ?(?:\d+:)? (?!warning)\S|\S+: line \d+: (?!warning)\S"
     r"|cd:(?:\d+:)? |\S*make\S*: .*Error \d+ \(ignored\)$|Fatal Python error: "
     rf"|(?:{'|'.join(SIGNAL_MESSAGES)})(?: +\(core dumped\))?$"
@@ -84,14 +84,14 @@ _PROGRAM = r"[a-z./][\w./+-]{0,200}+(?:\[\d+\])?: (?=\S)"
 _SYSTEM_ERRORS = "|".join(re.escape(os.strerror(number)) for number in sorted(errno.errorcode))
 PROGRAM_MESSAGE = rf"(?={_PROGRAM})(?!{_SIGNS['harmless']})"
 """Matches the start of a line in the Unix message format, `program: text`."""
-_COMPLAINT = rf"{PROGRAM_MESSAGE}(?:{_SIGNS['hint']}|.*: (?:{_SYSTEM_ERRORS})\b)"
+_PROGRAM_ERROR = rf"{PROGRAM_MESSAGE}(?:{_SIGNS['hint']}|.*: (?:{_SYSTEM_ERRORS})\b)"
 """Matches a program's error message.
 
 Most such messages lack the word "error": they say what failed, or quote a system error.
 """
 _MAX_ERRORS = 1000
 _SURE = ("test", "diagnostic", "crash", "error")
-_SUSPECTS = (
+_PREFILTER_WORDS = (
     *("err", "fail", "fatal", "critical", "conflict", "panic", "except", "traceback", "interrupt"),
     *("not ", "n't", "unable", "denied", "refused", "no such", "timed out", "invalid", "abort"),
     *("reject", "memory", "killed", "fault", "dumped", "exit", "undefined", "expect", "***"),
@@ -131,12 +131,12 @@ class Signs:
 
     def read(self, text: str, end: int, offset: int) -> None:
         guesses: deque[re.Match[str]] = deque(maxlen=3)
-        for told in lines_like(_OF_THE_SHELL).finditer(text):
+        for told in lines_like(_SHELL_ERROR).finditer(text):
             if told.start() < end:
                 self._note_error(
                     offset + told.start(), Failure("", _line_at(text, told.start())), True
                 )
-        for told in lines_like(_COMPLAINT).finditer(text):
+        for told in lines_like(_PROGRAM_ERROR).finditer(text):
             known = lines_like(_SIGN).match(text, told.start())
             if told.start() < end and not (known and known.lastgroup in (*_SURE, "echo")):
                 said = Failure("", _line_at(text, told.start()))
@@ -192,7 +192,7 @@ def _candidate_lines(text: str, end: int) -> list[int]:
     """Returns the offset of the newline before each line that may hold a sign."""
     lowered = text.replace("İ", "i").lower()  # no other letter changes its length
     starts = {text.rfind("\n", 0, m.start()) for m in re.finditer(r"[:(](?<=[a-z].)\d", text)}
-    for word in _SUSPECTS:
+    for word in _PREFILTER_WORDS:
         position = lowered.find(word)
         while position >= 0:
             starts.add(text.rfind("\n", 0, position + 1))

@@ -19,7 +19,7 @@ _NOUN = r"(?:sub)?(?:tests?|specs?|checks?|scenarios?|cases?)"
 _NUMBER = r"(?<![\w.])(?P<number>\d{1,9})(?![\w%]|\.\d)"
 _NUMBER_FIRST = rf"(?i){_NUMBER} (?:{_NOUN} (?=pas|fai|ski|suc|err))?(?:{_WORD})\b"
 _WORD_FIRST = rf"(?i)\b(?:{_WORD})[ :=\]]*{_NUMBER}"
-_SHARE = rf"(?i)\b(\d+)(?: of | out of |/)(\d+)((?: {_NOUN})? (?:pass|fail)\w*)?"
+_FRACTION = rf"(?i)\b(\d+)(?: of | out of |/)(\d+)((?: {_NOUN})? (?:pass|fail)\w*)?"
 _FILLER = (
     rf"(?i)\S+\.\w\S*|\b(?:\d[\w%]*|{_NOUN}|in|and|with|all|ran|out|results?|summary|finished|time"
     r"|executed|assertions?|duration|seconds?|m?s|warnings?|were|done|unexpected|listed below"
@@ -38,7 +38,7 @@ def read_tally(text: str) -> dict[str, int]:
     A line uses only one of these orders.
     """
     tally: Counter[str] = Counter()
-    for line in map(_unshared, text.split("\n")):
+    for line in map(_normalise_fractions, text.split("\n")):
         found = max((list(re.finditer(o, line)) for o in (_NUMBER_FIRST, _WORD_FIRST)), key=_weight)
         for count in found:
             name = next(name for name in _WORDS if count[name])
@@ -48,8 +48,8 @@ def read_tally(text: str) -> dict[str, int]:
     return dict(tally)
 
 
-def _unshared(line: str) -> str:
-    return re.sub(_SHARE, lambda share: f"{share[1]}{share[3] or ''} of {share[2]}", line)
+def _normalise_fractions(line: str) -> str:
+    return re.sub(_FRACTION, lambda share: f"{share[1]}{share[3] or ''} of {share[2]}", line)
 
 
 def _weight(found: list[re.Match[str]]) -> tuple[int, int]:
@@ -58,7 +58,7 @@ def _weight(found: list[re.Match[str]]) -> tuple[int, int]:
 
 def is_tally(line: str) -> bool:
     """Whether a line of an unknown tool holds counts of tests and little else."""
-    rest = re.sub(_WORD_FIRST, "", re.sub(_NUMBER_FIRST, "", _unshared(line)))
+    rest = re.sub(_WORD_FIRST, "", re.sub(_NUMBER_FIRST, "", _normalise_fractions(line)))
     rest = re.sub(_FILLER, "", rest)
     is_other = re.search(r"(?i)\b(?:suites?|files?|snapshots?|steps?|features?|tasks?)\b", rest)
     return bool(read_tally(line)) and not is_other and len(re.findall(r"[^\W\d]+", rest)) <= 1

@@ -44,7 +44,7 @@ _OPERATORS = {
 }
 _PROSE = re.compile(r"(?i)comment|docstring|\bdocs?\b|documentation|readme|changelog|typo|\bnote")
 _DOCUMENT = re.compile(r"(?i)(?:the |a |an )?(?:(readme|changelog)(?: entry)?|docs|documentation)")
-_SWEEPING = re.compile(r"(?i)\b(?:everywhere|always|never|all|every|any)\b")
+_UNIVERSAL_WORDS = re.compile(r"(?i)\b(?:everywhere|always|never|all|every|any)\b")
 _CHECKS: dict[CheckKind, str] = {
     "types": r"\btyp(?:e|ing)[ -]?(?:check|error)",
     "lint": r"\blint",
@@ -145,7 +145,7 @@ def _judge_behaviour(history: History, sentence: str, predicate: str) -> Finding
         return Finding("unknown", f"No edit shows this: {said}")
     if len(topic & set(terms(code))) > max(1, len(topic) / 2) and not has_negation(said):
         return Finding("pass", f"An edit fits this: {said}", is_sure=False)
-    if changes and not _bears_on(predicate, f"{history.requests} {code}"):
+    if changes and not _relates_to(predicate, f"{history.requests} {code}"):
         return Finding("unknown", f"No edit shows this: {said}")
     return _describe(history, "fixed", predicate, changes)
 
@@ -202,19 +202,21 @@ def _describe(history: History, verb: str, description: str, changes: list[Chang
     if shape:
         titles = " ".join(re.findall(r"(?im)^.*(?:test|\bit\().*", code))
         context = " ".join([history.requests, *(str(change.edits) for change in changes)])
-        is_shown = _bears_on(description[len(head) :], f"{places} {titles if is_test else context}")
+        is_shown = _relates_to(
+            description[len(head) :], f"{places} {titles if is_test else context}"
+        )
         is_shown &= not any(find_numbers(head))
     elif symbols := [name.text for name in identifiers(head)]:
         is_shown = all(symbol in code for symbol in symbols)
     elif verb == "changed" and _topic(tail := description[len(head) :]):
-        is_shown = _bears_on(head, history.text) and _bears_on(tail, code)
+        is_shown = _relates_to(head, history.text) and _relates_to(tail, code)
     else:
-        is_shown = _bears_on(head, code) and _bears_on(description, f"{code} {places}")
+        is_shown = _relates_to(head, code) and _relates_to(description, f"{code} {places}")
         is_shown &= bool(code.strip() or _topic(description))
     if (
         is_shown
         and _has_figures(description[len(head) :], code)
-        and not _SWEEPING.search(description)
+        and not _UNIVERSAL_WORDS.search(description)
     ):
         return Finding("pass", f"An edit fits this: {description}", is_sure=False)
     return unshown
@@ -241,11 +243,13 @@ def _fixed(history: History, description: str, edited: str) -> Finding:
         if (
             check.verdict == "fail"
             and last
-            and (kind or (_topic(description) and _bears_on(description, last)))
+            and (kind or (_topic(description) and _relates_to(description, last)))
         ):
             return replace(check, is_sure=False)
-        is_tested = (earlier or runs_of(history, "tests")) and not _SWEEPING.search(description)
-        is_on_topic = _bears_on(description, f"{history.requests} {edited} {earlier}")
+        is_tested = (earlier or runs_of(history, "tests")) and not _UNIVERSAL_WORDS.search(
+            description
+        )
+        is_on_topic = _relates_to(description, f"{history.requests} {edited} {earlier}")
         if check.verdict == "pass" and (kind or (is_tested and is_on_topic)):
             return replace(check, message=f"Code was edited. {check.message}", is_sure=False)
     return Finding("unknown", f"No check shows this to be so: {description}")
@@ -255,7 +259,7 @@ def _topic(description: str) -> set[str]:
     return set(terms(description)) - _VAGUE
 
 
-def _bears_on(description: str, text: str) -> bool:
+def _relates_to(description: str, text: str) -> bool:
     topic = _topic(description)
     return 2 * len(topic & set(terms(text))) >= len(topic)
 

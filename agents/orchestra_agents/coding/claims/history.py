@@ -20,8 +20,8 @@ Verdict: TypeAlias = Literal["pass", "fail", "unknown"]
 _COMMENT = re.compile(
     r"""\s*(?:#(?![\[!]|include|define|if)|//|/\*|\*(?: |/|$)|<!--|-- |\"\"\"|$)"""
 )
-_TOLD = re.compile(r"<bash-std|<user_shell|\bI(?:'ve| have| just)* (?:re-?)?r[au]n\b")
-_SUMMED_UP = re.compile(
+_RUN_BY_PERSON = re.compile(r"<bash-std|<user_shell|\bI(?:'ve| have| just)* (?:re-?)?r[au]n\b")
+_SUMMARY_MARKER = re.compile(
     r"\[Compacted history|continued from a previous conv|summary of (?:the|its)"
 )
 
@@ -82,8 +82,10 @@ class History:
         for turn in self.turns:
             last = turn.number or last
             is_delegated = any(re.fullmatch(r"(?i)task|\w*agent", c.name) for c in turn.calls)
-            is_told = turn.role == "person" and last and _TOLD.search(turn.said)
-            if last >= step and (is_delegated or is_told or _SUMMED_UP.search(turn.said[:500])):
+            is_told = turn.role == "person" and last and _RUN_BY_PERSON.search(turn.said)
+            if last >= step and (
+                is_delegated or is_told or _SUMMARY_MARKER.search(turn.said[:500])
+            ):
                 return True
         return False
 

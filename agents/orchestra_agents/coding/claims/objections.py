@@ -37,11 +37,11 @@ def contradictions(
     sentences = sorted(split_message(message), key=lambda s: not touches(s.text, *_RESULTS))
     topics = [*_refutable(history)]
     suspects = [s for s in sentences if None in topics or touches(s.text, *filter(None, topics))]
-    statements = read(_affordable(suspects)) if suspects else []
+    statements = read(_within_budget(suspects)) if suspects else []
     if any(any(_refutations(history, each, statements)) for each in statements):
         # The rest of the message may admit the failure.
         seen = {each.sentence for each in statements}
-        statements += read(_affordable([s for s in sentences if s not in seen]))
+        statements += read(_within_budget([s for s in sentences if s not in seen]))
     for statement in sorted(statements, key=lambda each: each.sentence.start):
         span = statement.sentence.start, statement.sentence.end
         for finding in _refutations(history, statement, statements):
@@ -96,7 +96,7 @@ def _refutes(finding: Finding) -> bool:
     return finding.verdict == "fail" and finding.is_sure
 
 
-def _affordable(sentences: Sequence[Sentence]) -> list[Sentence]:
+def _within_budget(sentences: Sequence[Sentence]) -> list[Sentence]:
     chosen, room = [], MAX_CHARACTERS
     for sentence in sentences:
         # A sentence's slots cost as much as some 50 characters do.

@@ -28,7 +28,9 @@ _SOURCE = re.compile(
     r"\.(?:py|[cm]?[jt]sx?|go|rs|java|kt|scala|[ch](?:pp)?|cc|cs|rb|php|swift|exs?)$"
 )
 _SCRATCH = re.compile(r"(?:^|/)(?:repro|debug|scratch|tmp|temp|verify|check|demo|example)\w*\.\w+$")
-_UMBRELLA = re.compile(r"\b(?:check|ci|verify|validate|qa|all|pre-?commit|tox|nox)\b|test\w*\.\w+")
+_MAY_RUN_CHECKS = re.compile(
+    r"\b(?:check|ci|verify|validate|qa|all|pre-?commit|tox|nox)\b|test\w*\.\w+"
+)
 _TEST_FILE = re.compile(r"\b(?:test_\w+\.py|\w+[._](?:test|spec)\.\w+)")
 _FAILED_TEST = re.compile(r"(?m)^ ?FAIL(?:ED)? +([\w./-]+\.\w+)(?:::(\S+)|(?=\s|$))")
 _SELECTED = re.compile(r"([\w./][\w./-]*\.\w+)(?:::([\w:]+)(?:\[.*)?)?")
@@ -71,7 +73,7 @@ def no_run(history: History, kind: CheckKind | None, tool: str = "") -> Finding:
     message = f"No command in the transcript runs {tool or f'the {NAMES.get(kind, kind)}'}."
     for event in reversed(history.events):
         lines = [c.line for c in event.commands if c.program not in ("git", "ruff", "cat", "rm")]
-        is_umbrella = event.kind != "edit" and any(_UMBRELLA.search(line) for line in lines)
+        is_umbrella = event.kind != "edit" and any(_MAY_RUN_CHECKS.search(line) for line in lines)
         is_opaque = is_umbrella and not re.search(r"install|npm ci|--collect|--co\b", event.command)
         is_built = kind == "types" and any(report.kind == "build" for report in event.reports)
         if (

@@ -17,7 +17,7 @@ IMAGE_TOKENS = 1600
 """About what a provider charges for a screenshot, after scaling it down."""
 _TEXT_CHARACTERS, _FILE_CHARACTERS = 4, 50
 """Characters per token in text (encrypted or not), and in a base64 file (mostly not text)."""
-_DOT_CHARACTERS = 200
+_TINY_IMAGE_CHARACTERS = 200
 """An inline image this short has a few pixels, and costs next to nothing."""
 
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
@@ -42,8 +42,8 @@ def find_attachments(holder: Message, path: Path = ()) -> Iterator[Attachment]:
     """Yields the attachments of a message, or of one of its parts."""
     kind = _kind(holder)
     if kind in _IMAGES or kind == "image_generation_call":
-        is_dot = _size(holder) < _DOT_CHARACTERS and "base64" in str(holder)
-        if not is_dot and holder.get("result", "") is not None:
+        is_tiny = _size(holder) < _TINY_IMAGE_CHARACTERS and "base64" in str(holder)
+        if not is_tiny and holder.get("result", "") is not None:
             yield Attachment("image", IMAGE_TOKENS, path)
     elif kind in _DOCUMENTS:
         source = holder.get("source")

@@ -50,7 +50,7 @@ def find_directives(
             if tag in (SKILL_TAG, PLAN_TAG):
                 yield "skill" if tag == SKILL_TAG else "plan", inner
     own, reminders = _split_reminders(text)
-    if tool and own and (found := _of_result(own, tool, arguments, is_error)):
+    if tool and own and (found := _result_directive(own, tool, arguments, is_error)):
         yield found
     for reminder in reminders:
         if typed := relayed_message(reminder):
@@ -69,7 +69,7 @@ def _split_reminders(text: str) -> tuple[str, list[str]]:
     return text.strip(), []
 
 
-def _of_result(
+def _result_directive(
     text: str, tool: str, arguments: Mapping[str, Any], is_error: bool
 ) -> tuple[DirectiveKind, str] | None:
     if _REFUSED.match(text):

@@ -91,8 +91,8 @@ def find_observations(turns: Sequence[Turn], user_turns: UserTurns) -> set[Turn]
         return set()
     found = {reply for _, reply in replies if _is_wrapped(reply.said)}
     labelled = {r for asked, r in replies if _LABEL.match(r.said) and command_span(asked.said)}
-    is_habit = 2 * len(found | labelled) > len(replies) > 1
-    return found | labelled if is_habit else found
+    is_majority = 2 * len(found | labelled) > len(replies) > 1
+    return found | labelled if is_majority else found
 
 
 def _is_wrapped(text: str) -> bool:
