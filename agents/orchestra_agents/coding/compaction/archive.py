@@ -40,7 +40,7 @@ RECALL_TOOL: dict[str, Any] = {
 
 
 def step_text(step: Turn) -> str:
-    """All of a step that can be read, each part under a line that says whose it is."""
+    """Returns a step's readable text, with a label such as `[assistant]` above each part."""
     parts = [
         f"[assistant{' reasoning' if text.kind == 'reasoning' else ''}]\n{text.value}"
         for text in step.texts

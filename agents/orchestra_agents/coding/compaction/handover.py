@@ -1,7 +1,7 @@
-"""Has a capable model write the hand-over: a note on each stretch of the history, all at once.
+"""Has a capable model write the hand-over notes, one for each part of the history, in parallel.
 
-A small model gets no part in a compaction, and is not even loaded: its sentences were mostly
-refused as unfaithful, and the rest added nothing to the agent's own.
+A small model is not used for compaction, and is not even loaded. Most of its sentences were
+rejected as unfaithful, and the rest added nothing to what the agent had said itself.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ _CHARACTERS_PER_TOKEN = 2.5
 
 
 class AgentRunner(Protocol):
-    """An `Orchestra`, or an agent's `Context`."""
+    """Anything that can run an agent: an `Orchestra`, or an agent's `Context`."""
 
     async def run(self, agent: Agent[Any, Any], input: Any) -> Any: ...
 
@@ -70,9 +70,7 @@ class HandOver:
 
 
 async def write_hand_over(runner: AgentRunner, transcript: Transcript, target: int) -> HandOver:
-    """Runs `write_notes` as a separate run, for a conversation that will be
-    compacted to `target`.
-    """
+    """Runs `write_notes` as a separate run, ahead of a compaction to `target` tokens."""
     written = HandOver()
 
     @agent
@@ -91,7 +89,10 @@ async def write_hand_over(runner: AgentRunner, transcript: Transcript, target: i
 async def write_notes(
     ctx: Context, history: ParsedHistory, room: int, timeout: float | None
 ) -> HandOver:
-    """A failure is reported and never raised: a compaction can do without notes."""
+    """Writes notes on the history, if a deep model or a capable fast model is available.
+
+    A failure is reported in the result and never raised, since a compaction can do without notes.
+    """
     try:
         with anyio.fail_after(timeout):
             if not (ctx.has_model("deep") or (ctx.has_model() and not await ctx.is_small())):

@@ -55,7 +55,7 @@ def compact_transcript(
 
 
 def count_tokens(messages: Any, *, tokenizer: str = BUDGET_TOKENIZER) -> int:
-    """The size of a message list, request body or log, as a budget counts it."""
+    """Counts the tokens of a message list, request body or log, as a budget counts them."""
     return transcript_tokens(load_transcript(messages), TokenCounter(tokenizer))
 
 
@@ -89,7 +89,7 @@ class CompactionPipeline:
 
     @cached_property
     def minimum(self) -> int:
-        """The smallest budget that would do."""
+        """The smallest budget that the conversation can be compacted to."""
         return min(self.tokens_before, self._selector.minimum) if self.steps else self.tokens_before
 
     def check(self, budget: int) -> None:

@@ -1,4 +1,4 @@
-"""What a budget counts: text, calls, attachments, and a few tokens for each message."""
+"""Counts tokens for a budget: text, calls, attachments, and a small overhead for each message."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ MAX_CHARACTERS = 32_000_000
 _SLICE = 100_000
 """The tokenizer keeps a record for each token, so it is given this many characters at a time."""
 _GENERATION = 100_000
-"""The size of each of the cache's two generations. A count that outlives both unused is dropped."""
+"""The number of entries in each of the cache's two generations.
+
+A count that goes unused for both generations is evicted.
+"""
 
 shared_tokenizer = cache(load_tokenizer)
 
@@ -44,15 +47,16 @@ class TokenCounter:
         return self.pieces(pieces, dialect, estimates_over)
 
     def system(self, body: Mapping[str, Any] | None, dialect: Dialect) -> int:
-        """The system prompt, where the format has it outside the messages."""
+        """Counts the system prompt's tokens, in formats that keep it outside the messages."""
         return sum(MESSAGE_TOKENS + self.text(text) for text in dialect.system_texts(body) if text)
 
     def pieces(
         self, pieces: Iterable[Message], dialect: Dialect, estimates_over: float = math.inf
     ) -> int:
-        """`pieces` hold one tool result each at most, as a turn's messages do.
+        """Counts the tokens of `pieces`, which are messages with at most one tool result each.
 
-        With more characters than `estimates_over`, they are not tokenized.
+        A turn's messages have that form. If the text has more than `estimates_over` characters, its
+        count is estimated from its length instead of tokenized.
         """
         texts, count = [], 0
         for piece in pieces:

@@ -1,4 +1,4 @@
-"""What the compactor takes and gives."""
+"""The compactor's input, output and error types."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Fate: TypeAlias = Literal["kept", "cut", "dropped"]
 
 
 class BudgetError(InputError):
-    """The budget is below what must be kept. `minimum` is the smallest that would do."""
+    """The budget is below what must be kept. `minimum` is the smallest budget that would work."""
 
     def __init__(self, budget: int, minimum: int) -> None:
         super().__init__(budget, minimum)

@@ -10,9 +10,9 @@ from dataclasses import astuple, dataclass, replace
 from orchestra_agents.coding.session.prices import CacheTerms
 
 _PLAUSIBLE = (0.4, 4.0)
-"""Bounds on the ratio of the provider's count to ours.
+"""Bounds on the ratio of the provider's token count to ours.
 
-Outside them, it counted more than the request.
+A ratio outside them is ignored, since the provider must have counted more than the request.
 """
 _PRIOR_TOKENS = 1000
 """Keeps a provider's fixed overhead on a short request from being taken for a ratio."""
@@ -22,7 +22,7 @@ _CLIENT_COMPACTS_AT = 0.9
 
 @dataclass(frozen=True)
 class ReportedUsage:
-    """A reply's usage."""
+    """The token usage that the provider reported for a reply."""
 
     input: int
     """All input tokens, including those read from the cache or written to it."""
@@ -30,7 +30,7 @@ class ReportedUsage:
     written: int = 0
     output: int = 0
     prompt: int = 0
-    """The request alone, where that is known. Server-side tools add to `input` as they run."""
+    """The request's own input tokens, if known. Server-side tools add to `input` as they run."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class SentRequest:
     at: float
     setup: str
     view: str | None
-    """The id of the compaction that it was sent under."""
+    """The id of the compaction that was applied to the request, if any."""
     whole: int
     """The request's size as the client sent it."""
     omitted: int
@@ -64,7 +64,7 @@ class Bill:
     dollars: float = 0.0
     plain_dollars: float = 0.0
     unpriced: int = 0
-    """Requests to a model whose prices are not known, so that the dollars are a guess."""
+    """The number of requests whose model has no known prices, so that their dollars are a guess."""
 
     def __add__(self, other: Bill) -> Bill:
         return Bill(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
@@ -72,7 +72,10 @@ class Bill:
 
 @dataclass(frozen=True)
 class Account:
-    """A thread, as of its latest answered request. It is stored, so each field has a default."""
+    """A thread's usage and cost, as of its latest answered request.
+
+    It is stored, so each field has a default.
+    """
 
     at: float = 0.0
     setup: str = ""
@@ -93,7 +96,7 @@ class Account:
     prompt: int = 0
     output: int = 0
     growth: int = 0
-    """How much the messages have grown.
+    """How many tokens the messages have grown by, as the provider counts them.
 
     Tool definitions are left out, since they are counted differently.
     """
@@ -104,7 +107,10 @@ class Account:
         return self.answers > 0 and now - self.at > terms.seconds
 
     def is_warm(self, setup: str, terms: CacheTerms, now: float) -> bool:
-        """A provider is taken to cache until two replies have shown no sign of it."""
+        """Whether the provider's cache probably still holds the thread's previous request.
+
+        A provider is assumed to cache until two replies have shown no sign of it.
+        """
         caches = self.has_cached or self.answers < 2
         return caches and setup == self.setup and not self.has_expired(terms, now)
 
@@ -117,8 +123,9 @@ class Account:
     def settled(
         self, sent: SentRequest, usage: ReportedUsage, terms: CacheTerms
     ) -> tuple[Account, Bill]:
-        """Adds a reply's usage. The uncompacted request is assumed to have a perfect cache and no
-        re-reads.
+        """Adds a reply's usage, and returns the new account and the request's bill.
+
+        The uncompacted request is assumed to have a perfect cache and no re-reads.
         """
         fresh = max(0, usage.input - usage.cached - usage.written)
         answer = terms.output * usage.output
@@ -172,8 +179,9 @@ class Account:
         return self.whole > 0 and sent.setup == self.setup
 
     def _tokens_saved(self, sent: SentRequest, prompt: int, terms: CacheTerms) -> int:
-        """How many tokens longer the uncompacted request is, by the provider's own counts where
-        possible.
+        """Returns how many tokens longer the request would be without compaction.
+
+        The provider's own counts are used where possible.
         """
         if sent.view is None:
             return 0

@@ -1,4 +1,4 @@
-"""The client's `cache_control` marks, carried over to a compacted history."""
+"""Carries the client's `cache_control` marks over to a compacted history."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _UNMARKABLE = ("thinking", "redacted_thinking")
 
 
 def marks(records: Any) -> Iterator[dict[str, Any]]:
-    """The `cache_control` marks on messages, blocks or tools, in order."""
+    """Yields the `cache_control` marks on messages, blocks or tools, in order."""
     for record in records if isinstance(records, list) else ():
         if isinstance(record, dict):
             yield from marks(record.get("content"))

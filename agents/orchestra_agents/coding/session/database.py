@@ -81,8 +81,9 @@ def _remove_journal(path: Path) -> None:
 
 
 def _create(path: Path, source: sqlite3.Connection | None = None) -> None:
-    """Creates the file atomically, since SQLite does not wait for another process that is creating
-    it.
+    """Creates the database file atomically.
+
+    SQLite does not wait for another process that is creating the same file.
     """
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, "draft")

@@ -1,7 +1,7 @@
-"""A store on disk: notes and checkpoints in SQLite, and each omitted step in a file of its own.
+"""A store on disk: requests and compactions in SQLite, and each omitted step in its own file.
 
-A thread's compactions share a folder of omitted text. A fork gives one number to two steps, so
-the second branch to be compacted gets a folder of its own.
+A thread's compactions share a folder of omitted text. After a fork, two different steps have the
+same number, so the second branch to be compacted gets a folder of its own.
 """
 
 from __future__ import annotations
@@ -35,11 +35,17 @@ logger = logging.getLogger(__name__)
 
 KEEP_DAYS = 30
 BILLS = "SELECT dollars FROM bills GROUP BY conversation HAVING count(*) = 1 AND is_held_out = ?"
-"""One for each conversation, less those that a change of the share moved between the groups."""
+"""Selects each conversation's bill, except where a change of the holdout put it in both groups."""
 _GRACE_SECONDS = 3600
-"""What is this new may belong to a request that another process has yet to note."""
+"""Newer compactions and folders are spared by `expire`, unless `keep_days` is shorter still.
+
+They may belong to a request that another process has yet to record.
+"""
 _UNNAMED = "0" * 12
-"""Stands for a checkpoint's folder until `add` has chosen it. No id has more tokens."""
+"""A placeholder for a compaction's folder name, until `add` has chosen it.
+
+No real id takes more tokens, so replacing it cannot exceed the budget.
+"""
 
 
 def recall_hint(state: Path) -> str:
@@ -51,7 +57,10 @@ def recall_hint(state: Path) -> str:
 
 
 class FolderStore(Store):
-    """Several processes may share a folder. `warn` hears of faults that it has worked around."""
+    """A store in a folder, which several processes may share.
+
+    `warn` is called with each fault that the store has worked around.
+    """
 
     def __init__(
         self,
@@ -63,7 +72,7 @@ class FolderStore(Store):
         self.omitted = self.folder / "omitted"
         self.keep_days, self.recall_hint, self._warn = keep_days, recall_hint(folder), warn
         self._unsaved: MemoryStore | None = None
-        """Takes the notes too once one could not be written, so that a full disk loses no view."""
+        """A fallback that also records requests after a failed write, so a full disk loses none."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not any(self.folder.iterdir()):  # a folder with other uses is left as it is
@@ -78,7 +87,11 @@ class FolderStore(Store):
             ) from error
 
     def find(self, request: ModelRequest) -> tuple[Thread, StoredCompaction | None]:
-        """What was deleted meanwhile is put back, since the view goes on naming it."""
+        """Finds the request's thread, and restores any of its state that was deleted from disk.
+
+        The compacted history still points the agent to the omitted steps' files, so they must
+        exist.
+        """
         thread, made = super().find(request)
         try:
             if not self.database.path.exists():
@@ -187,7 +200,10 @@ class FolderStore(Store):
         self.database.close()
 
     def _make_folders(self) -> None:
-        """The trace store, if it shares the folder, may have made it again with wider rights."""
+        """Recreates the state folders, and restores their permissions.
+
+        The trace store, if it shares the folder, may have recreated it with wider permissions.
+        """
         is_new = not self.omitted.exists()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if is_new:
@@ -201,7 +217,7 @@ class FolderStore(Store):
             folder.mkdir(mode=0o700, exist_ok=True)
         for step, text in sorted(steps.items()):
             path, data = folder / f"{step}.txt", f"{text}\n".encode(errors="backslashreplace")
-            # A longer file has the step from before it was cut.
+            # If the existing file is longer, it holds the step from before it was shortened.
             if not path.exists() or path.stat().st_size < len(data):
                 descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".")
                 try:

@@ -1,4 +1,4 @@
-"""Judges a compaction by what the agent went on to use, beside two simple baselines."""
+"""Scores a compaction by what the agent went on to use, against two simple baselines."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MASK = "(omitted)"
 
 @dataclass(frozen=True)
 class Needs:
-    """The names and whole lines in the agent's next calls that it had from its history."""
+    """The names and whole lines that the agent's next calls took from its history."""
 
     names: frozenset[str]
     lines: frozenset[str]
@@ -31,7 +31,7 @@ class Needs:
 
 @dataclass
 class Recall:
-    """For each cut where the agent needed any, the share of names and of lines that was kept."""
+    """The share of the needed names and lines that was kept, at each cut where any were needed."""
 
     names: list[float] = field(default_factory=list)
     lines: list[float] = field(default_factory=list)
@@ -52,7 +52,7 @@ def first_turns(transcript: Transcript, count: int) -> Transcript:
 
 
 def used_facts(steps: Iterable[Turn]) -> tuple[set[str], set[str]]:
-    """The names, and the whole lines, in these steps' calls."""
+    """Returns the names and the whole lines that appear in these steps' calls."""
     typed = "\n".join(
         str(value)
         for step in steps
@@ -78,9 +78,10 @@ def later_needs(turns: Sequence[Turn], cut: int) -> Needs:
 
 
 def baseline_text(transcript: Transcript, room: int, counter: TokenCounter, masks: bool) -> str:
-    """What is visible when the latest turns are kept, after masking old results or not.
+    """Returns the text that a baseline keeps: the latest turns that fit in `room`.
 
-    `room` is the budget less the opening.
+    With `masks`, old tool results are masked first. `room` is the budget less the opening, which is
+    the turns before the agent's first step.
     """
     turns = transcript.turns[opening_length(transcript.turns) :]
     sizes = [counter.pieces(turn.messages, transcript.dialect) for turn in turns]
@@ -99,7 +100,11 @@ def baseline_text(transcript: Transcript, room: int, counter: TokenCounter, mask
 
 
 def replay_recall(transcript: Transcript, counter: TokenCounter, share: float) -> dict[str, Recall]:
-    """Each method gets the opening and a `share` of the rest, or the least that Orchestra needs."""
+    """Measures each method's recall at each of the `CUTS`.
+
+    Every method gets the same budget: the opening plus a `share` of the rest, or Orchestra's
+    minimum if that is larger.
+    """
     recalls = {method: Recall() for method in METHODS}
     turns = transcript.turns
     starts = [index for index, turn in enumerate(turns) if turn.role == "agent"]

@@ -1,4 +1,4 @@
-"""Leaves a random share of conversations alone, and compares what the two groups were billed."""
+"""Leaves a random share of conversations uncompacted, and compares the two groups' bills."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 
 MIN_CONVERSATIONS = 20
-"""The least in each group. Costs vary so widely that a smaller group gives no trustworthy interval.
+"""The fewest conversations that each group needs.
+
+Costs vary so widely that a smaller group gives no trustworthy interval.
 """
 _QUANTILE, _SKEW = 1.96, 10
 """The normal quantile for 95%. Costs are skewed, so it is raised by `_SKEW` / the group's size."""
@@ -25,13 +27,16 @@ class Saving:
 
 
 def is_held_out(conversation: str, share: float) -> bool:
-    """Decides by the conversation's id, so that every process agrees, also after a restart."""
+    """Whether a conversation is in the group that is never compacted.
+
+    A hash of its id decides, so that every process agrees, even after a restart.
+    """
     digest = hashlib.sha256(conversation.encode(errors="replace")).digest()
     return int.from_bytes(digest[:8]) < share * 2**64
 
 
 def billed_saving(compacted: Sequence[float], held_out: Sequence[float]) -> Saving | None:
-    """The saving with a 95% interval, or None if there are too few conversations.
+    """Returns the saving with a 95% interval, or None if there are too few conversations.
 
     The interval is by the delta method, on the log of the ratio of the means.
     """

@@ -1,6 +1,7 @@
-"""Runs the compactor: ahead of time where it can, so that no request waits long for it.
+"""Runs the compactor, ahead of time where possible, so that no request waits long for it.
 
-What was asked for ahead is always used, finished or not, so timing never changes a result.
+A preparation that was requested is always used, even if it has to be finished first, so timing
+never changes a result.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class PendingCompaction:
 
     stem: int = 0
     history: bytes = b""
-    """The digest of the first `stem` messages, with which the thread must go on."""
+    """The digest of the first `stem` messages. A request must begin with them to use this."""
     size: int = 0
     target: int = 0
     read: Callable[[], Transcript] | None = None
@@ -50,7 +51,7 @@ class PendingCompaction:
     written: HandOver = field(default_factory=HandOver)
     has_asked_for_notes: bool = False
     late: tuple[bytes, Future[tuple[CompactorOutput, PreparedCompaction]]] | None = None
-    """A compaction that missed its deadline and went on, with the digest of its request."""
+    """The request's digest and the job, for a compaction that ran on past its deadline."""
 
 
 class Lookahead:
@@ -105,7 +106,11 @@ class Lookahead:
     def compact(
         self, plan: RequestPlan, trigger: int, target: int, timeout: float | None
     ) -> CompactorOutput:
-        """After a `TimeoutError` the work goes on, and the thread's next request takes it up."""
+        """Compacts a request, using whatever was prepared for its thread.
+
+        Raises `TimeoutError` after `timeout` seconds. Work that has started then continues, and the
+        thread's next request uses it.
+        """
         history = plan.request.prefixes[-1]
         with self._lock:
             draft = self._draft(plan)
@@ -126,7 +131,7 @@ class Lookahead:
         return result
 
     def wait(self) -> None:
-        """Until all that was asked for ahead is prepared."""
+        """Blocks until every requested preparation has finished."""
         self._background.submit(int).result()
 
     def close(self) -> None:
@@ -134,7 +139,7 @@ class Lookahead:
             workers.shutdown(wait=False, cancel_futures=True)
 
     def _draft(self, plan: RequestPlan) -> PendingCompaction:
-        """The thread's pending compaction.
+        """Returns the thread's pending compaction, or a new one if the history has diverged.
 
         Forks share a thread's id, but must not share its notes.
         """

@@ -1,6 +1,4 @@
-"""The plan for one request: the messages that will be sent (its view), and their sizes in our
-tokens.
-"""
+"""The plan for one request: the messages to send (its view), and their sizes in our tokens."""
 
 from __future__ import annotations
 
@@ -32,7 +30,7 @@ class RequestPlan:
     sizes: list[int] = field(repr=False)
     find_terms: Callable[[ModelRequest], CacheTerms] = field(repr=False)
     conversation: str = ""
-    """The client's name for it, which sub-agents may share, or else the thread's id."""
+    """The client's id for the conversation, which sub-agents may share, or else the thread's id."""
     is_held_out: bool = False
     compaction: CompactorOutput | None = None
     """The compaction that was made for this request, if any."""
@@ -78,9 +76,7 @@ class RequestPlan:
 
     @cached_property
     def spoken(self) -> int:
-        """Estimates the tokens that no compaction drops: the system prompt and
-        the person's words.
-        """
+        """Estimates the tokens that are never dropped: the system prompt and the person's words."""
         spoken, has_results = self.system, False
         for message, size in zip(self.request.messages, self.sizes, strict=True):
             is_result = _holds_result(message)

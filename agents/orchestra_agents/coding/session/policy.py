@@ -1,4 +1,7 @@
-"""When a thread is compacted, and to what size. `python -m benchmarks.proxy.cost` tunes it."""
+"""Decides when a thread is compacted, and to what size.
+
+`python -m benchmarks.proxy.cost` tunes the policy.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,16 @@ _MARGIN = 1.1
 _LEAD_TOKENS = 25_000
 """Preparation begins this far below the trigger, which is about the most that one step adds."""
 _LEAD_SHARE = 0.7
-"""Or it begins this share of the way from the trigger down to the target, if that is less."""
+"""Caps `_LEAD_TOKENS` at this share of the distance between the target and the trigger."""
 _RECOMPACT_SHARE = 0.6
 """A thread that was compacted before may be compacted again above this share of the trigger."""
 _MAX_KEPT_SHARE = 0.6
 """A compaction that leaves more than this share would soon be followed by another."""
 _USUAL_RETURNS, _ROOM_PER_RETURN, _MAX_ROOM = 1, 0.25, 3.0
-"""Each re-read beyond the usual number per compaction enlarges the target by a share, up to a
-limit.
+"""How the target grows when the agent often re-reads dropped text.
+
+Each re-read per compaction beyond `_USUAL_RETURNS` adds `_ROOM_PER_RETURN` to the multiplier of
+`EXTRA_TOKENS`, up to `_MAX_ROOM`.
 """
 
 
@@ -38,7 +43,7 @@ class Policy:
     is_ceiling: bool = False
     """Compact at the trigger, whether or not that pays."""
     deadline: float | None = None
-    """Seconds after which a request goes without the compaction that was due."""
+    """The seconds that a request waits for a compaction before it is sent without it."""
     holdout: float = 0.0
     """The share of conversations that are never compacted."""
 
@@ -50,9 +55,9 @@ class Policy:
 
     @classmethod
     def of(cls, trigger: int | None, target: int | None) -> Policy:
-        """With a `trigger`, it always compacts above that size.
+        """Builds a policy that always compacts above `trigger`.
 
-        Without one, it compacts only when that pays.
+        Without a `trigger`, the policy compacts only when that saves money.
         """
         if trigger is None:
             return cls(max(TRIGGER, 2 * (target or 0)), target)
@@ -88,7 +93,10 @@ class Policy:
         return not self.is_ceiling and reading >= rewriting
 
     def progress_to_trigger(self, plan: RequestPlan) -> float:
-        """Above 0 once the next compaction is worth preparing, and 1 at the trigger."""
+        """Returns how close the thread is to its next compaction.
+
+        The value is above 0 once that compaction is worth preparing, and 1 at the trigger.
+        """
         trigger = max(self.trigger_of(plan), plan.thread.hold)
         if plan.is_held_out or plan.size + _LEAD_TOKENS <= trigger:
             return 0.0
@@ -98,11 +106,11 @@ class Policy:
         return 1 - (trigger - plan.size) / min(_LEAD_TOKENS, _LEAD_SHARE * (trigger - target))
 
     def trigger_of(self, plan: RequestPlan) -> int:
-        """The trigger in our tokens, which is the unit of all sizes here."""
+        """Converts the trigger from the provider's tokens to ours, the unit of all sizes here."""
         return round(self.trigger / plan.thread.account.scale) + plan.thread.allowance
 
     def target_of(self, plan: RequestPlan) -> int:
-        """The largest target that pays, or the largest of all if none does."""
+        """Returns the largest target that pays for itself, or the largest of all if none does."""
         targets = self._targets(plan)
         return next((target for target in targets if self.pays(plan, target)), targets[0])
 
@@ -125,7 +133,7 @@ class Policy:
         return not plan.is_warm or extra_cost <= (1 + MAX_LOSS) * account.plain_cost - account.cost
 
     def _targets(self, plan: RequestPlan) -> list[int]:
-        """The possible targets, largest first.
+        """Returns the possible targets, largest first.
 
         A thread that often re-reads dropped text keeps more.
         """

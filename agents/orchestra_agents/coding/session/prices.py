@@ -23,7 +23,7 @@ _HOUR_WRITE = 2.0
 
 @dataclass(frozen=True)
 class BillingRates:
-    """In US dollars for a million tokens."""
+    """A model's prices, in US dollars per million tokens."""
 
     input: float
     cache_read: float
@@ -36,7 +36,7 @@ class BillingRates:
 
 @dataclass(frozen=True)
 class PriceList:
-    """Each price that is given replaces the model's own."""
+    """The user's price overrides. Each one that is given replaces the model's listed price."""
 
     input: float | None = None
     cache_read: float | None = None
@@ -48,7 +48,11 @@ class PriceList:
             raise InputError("A price is not a finite number of 0 or more. Give one, such as 3.")
 
     def of(self, model: str) -> BillingRates:
-        """The cache's prices follow the input's, in the model's own proportions."""
+        """Returns a model's rates with the overrides applied.
+
+        Cache prices that are not overridden scale with the input price, in the model's own
+        proportions.
+        """
         listed = listed_prices(model[:200])
         scale = 1.0 if self.input is None else self.input / listed.input
         return BillingRates(
@@ -63,7 +67,7 @@ class PriceList:
 
 @lru_cache(256)
 def listed_prices(model: str) -> BillingRates:
-    """The model's base tier, or else the default model's."""
+    """Returns the model's base-tier prices, or the default model's if it is not listed."""
     if (listed := find_listed_model(model)) and (base := listed.base_prices()).input:
         read, write = (base.input if p is None else p for p in (base.cached, base.cache_write))
         output = base.output or base.input
@@ -102,9 +106,7 @@ class CacheTerms:
         return cls(read, write, output, seconds, needs_marks, prices)
 
     def price(self, tokens: float, cached: float) -> float:
-        """The price of `tokens` of input, of which `cached` are read from the cache and the rest
-        written.
-        """
+        """Prices `tokens` of input, of which `cached` are cache reads and the rest cache writes."""
         return self.write * tokens - (self.write - self.read) * min(cached, tokens)
 
     def dollars(self, cost: float) -> float:

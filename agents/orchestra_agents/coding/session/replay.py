@@ -19,7 +19,7 @@ from orchestra_agents.coding.session.session import Session
 from orchestra_agents.coding.transcripts import Transcript, Turn, load_transcript
 
 RETURN_OUTPUT_TOKENS = 100
-"""What the model writes to ask for dropped text."""
+"""The output tokens that the model spends on asking for dropped text."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Traffic:
     return_cost: float = 0.0
     """The part of `cost` that goes to fetching dropped text, and to resending it afterwards."""
     costs: list[float] = field(default_factory=list)
-    """For each step."""
+    """The cost of each step."""
 
     @property
     def cost(self) -> float:
@@ -53,7 +53,7 @@ class Traffic:
 
 
 def replay_traffic(transcript: Transcript, session: Session, model: str) -> tuple[Traffic, Traffic]:
-    """The traffic without and with compaction.
+    """Replays a transcript, and returns its traffic without and with compaction.
 
     Each step is one request, and the cache never expires.
     """
@@ -87,7 +87,7 @@ def replay_traffic(transcript: Transcript, session: Session, model: str) -> tupl
 def _requests(
     transcript: Transcript, model: str
 ) -> Iterator[tuple[ModelRequest, Sequence[Turn], Turn]]:
-    """Each request, the turns that it holds, and the step that answered it."""
+    """Yields each request, the turns that it holds, and the step that answered it."""
     dialect, turns = transcript.dialect, transcript.turns
     body = (transcript.body or {}) | {"model": model}
     # OpenAI caches by default, and other providers' clients turn it on.
@@ -105,13 +105,14 @@ class _Memory:
 
     def __init__(self, session: Session) -> None:
         self.carried = 0
-        """The tokens of what it has fetched."""
+        """The tokens that the agent has fetched since the latest compaction."""
         self._counter, self._visible, self._turns = session.counter, "", 0
 
     def fetch(self, plan: RequestPlan, earlier: Sequence[Turn], step: Turn) -> int:
-        """The tokens that must be brought back before this step can be written.
+        """Returns how many dropped tokens the agent must fetch before it can write this step.
 
-        For each name or line that is gone, that is the latest text which held it, up to a page.
+        For each dropped name or line that the step uses, it fetches one page of the latest text
+        that held it.
         """
         if plan.compaction is not None:
             view = load_transcript(plan.request.document(plan.view), reads_logs=False)

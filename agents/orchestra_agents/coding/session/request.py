@@ -1,4 +1,4 @@
-"""A request for a model, and the digests by which its history is known again."""
+"""A request to a model, and the digests that identify its history in later requests."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ class ModelRequest:
     dialect: Dialect
     messages: list[Message]
     body: dict[str, Any] | None = None
-    """The request around the messages. None for a bare list."""
+    """The request body that the messages came in, or None for a bare list."""
 
     @classmethod
     def of(cls, document: Any) -> ModelRequest:
-        """From a message list or a request body."""
+        """Builds a request from a message list or a request body."""
         messages, body = split_request(document)
         for position, message in enumerate(messages, 1):
             if not isinstance(message, dict):
@@ -65,7 +65,7 @@ class ModelRequest:
 
     @cached_property
     def tools(self) -> str:
-        """The definitions that the model reads ahead of the conversation, as JSON."""
+        """The tool definitions that the model reads ahead of the conversation, as JSON."""
         tools = (self.body or {}).get("tools") or ()
         loaded = [tool | {"cache_control": None} for tool in tools if not tool.get("defer_loading")]
         return _canonical(loaded) if loaded else ""
@@ -91,7 +91,7 @@ class ModelRequest:
         return replace(self, messages=messages)
 
     def document(self, messages: list[Message]) -> Any:
-        """These messages in the shape that the request came in."""
+        """Returns `messages` in the request's original shape: a list or a request body."""
         return messages if self.body is None else self.body | {self.dialect.key: messages}
 
 
@@ -100,8 +100,10 @@ def is_models(message: Message) -> bool:
 
 
 def _message_digest(message: Message) -> bytes:
-    """A message's digest. The cache's key is a form that is five times quicker to write but not
-    portable.
+    """Returns a message's digest, which is cached.
+
+    The cache is keyed by the `marshal` form, which is five times quicker to write than the JSON but
+    is not portable.
     """
     try:
         key = _digest(marshal.dumps(message, 2))

@@ -17,8 +17,10 @@ from orchestra_engine.request import Message
 _SAMPLE = 10
 """How many lines of a result are looked for in the history."""
 _SEEN_BEFORE, _STILL_SHOWN = 0.8, 0.5
-"""A result is a re-read if at least `_SEEN_BEFORE` of it is old, and at most `_STILL_SHOWN` still
-visible.
+"""The thresholds for counting a result as a re-read.
+
+At least `_SEEN_BEFORE` of its lines must be in the messages that the compaction replaced, and at
+most `_STILL_SHOWN` may still be visible.
 """
 _PLACE = re.compile(r"\s*(?:[^\s:]{1,200}[:-])?\d{1,7}[→\t:|-]")
 

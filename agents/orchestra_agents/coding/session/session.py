@@ -1,4 +1,4 @@
-"""Decides what each request is sent as, and keeps the accounts."""
+"""Decides which messages are sent for each request, and tracks the cost."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Session:
 
     @cached_property
     def counter(self) -> TokenCounter:
-        """Loaded at its first use, which may be a download."""
+        """The token counter. It is loaded on first use, which may download the tokenizer."""
         return TokenCounter(self._tokenizer)
 
     @property
@@ -109,14 +109,12 @@ class Session:
         )
 
     def note(self, plan: RequestPlan) -> None:
-        """Stores the request before it is sent, so that what the provider has seen survives a
-        crash.
-        """
+        """Records the request before it is sent, so that what the provider saw survives a crash."""
         self.store.note(plan.request, plan.thread)
 
     def compact(self, plan: RequestPlan) -> RequestPlan:
         """Compacts the request. If that fails or is late, the request is sent as it was."""
-        # A request and its retry, or its count of tokens, must not get two different views.
+        # A request, its retry and a request to count its tokens must all get the same messages.
         with self._lock:
             lock = self._locks.setdefault(plan.request.prefixes[-1], threading.Lock())
         with lock:
@@ -130,7 +128,8 @@ class Session:
     def look_ahead(self, plan: RequestPlan) -> PendingCompaction | None:
         """Starts preparing the next compaction if it is near, without waiting.
 
-        Returns that compaction once, when it is time to call `lookahead.write_notes`.
+        Returns the pending compaction only once, when it is time to call `lookahead.write_notes`,
+        and otherwise None.
         """
         progress_to_trigger = self.policy.progress_to_trigger(plan)
         if progress_to_trigger <= 0 or self._is_too_long(plan):
@@ -154,7 +153,7 @@ class Session:
         return plan
 
     def settle(self, plan: RequestPlan, usage: ReportedUsage | None) -> Bill:
-        """Adds a reply to the accounts.
+        """Adds a reply's usage to the thread's account, and returns the request's bill.
 
         Without reported usage, our own count and a working cache are assumed.
         """
@@ -207,7 +206,11 @@ class Session:
         return self._held(replace(plan, failure=f"Compaction {cause}."), 0.25)
 
     def _compacted(self, plan: RequestPlan, result: CompactorOutput) -> RequestPlan:
-        """Only what changed is stored. The messages around it are the client's, with its marks."""
+        """Stores a compaction, and returns the plan with it applied.
+
+        Only the changed messages are stored. Those around them stay the client's own, with its
+        `cache_control` marks.
+        """
         request, earlier = plan.request, plan.checkpoint
         made = request.with_messages(result.messages)
         if _ending(made) == _ending(request):  # the compactor may have joined its messages
@@ -252,7 +255,7 @@ class Session:
         most = math.inf if exact_until == math.inf else 0 if is_late else _COUNTED_CHARACTERS
         try:
             size = self.counter.messages([message], request.dialect, estimates_over=most)
-        except InputError as error:  # a shape that we do not know must not cost a thread its view
+        except InputError as error:  # an unknown message shape must not lose the compaction
             if self._is_strict:
                 raise InputError(f"Message {index + 1} {error}.") from None
             size = len(str(message)) // 4
@@ -264,7 +267,10 @@ class Session:
 
 
 def _ending(request: ModelRequest) -> list[bytes]:
-    """What follows the model's latest message. Clients put passing reminders there."""
+    """Returns the digests of what follows the model's latest message.
+
+    Clients put temporary reminders there.
+    """
     ending = request.messages[request.stem :]
     pieces = [piece for message in ending for piece in request.dialect.split(message, [])]
     return request.with_messages(pieces).digests

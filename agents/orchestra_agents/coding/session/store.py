@@ -1,8 +1,8 @@
-"""Which view each request was given, so that the next can be given the same.
+"""Remembers which compaction each request was sent with, so that the next gets the same one.
 
-A thread is known by its messages. Every request is noted under the digest of its history, and a
-new one continues the longest noted history that it begins with. So forks, rewinds and side
-requests are branches of a tree, and none can change what another is sent.
+A thread is identified by its messages. Every request is recorded under the digest of its history,
+and a new one continues the longest recorded history that it begins with. So forks, rewinds and side
+requests are branches of a tree, and none can change what is sent for another.
 """
 
 from __future__ import annotations
@@ -44,16 +44,14 @@ class StoredCompaction:
     messages: list[Message]
     tokens: int
     through: int = 0
-    """How many messages the client's history had then."""
+    """How many messages the client's history had when it was compacted."""
     last_omitted: int = 0
     """The latest step that lost any text, in this compaction or an earlier one."""
     folder: str = ""
     """Where a `FolderStore` keeps that text."""
 
     def omitted_steps(self, request: ModelRequest, user_turns: UserTurns) -> dict[int, str]:
-        """The text of the omitted steps, taken from the client's own history, which still holds all
-        of it.
-        """
+        """Recovers the omitted steps' text from the client's history, which still holds it all."""
         document = request.document(request.messages[: self.through or self.stop])
         steps = load_transcript(document, user_turns=user_turns, reads_logs=False).steps
         return {step.number: step_text(step) for step in steps[: self.last_omitted or None]}
@@ -64,17 +62,17 @@ class Thread:
     """A conversation's state. It is stored, so each field needs a default."""
 
     id: str = field(default_factory=new_id)
-    """Shared with its forks."""
+    """The thread's id, which its forks share."""
     checkpoint: str | None = None
     latest: str | None = None
-    """Its latest compaction, even if the caller has made that a part of its own history."""
+    """The id of the latest compaction, even if the caller has adopted it into its own history."""
     compactions: int = 0
     compacted_at: int = 0
-    """How many requests had been answered by then."""
+    """How many requests had been answered at the latest compaction."""
     hold: int = 0
     """No compaction is tried until the view has more tokens than this."""
     allowance: int = 0
-    """Added to the trigger, where what must be kept was over it."""
+    """Tokens added to the trigger when what must be kept was found to exceed it."""
     rejections: int = 0
     account: Account = field(default_factory=Account)
 
@@ -93,7 +91,7 @@ class Store(ABC):
     """The sentence that tells the agent how to get omitted text back."""
 
     def find(self, request: ModelRequest) -> tuple[Thread, StoredCompaction | None]:
-        """The thread that a request continues, or a new one."""
+        """Returns the thread that a request continues and its compaction, or else a new thread."""
         for length in range(len(request.messages), 0, -1):
             found = self.noted(request.prefixes[length])
             for each in sorted(found, key=lambda n: (n.setup != request.setup, not n.is_whole)):
@@ -110,7 +108,7 @@ class Store(ABC):
 
     @abstractmethod
     def noted(self, history: bytes) -> Iterable[Noted]:
-        """The latest first."""
+        """Returns the entries recorded under a history's digest, latest first."""
 
     @abstractmethod
     def note(self, request: ModelRequest, thread: Thread) -> None: ...
@@ -130,8 +128,9 @@ class Store(ABC):
 
 
 class MemoryStore(Store):
-    """A store in memory. It keeps no omitted text, and a compaction only while some request refers
-    to it.
+    """A store in memory.
+
+    It keeps no omitted text, and keeps a compaction only while some request refers to it.
     """
 
     def __init__(self, recall_hint: str = RECALL_HINT) -> None:

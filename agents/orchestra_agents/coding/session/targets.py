@@ -1,4 +1,4 @@
-"""Compaction to a running agent's target: the slow part ahead of time, and the rest at once."""
+"""Compacts a live conversation to its target, with the slow part prepared ahead of time."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ class PreparedCompaction:
     """Compactions of a conversation so far, which leave room for the steps that are to come."""
 
     source: list[bytes]
-    """The digests of the pieces that it had."""
+    """The digests of the message pieces that were compacted."""
     results: list[tuple[CompactorOutput, list[Turn]]]
-    """Largest first, each with its messages as turns."""
+    """The compactions, largest first, each with its messages parsed into turns."""
     notes: Sequence[Note]
 
 
@@ -45,7 +45,10 @@ def prepare(
     notes: Sequence[Note] = (),
     recall_hint: str = RECALL_HINT,
 ) -> PreparedCompaction:
-    """The slow part of `compact_to_target`, for any earlier request of the same conversation."""
+    """Does the slow part of `compact_to_target` ahead of time.
+
+    `transcript` can be any earlier request of the same conversation.
+    """
     work = CompactionPipeline(transcript, counter, recall_hint=recall_hint, is_final=False)
     is_open = not work.steps or work.steps[-1].is_pending
     room = 0 if is_open else target - work.minimum
@@ -105,7 +108,10 @@ def _digests(transcript: Transcript) -> list[bytes]:
 
 
 def _turns(result: CompactorOutput, source: Transcript) -> list[Turn]:
-    """Who wrote the user messages was settled for the source, and need not be guessed again."""
+    """Parses a compaction's messages into turns.
+
+    `source` already settled which user messages the person wrote, so that is not guessed again.
+    """
     is_text_mode = any(not call.source for step in source.steps for call in step.calls)
     request = source.document(result.messages)
     turns = load_transcript(request, reads_logs=False).turns
@@ -119,7 +125,10 @@ def _people(transcript: Transcript) -> int:
 
 
 def _newer_turns(transcript: Transcript, source: list[bytes]) -> list[Turn] | None:
-    """None unless the transcript begins with these pieces, and a turn ends where they do."""
+    """Returns the turns that follow the pieces whose digests are `source`.
+
+    Returns None unless the transcript begins with those pieces, and a turn ends where they do.
+    """
     count, turns = 0, iter(transcript.turns)
     for turn in turns:
         if (count := count + len(turn.messages)) >= len(source):

@@ -15,7 +15,7 @@ DEFINITION = re.compile(
 _LINE_NUMBER = re.compile(r"^ *\d+[→\t:|]")
 _ELIDED = " [...]"
 _MIN_OVERLAP_CHARACTERS = 12
-"""Fewer characters than this are in too many places to show that two edits touch."""
+"""Shorter text is too common to show that two edits overlap."""
 _RECENT_HUNKS = 40
 """An edit is compared only with this many recent hunks, which keeps a long history linear."""
 _MAX_PAIRS = 1_000_000
@@ -32,7 +32,7 @@ class Hunk:
     script: str = ""
     """The command that made a change whose lines the history does not show. It replaces `lines`."""
     place: str = ""
-    """The definition that it lies in."""
+    """The enclosing definition, such as `def parse`."""
     reworked: frozenset[str] = field(default=frozenset(), compare=False)
     """The lines that edits added. In a new file, these are the lines that took the most work."""
 
@@ -41,7 +41,7 @@ class Hunk:
 
 
 def apply_edit(hunks: Sequence[Hunk], old: str, new: str, step: int, place: str = "") -> list[Hunk]:
-    """The hunks after one more edit. Those that it overlaps become one with it."""
+    """Returns the hunks after one more edit, which is merged with the hunks that it overlaps."""
     apart = []
     reworked = {f"+{line}" for line in set(new.split("\n")) - set(old.split("\n")) if old and line}
     for hunk in reversed(hunks[-_RECENT_HUNKS:]):
@@ -74,7 +74,7 @@ def trimmed(hunk: Hunk, context: int) -> list[Hunk]:
 
 
 def added_only(hunk: Hunk) -> Hunk:
-    """The lines that it puts in, in the fewest tokens, with a marker for all else."""
+    """Reduces a hunk to its non-blank added lines, with a marker in place of the others."""
     lines: list[str] = []
     shown = (line for line in hunk.lines if line[1:].strip())
     for is_added, group in groupby(shown, lambda line: line[0] == "+"):
@@ -91,7 +91,7 @@ def beginning(hunk: Hunk, count: int) -> Hunk:
 
 
 def enclosing(text: str, view: str) -> str | None:
-    """The definition in which a text begins, if a view of its file shows the text."""
+    """Finds the definition that encloses the start of `text`, if a `view` of its file shows it."""
     telling = [line for line in text.split("\n") if len(line.strip()) >= _MIN_OVERLAP_CHARACTERS][
         :8
     ]
@@ -141,7 +141,7 @@ def _is_landmark(line: str) -> bool:
 
 
 def _overhang(current: str, old: str) -> tuple[str, str] | None:
-    """What of `current` lies before and after `old`, if the two share a stretch of the file."""
+    """Returns the parts of `current` before and after `old`, or None if the two do not overlap."""
     if old in current:
         before, _, after = current.partition(old)
         return before, after
@@ -153,8 +153,9 @@ def _overhang(current: str, old: str) -> tuple[str, str] | None:
 
 
 def _overlap(first: str, second: str) -> int:
-    """The length of the longest end of `first` that `second` begins with, if
-    that is distinctive.
+    """Returns the length of the longest suffix of `first` that is a prefix of `second`.
+
+    An overlap that is too short to be distinctive counts as 0.
     """
     lead = second[: len(second) - len(second.lstrip()) + _MIN_OVERLAP_CHARACTERS]
     at = first.find(lead)

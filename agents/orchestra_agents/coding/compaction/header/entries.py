@@ -1,4 +1,4 @@
-"""The state of the work: what a compacted history opens with."""
+"""The ledger and its entries, which record the state of the work atop a compacted history."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class FileChange:
     """`created` covers a file that was written whole without being read first."""
     certain: bool
     step: int | None = None
-    """None once an earlier compaction has summed it up."""
+    """The step of the change, or None if the entry was read from an earlier compaction's header."""
     is_scratch: bool = False
 
 
@@ -41,7 +41,7 @@ class CheckRun:
     """Whether a file has changed since."""
     kind: str = "test"
     failures: tuple[str, ...] = ()
-    """Each one's place and cause."""
+    """The location and cause of each failure."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class RevertedAttempt:
     last: int
     path: str
     code: str
-    """The start of what they added."""
+    """The first lines that the edits added."""
     showed: str
     """The result of the last command that ran before the edits were reverted."""
 
@@ -89,7 +89,7 @@ class CommandRun:
     command: str
     has_failed: bool
     output: str
-    """Its error, or its last lines."""
+    """The command's error, or the last lines of its output."""
     replaces: int | None = None
     """The step of a similar command that had just failed."""
     times: int = 1
@@ -109,7 +109,7 @@ class Quote:
     step: int
     text: str
     place: int = 0
-    """Its index among its step's sentences."""
+    """The sentence's index within its step."""
     score: float = 4.0
     """How informative it is. A sentence quoted by an earlier compaction gets this default."""
 
@@ -126,14 +126,14 @@ class Note:
 @dataclass
 class Ledger:
     through: int = 0
-    """The last step that it covers."""
+    """The last step that the ledger covers."""
     files: dict[str, FileChange] = field(default_factory=dict)
     error: LatestError | None = None
     dead_ends: list[DeadEnd] = field(default_factory=list)
     earlier_dead_ends: int = 0
     todos: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
-    """Calls of each kind."""
+    """The number of calls of each kind."""
     instructions: list[Instruction] = field(default_factory=list)
     diffs: dict[str, list[Hunk]] = field(default_factory=dict)
     unfolded: int | None = None

@@ -1,8 +1,8 @@
-"""The ledger as the text that opens a compacted history.
+"""Writes the ledger as the header that opens a compacted history, and parses it back.
 
-A later compaction reads it back, so it is a stored format: `parse_header` must go on reading
-what every release has written. It is a list of lines, some with a fenced block below them, and
-it ends at the first blank line outside a block. Later releases only add kinds of lines.
+A later compaction reads the header, so it is a stored format: `parse_header` must go on reading
+what every release has written. It is a list of lines, some with a fenced block below them, and it
+ends at the first blank line outside a block. Later releases only add kinds of lines.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ _OUTDATED = ", files changed since"
 _NOUNS = {"search": "searches", "plan": "plan updates", "test": "test runs", "other": "others"}
 _ELISION = " [...] "
 _REPEATED_CHARACTERS = 150
-"""A folder that would repeat more than this in a list of files is named once."""
+"""A list of files names their common folder once if repeating it would cost this much or more."""
 
 _N = r"(\d{1,9})"
 _TITLE_LINE = re.compile(rf"\[Compacted history v[12], to step {_N}\. .*\n?")
@@ -170,7 +170,7 @@ def note_line(note: Note) -> str:
 
 
 def parse_header(text: str) -> tuple[Ledger, str] | None:
-    """The ledger that opens a text, and the rest of it."""
+    """Returns the ledger that opens a text and the remaining text, or None if it has no header."""
     title = _TITLE_LINE.match(text)
     if title is None:
         return None
@@ -272,7 +272,10 @@ def _one_line(text: str) -> str:
 
 
 def _fenced(text: str, language: str = "") -> str:
-    """The fence is longer than any run of backticks inside, so no text can close it."""
+    """Wraps text in a code fence.
+
+    The fence is longer than any run of backticks inside, so no text can close it.
+    """
     fence = "`" * (1 + max(map(len, re.findall("`{2,}", text)), default=2))
     return f"{fence}{language}\n{text}\n{fence}"
 

@@ -1,1 +1,1 @@
-"""Stage 2: the state of the work, from the events of its steps."""
+"""Stage 2: builds the ledger, which records the state of the work, from the steps' events."""

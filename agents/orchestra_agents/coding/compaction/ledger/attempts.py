@@ -1,4 +1,4 @@
-"""Edits that were taken back, and what they showed, so that the agent does not try them again."""
+"""Records reverted edits and their results, so that the agent does not try them again."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ _LINE_NUMBER = re.compile(r"^ *\d+(?:[→\t]|: ?)", re.M)
 
 
 def build_ledger(history: ParsedHistory, folds_latest: bool = True) -> Ledger:
-    """The complete ledger. Without `folds_latest`, the diffs leave out the latest step's edits."""
+    """Builds the full ledger. Without `folds_latest`, the diffs omit the latest step's edits."""
     earlier, steps = history.earlier, history.steps
     latest = steps[-1].number if steps else 0
     through = max(earlier.through, latest - 1 if steps and steps[-1].is_pending else latest)
@@ -81,9 +81,9 @@ def build_ledger(history: ParsedHistory, folds_latest: bool = True) -> Ledger:
 
 
 def _skills(events: Sequence[Event], ledger: Ledger) -> Iterator[Instruction]:
-    """The skills that the agent loaded by reading their file.
+    """Yields the skills that the agent loaded by reading their file.
 
-    A skill that it is writing is not one.
+    A skill file that the agent is itself writing does not count.
     """
     for event in events:
         viewed = [word for c in event.commands if c.program in READERS for word in c.operands]
@@ -128,7 +128,10 @@ def _record_words(ledger: Ledger, history: ParsedHistory, steps: Sequence[Turn])
 
 
 def _latest_error(events: Sequence[Event], earlier: LatestError | None) -> LatestError | None:
-    """None if the same call, or another edit of the same file, has worked since."""
+    """Returns the latest error, unless it has been resolved.
+
+    It is resolved if the same call, or another edit of the same file, has succeeded since.
+    """
     worked = set()
     for event in reversed(events):
         if event.kind != "search" and (line := error_of(event)):
@@ -146,7 +149,7 @@ def _counted_as(event: Event) -> str:
 
 
 def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckRun]:
-    """The latest run of each check. A full run that passes replaces the narrower runs before it."""
+    """Returns the latest run of each check. A passing full run replaces earlier narrower runs."""
     has_changed = any(code_changes(events).values())
     checks = [replace(check, is_outdated=check.is_outdated or has_changed) for check in earlier]
     causes = {_test_of(f): f.why for e in events for r in e.reports for f in r.failures if f.why}
@@ -165,7 +168,10 @@ def _checks(earlier: Sequence[CheckRun], events: Sequence[Event]) -> list[CheckR
 
 
 def _failures(failures: Sequence[Failure], causes: Mapping[str, str]) -> tuple[str, ...]:
-    """One line for each cause, naming the tests that share it. `causes` come from all runs."""
+    """Writes one line for each cause, naming the tests that share it.
+
+    `causes` maps tests to their causes in all runs, for failures that this run does not explain.
+    """
     by_cause: dict[str, list[Failure]] = defaultdict(list)
     for failure in failures:
         by_cause[failure.why or causes.get(_test_of(failure), "")].append(failure)
@@ -179,7 +185,7 @@ def _failures(failures: Sequence[Failure], causes: Mapping[str, str]) -> tuple[s
 
 
 def _test_of(failure: Failure) -> str:
-    """A test's bare name, since a runner gives its file and class only in some places."""
+    """Returns a test's bare name, since a runner gives its file and class only in some places."""
     return re.split(r"::|(?<=[a-z\d])\.(?=test)", failure.where.partition(" ")[0])[-1]
 
 

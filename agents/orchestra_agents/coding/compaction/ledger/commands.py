@@ -1,4 +1,4 @@
-"""The commands that ran, and what each gave."""
+"""Records the commands that ran, and their results."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from orchestra_agents.coding.compaction.header.entries import CommandRun
 _RETRIES = 4
 """A command counts as the retry of a failed one that is at most this many commands earlier."""
 _SHORT_SCRIPT, _LAST_LINES = 200, 200
-"""In characters."""
+"""The longest script that is shown whole, and the length of an output's tail, in characters."""
 _WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*(?:\n  .*)?", re.M)
 """Matches a Python warning, which a client appends after the real output."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
@@ -55,8 +55,10 @@ def _command_runs(events: Sequence[Event]) -> Iterator[CommandRun]:
 
 
 def command_line(event: Event) -> str:
-    """The command on one line. A long script is shown by its ends and the agent's description of
-    it.
+    """Formats an event's command on one line.
+
+    A long script is shown by its first and last lines. If the last is very short, the agent's
+    description of the script replaces it.
     """
     lines = [line.strip() for line in event.command.strip().replace("\\\n", " ").split("\n")]
     if len(lines) == 1:

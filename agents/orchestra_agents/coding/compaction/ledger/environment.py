@@ -1,4 +1,4 @@
-"""What the history shows of the machine. It stays true long after the step that showed it."""
+"""Records facts about the machine, which stay true long after the step that showed them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _MISSING = re.compile(
 
 
 def record_environment(earlier: Sequence[Fact], events: Sequence[Event]) -> list[Fact]:
-    """Each distinct fact once, at the latest step that showed it."""
+    """Returns the most recent distinct facts, each with the latest step that showed it."""
     facts = sorted([*earlier, *(f for e in events for f in _facts(e))], key=lambda f: f.step)
     latest = {fact.text[:60]: fact for fact in facts}
     return sorted(latest.values(), key=lambda fact: fact.step)[-_MAX_FACTS:]

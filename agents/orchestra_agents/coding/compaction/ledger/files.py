@@ -1,4 +1,4 @@
-"""Which files changed, which of them are scratch, and what the net change of the others is."""
+"""Records which files changed, which of them are scratch files, and the others' net diffs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ warnings.filterwarnings("ignore", module=_SCRIPT_NAME)
 def account_for_files(
     history: ParsedHistory, events: Sequence[Event], unfolded: int | None
 ) -> tuple[dict[str, FileChange], dict[str, list[Hunk]]]:
-    """The changed files and their net diffs. The edits of the step `unfolded` are left out."""
+    """Returns the changed files and their net diffs, which omit the edits of step `unfolded`."""
     earlier = history.earlier
     known = {path: FileState(old.kind, old.certain) for path, old in earlier.files.items()}
     states = changed_files([e for e in events if e.step > earlier.through], known)
@@ -58,7 +58,7 @@ def account_for_files(
                 scripts[basename(path)] = change.content
         if event.command and "diff --git " in event.output[:400]:
             _adopt_shown_diff(diffs, event)
-    for path in scratch & diffs.keys():  # what the agent had to correct in one is worth knowing
+    for path in scratch & diffs.keys():  # only the corrections to a scratch file are kept
         diffs[path] = [abridged(hunk, "+", 0) for hunk in diffs[path] if hunk.reworked]
     standing = {path for path, change in files.items() if change.kind != "deleted"}
     return files, {path: hunks for path, hunks in diffs.items() if hunks and path in standing}
@@ -97,7 +97,7 @@ def _after(
 
 
 def _replacements(script: str) -> list[tuple[str, str]]:
-    """The old and new texts of a Python script's `replace` calls, if all of them are literals."""
+    """Returns the (old, new) pairs of a Python script's `replace` calls, if all are literals."""
     if ".replace(" not in script or len(script) > _MAX_SCRIPT_CHARACTERS:
         return []
     try:
@@ -143,8 +143,9 @@ def _adopt_shown_diff(diffs: dict[str, list[Hunk]], event: Event) -> None:
 
 
 def _scratch(files: Mapping[str, FileState], events: Sequence[Event], typed: str) -> set[str]:
-    """The scratch files: new ones that the person did not name, and that are temporary or top-level
-    scripts.
+    """Finds the scratch files among the new files that the person did not name.
+
+    A scratch file is a temporary file, or a top-level script that the agent ran.
     """
     run = {
         basename(word)
@@ -170,7 +171,7 @@ def _scratch(files: Mapping[str, FileState], events: Sequence[Event], typed: str
 
 
 def _is_top(path: str, above: set[str], project: set[str]) -> bool:
-    """Whether no file of the project that the agent has seen lies higher up."""
+    """Whether a path is at the project's top level, judging by the files the agent has seen."""
     folder = dirname(path)
     if not folder.startswith("/"):
         return folder in ("", ".")

@@ -25,10 +25,11 @@ _NOT_PROSE = re.compile(
 
 
 def read_findings(step: Turn, thought: str, follows_trial: bool, edits: bool) -> Iterator[Quote]:
-    """The sentences of a step that are worth quoting, each with a score.
+    """Yields a step's sentences as quotes, each scored. One that is not worth quoting scores 0.
 
-    `thought` is thinking that a log holds and the messages do not. Findings are likelier when the
-    step `follows_trial`, and when it `edits`, since an agent explains an edit before making it.
+    `thought` is thinking that a log holds and the messages do not. Findings are likelier after a
+    command, a check or a failed call (`follows_trial`), and when the step `edits`, since an agent
+    explains an edit before making it.
     """
     thoughts = [*_split(thought), *_sentences(step, ("thinking", "reasoning"))]
     yield from _rated(step, thoughts, 0, follows_trial, 1 + edits / 2)
@@ -53,7 +54,7 @@ def _rated(
 
 
 def read_intent(step: Turn, thought: str) -> Quote | None:
-    """The end of what the step says, or else of what it thinks."""
+    """Quotes the last sentences of what the agent says in a step, or else of what it thinks."""
     text, said = "", _sentences(step, ("said",))
     for sentence in reversed(
         said or _sentences(step, ("thinking", "reasoning")) or _split(thought)

@@ -1,1 +1,1 @@
-"""Stage 1: a transcript as steps, parts and lines, with what is superseded marked."""
+"""Stage 1: splits a transcript into steps, parts and lines, and marks the superseded lines."""

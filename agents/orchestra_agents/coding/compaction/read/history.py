@@ -34,12 +34,12 @@ class ParsedHistory:
     transcript: Transcript
     entries: list[Turn | Gap] = field(default_factory=list)
     steps: list[Turn] = field(default_factory=list)
-    """They keep the numbers that they had in the whole conversation."""
+    """The agent's turns, numbered as they were before any compaction."""
     events: list[Event] = field(default_factory=list)
     earlier: Ledger = field(default_factory=Ledger)
-    """What an earlier compaction left."""
+    """The ledger that an earlier compaction wrote into the header."""
     shortened: set[int] = field(default_factory=set)
-    """The steps that an earlier compaction cut."""
+    """The numbers of the steps that an earlier compaction shortened."""
 
     @property
     def typed(self) -> str:
@@ -47,7 +47,11 @@ class ParsedHistory:
 
 
 def read_history(transcript: Transcript) -> ParsedHistory:
-    """A model may repeat our header or markers, so they count only where we could have put them."""
+    """Parses a transcript into numbered steps, and reads back an earlier compaction's header.
+
+    A model may imitate the header or the gap markers, so they are recognised only in places where a
+    compaction could have written them.
+    """
     history = ParsedHistory(transcript)
     number, seen = 0, -1
     for turn in transcript.turns:
@@ -76,9 +80,10 @@ def read_history(transcript: Transcript) -> ParsedHistory:
 
 
 def comparable(value: Any) -> Any:
-    """A message less what a client changes from turn to turn without changing the conversation.
+    """Normalises a message, so that it compares equal from one request to the next.
 
-    It moves its `cache_control` markers, which also turns a string into a block and back.
+    A client moves its `cache_control` markers between requests, which also turns a string into a
+    text block and back. Neither changes the conversation.
     """
     if isinstance(value, list):
         items = [comparable(item) for item in value]

@@ -46,14 +46,14 @@ _RUN_CHARACTERS = 720
 @dataclass(eq=False, slots=True)
 class TextLine:
     text: str
-    """Includes the line break. A long line is split in pieces, and only the last has the break."""
+    """The text with its line break. If a long line is split, only its last piece has the break."""
     body: str
-    """Without indentation, line number or diff sign."""
+    """The text without its indentation, line number or diff sign."""
     source: Source
     number: int | None = None
     """Its line number in the file that it comes from."""
     is_gap: bool = False
-    """It marks what an earlier compaction omitted."""
+    """Whether the line is a marker for text that an earlier compaction omitted."""
     is_stale: bool = False
 
 
@@ -64,7 +64,7 @@ class HistoryPassage:
     event: Event | None
     lines: list[TextLine]
     required: set[int] = field(default_factory=set)
-    """The lines that are kept whenever the part that holds them is."""
+    """The indexes of the lines that are always kept if the passage's part is kept."""
     shows_numbers: bool = False
 
     @property
@@ -78,12 +78,12 @@ class LineGroup:
     start: int
     stop: int
     context: tuple[int, ...]
-    """Lines that make it readable: its fence, or the definition that it is part of."""
+    """The lines needed to understand the group: its code fences, or the enclosing definition."""
 
 
 @dataclass(eq=False)
 class Part:
-    """What is kept or dropped as one: a call with its result, or the words around a step's calls.
+    """A unit that is kept or dropped: a call with its result, or the text around a step's calls.
 
     Calls that cannot be separated form a single part.
     """
@@ -94,7 +94,7 @@ class Part:
 
     @property
     def is_aside(self) -> bool:
-        """Words that mean nothing unless one of their step's calls is kept."""
+        """Whether this is the text around a step's calls, which is useless without a call."""
         return not self.calls and bool(self.step.calls)
 
 
@@ -159,7 +159,7 @@ def split_groups(passage: HistoryPassage) -> Iterator[LineGroup]:
 
 
 def excerpt(passage: HistoryPassage, kept: Set[int], recall: int | None = None) -> str:
-    """The kept lines, with a marker for each gap. The first marker names the step to `recall`."""
+    """Joins the kept lines, with a marker for each gap. The first names the step to `recall`."""
     if not passage.text.value.strip():
         return NO_OUTPUT if passage.text.kind == "result" else passage.text.value
     if len(kept) == len(passage.lines):
@@ -184,8 +184,9 @@ def excerpt(passage: HistoryPassage, kept: Set[int], recall: int | None = None) 
 
 
 def error_of(event: Event) -> str:
-    """A failed call's reason. A tool other than a shell gives it first, and may then echo its
-    input.
+    """Returns the reason why a call failed.
+
+    A tool other than a shell prints the reason first, and may then echo its input.
     """
     if event.commands or event.outcome != "failed":
         return event.error
@@ -198,7 +199,11 @@ def is_diff(text: TurnText) -> bool:
 
 
 def _is_one_batch(step: Turn) -> bool:
-    """Gemini signs a batch in its first call, and some servers give several calls one id."""
+    """Whether a step's calls must be kept or dropped together.
+
+    Gemini puts the signature for a whole batch in its first call, and some servers give several
+    calls the same id.
+    """
     calls = [call for piece in step.messages for call in piece.get("tool_calls") or ()]
     is_signed = any("extra_content" in call for call in calls)
     return is_signed or len({call.id for call in step.calls}) < len(step.calls)
@@ -227,7 +232,7 @@ def _content_characters(line: TextLine) -> int:
 
 
 def _numbers(line: TextLine) -> list[int]:
-    """The first and last line of the file that this line stands for."""
+    """Returns the first and last line number in the file that this line or gap marker covers."""
     gap = GAP.match(line.text) if line.is_gap else None
     return [] if line.number is None else [line.number, int(gap[1]) if gap else line.number]
 
@@ -280,7 +285,7 @@ def _lines(text: str, source: Source) -> list[TextLine]:
 
 
 def _assistant_text(text: TurnText, step: Turn, event: Event | None) -> HistoryPassage:
-    """What the assistant wrote. In text mode that includes its command."""
+    """Builds the passage for what the assistant wrote, which in text mode includes its command."""
     span = command_span(text.value)
     if span is None or step.calls[:1] != ([event.call] if event else []):
         span = (len(text.value), len(text.value))
@@ -297,7 +302,7 @@ def _assistant_text(text: TurnText, step: Turn, event: Event | None) -> HistoryP
 
 
 def _prose(text: str) -> list[TextLine]:
-    """Fenced code in it is cut like code."""
+    """Splits prose into lines. Fenced code within it is split as code."""
     parts = re.split(r"(?m)^([ \t]*```.*\n?)", text)
     return [
         line
@@ -339,7 +344,7 @@ def _number_lines(passage: HistoryPassage) -> None:
 
 
 def _verdict(passage: HistoryPassage) -> set[int]:
-    """The lines that say how a call went, without which the call would look like a success."""
+    """Finds the lines that report a call's outcome, without which it would look like a success."""
     event = passage.event
     if event is None or passage.text.kind != "result":
         return set()
@@ -358,7 +363,7 @@ def _required(passage: HistoryPassage) -> set[int]:
         return set(range(len(lines)))
     if text.kind != "result":
         return set()
-    if passage.event and passage.event.outcome == "running":  # these say which process it is
+    if passage.event and passage.event.outcome == "running":  # the first lines identify the process
         return set(range(min(len(lines), 6)))
     if is_harness_text(text.value):
         return {0, len(lines) - 1}

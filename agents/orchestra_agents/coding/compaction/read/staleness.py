@@ -16,12 +16,12 @@ _CUT_SHORT = re.compile(r"truncated|clipped|more lines")
 _PAGE_LINES = 2000
 """File-reading tools stop after this many lines by default."""
 _DISTINCTIVE_CHARACTERS = 8
-"""Shorter lines, such as `else:`, are in too many places to identify one."""
+"""Shorter lines, such as `else:`, are too common to identify a place in a file."""
 
 
 @dataclass
 class _Later:
-    """What the steps after this one show of a file."""
+    """What later steps show or change of a file."""
 
     is_replaced: bool = False
     shown: set[int] = field(default_factory=set)
@@ -32,7 +32,7 @@ class _Later:
 
 
 def file_key(path: str) -> str:
-    """A key that is usually the same for the absolute and the relative form of a path."""
+    """Returns a key that is usually the same for the absolute and the relative form of a path."""
     return "/".join(path.split("/")[-2:])
 
 

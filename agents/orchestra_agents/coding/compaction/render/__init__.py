@@ -1,1 +1,1 @@
-"""Stage 5: a selection as messages that the provider accepts."""
+"""Stage 5: writes a selection as messages that the provider accepts."""

@@ -26,7 +26,7 @@ class Assembler:
         self.history, self.keeps_thinking = history, keeps_thinking
         self.dialect = history.transcript.dialect
         self.first_reads = dict(_first_reads(history))
-        """For each result that only points to an earlier read: the step of that read."""
+        """Maps each "file unchanged" result to the step of the earlier read, if there is one."""
 
     def pieces(self, selection: Selection, header: str) -> list[Message]:
         dialect, latest = self.dialect, self.history.steps[-1]
@@ -69,7 +69,10 @@ class Assembler:
         return pieces
 
     def shortened(self, step: Turn, selection: Selection) -> list[Message]:
-        """The step's own list of messages, if nothing of it is omitted."""
+        """Returns a step's messages with only the selected content.
+
+        If nothing is omitted, the result is `step.messages` itself, so callers can test with `is`.
+        """
         dialect, parts = self.dialect, selection.parts[step]
         dropped = {call.id for part in parts if part not in selection.kept for call in part.calls}
         edits, cut = {}, []
@@ -102,9 +105,10 @@ class Assembler:
         return self._with_lead(pieces, f"[...{marker}") if is_free else pieces
 
     def _remark(self, text: str) -> Message:
-        """A message that the compactor adds.
+        """Builds an assistant message that the compactor adds.
 
-        It is marked so that a model does not take it for a final answer.
+        If the transcript has phases, it is marked so that a model does not take it for a final
+        answer.
         """
         phase = {"phase": "commentary"} if self.history.transcript.has_phases else {}
         return {"role": "assistant", "content": text} | phase
@@ -127,9 +131,9 @@ class Assembler:
         )
 
     def _description(self, step: Turn) -> list[Message]:
-        """Describes a latest call that cannot fit.
+        """Describes the latest call in words, for when it is too large to keep.
 
-        A shortened call would be imitated by the model.
+        The call is not shortened instead, because the model would imitate that.
         """
         events = [event for event in self.history.events if event.step == step.number]
         lines = [f"[... recall {step.number}]"]
@@ -170,7 +174,7 @@ def _first_reads(history: ParsedHistory) -> Iterator[tuple[TurnText, Turn | None
 
 
 def _without_calls(pieces: Sequence[Message], ids: Set[str], dialect: Dialect) -> Iterator[Message]:
-    """The pieces without the calls in `ids`, their results, and texts that became empty."""
+    """Yields the pieces without the calls in `ids`, their results, and texts that became empty."""
     for piece in pieces:
         if dialect.role(piece) == "tool":
             yield from () if dialect.answered_id(piece) in ids else (piece,)
@@ -191,7 +195,10 @@ def _has_reasoning(pieces: Sequence[Message]) -> bool:
 
 
 def _without_server_ids(pieces: Sequence[Message]) -> list[Message]:
-    """The Responses API refuses an item's id once the reasoning that it came after is gone."""
+    """Removes the ids of the items that come before the first reasoning item in `pieces`.
+
+    The Responses API refuses an item's id once the reasoning that preceded the item is gone.
+    """
     own = next((i for i, piece in enumerate(pieces) if _has_reasoning([piece])), len(pieces))
     return [
         {key: value for key, value in piece.items() if key != "id"}

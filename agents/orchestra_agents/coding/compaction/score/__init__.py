@@ -1,1 +1,1 @@
-"""Stage 3: how likely the agent is to need each line and name again."""
+"""Stage 3: scores how likely the agent is to need each line and name again."""

@@ -127,7 +127,7 @@ def gather_evidence(passages: Sequence[HistoryPassage], typed: str) -> Evidence:
 
     name_ids: dict[str, int] = {}
     found = [[name_ids.setdefault(n, len(name_ids)) for n in find_names(text)] for text in bodies]
-    # A search result's name is in the path that leads its line.
+    # A search result's line starts with a path, whose names count too.
     for line, index in zip(lines, body.tolist(), strict=True):
         if line.source == "listing" and len(line.text.strip()) > len(line.body) + 8:
             lead = find_names(line.text.partition(":")[0])
@@ -198,7 +198,7 @@ def _passage_features(passages: Sequence[HistoryPassage]) -> dict[str, NDArray[n
 
 
 def _word_scores(words: Sequence[set[str]], said: Floats, typed: str) -> tuple[Scores, Scores]:
-    """How much each rare word was used lately by the agent, and by the person."""
+    """Scores words by the agent's recent use, and by the person's use. Rare words score higher."""
     spread = Counter(word for found in words for word in found)
     used: dict[str, float] = defaultdict(float)
     for index in np.flatnonzero(said > 1e-3).tolist():
@@ -216,7 +216,7 @@ def _word_scores(words: Sequence[set[str]], said: Floats, typed: str) -> tuple[S
 
 
 def _definition_usage(bodies: Sequence[str], hot: Scores, asked: Scores) -> Floats:
-    """For each line that defines a name, how much that name was used."""
+    """Scores each line that defines a name by how much that name was used."""
     heat = np.zeros(len(bodies), np.float32)
     for index, text in enumerate(bodies):
         if (keyword := DEFINITION.match(text)) and (name := _WORD.match(text, keyword.end())):
@@ -230,7 +230,7 @@ def _file_usage(path: str, hot: Scores, asked: Scores) -> float:
 
 
 def _nearby(values: Floats, owner: Indexes) -> Floats:
-    """The mean over each line's neighbours in its own passage."""
+    """Averages the values over each line's neighbours in the same passage."""
     index = np.arange(len(values))
     low = np.maximum(index - _NEIGHBOURS, np.searchsorted(owner, owner, "left"))
     high = np.minimum(index + _NEIGHBOURS + 1, np.searchsorted(owner, owner, "right"))

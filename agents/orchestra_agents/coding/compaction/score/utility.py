@@ -30,9 +30,7 @@ _ROUTINE = re.compile(
     r"|^-- Docs: |^index \w+\.\."
     r"|test session starts|DeprecationWarning|__pycache__|^Requirement already satisfied"
 )
-"""Matches routine output such as passing tests, which is full of names that the agent does not
-need.
-"""
+"""Matches routine output, such as passing tests, whose many names the agent does not need."""
 _ROUTINE_PENALTY = 3.0
 _REPORTS_SHARE = 0.05
 _RECENCY_SHARE = 0.01
@@ -50,10 +48,10 @@ class Utility:
     facts: dict[HistoryPassage, list[Sequence[int]]]
     """The indexes of each line's facts."""
     bonus: dict[HistoryPassage, list[float]]
-    """Each line's bonus, which it earns only at this place."""
+    """Each line's bonus. Unlike a fact's value, it belongs to this one occurrence of the line."""
 
     def bonus_of(self, passage: HistoryPassage, lines: Iterable[int]) -> float:
-        """The bonus of these lines. A long line earns none if a copy is already kept elsewhere."""
+        """Sums these lines' bonuses. A long line earns none if a copy is already kept elsewhere."""
         facts, bonus, texts = self.facts[passage], self.bonus[passage], passage.lines
         return sum(
             bonus[index]
@@ -121,7 +119,10 @@ def _score(features: Mapping[str, Floats], weights: Mapping[str, float]) -> Floa
 
 
 def _shares(scores: Floats, facts: Indexes, counts: NDArray[np.bool_]) -> Floats:
-    """A softmax over the places where facts occur, summed for each fact that counts."""
+    """Takes a softmax over all occurrences of facts, and sums it for each fact.
+
+    A fact that is False in `counts` gets 0, and the rest sum to 1.
+    """
     odds = np.exp(scores - scores.max(initial=-1e9))
     totals = np.bincount(facts, odds, len(counts)) * counts
     shares: Floats = (totals / max(totals.sum(), 1e-30)).astype(np.float32)
@@ -135,7 +136,7 @@ def _spread(share: float, weights: ArrayLike) -> Floats:
 
 
 def _reports(passages: Sequence[HistoryPassage]) -> list[float]:
-    """A weight for each line of a sub-agent's or service's answer. The first lines weigh most."""
+    """Weights each line of a sub-agent's or service's answer. The first lines weigh most."""
     return [
         is_report / (5 + place)
         for passage in passages

@@ -1,1 +1,1 @@
-"""Stage 4: what stays, within the budget."""
+"""Stage 4: chooses what to keep within the budget."""

@@ -30,7 +30,7 @@ from orchestra_agents.text.words import terms
 
 T = TypeVar("T")
 
-# The most that each part takes of the room. What is left goes to the steps.
+# The largest share of the room that each section may take. What is left goes to the steps.
 _PLANS_SHARE = 0.8
 _OWN_CODE_SHARE, _EDITS_SHARE, _AMPLE_EDITS_SHARE = 0.97, 0.5, 0.35
 _FAILURES_SHARE = 0.15
@@ -52,7 +52,10 @@ _OMITTED = Hunk(0, script="[... this and other edits are omitted]")
 
 
 def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
-    """What is written whatever the budget. `width` is the most characters of a quoted line."""
+    """Reduces a ledger to the entries that are written whatever the budget.
+
+    Quoted lines are clipped to about `width` characters, and commands and to-dos to twice that.
+    """
     checks = [ledger.checks[index] for index in _leading(ledger.checks)]
     error = ledger.error
     if error and any(check.step == error.step and check.failures for check in checks):
@@ -79,7 +82,7 @@ def essentials(ledger: Ledger, width: int = _TERSE_WIDTH) -> Ledger:
 
 
 def fit_ledger(ledger: Ledger, room: int, counter: TokenCounter, shown_steps: Set[int]) -> Ledger:
-    """The essentials, and up to `room` tokens more.
+    """Reduces a ledger to its essentials plus up to `room` tokens of other entries.
 
     Entries for the `shown_steps` are skipped, since those steps are kept.
     """
@@ -134,8 +137,9 @@ class _TokenBudget:
 
 
 def _fit_diffs(ledger: Ledger, budget: _TokenBudget) -> dict[str, list[Hunk]]:
-    """Chooses diffs by priority: added lines (latest first), then removed lines, context and new
-    files.
+    """Chooses how much of each diff is shown.
+
+    Added lines come first, latest first. Then come removed lines, context and new files.
     """
     hunks = [(path, hunk) for path, hunks in ledger.diffs.items() for hunk in hunks]
     # Of the commands that changed a file, the long ones hold its code, and the short ones tweak it.
@@ -163,11 +167,11 @@ def _fit_diffs(ledger: Ledger, budget: _TokenBudget) -> dict[str, list[Hunk]]:
                 named.add(path)
 
     def edit(hunk: Hunk, context: int) -> list[Hunk]:
-        """The hunk with its context, or nothing for a new file or a script."""
+        """Returns the hunk's changes with context, or nothing for a new file or a script."""
         return trimmed(hunk, context) if any(line[0] != "+" for line in hunk.lines) else []
 
     def start(hunk: Hunk) -> list[Hunk]:
-        """The beginning of a hunk, as far as it fits."""
+        """Returns as much of the start of the hunk's added code as fits."""
         left = budget.allowance(_OWN_CODE_SHARE) - spent - _HEADING_TOKENS
         for form in _own_code(hunk):
             sizes = accumulate(budget.cost(line) for line in form.lines)
@@ -202,9 +206,9 @@ def own_code_tokens(ledger: Ledger, counter: TokenCounter) -> int:
 
 
 def _own_code(hunk: Hunk) -> list[Hunk]:
-    """The lines that the agent wrote.
+    """Reduces a hunk to the lines that the agent wrote.
 
-    Of a new file only the reworked ones count, and of a script none.
+    For a new file, only the lines that later edits added count. A script has none.
     """
     if any(line[0] != "+" for line in hunk.lines):
         return [added_only(hunk)]
@@ -217,7 +221,7 @@ def _outline(hunk: Hunk) -> Hunk:
 
 
 def _leading(checks: Sequence[CheckRun]) -> list[int]:
-    """The latest of each kind, and the latest that failed."""
+    """Returns the indexes of the latest run of each kind, and of the latest run that failed."""
     latest = {check.kind: index for index, check in enumerate(checks)}
     failed = [index for index, check in enumerate(checks) if check.passed is False]
     return sorted({*latest.values(), *failed[-1:]})
@@ -226,7 +230,7 @@ def _leading(checks: Sequence[CheckRun]) -> list[int]:
 def _fit_failures(
     checks: Sequence[CheckRun], budget: _TokenBudget, width: int
 ) -> dict[int, CheckRun]:
-    """The leading runs, by their index, each with as many of its causes as fit."""
+    """Returns the latest runs and the latest failed run by index, with as many failures as fit."""
     leading = {index: _brief(checks[index], width, None) for index in _leading(checks)}
     offers = [(i, failure) for i in reversed(leading) for failure in leading[i].failures[1:]]
     taken = budget.take(offers, lambda offer: f'- "{offer[1]}"', _FAILURES_SHARE)
@@ -239,7 +243,7 @@ def _fit_failures(
 def _fit_environment_and_attempts(
     ledger: Ledger, shown: Ledger, budget: _TokenBudget, width: int
 ) -> None:
-    """What is known of the machine, and what was tried and undone. The latest come first."""
+    """Adds the environment facts and reverted attempts to `shown`, the latest that fit."""
     facts = [
         replace(fact, command=_clip(fact.command, width // 2), text=_clip(fact.text, width))
         for fact in reversed(ledger.environment)
@@ -255,7 +259,7 @@ def _fit_environment_and_attempts(
 def _fit_checks(
     checks: Sequence[CheckRun], leading: dict[int, CheckRun], budget: _TokenBudget, width: int
 ) -> list[CheckRun]:
-    """Adds runs of other scopes to the leading ones, as far as they fit."""
+    """Returns the `leading` runs, plus as many runs of other scopes as fit."""
     others = [index for index in reversed(range(len(checks))) if index not in leading]
     offers = [(index, _brief(checks[index], width, 1)) for index in others]
     taken = budget.take(offers, lambda offer: header.check_text(offer[1]), _CHECKS_SHARE)
@@ -342,7 +346,7 @@ def _brief(check: CheckRun, width: int, failures: int | None) -> CheckRun:
 
 
 def _stub(instruction: Instruction) -> Instruction:
-    """The person's own words are never cut. A plan or a skill can be, if nothing else helps."""
+    """Shortens a long plan or skill to its opening. The person's own words are never cut."""
     if instruction.kind not in ("plan", "skill") or len(instruction.text) < 2 * _TERSE_WIDTH:
         return instruction
     opening = instruction.text[:_TERSE_WIDTH]

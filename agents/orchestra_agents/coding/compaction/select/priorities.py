@@ -1,4 +1,4 @@
-"""The order in which things claim the budget, which `PrioritySelector.select` spells out."""
+"""Spends the budget in order of priority. `PrioritySelector.select` shows the order."""
 
 from __future__ import annotations
 
@@ -31,9 +31,13 @@ _TAIL_SHARE = 0.1
 _ANSWERS_SHARE = 0.2
 _ATTACHMENTS_SHARE = 0.4
 _OWN_CODE_SHARE = 0.85
-"""Set aside for the ledger's diffs, before the latest steps take theirs."""
+"""The most that is reserved for the ledger's diffs, before the latest steps take their share."""
 _ROUNDS = ((0.8, 1), (0.9, 1), (1.0, 100))
-"""Estimates drift, so each round counts exactly, and then spends this share of what is left."""
+"""For each round of selection: the share of the remaining budget to spend, and the patience.
+
+Estimated costs drift, so each round starts from an exact count. The patience is how many groups of
+lines may fail to fit before the round ends.
+"""
 
 
 class PrioritySelector:
@@ -60,9 +64,9 @@ class PrioritySelector:
     def select(
         self, budget: int, ratio: float, notes: Sequence[Note]
     ) -> tuple[Selection, Ledger, str]:
-        """The kept steps, the ledger's entries and their header.
+        """Returns the selection of steps, the ledger entries that fit, and their header text.
 
-        `ratio` is the share that may stay.
+        `ratio` is the budget as a share of the conversation's size.
         """
         selection = self._frame(True)
         if self._size(selection, self._terse) > budget:
@@ -78,7 +82,7 @@ class PrioritySelector:
 
     @cached_property
     def minimum(self) -> int:
-        """The smallest budget that would do."""
+        """The smallest budget that holds everything that must be kept."""
         latest = self._parts[self.steps[-1]][-1]
         may_go = not latest.step.is_pending and self._call_tokens([latest]) > _LARGE_CALL_TOKENS
         frames = [self._frame(True), *([self._frame(False)] if may_go else [])]
@@ -90,7 +94,7 @@ class PrioritySelector:
 
     @cached_property
     def _answers(self) -> list[tuple[Part, bool]]:
-        """What the agent said to the person, and whether they replied in only a few words."""
+        """The agent's messages to the person, each with whether the person's reply was short."""
         return [
             (self._parts[step][0], len(reply.said) <= SHORT_REPLY_CHARACTERS)
             for step, reply in pairwise(self.history.entries)
@@ -110,7 +114,10 @@ class PrioritySelector:
         }
 
     def _frame(self, has_latest: bool) -> Selection:
-        """The smallest selection that is allowed."""
+        """Builds the smallest allowed selection.
+
+        `has_latest` asks for the latest step's last part to be included.
+        """
         dialect = self.history.transcript.dialect
         selection = Selection(self._parts, self.counter, self._thinking)
         latest = self._parts[self.steps[-1]][-1]
@@ -137,7 +144,10 @@ class PrioritySelector:
         return selection
 
     def _keep_latest(self, selection: Selection, room: int, ratio: float) -> set[int]:
-        """The latest steps, whole where they fit. Returns those whose words are all kept."""
+        """Keeps the latest steps, whole where they fit.
+
+        Returns the numbers of the steps whose assistant text is kept in full.
+        """
         latest, shown_steps = self.steps[-1], set[int]()
         left = int(max(_LATEST_SHARE, ratio) * room)
         parts = self._parts[latest] if selection.has(latest) else []
@@ -172,7 +182,9 @@ class PrioritySelector:
         return shown_steps
 
     def _keep_attachments(self, selection: Selection, room: int) -> int:
-        """Keeps the latest step's attachments, which the agent has yet to see, then the person's,
+        """Keeps the attachments that fit, and returns their cost in tokens.
+
+        The latest step's come first, since the agent has yet to see them. The person's follow,
         newest first.
         """
         latest, left = self.steps[-1], room
@@ -186,9 +198,7 @@ class PrioritySelector:
         return room - left
 
     def _keep_answers(self, selection: Selection, room: int) -> None:
-        """Keeps a proposal that was just accepted, and then the start of each
-        answer to the person.
-        """
+        """Keeps a proposal that was just accepted, then the start of each answer to the person."""
         left = int(_ANSWERS_SHARE * room)
         for part, is_proposal in self._answers[-1:]:
             for passage in part.passages if is_proposal else ():
@@ -213,7 +223,7 @@ class PrioritySelector:
     def _state(
         self, selection: Selection, budget: int, notes: Sequence[Note], shown_steps: set[int]
     ) -> tuple[Ledger, str]:
-        """As much of the ledger as is worth its room, and the header that writes it."""
+        """Fits the ledger into the remaining budget, and returns it with its header text."""
         ledger = self.ledger
         room = budget - self._size(selection, self._terse)
         if self._shows_latest_edits(selection, room):
@@ -241,9 +251,7 @@ class PrioritySelector:
         return essentials(self.ledger), self._terse
 
     def _shows_latest_edits(self, selection: Selection, room: int) -> bool:
-        """Whether the latest step's calls show its edits, and these are too large to repeat in the
-        ledger.
-        """
+        """Whether the latest step's kept calls show edits too large to repeat in the ledger."""
         latest, earlier = self.steps[-1], self.history.earlier
         is_new = latest.number > earlier.through or latest.number == earlier.unfolded
         edits = {e.call for e in self.history.events if e.step == latest.number and e.changes}
@@ -268,9 +276,10 @@ class PrioritySelector:
             assert has_released, "the frame was found to fit"
 
     def _is_damaged(self, part: Part) -> bool:
-        """Whether the first release shortened this call in a stored history.
+        """Whether an earlier compaction shortened this call's arguments.
 
-        Such calls are dropped.
+        Orchestra's first release did that, so stored histories may hold such calls. They are
+        dropped.
         """
         texts = (text.value for call in part.calls for text in call.inputs)
         return part.step.number in self.history.shortened and any(map(GAP.search, texts))

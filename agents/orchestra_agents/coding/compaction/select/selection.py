@@ -39,7 +39,7 @@ class _Choice:
 
 
 class Selection:
-    """The parts that stay and their lines. Costs here are estimates; the caller counts exactly."""
+    """The parts and lines chosen so far. Costs here are estimates; the caller counts exactly."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Selection:
         counter: TokenCounter,
         thinking: Mapping[Turn, int],
     ) -> None:
-        """`thinking` has the tokens that stay with a step, whichever of its parts do."""
+        """`thinking` has each step's thinking tokens, which are kept if any part of the step is."""
         self.parts, self.counter, self._thinking = parts, counter, thinking
         self.kept: set[Part] = set()
         self.lines: dict[HistoryPassage, set[int]] = {
@@ -94,7 +94,7 @@ class Selection:
         self._choices.clear()
 
     def release(self, tokens: int) -> bool:
-        """Undo the latest choices, to save about this much. False if there were none."""
+        """Undoes the latest choices to free about `tokens`. Returns False if there were none."""
         had_any = bool(self._choices)
         while self._choices and tokens > 0:
             choice = self._choices.pop()
@@ -117,7 +117,7 @@ class Selection:
         if passage and new:
             kept, size = self.lines[passage], len(passage.lines)
             cost += self._estimate(passage, new)
-            # Each new stretch adds a gap, less one for each end that meets kept text or an edge.
+            # Each new run of lines adds a gap, minus one per end that meets kept text or an edge.
             ends = [i + d for i in new for d in (-1, 1) if i + d not in new]
             gaps = len(ends) // 2 - sum(end in kept or not 0 <= end < size for end in ends)
             is_numbered = passage.lines[min(new)].number and not passage.shows_numbers
@@ -125,7 +125,7 @@ class Selection:
         return cost
 
     def _estimate(self, passage: HistoryPassage, lines: Iterable[int]) -> int:
-        """These lines' part of the text's tokens, which were counted with the conversation."""
+        """Estimates these lines' tokens as a share of their text's cached token count."""
         if passage not in self._line_tokens:
             sizes = [len(line.text.strip()) + _LINE_CHARACTERS for line in passage.lines]
             rate = self.counter.text(passage.text.value) / max(sum(sizes), 1)
@@ -134,7 +134,7 @@ class Selection:
         return math.ceil(sum(tokens[index] for index in lines))
 
     def _frame(self, part: Part) -> int:
-        """The cost of a part with nothing but its required lines."""
+        """Estimates the cost of a part with only its required lines."""
         if part not in self._frames:
             calls = [call for call in part.calls if call.source]
             cost = sum(MESSAGE_TOKENS + 2 + self.counter.text(call.source) for call in calls)
@@ -147,8 +147,9 @@ class Selection:
 
 
 class GreedyChooser:
-    """Lazy greedy set cover. A group's utility only falls as others are kept, so few are scored
-    twice.
+    """Chooses groups of lines by lazy greedy set cover.
+
+    A group's utility only falls as others are kept, so few are scored twice.
     """
 
     def __init__(self, selection: Selection, utility: Utility, parts: Sequence[Part]) -> None:
@@ -217,7 +218,7 @@ class GreedyChooser:
             heapq.heappush(self._heap, (-ratio, next(self._order), part, group))
 
     def _rate(self, part: Part, group: LineGroup | None) -> tuple[float, int, set[int]]:
-        """The added utility per token, the cost, and the lines that would be added."""
+        """Returns the added utility per token, the cost, and the lines that would be added."""
         selection, utility, of_fact = self.selection, self.utility, self.utility.of_fact
         gain, new, counted = 0.0, set[int](), set[int]()
         if part.is_aside and not selection.has(part.step):
@@ -241,8 +242,9 @@ class GreedyChooser:
 
 
 def _groups(part: Part) -> Iterator[LineGroup]:
-    """A part's groups of lines. The words around a call form one group, since the ledger quotes
-    their best.
+    """Yields a part's groups of lines.
+
+    Each text around a call is a single group, since the ledger quotes its best sentences.
     """
     for passage in part.passages:
         if passage.text.kind == "result" or not part.step.calls:
