@@ -154,7 +154,9 @@ class Account:
             unpriced=int(not terms.prices.is_known),
         )
         grown, counted = prompt - self.prompt, sent.whole - self.whole
-        is_growth = self._goes_on(sent) and sent.view == self.view and min(grown, counted) > 0
+        is_growth = (
+            self._is_continued_by(sent) and sent.view == self.view and min(grown, counted) > 0
+        )
         account = replace(
             self,
             at=sent.at,
@@ -175,7 +177,7 @@ class Account:
         )
         return account, bill
 
-    def _goes_on(self, sent: SentRequest) -> bool:
+    def _is_continued_by(self, sent: SentRequest) -> bool:
         return self.whole > 0 and sent.setup == self.setup
 
     def _tokens_saved(self, sent: SentRequest, prompt: int, terms: CacheTerms) -> int:
@@ -187,7 +189,7 @@ class Account:
             return 0
         spared = self.plain_tokens - self.tokens
         rate = (self.growth + self.scale * _PRIOR_TOKENS) / (self.our_growth + _PRIOR_TOKENS)
-        if self._goes_on(sent) and (sent.is_return or sent.view != self.view):
+        if self._is_continued_by(sent) and (sent.is_return or sent.view != self.view):
             grown = 0 if sent.is_return else round(rate * (sent.whole - self.whole))
             spared += self.prompt + grown - prompt
         elif sent.view != self.view:

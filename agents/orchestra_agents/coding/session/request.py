@@ -61,7 +61,7 @@ class ModelRequest:
     def stem(self) -> int:
         """The number of messages up to and including the model's latest."""
         indexes = reversed(range(len(self.messages)))
-        return next((index + 1 for index in indexes if is_models(self.messages[index])), 0)
+        return next((index + 1 for index in indexes if is_from_model(self.messages[index])), 0)
 
     @cached_property
     def tools(self) -> str:
@@ -95,7 +95,7 @@ class ModelRequest:
         return messages if self.body is None else self.body | {self.dialect.key: messages}
 
 
-def is_models(message: Message) -> bool:
+def is_from_model(message: Message) -> bool:
     return message.get("role") == "assistant" or str(message.get("type")).endswith("_call")
 
 

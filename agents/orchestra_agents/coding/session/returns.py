@@ -9,7 +9,7 @@ from orchestra_agents.coding.activity import Event, read_events
 from orchestra_agents.coding.compaction.archive import RECALL_TOOL
 from orchestra_agents.coding.compaction.score.utility import LINE_CHARACTERS
 from orchestra_agents.coding.session.plan import RequestPlan
-from orchestra_agents.coding.session.request import is_models
+from orchestra_agents.coding.session.request import is_from_model
 from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_engine.errors import InputError
 from orchestra_engine.request import Message
@@ -29,7 +29,7 @@ def is_return(plan: RequestPlan) -> bool:
     """Whether each call of the latest step was a recall or a re-read."""
     made, request = plan.checkpoint, plan.request
     start = request.stem
-    while start and is_models(request.messages[start - 1]):
+    while start and is_from_model(request.messages[start - 1]):
         start -= 1
     if made is None or start < (made.through or made.stop):
         return False

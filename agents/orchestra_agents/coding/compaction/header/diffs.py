@@ -69,7 +69,7 @@ def trimmed(hunk: Hunk, context: int) -> list[Hunk]:
     for is_near, group in groupby(enumerate(hunk.lines), lambda pair: pair[0] in near):
         lines = tuple(line for _, line in group)
         found += [replace(hunk, lines=lines, place=place)] if is_near else []
-        place = next((defined(ln[1:]) for ln in reversed(lines) if _is_landmark(ln)), place)
+        place = next((defined(ln[1:]) for ln in reversed(lines) if _is_definition(ln)), place)
     return found
 
 
@@ -122,7 +122,7 @@ def abridged(hunk: Hunk, signs: str, lead: int = 1) -> Hunk:
     lines: list[str] = []
     for sign, group in groupby(hunk.lines, lambda line: line[0]):
         run = list(group)
-        starts = [at for at, line in enumerate(run) if not at or _is_landmark(line)]
+        starts = [at for at, line in enumerate(run) if not at or _is_definition(line)]
         near = {at + offset for at in starts for offset in range(lead)}
         stays = [
             sign not in signs or at in near or ln in hunk.reworked for at, ln in enumerate(run)
@@ -136,7 +136,7 @@ def abridged(hunk: Hunk, signs: str, lead: int = 1) -> Hunk:
     return replace(hunk, lines=tuple(lines))
 
 
-def _is_landmark(line: str) -> bool:
+def _is_definition(line: str) -> bool:
     return DEFINITION.match(line[1:].lstrip()) is not None
 
 

@@ -76,7 +76,7 @@ def build_ledger(history: ParsedHistory, folds_latest: bool = True) -> Ledger:
     ledger.attempts = record_attempts(earlier.attempts, events, scratch)
     whole_steps = [step for step in steps if step.number not in history.shortened]
     ledger.instructions = _instructions(earlier.instructions, whole_steps, _skills(whole, ledger))
-    _record_words(ledger, history, whole_steps)
+    _record_quotes(ledger, history, whole_steps)
     return ledger
 
 
@@ -110,7 +110,7 @@ def _instructions(
     return sorted(latest.values(), key=lambda each: each.step)
 
 
-def _record_words(ledger: Ledger, history: ParsedHistory, steps: Sequence[Turn]) -> None:
+def _record_quotes(ledger: Ledger, history: ParsedHistory, steps: Sequence[Turn]) -> None:
     numbers = {step.number for step in steps}
     trials = {e.step for e in history.events if e.outcome != "ok" or e.kind in ("check", "command")}
     scratch = {path for path, change in ledger.files.items() if change.is_scratch}
@@ -135,12 +135,12 @@ def _latest_error(events: Sequence[Event], earlier: LatestError | None) -> Lates
     worked = set()
     for event in reversed(events):
         if event.kind != "search" and (line := error_of(event)):
-            return None if _aim(event) in worked else LatestError(event.step, event.tool, line)
-        worked.add(_aim(event))
+            return None if _call_key(event) in worked else LatestError(event.step, event.tool, line)
+        worked.add(_call_key(event))
     return earlier
 
 
-def _aim(event: Event) -> tuple[str, str]:
+def _call_key(event: Event) -> tuple[str, str]:
     return (event.kind, event.path) if event.path and not event.command else ("", event.subject)
 
 

@@ -69,9 +69,9 @@ class PrioritySelector:
         `ratio` is the budget as a share of the conversation's size.
         """
         selection = self._frame(True)
-        if self._size(selection, self._terse) > budget:
+        if self._size(selection, self._minimal_header) > budget:
             selection = self._frame(False)
-        room = budget - self._size(selection, self._terse)
+        room = budget - self._size(selection, self._minimal_header)
         room -= self._keep_attachments(selection, room)
         room -= min(own_code_tokens(self.ledger, self.counter), int(_OWN_CODE_SHARE * room))
         shown_steps = self._keep_latest(selection, room, ratio)
@@ -86,10 +86,10 @@ class PrioritySelector:
         latest = self._parts[self.steps[-1]][-1]
         may_go = not latest.step.is_pending and self._call_tokens([latest]) > _LARGE_CALL_TOKENS
         frames = [self._frame(True), *([self._frame(False)] if may_go else [])]
-        return min(self._size(frame, self._terse) for frame in frames)
+        return min(self._size(frame, self._minimal_header) for frame in frames)
 
     @cached_property
-    def _terse(self) -> str:
+    def _minimal_header(self) -> str:
         return write_header(essentials(self.ledger), self.recall_hint)
 
     @cached_property
@@ -121,7 +121,7 @@ class PrioritySelector:
         dialect = self.history.transcript.dialect
         selection = Selection(self._parts, self.counter, self._thinking)
         latest = self._parts[self.steps[-1]][-1]
-        if has_latest and not self._is_damaged(latest):
+        if has_latest and not self._has_cut_input(latest):
             selection.keep(latest)
         for passage in latest.passages if latest.step.is_pending else ():
             if len(passage.text.value) < 2000:
@@ -152,7 +152,7 @@ class PrioritySelector:
         left = int(max(_LATEST_SHARE, ratio) * room)
         parts = self._parts[latest] if selection.has(latest) else []
         for part in reversed(parts):
-            if not self._is_damaged(part) and selection.cost(part, None, set()) <= left:
+            if not self._has_cut_input(part) and selection.cost(part, None, set()) <= left:
                 left -= selection.keep(part)
         for part in (part for part in parts if part in selection.kept):
             for passage in part.passages:
@@ -225,7 +225,7 @@ class PrioritySelector:
     ) -> tuple[Ledger, str]:
         """Fits the ledger into the remaining budget, and returns it with its header text."""
         ledger = self.ledger
-        room = budget - self._size(selection, self._terse)
+        room = budget - self._size(selection, self._minimal_header)
         if self._shows_latest_edits(selection, room):
             ledger = build_ledger(self.history, folds_latest=False)
         noted = max((note.last for note in ledger.notes), default=0)
@@ -248,7 +248,7 @@ class PrioritySelector:
             header = write_header(shown, self.recall_hint)
             if self._size(selection, header) <= budget:
                 return shown, header
-        return essentials(self.ledger), self._terse
+        return essentials(self.ledger), self._minimal_header
 
     def _shows_latest_edits(self, selection: Selection, room: int) -> bool:
         """Whether the latest step's kept calls show edits too large to repeat in the ledger."""
@@ -266,7 +266,7 @@ class PrioritySelector:
             is_described = not selection.has(self.steps[-1])
             excluded = self._parts[self.steps[-1]] if is_described else []
             offered = [
-                part for part in parts if part not in excluded and not self._is_damaged(part)
+                part for part in parts if part not in excluded and not self._has_cut_input(part)
             ]
             chooser = GreedyChooser(selection, utility, offered)
             for share, patience in _ROUNDS:
@@ -275,7 +275,7 @@ class PrioritySelector:
             has_released = selection.release(excess // 2 + 1)
             assert has_released, "the frame was found to fit"
 
-    def _is_damaged(self, part: Part) -> bool:
+    def _has_cut_input(self, part: Part) -> bool:
         """Whether an earlier compaction shortened this call's arguments.
 
         Orchestra's first release did that, so stored histories may hold such calls. They are
