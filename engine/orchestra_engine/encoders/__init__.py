@@ -19,5 +19,8 @@ def encoders_installed() -> bool:
 
 @cache
 def load_encoder(name: str) -> Encoder:
-    """The process's one encoder of that hub id or folder. Its weights load on its first call."""
+    """Returns the process's shared encoder for a hub id or folder.
+
+    Its weights load on its first call.
+    """
     return LocalEncoder(name)

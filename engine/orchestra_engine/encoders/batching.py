@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 MAX_PADDING = 0.25
-"""The share of a batch's longest item by which another may be shorter."""
+"""How much shorter than a batch's longest item another may be, as a fraction of the longest."""
 
 
 @dataclass(eq=False)

@@ -43,7 +43,7 @@ class _OneOutput(torch.nn.Module):
 
 
 def export(folder: Path) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
-    """The graph, from tokens to logits or hidden states, and the weights that it names."""
+    """Returns the graph, from tokens to logits or hidden states, and the weights that it names."""
     config = json.loads((folder / "config.json").read_bytes())
     loader = getattr(transformers, _LOADERS[purpose(config)])
     inputs = ["input_ids", "attention_mask"]
@@ -52,7 +52,7 @@ def export(folder: Path) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
     transformers.logging.disable_progress_bar()
     traced = io.BytesIO()
     with _EXPORTING, warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # of shapes that the trace may fix, which is checked below
+        warnings.simplefilter("ignore")  # tracing warns that it may fix shapes; checked below
         model = loader.from_pretrained(
             folder, trust_remote_code=False, dtype=torch.float32, attn_implementation="eager"
         )

@@ -24,7 +24,7 @@ OPTIONAL_FILES = ("sentence_bert_config.json", "config_sentence_transformers.jso
 
 
 class Network:
-    """An embedder in the sentence-transformers layout, a classifier of pairs, or a QA model."""
+    """A loaded embedder in the sentence-transformers layout, or a classifier of text pairs."""
 
     def __init__(self, name: str) -> None:
         config_file = require_file(name, "config.json")
@@ -71,7 +71,7 @@ class Network:
         self._tokenizer.enable_truncation(limit)
 
     def tokenize(self, inputs: Sequence[tuple[str, ...]]) -> list[Encoding]:
-        """Each input is one text or a pair. Of a pair that is too long, the longer text is cut."""
+        """Tokenizes single texts or pairs. In a pair that is too long, the longer text is cut."""
         encodings = []
         for texts in inputs:
             # A lone surrogate is valid in JSON and in Python, but not to the tokenizer.
@@ -80,7 +80,7 @@ class Network:
         return encodings
 
     def run(self, batch: list[Encoding]) -> list[NDArray[np.float32]]:
-        """For each input, its unit vector, or the logits of its labels."""
+        """Returns each input's unit-length embedding, or the logits of its labels."""
         given = {
             "input_ids": _pad([encoding.ids for encoding in batch], self._pad_id),
             "attention_mask": _pad([encoding.attention_mask for encoding in batch], 0),
@@ -89,7 +89,7 @@ class Network:
         [output] = self._session.run(None, {name: given[name] for name in self._inputs})
         if self.purpose != "embed":
             return list(output)
-        if self._pools_first:  # of [batch, tokens, width]
+        if self._pools_first:  # `output` is [batch, tokens, width]
             pooled = output[:, 0]
         else:
             pooled = output.sum(axis=1, where=given["attention_mask"][..., None] > 0)
@@ -102,7 +102,7 @@ def _pad(rows: list[list[int]], filler: int) -> NDArray[np.int64]:
 
 
 def _read_embedder_settings(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """How to pool, and what the optional files say of prompts and length."""
+    """Returns the pooling config, and the optional files' settings (prompts and length limit)."""
     folder = require_file(name, "config.json").parent
     if not (folder / POOLING_FILE).is_file():
         # Asked for on the first download only: a mirror's "no such file" is never cached.

@@ -19,9 +19,15 @@ from onnx import helper, numpy_helper
 WEIGHTS_FILE = "weights.bin"
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 WEIGHT_LEVELS = 64
-"""Without VNNI, x86 sums two products in 16 bits, and larger weights would overflow them."""
+"""The largest magnitude of a quantized weight.
+
+Without VNNI, x86 sums two products in 16 bits, and larger weights would overflow them.
+"""
 OUTLIER_RATIO, MAX_OUTLIERS = 6, 32
-"""A column with a weight so far above the usual stays in floats, or its row would round to zero."""
+"""A column is an outlier if its peak weight is over `OUTLIER_RATIO` times the median peak.
+
+Outliers stay in floats, since they would make the other weights of their rows round to zero.
+"""
 _CONTRIB = "com.microsoft"
 _PAGE = 2**16
 _CONSTANTS: dict[str, NDArray[Any]] = {
@@ -54,7 +60,7 @@ def write_quantized(
             if array.nbytes < _PAGE:
                 joined.initializer.append(numpy_helper.from_array(array, name))
                 continue
-            # Kept apart, it is mapped: of a table of embeddings, only the rows in use take memory.
+            # External data is memory-mapped, so only the embedding rows in use take memory.
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             tensor = joined.initializer.add(name=name, data_type=kind, dims=array.shape)
             tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -133,7 +139,10 @@ class _Rewrite:
             self._node("Add", [total, exact], output)
 
     def _node(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
-        """Queries, keys and values read one input, which is quantized once."""
+        """Adds a node unless its output already exists, and returns the output's name.
+
+        So the input that queries, keys and values share is quantized only once.
+        """
         if output not in self._made:
             self._made.add(output)
             self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))

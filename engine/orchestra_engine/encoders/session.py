@@ -1,4 +1,4 @@
-"""From a checkpoint to an ONNX Runtime session. Its quantized form is made once, and cached."""
+"""Opens an ONNX Runtime session for a checkpoint, which is quantized once and cached."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from orchestra_engine.encoders.graphs import graph_file
 from orchestra_engine.settings import read_settings
 
 CACHE_FOLDER = "encoders-v1"
-"""A change to the graphs or to their quantization takes a new name."""
+"""Change this name whenever the graphs or their quantization change."""
 GRAPH_FILE = "model.onnx"
 MAX_DEFAULT_THREADS = 8
 
@@ -43,13 +43,13 @@ def open_session(config: Mapping[str, Any], weights: Path) -> onnxruntime.Infere
         made = Path(scratch.name) / "encoder"
         made.mkdir()
         _build(config, weights, made)
-        with suppress(OSError):  # or another process was first
+        with suppress(OSError):  # fails if another process made the folder first
             made = made.rename(folder)
         return _start(made)
 
 
 def _build(config: Mapping[str, Any], weights: Path, folder: Path) -> None:
-    import onnx  # which also teaches numpy bfloat16
+    import onnx  # importing it also registers bfloat16 with numpy
     from safetensors.numpy import load_file
 
     from orchestra_engine.encoders.quantize import TOKEN_INPUTS, write_quantized

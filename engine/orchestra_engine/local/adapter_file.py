@@ -73,7 +73,11 @@ class Adapters:
 
 
 def write_adapter(folder: Path, checkpoint: Checkpoint, updates: Mapping[Module, Update]) -> None:
-    """`updates` add to the modules as they are loaded, with their factors folded in."""
+    """Writes an adapter to `folder`, in PEFT's layout.
+
+    `updates` apply to the modules as loaded, with each `Module.factor` folded in. The factor is
+    divided out again in the file.
+    """
     rank = len(next(iter(updates.values())).down)
     config = {
         "peft_type": "LORA",

@@ -24,7 +24,7 @@ SIZES = (
 
 @dataclass(frozen=True)
 class Multipliers:
-    """Granite's scales, as factors on the weights of a Llama that computes the same logits."""
+    """Granite's multipliers, as factors on the weights of a Llama that gives the same logits."""
 
     query: float = 1.0
     residual: float = 1.0
@@ -110,7 +110,7 @@ class Architecture:
         return self.layer_parameters + self.vocabulary * self.hidden
 
     def rope_table(self) -> Floats:
-        """[window, head_dim]: each position's cosines, then its sines."""
+        """Returns each position's RoPE cosines and then its sines, [window, head_dim]."""
         frequencies, scale = _rope_frequencies(self.rope, self.head_dim)
         angles = np.outer(np.arange(self.window, dtype=np.float32), frequencies.astype(np.float32))
         table: Floats = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * np.float32(scale)

@@ -1,4 +1,4 @@
-"""The seam between the scheduler and a model family.
+"""The interface between the scheduler and a model family.
 
 The scheduler decides when a request runs and where its cache lives. Its family decides everything
 else: the attention pattern, what may be cached, and what a pass accepts.
@@ -27,7 +27,7 @@ Frame: TypeAlias = list[tuple[int | None, CellState]]
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """A request, in tokens."""
+    """A request after tokenisation."""
 
     prompt: Sequence[int]
     opening: Sequence[int] = ()
@@ -45,7 +45,7 @@ class Task:
     show_canvas: bool = False
 
     def draw(self, *place: int) -> float:
-        """A uniform random number that depends on the seed and the position, not on the batch."""
+        """Returns a uniform random number fixed by the seed and `place`, whatever the batch."""
         return random.Random(repr((self.seed, *place))).random()
 
 
@@ -57,8 +57,11 @@ class Canvas(ABC):
         self.tokens = list(task.prompt)
         """The committed tokens: the prompt, then the output so far."""
         self.cached = 0
-        """Leading positions whose keys and values are final. The scheduler moves it while it reads
-        the prompt, and sets it to 0 if it takes the pages away for a more urgent request."""
+        """How many leading positions have their final keys and values in the cache.
+
+        The scheduler advances it during prefill, and resets it to 0 if it takes the pages away for
+        a more urgent request.
+        """
         self.pinned = 0
         self.probabilities: dict[int, float] = {}
         """With `logprobs`, the probability of the token that was picked at each position."""
@@ -77,27 +80,30 @@ class Canvas(ABC):
     @property
     @abstractmethod
     def positions(self) -> int:
-        """How many positions it may ever write."""
+        """The most positions that this canvas can ever occupy, including the prompt."""
 
     @property
     @abstractmethod
     def readable(self) -> int:
-        """How many leading tokens could be cached now, with no logits and no open position."""
+        """How many leading tokens can be prefilled now.
+
+        These tokens need no logits, and attend to no open position.
+        """
 
     def visible(self, position: int) -> int:
-        """How many positions this one attends to. It is defined for positions below `readable`."""
+        """Returns how many positions `position` attends to. It must be below `readable`."""
         return position + 1
 
     @abstractmethod
     def segment(self) -> Segment:
-        """Its input for the next pass, starting at position `cached`."""
+        """Returns this canvas's input for the next pass, starting at position `cached`."""
 
     @abstractmethod
     def accept(self, picks: Picks) -> None:
-        """Commit what is final, re-noise the rest, and move `cached`."""
+        """Commits the picks that are final, re-noises the rest, and advances `cached`."""
 
     def chunk(self, size: int) -> Segment:
-        """A prefill chunk of about `size` tokens, cut where no token attends beyond its end."""
+        """Returns a prefill chunk of about `size` tokens, cut so that none attends past its end."""
         end = self.visible(min(self.cached + size, self.readable) - 1)
         visible = [self.visible(position) for position in range(self.cached, end)]
         return Segment(tokens=self.tokens[self.cached : end], start=self.cached, visible=visible)
@@ -142,10 +148,13 @@ class Family(Protocol):
     """Whether a task may have a suffix."""
 
     def start(self, task: Task) -> Canvas:
-        """Runs off the engine's thread, so it must not use the backend."""
+        """Creates a task's canvas.
+
+        It runs off the engine's thread, so it must not use the backend.
+        """
 
     def ask(self, prompt: Sequence[int], labels: Sequence[int]) -> Canvas:
-        """A canvas that ends after one pass with the logits of `labels` as the answer's start."""
+        """Returns a one-pass canvas that reads the logits of `labels` at the answer's start."""
 
     def draft(self, canvases: Sequence[Any], other_rows: int) -> None:
         """Prepares this family's canvases for a pass that also holds `other_rows` other rows."""

@@ -32,9 +32,10 @@ class Markup(str):
 
 
 class Chat:
-    """`variables` are handed to the template. `preamble` starts the assistant's turn, unseen.
+    """A model's tokenizer, chat template and stop tokens.
 
-    `folder` holds the model's files, where they have all been downloaded already.
+    `variables` are passed to the template. `preamble` starts the assistant's turn, and is not part
+    of the output. `folder` holds the model's files, if they have all been downloaded already.
     """
 
     def __init__(
@@ -79,14 +80,14 @@ class Chat:
         return Markup(form.format(**self._escape(texts)))
 
     def encode_prompt(self, text: str) -> list[int]:
-        """Text with no template, after the model's start token if it has one."""
+        """Encodes text without the chat template, after the model's start token if it has one."""
         probe = self.tokenizer.encode("a")
         return [*probe.ids[: probe.special_tokens_mask.index(0)], *self.encode(text)]
 
     def encode_messages(
         self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()
     ) -> list[int]:
-        """The conversation, and the opening of the assistant's turn."""
+        """Encodes a conversation with the chat template, and opens the assistant's turn."""
         plain = [{**message, "content": text_of(message)} for message in messages]
         try:
             rendered = self._template.render(

@@ -27,7 +27,7 @@ _FLOATS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def read_json(model: str, filename: str, *, required: bool = False) -> dict[str, Any]:
-    """One of a model's JSON files; empty if it is optional and absent."""
+    """Reads one of a model's JSON files. An optional file that is absent gives an empty dict."""
     path = require_file(model, filename) if required else find_file(model, filename)
     try:
         content = json.loads(path.read_bytes()) if path else {}
@@ -89,7 +89,7 @@ class Tensors:
         return self._stored_name(name) in self._homes
 
     def read(self, name: str, *shape: int) -> NDArray[Any]:
-        """In the precision that it is stored in."""
+        """Reads a tensor in its stored precision, after checking its shape."""
         import ml_dtypes  # noqa: F401  (it teaches numpy bfloat16, and is slow to import)
 
         stored = self._checked(name, shape)
@@ -101,9 +101,9 @@ class Tensors:
         return self._first_floats(self._checked(name, shape), math.prod(shape)).reshape(shape)
 
     def first_rows(self, ending: str) -> bytes:
-        """The first rows of each matrix whose name has this suffix.
+        """Returns the first row of each matrix whose name has this suffix, as bytes.
 
-        They tell a model from its fine-tunes.
+        These rows are enough to tell a model from its fine-tunes.
         """
         names = (name for name in sorted(self._homes) if name.endswith(ending))
         rows = (self._first_floats(n, math.prod(self._entry(n)["shape"][1:])) for n in names)
@@ -140,7 +140,7 @@ class Tensors:
 
 
 class Checkpoint(Tensors):
-    """A decoder. `stored_name` turns a Llama tensor name into this checkpoint's."""
+    """A decoder's weights. `stored_name` turns a Llama tensor name into this checkpoint's."""
 
     def __init__(
         self, model: str, architecture: Architecture, stored_name: Callable[[str], str] = str
@@ -173,7 +173,7 @@ class Checkpoint(Tensors):
         return gain * np.float32(self.architecture.multipliers.logits)
 
     def gains(self, index: int) -> list[Floats]:
-        """A layer's norm weights: attention, MLP, and q and k (ones where it has none)."""
+        """Returns a layer's norm weights: attention, MLP, q and k (ones where it has none)."""
         a, prefix = self.architecture, f"model.layers.{index}"
         gains = [
             self.read(f"{prefix}.{name}_layernorm.weight", a.hidden)
@@ -187,7 +187,7 @@ class Checkpoint(Tensors):
         return [gain.astype(np.float32) for gain in gains]
 
     def modules(self, index: int) -> list[list[Module]]:
-        """The stored parts of each of a `Layer`'s matrices."""
+        """Returns, for each of a `Layer`'s fused matrices, the stored modules that it stacks."""
         a, prefix = self.architecture, f"model.layers.{index}"
         queries, keys, scales = a.heads * a.head_dim, a.kv_heads * a.head_dim, a.multipliers
         qkv = [

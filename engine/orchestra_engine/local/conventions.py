@@ -41,7 +41,7 @@ def supports_fim(chat: Chat) -> bool:
 
 
 def encode_fim(chat: Chat, before: str, after: str) -> tuple[list[int], frozenset[int]]:
-    """The prompt that has a causal model write the middle, and the tokens that end it."""
+    """Returns a causal model's fill-in-the-middle prompt, and the tokens that end the middle."""
     prefix, suffix, middle = _tokens(chat, GAP_TAGS)
     prompt = [prefix, *chat.encode(before), suffix, *chat.encode(after), middle]
     return prompt, frozenset(_tokens(chat, GAP_ENDS))

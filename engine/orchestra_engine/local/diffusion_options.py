@@ -35,7 +35,7 @@ class DiffusionOptions(BaseModel):
 def choose_options(
     model: str, options: DiffusionOptions, variants: Sequence[str] = ()
 ) -> DiffusionOptions:
-    """The options given in code, and for the rest those of the environment."""
+    """Returns the options given in code, with the unset ones read from the environment."""
     given = options.model_dump(include=set(DiffusionOptions.model_fields), exclude_none=True)
     if given.keys() & RULES:  # a rule given in code replaces any rule of the environment's
         given = dict.fromkeys(RULES) | given

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from orchestra_engine.local.structure.guide import Guide
 
 CHARACTERS_PER_TOKEN = 32
-"""No real text averages more, so a longer prompt is refused without being tokenised."""
+"""A bound on real text's average token length, to refuse a huge prompt without tokenising it."""
 
 
 class Engine:
@@ -64,7 +64,10 @@ class Engine:
     def prepare(
         self, request: Request, send: Callable[[Chunk | Exception], None]
     ) -> tuple[Generation, ToolGrammar]:
-        """Tokenises and compiles. It blocks, and is safe on any thread."""
+        """Builds a request's job: tokenises its prompt and compiles its grammar.
+
+        It blocks, and is safe on any thread.
+        """
         check_request_limits(request)
         if request.form:
             raise UnsupportedError(f"{self.chat.model} fills no slots. Ask through a context.")

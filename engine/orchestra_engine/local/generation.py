@@ -15,7 +15,10 @@ from orchestra_engine.local.job import Job
 
 
 class Generation(Job):
-    """Text that starts with `withheld` may be a tool call, so it is not streamed."""
+    """A job that streams its output as text.
+
+    Text that starts with `withheld` may be a tool call, so it is not streamed.
+    """
 
     def __init__(
         self,
@@ -86,7 +89,7 @@ class Generation(Job):
         return self._withheld is not None and self._text.lstrip().startswith(self._withheld)
 
     def _undecided(self) -> int:
-        """How many of the last characters could still turn out to start a stop string."""
+        """Returns how many trailing characters could still turn out to start a stop string."""
         tails = (
             size
             for stop in self._stop
@@ -103,7 +106,7 @@ class Generation(Job):
         return text
 
     def _cells(self, frame: Frame) -> list[Cell]:
-        """Committed text that has not been sent yet comes first."""
+        """Converts a frame to cells, preceded by any committed text that has not been sent yet."""
         unsent = self._text[self._sent :]
         cells = [Cell(unsent, "settled")] if unsent and not self._withholding else []
         return cells + [

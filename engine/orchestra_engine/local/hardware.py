@@ -38,7 +38,10 @@ class Placement:
 
 
 def place(model: str, architecture: Architecture, options: Options) -> Placement:
-    """Needs only the config, so a model that is too large is refused before it downloads."""
+    """Chooses the device, precision, thread count and cache size for a model.
+
+    It needs only the config, so a model that is too large is refused before it downloads.
+    """
     device, threads = choose_device(options), thread_count(options)
     precision = choose_precision(options, device, suits_kernels=supports(architecture))
     table = architecture.vocabulary * architecture.hidden
@@ -143,7 +146,7 @@ def thread_count(options: Options) -> int:
 
 
 def require_memory(what: str, size: int, device: str) -> int:
-    """Returns how many bytes would be left."""
+    """Raises unless `size` bytes fit on the device, and returns how many would be left."""
     if device.startswith("cuda"):
         import torch
 
@@ -184,6 +187,6 @@ def _has_cuda_driver() -> bool:
 
 
 def _cgroup(name: str) -> str:
-    """A container's limit, which the operating system's figures do not include."""
+    """Reads a container's cgroup limit, which the operating system's figures do not reflect."""
     path = Path("/sys/fs/cgroup", name)
     return path.read_text().strip() if path.is_file() else ""

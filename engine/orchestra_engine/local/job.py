@@ -13,15 +13,18 @@ from orchestra_engine.local.passes import PAGE
 
 
 class Job(ABC):
-    """The scheduler calls `progressed` after each pass that read its logits, and `ended` once."""
+    """A request's canvas, cache pages and timings.
+
+    The scheduler calls `progressed` after each pass that read its logits, and `ended` once.
+    """
 
     def __init__(self, canvas: Canvas, priority: int = 0) -> None:
         self.canvas, self.priority = canvas, priority
         self.cancelled = False
-        """Any thread may set it."""
+        """Any thread may set this to cancel the job."""
         self.pages: list[int] = []
         self.published = 0
-        """Leading pages that came from the prefix cache or were offered to it."""
+        """How many leading pages came from the prefix cache or were offered to it."""
         self.reused = 0
         self.passes = 0
         self._keys: list[bytes] = []
@@ -45,7 +48,10 @@ class Job(ABC):
         return max(self.canvas.readable - self.canvas.cached, 0)
 
     def page_key(self, index: int) -> bytes:
-        """A digest of all that a readable page's keys and values depend on."""
+        """Returns a page's prefix-cache key: a digest of all that its keys and values depend on.
+
+        The page must lie within `canvas.readable`.
+        """
         while len(self._keys) <= index:
             start = len(self._keys) * PAGE
             visible = [self.canvas.visible(position) for position in range(start, start + PAGE)]

@@ -1,4 +1,4 @@
-"""From a model's name to its engine."""
+"""Loads the engine for a model, according to the `model_type` in its config."""
 
 from __future__ import annotations
 

@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 
 class Mailbox(Generic[T]):
-    """anyio's own bridge waits for the event loop, and the engine must never wait for it."""
+    """A queue from any thread to one async task, whose `send` never blocks.
+
+    anyio's own bridge waits for the event loop, and the engine must never wait for it.
+    """
 
     def __init__(self) -> None:
         self._messages: deque[T | Exception] = deque()

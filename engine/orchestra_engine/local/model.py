@@ -46,9 +46,7 @@ class LocalModel(EngineOwner["Engine"]):
         )
 
     async def is_small(self) -> bool:
-        """`Capabilities.small`, read from the config where possible, so that no weights are
-        fetched.
-        """
+        """Returns `Capabilities.small`, from the config where possible, to fetch no weights."""
         if self.name == DEFAULT_MODEL:
             return self.options.small is not False
         if not self._engine:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from orchestra_engine.local.adapter import Adapter
 
 PAGE = 16
-"""Positions in a page of the KV cache."""
+"""The number of positions in a page of the KV cache."""
 
 Floats: TypeAlias = NDArray[np.float32]
 Bitmask: TypeAlias = NDArray[np.uint8]
@@ -39,13 +39,15 @@ class Segment:
     allowed: Sequence[Bitmask | None] = ()
     """Empty, or for each read the tokens that may be picked."""
     labels: Sequence[int] | None = None
-    """Return these tokens' logits."""
+    """The tokens whose logits are returned in `Picks.logits`."""
     wants_confidence: bool = False
     wants_states: bool = False
     adapter: Adapter | None = None
     forks: Sequence[Segment] = ()
-    """Other single tokens for some of these positions. Each sees what precedes it here, and leaves
-    nothing in the cache."""
+    """Alternative single tokens for some of these positions.
+
+    Each attends to what precedes it in this segment, and leaves nothing in the cache.
+    """
 
     def visible_counts(self) -> Sequence[int]:
         return self.visible or range(self.start + 1, self.start + len(self.tokens) + 1)
@@ -53,7 +55,7 @@ class Segment:
 
 @dataclass(kw_only=True, slots=True)
 class Picks:
-    """One entry for each read of a segment."""
+    """A pass's results for one segment, with one entry for each of its reads."""
 
     tokens: list[int]
     confidence: Floats | None = None

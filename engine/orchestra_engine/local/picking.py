@@ -1,4 +1,4 @@
-"""From logits to picks, on the host."""
+"""Picks tokens from logits on the host, greedily or by sampling."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ class LogitsProcessor:
 def pick(
     segment: Segment, logits: Floats, states: Floats | None = None, top_k: int | None = None
 ) -> Picks:
-    """`logits` is [reads, vocabulary], and is overwritten."""
+    """Picks a token for each of a segment's reads.
+
+    `logits` is [reads, vocabulary], and is overwritten.
+    """
     picks = Picks(tokens=[], states=states if segment.wants_states else None)
     if not segment.reads:
         return picks
@@ -61,7 +64,7 @@ def pick(
 
 
 def _best(logits: Floats, allowed: Bitmask | None) -> int:
-    """The best allowed token. It tries the overall best first, as masking costs ten times more."""
+    """Returns the best allowed token. The overall best is tried first: masking costs 10x more."""
     token = int(logits.argmax())
     if allowed is None or allowed[token >> 3] >> (token & 7) & 1:
         return token
@@ -70,7 +73,7 @@ def _best(logits: Floats, allowed: Bitmask | None) -> int:
 
 
 def _spread(logits: Floats, token: int) -> tuple[float, float]:
-    """The token's probability, and the entropy."""
+    """Returns the token's probability, and the entropy of the distribution."""
     peak = logits.max()
     near = logits[~(logits < peak - NEGLIGIBLE)] - peak
     weights = np.exp(near)

@@ -27,7 +27,9 @@ class QuestionPrompt:
 
 
 def question_prompt(chat: Chat, text: str, question: Question) -> QuestionPrompt:
-    """The text comes first, so that all its questions share its pages.
+    """Builds the prompt for a question, and finds the tokens that can start each option.
+
+    The text comes first, so that all its questions share its pages.
 
     A small model that is shown a list mostly repeats its first item. So options that are plain
     words are not shown, and letters stand in only where two options start with the same token.

@@ -12,7 +12,10 @@ from orchestra_engine.local.fair_share import fair_share_of
 
 
 class Scheduling(Protocol):
-    """Both lists hold jobs that have a `priority`, the most urgent first."""
+    """A scheduler that a `ModelRunner` can drive.
+
+    Both lists hold jobs that have a `priority`, the most urgent first.
+    """
 
     waiting: list[Any]
     running: list[Any]
@@ -28,7 +31,7 @@ SchedulerT = TypeVar("SchedulerT", bound=Scheduling)
 
 
 class ModelRunner(Generic[SchedulerT]):
-    """The runners of one `device` take turns on it."""
+    """Runs a scheduler on its own thread. Runners that share a `device` take turns on it."""
 
     def __init__(self, scheduler: SchedulerT, max_queue: int, device: str) -> None:
         self.scheduler, self._max_queue = scheduler, max_queue
@@ -41,7 +44,7 @@ class ModelRunner(Generic[SchedulerT]):
         atexit.register(self.close)  # a thread inside torch aborts an interpreter that is exiting
 
     def submit(self, jobs: Sequence[object]) -> None:
-        """Jobs that are submitted together join the same pass, if there is room."""
+        """Queues jobs. Those that are submitted together join the same pass, if there is room."""
         with self._changed:
             if self._closed:
                 raise ModelError("The model is closed. Open a new one.")

@@ -49,7 +49,10 @@ class Scheduler:
         job.ended(error)
 
     def _admit(self) -> None:
-        """A request gets all the pages that it may need, so none runs out half-way."""
+        """Starts waiting jobs while they fit, preempting running jobs of a lower priority.
+
+        A request gets all the pages that it may need, so none runs out half-way.
+        """
         while self.waiting:
             job = self.waiting[0]
             self._reuse_prefix(job)

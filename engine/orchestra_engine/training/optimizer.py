@@ -26,9 +26,10 @@ def optimize(
     *,
     warmup_share: float,
 ) -> None:
-    """`groups` pairs parameters with their learning rate.
+    """Runs AdamW with linear warm-up and decay, for `steps` steps or until `stop` is set.
 
-    `backward` computes a step's gradients.
+    `groups` pairs parameters with their learning rate, and `backward` computes a step's gradients.
+    It saves checkpoints to the file `progress`, and resumes from it.
     """
     trained = [parameter for parameters, _ in groups for parameter in parameters]
     optimizer = torch.optim.AdamW(

@@ -21,13 +21,16 @@ _NOT_IN_A_GRAPH = re.compile(
 
 
 def graph_file(config: Mapping[str, Any]) -> Path:
-    """Checkpoints whose configs differ only in what a graph does not hold share one."""
+    """Returns the path of the bundled graph for a config. The file may not exist.
+
+    Configs that differ only in settings which do not affect the graph share one file.
+    """
     shape = {key: value for key, value in config.items() if not _NOT_IN_A_GRAPH.search(key)}
     digest = hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()
     return Path(__file__).with_name(f"{config['model_type']}-{digest[:8]}.onnx.xz")
 
 
 def purpose(config: Mapping[str, Any]) -> Purpose:
-    """Which method of an encoder the checkpoint serves."""
+    """Returns which encoder method the checkpoint serves: `score` or `embed`."""
     kinds = config.get("architectures") or ()
     return "score" if any(kind.endswith("ForSequenceClassification") for kind in kinds) else "embed"

@@ -20,7 +20,10 @@ from orchestra_engine.local.passes import Floats
 MAX_EXTRAS = 768
 LOOK_BACK = 2048
 NEVER = -20_000.0
-"""The position of an unseen token: its boost has decayed fully, yet gives no slow denormals."""
+"""The last-seen position of a token that has not been seen.
+
+It is far enough back for the recency boost to decay fully, without producing slow denormals.
+"""
 
 _GATE_SPANS = list(pairwise(accumulate(GATE_COUNTS, initial=0)))
 
@@ -63,7 +66,10 @@ class CandidateTokens:
     def probabilities(
         self, prediction: Floats, listed: Floats, copy_features: CopyFeatures
     ) -> Floats:
-        """Unnormalised, [SLOTS, columns + 1]. The last column stands for all other tokens."""
+        """Returns each slot's unnormalised probabilities over the candidates.
+
+        The shape is [SLOTS, columns + 1]. The last column stands for all other tokens.
+        """
         queries, gates = np.split(prediction, [self._denoiser.width], axis=1)
         seen, unlisted, none, seeds, trail, pointing = (gates[:, a:b] for a, b in _GATE_SPANS)
         extras = queries @ self._embeddings[: len(self._extras)].T
@@ -85,7 +91,7 @@ class CandidateTokens:
         return probabilities
 
     def _columns(self, tokens: Sequence[int]) -> list[int]:
-        """Each token's column, or -1 if it is no candidate."""
+        """Returns each token's column, or -1 for a token that is not a candidate."""
         listed, extras = self._denoiser.columns, self._extras
         return [listed.get(token, extras.get(token, -1)) for token in tokens]
 

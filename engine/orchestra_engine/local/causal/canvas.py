@@ -1,4 +1,4 @@
-"""Accepting, for a causal backbone: a guess stays if it is the token that the backbone picks.
+"""The canvas of a causal backbone, which accepts a guess if the backbone picks the same token.
 
 When sampling, each position's draw is fixed by the seed, so this rule gives exactly the text of
 one-token decoding. For a guess that is a single token, no rule accepts more often.

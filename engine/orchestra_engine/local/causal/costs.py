@@ -31,9 +31,9 @@ class PassCosts:
 
 
 def measure(backend: Backend, window: int) -> PassCosts:
-    """It overwrites page 0, so call it before any request.
+    """Times passes of several widths, and keeps each one's fastest round as the least noisy.
 
-    The fastest round counts, as the least noisy.
+    It overwrites page 0, so call it before any request.
     """
 
     def segment(rows: int) -> Segment:

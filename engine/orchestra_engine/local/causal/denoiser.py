@@ -29,8 +29,12 @@ MEMORY_SPANS = (48.0, 768.0)
 """The boost for a recently seen token decays over these spans: one short, and one long."""
 TRAIL = 16
 GATE_COUNTS = (len(MEMORY_SPANS), 1, 1, SEEDS, TRAIL, POINTER_GATES)
-"""Boosts for: tokens seen, tokens off the shortlist, "none of these", each seed's token, each token
-of the trail, and each place around what the pointer attends to."""
+"""How many gates the network outputs for each kind of logit boost.
+
+In order, they boost: tokens already seen, tokens off the shortlist, "none of these", each seed's
+token, each token of the trail (see `NgramIndex.trail`), and each offset around the positions that
+the pointer attends to.
+"""
 GATES = sum(GATE_COUNTS)
 
 
@@ -90,9 +94,9 @@ class Denoiser:
         self.score_shortlist = linear(self.embed(list(self.columns)), tensors["shortlist_bias"])
 
     def embed(self, tokens: Sequence[int]) -> Floats:
-        """The backbone's embeddings, projected to our width.
+        """Returns the backbone's embeddings of `tokens`, projected to the denoiser's width.
 
-        `predict` takes only tokens embedded here.
+        `predict` takes only tokens that have been embedded here.
         """
         if new := list(set(tokens) - self._known):
             self._table[new] = _unit(self._reduce(self._embedding[new].astype(np.float32)))
@@ -100,7 +104,7 @@ class Denoiser:
         return self._table.take(tokens, axis=0)
 
     def condition(self, states: Floats) -> Floats:
-        """[canvases, taps, hidden] to [canvases, width]."""
+        """Projects the backbone's hidden states, [canvases, taps, hidden], to [canvases, width]."""
         flat = _unit(states).reshape(len(states), -1)
         return self._states((flat - self._tensors["state_mean"]) / self._tensors["state_spread"])
 
@@ -111,9 +115,10 @@ class Denoiser:
         copy_features: Sequence[CopyFeatures],
         settled: Sequence[Sequence[int]],
     ) -> Floats:
-        """[canvases, SLOTS, width + GATES]: a query for the embeddings, then the gates.
+        """Returns each slot's query against the token embeddings, followed by its gates.
 
-        A distance is how many tokens lie between the states' token and the first slot.
+        The shape is [canvases, SLOTS, width + GATES]. A distance is how many tokens lie between the
+        token that the hidden states predicted and the first slot.
         """
         count, weights, table = len(copy_features), self._tensors, self._table
         recent = table.take([each.recent for each in copy_features], axis=0).reshape(count, -1)

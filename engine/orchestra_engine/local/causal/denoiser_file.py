@@ -28,7 +28,7 @@ def own_denoisers() -> Path:
 
 
 def find_denoiser(checkpoint: Checkpoint) -> Path | None:
-    """The newest one that the user trained for this backbone, or else the bundled one."""
+    """Returns the newest denoiser that the user trained for this backbone, or the bundled one."""
     for folder in (own_denoisers(), SHIPPED):
         paths = sorted(folder.glob("*.safetensors"), key=lambda path: -path.stat().st_mtime)
         for path in paths:
@@ -53,7 +53,7 @@ def read_denoiser(path: Path, checkpoint: Checkpoint) -> dict[str, NDArray[Any]]
         name: tensor.astype(np.float32) if tensor.dtype == np.float16 else tensor
         for name, tensor in load_file(path).items()
     }
-    # /1 had no trail and /2 no pointer, so what they lack gets no weight.
+    # Format 1 has no trail and format 2 no pointer, so the missing weights are set to zero.
     outputs = len(tensors["reduce.weight"]) + GATES
     for name, rows in (("kinds", SEEDS + 1), ("output.weight", outputs), ("output.bias", outputs)):
         tensor = tensors[name]

@@ -36,7 +36,10 @@ class Alternative(NamedTuple):
 
 
 class Draft:
-    """While it is open, the text and a copy of the guide include the guesses so far."""
+    """One request's guesses for the next pass.
+
+    While the draft is open, `text` and a copy of the guide include the guesses so far.
+    """
 
     def __init__(
         self,
@@ -64,9 +67,10 @@ class Draft:
         return self.guesses[-1].probability if self.guesses else 1.0
 
     def push(self, token: int, kind: Hashable, prior: float) -> None:
-        """`prior` is this guess's probability if the earlier ones are accepted.
+        """Appends a guess, or closes the draft if the guess is unlikely or cannot be used.
 
-        The draft may close.
+        `prior` is the guess's probability given that the earlier ones are accepted. The draft also
+        closes once it is full.
         """
         guide, kind = self.guide, (kind, self._task.temperature > 0)
         probability = self.probability * self._acceptance.estimate(kind, prior)

@@ -17,8 +17,9 @@ PLAIN_SAMPLES = 3
 
 
 class DraftingSwitch:
-    """`relative_time` is a step's time per token, divided by what `PassCosts` predicts without
-    drafts.
+    """Chooses between drafting and plain decoding, from the step times given to `record`.
+
+    `relative_time` is a step's time per token, divided by what `PassCosts` predicts without drafts.
     """
 
     def __init__(self) -> None:

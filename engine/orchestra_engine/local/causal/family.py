@@ -116,7 +116,7 @@ class CausalFamily:
         drafts: Sequence[Draft],
         rate: float,
     ) -> None:
-        """A step is taken where the tokens that it is likely to add are worth its time."""
+        """Runs denoising steps on each draft while the expected tokens are worth a step's time."""
         work = []
         for canvas, draft in zip(canvases, drafts, strict=True):
             if canvas.states is not None:

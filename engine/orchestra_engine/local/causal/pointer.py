@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from orchestra_engine.local.passes import Floats
 
 RECENT = 3
-"""Tokens before the slots that the denoiser reads."""
+"""How many tokens before the slots the denoiser reads."""
 CONTEXT = 384
-"""Committed tokens that can be pointed at."""
+"""How many of the latest committed tokens can be pointed at."""
 HEADS = 4
 BEHIND, AHEAD = 3, 8
 POINTER_GATES = HEADS * (BEHIND + 1 + AHEAD)
@@ -28,7 +28,10 @@ _AROUND = np.arange(BEHIND + 1 + AHEAD)[:, None] + np.arange(CONTEXT)
 
 
 class Pointer:
-    """`heads` is [HEADS, RECENT + 1]: a weight for each recent token, then a no-match score."""
+    """Attends to the places in one request's text that resemble its most recent tokens.
+
+    `heads` is [HEADS, RECENT + 1]: a weight for each recent token, then a no-match score.
+    """
 
     def __init__(self, heads: Floats, width: int) -> None:
         self._heads = heads * np.float32(SCORE_SCALE)
@@ -42,7 +45,10 @@ class Pointer:
         self._embeddings[place], self._columns[place] = embedding * (column >= 0), column
 
     def boosts(self, recent: Floats, gates: Floats) -> tuple[NDArray[Any], Floats]:
-        """Each position's column, or -1, and [slots, CONTEXT] of boosts to it."""
+        """Returns each context position's candidate column (or -1), and the boosts to its logit.
+
+        The boosts are [slots, CONTEXT].
+        """
         order = np.arange(self._oldest, self._oldest + CONTEXT) % CONTEXT
         cosines = (self._embeddings @ recent[::-1].T).take(order, axis=0).T / recent.shape[1]
         # The newest position would only match itself, so its entry stands for no match.

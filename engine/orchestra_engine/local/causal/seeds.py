@@ -23,7 +23,7 @@ class Seed(NamedTuple):
     length: int
     """The length of the match, at most `LONGEST`."""
     votes: int
-    """Matches that agree on the next token."""
+    """How many matches agree on the next token."""
     source: int
     """Where the copy starts."""
 
@@ -53,7 +53,7 @@ class NgramIndex:
             after[own[-1] if own else -1, token].pop()
 
     def seeds(self) -> list[Seed]:
-        """The best matches, each with a different next token. Longer and later ones come first."""
+        """Returns the best matches, each with a different next token, longer and later first."""
         own, end = self.tokens, len(self.tokens)
         pairs = self._after[own[-2] if end > 1 else -1, own[-1]][-RECENT - 1 : -1]
         best: dict[int, Seed] = {}
@@ -69,9 +69,10 @@ class NgramIndex:
         return sorted(best.values(), reverse=True)[:SEEDS]
 
     def trail(self, count: int) -> tuple[list[int], int]:
-        """The prompt's tokens after the place that the answer last quoted, and their kind.
+        """Returns the prompt's tokens after the place that the answer last quoted, and their kind.
 
-        A summary skips a few words and quotes on, where a seed can only continue a match.
+        A summary often skips a few words and resumes quoting, whereas a seed can only continue a
+        match. The kind encodes the quotation's age and length, and is 0 if there is none.
         """
         own, best = self.tokens, (0.0, 0, 0)
         for age in range(min(TRAIL_AGES, len(own) - max(self._prompt_length, 1))):
@@ -92,15 +93,15 @@ class NgramIndex:
         return (self.tokens[seed.source : seed.source + count] * count)[:count]
 
     def kind(self, seed: Seed) -> int:
-        """A class from 1 to `KINDS` - 1, whose seeds are about equally reliable.
+        """Returns a seed's class, from 1 to `KINDS` - 1. The value 0 stands for no seed.
 
-        0 means no seed.
+        The seeds of one class are about equally reliable.
         """
         echo = seed.source > self._prompt_length
         return (echo * LONGEST + seed.length - 1) * MAX_VOTES + min(seed.votes, MAX_VOTES)
 
     def _match(self, source: int, end: int, most: int) -> int:
-        """How many tokens before these two positions are equal. The nearest is known to be."""
+        """Counts the equal tokens before two positions. The nearest pair is known to be equal."""
         own, length, most = self.tokens, 1, min(source, most)
         while length < most and own[source - length - 1] == own[end - length - 1]:
             length += 1

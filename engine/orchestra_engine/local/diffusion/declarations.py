@@ -87,7 +87,10 @@ def _nemotron(source: CheckpointMetadata) -> BlockLayout:
 
 
 def _nemotron_config(config: Config) -> Config:
-    """Past the original length the makers scale queries by position, which our decoder does not."""
+    """Limits the context window to the length before RoPE scaling.
+
+    Past that length the reference model scales queries by position, which our decoder does not.
+    """
     window = config["max_position_embeddings"]
     original = config["rope_parameters"].get("original_max_position_embeddings", window)
     return {**config, "max_position_embeddings": min(window, original)}

@@ -48,7 +48,7 @@ class MaskedFamily:
         return MaskedRead(prompt, labels, self._setup)
 
     def draft(self, canvases: Sequence[Canvas], other_rows: int) -> None:
-        """The model is its own denoiser."""
+        """Does nothing, since a diffusion model needs no separate drafter."""
 
 
 class VerifyingFamily(MaskedFamily):

@@ -46,7 +46,10 @@ def load_declared(model: str, config: Config, options: Options) -> Engine:
 
 
 def _tokenizer(model: str) -> Tokenizer:
-    """Some of Qwen's descendants ship its vocabulary and merges, with code in place of the rest."""
+    """Loads the model's tokenizer, building Qwen's if there are merges but no tokenizer.json.
+
+    Some of Qwen's descendants ship only its vocabulary and merges, with code in place of the rest.
+    """
     if find_file(model, "tokenizer.json") or not find_file(model, "merges.txt"):
         return load_tokenizer(model)
     from transformers import Qwen2Tokenizer

@@ -1,6 +1,7 @@
 """The canvas of a masked-diffusion model: masks are replaced by tokens, a block at a time.
 
-Open positions are told by their place and never by the mask's id, so no prompt can be rewritten.
+Open positions are tracked by index and never by the mask's id, so a mask token in a prompt is not
+rewritten.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from orchestra_engine.local.diffusion.rules import Rule
 from orchestra_engine.local.passes import Bitmask, Picks, Segment
 
 LOOKAHEAD = 256
-"""Under full attention every mask costs a row in every pass, so only this many are laid out."""
+"""The number of positions laid out under full attention, where each costs a row in every pass."""
 REVISE_BELOW = 0.5
 """A token that was accepted with less confidence than this may be revised."""
 REVISED_SHARE = 4
@@ -29,7 +30,7 @@ class MaskedSetup:
     layout: BlockLayout
     window: int
     writable: Bitmask
-    """A mask of all tokens except the mask token and others that are never text."""
+    """A bitmask of all tokens except the mask token and others that are never text."""
     writable_in_gap: Bitmask
     """`writable` without the stop tokens."""
 
@@ -171,7 +172,7 @@ class MaskedCanvas(DiffusionCanvas):
 
 
 class MaskedRead(MaskedCanvas):
-    """One pass, for the logits of `labels` at the answer's first position."""
+    """A canvas that takes one pass to read the logits of `labels` at the answer's start."""
 
     def __init__(self, prompt: Sequence[int], labels: Sequence[int], setup: MaskedSetup) -> None:
         # A second mask leaves room for the full stop or end of turn that the model expects.

@@ -17,7 +17,10 @@ WIDTH_CREDIT = 0.3
 
 
 class MiddleCanvas(MaskedCanvas):
-    """With `fit`, each width of gap is tried for one pass, and the most confident one is filled."""
+    """A canvas that fills the gap between a prefix and a suffix.
+
+    With `fit`, each width of gap is tried for one pass, and the most confident one is filled.
+    """
 
     def __init__(self, task: Task, setup: MaskedSetup, rule: Rule, *, fit: bool) -> None:
         super().__init__(task, setup, rule)

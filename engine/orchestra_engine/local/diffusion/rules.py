@@ -14,7 +14,7 @@ from orchestra_engine.request import Effort
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """Picks are ranked by confidence.
+    """A rule for which picks to accept, in order of confidence.
 
     Of the criteria below, the one that accepts the most applies.
     """
@@ -29,7 +29,7 @@ class Rule:
     revise: bool = False
 
     def quota(self, width: int, masks: int, steps_taken: int) -> int:
-        """The fewest picks to accept, of the `masks` that are left in a block."""
+        """Returns the fewest picks to accept in this pass, with `masks` left in the block."""
         if not self.steps:
             return self.least
         even_share = width // self.steps + (steps_taken < width % self.steps)

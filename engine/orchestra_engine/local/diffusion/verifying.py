@@ -13,7 +13,7 @@ MIN_PROBABILITY = 0.01
 
 
 class VerifyingCanvas(CausalCanvas):
-    """Passes alternate: one fills a block of masks, and a causal one verifies the result."""
+    """A canvas whose passes alternate: one fills a block of masks, and a causal one verifies it."""
 
     def __init__(self, task: Task, setup: MaskedSetup, acceptance: AcceptanceRates) -> None:
         super().__init__(task, acceptance, wants_states=False)

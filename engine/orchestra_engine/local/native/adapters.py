@@ -12,7 +12,11 @@ from orchestra_engine.local.passes import Floats
 
 
 def pack_adapter(adapter: Adapter, kernels: Kernels, balance: Floats) -> NDArray[np.int8]:
-    """`balance` is the backbone's, since both read the same quantised inputs."""
+    """Packs an adapter's matrices to int8, in one aligned block.
+
+    `balance` holds the backbone's balancing factors (see `packing`), since the adapter and the
+    backbone read the same quantised inputs.
+    """
     ranks = np.max([[len(update.down) for update in layer] for layer in adapter.layers], axis=0)
     parts = [np.pad(ranks, (0, 12)).astype(np.int32).view(np.int8)]
     for layer, (before_qkv, before_mlp) in zip(adapter.layers, balance, strict=True):

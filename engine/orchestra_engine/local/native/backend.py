@@ -1,4 +1,4 @@
-"""A whole pass in two native calls: the layers, and the head on the rows that are read."""
+"""The int8 CPU backend. A pass calls the kernels for the layers, and then for the output head."""
 
 from __future__ import annotations
 

@@ -16,13 +16,15 @@ from orchestra_engine.local.native.kernels import Kernels
 from orchestra_engine.local.passes import PAGE, Floats, Segment
 
 MAX_FORKS = 8
-"""Each fork gets a page of its own, after those that the scheduler hands out."""
+"""The most forks in a pass. Each gets its own page, after those that the scheduler hands out."""
 
 
 class NativeDecoder:
-    """`balance` is [layers, 2, hidden]: what the packed qkv and MLP inputs were multiplied by.
+    """A decoder that runs on the int8 kernels.
 
-    `sinks` are channels of each layer's MLP, and their columns of `down`.
+    `balance` is [layers, 2, hidden]: the factors on the input columns of the packed qkv and MLP
+    matrices. `sinks` holds the channels of each layer's MLP that stay in floats (see `sinks.py`),
+    and their columns of `down`.
     """
 
     def __init__(
@@ -49,7 +51,10 @@ class NativeDecoder:
         self._arguments = (*switches, layers, gains, a.rope_table(), keys, values, *sinks)
 
     def forward(self, segments: Sequence[Segment], taps: Sequence[int]) -> Floats:
-        """The states that are read, each segment's forks after it: [reads, taps, hidden]."""
+        """Runs the layers, and returns the hidden states of the reads, [reads, taps, hidden].
+
+        Each segment's reads are followed by those of its forks.
+        """
         tokens: list[int] = []
         rows: list[int] = []  # a Row of csrc/decoder.h for each token
         pages: list[int] = []
@@ -90,7 +95,7 @@ class NativeDecoder:
 
 
 def _lazy_zeros(layers: int, kv_heads: int, pages: int, head_dim: int) -> NDArray[np.float16]:
-    """Zeros that take memory only when they are written. For that, huge pages are avoided."""
+    """Allocates zeros that take memory only once they are written, by avoiding huge pages."""
     shape = (layers, kv_heads, pages, PAGE * head_dim)
     memory = mmap.mmap(-1, 2 * int(np.prod(shape)), mmap.MAP_PRIVATE)
     return np.frombuffer(memory, np.float16).reshape(shape)

@@ -22,7 +22,10 @@ class Head:
         self._kernels, self._matrices, self._vocabulary = kernels, (packed, sketch), vocabulary
 
     def logits(self, rows: Floats, segments: Sequence[Segment]) -> Floats:
-        """[reads, vocabulary]. A token that is barred, or too unlikely to matter, may get -inf."""
+        """Returns the logits, [reads, vocabulary].
+
+        A token that is not allowed, or is too unlikely to matter, may get -inf.
+        """
         if not len(rows):
             return rows
         masks = np.full((len(rows), -(-self._vocabulary // PANEL) * PANEL // 8), 255, np.uint8)

@@ -22,7 +22,7 @@ except ImportError:
 MAX_THREADS = 64
 CACHE_LINE = 64
 PANEL = 32
-"""Outputs that are computed together."""
+"""How many of a matrix's outputs the kernels compute together."""
 
 
 def instruction_sets() -> list[str]:
@@ -36,7 +36,7 @@ def aligned_bytes(size: int) -> NDArray[np.int8]:
 
 
 def gate_order(inner: int) -> NDArray[np.intp]:
-    """Gives each panel 16 gate outputs and their 16 up outputs."""
+    """Returns the row order that gives each panel 16 gate outputs and their 16 up outputs."""
     return np.arange(2 * inner).reshape(2, -1, PANEL // 2).transpose(1, 0, 2).ravel()
 
 
@@ -95,7 +95,10 @@ class Kernels:
         masks: NDArray[np.uint32],
         reaches: Floats,
     ) -> Floats:
-        """`multiply` for the allowed outputs within reach of a row's best. Others may be -inf."""
+        """Like `multiply`, but only for allowed outputs within `reaches` of their row's best.
+
+        Other outputs may be -inf.
+        """
         out = np.empty((len(rows), outputs), np.float32)
         _kernels.screen(
             self.instruction_set, self.threads, packed, sketch, rows, masks, reaches, out
@@ -104,7 +107,10 @@ class Kernels:
 
 
 def choose_kernels(threads: int) -> Kernels | None:
-    """The fastest that this CPU can run, unless `ORCHESTRA_INSTRUCTION_SET` names others."""
+    """Returns the fastest kernels that this CPU can run, or None if there are none.
+
+    `ORCHESTRA_INSTRUCTION_SET` overrides the choice.
+    """
     usable, forced = instruction_sets(), read_settings().instruction_set
     if forced and forced not in usable:
         raise InputError(

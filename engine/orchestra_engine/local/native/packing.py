@@ -28,7 +28,10 @@ SAMPLED_ROWS = 512
 
 
 class PackedWeights:
-    """Views of one block of memory, which `fill` or a file's bytes give their values."""
+    """A checkpoint's packed weights, as views of one block of memory.
+
+    The block gets its values from `fill`, or from a cached file.
+    """
 
     def __init__(self, checkpoint: Checkpoint, kernels: Kernels) -> None:
         self._checkpoint, self._kernels = checkpoint, kernels
@@ -55,9 +58,10 @@ class PackedWeights:
         )
 
     def fill(self) -> None:
-        """Packs twice.
+        """Packs the checkpoint's weights into the block.
 
-        The first, unbalanced packing is used to measure which channels are large.
+        The layers are packed twice: the first, unbalanced packing is used to measure which channels
+        are large.
         """
         checkpoint = self._checkpoint
         self.balance[:] = 1
@@ -75,7 +79,7 @@ class PackedWeights:
             target[: len(matrix)], target = matrix, target[len(matrix) :]
 
     def _unbalanced(self) -> Iterator[Projection]:
-        """Packs without balancing, and finds the attention sinks' channels meanwhile."""
+        """Yields the matrices without balancing, and records the attention sinks' channels."""
         first = FirstPosition(self._checkpoint, self._random_tokens(FIRST_TOKENS))
         for index, layer, gains in self._each_layer("Measuring the weights, once"):
             self.sinks[index] = first.sinks(layer, gains)
@@ -99,7 +103,10 @@ class PackedWeights:
         return Projection(gate_up.weight[order], None if bias is None else bias[order])
 
     def _probe(self) -> Floats:
-        """[layers + 1, hidden]: each channel's size before each layer, and after the last."""
+        """Measures each channel's size before each layer and after the last.
+
+        The result is [layers + 1, hidden].
+        """
         a, pages = self._checkpoint.architecture, PROBE_TOKENS // PAGE
         count = min(PROBE_TOKENS, a.window)
         tokens = self._random_tokens(count)
@@ -112,13 +119,16 @@ class PackedWeights:
         return channel_sizes(np.concatenate([embedded, states], axis=1))
 
     def _random_tokens(self, count: int) -> NDArray[np.int64]:
-        """Random tokens will do, since the large channels are the same on any text."""
+        """Draws tokens to probe with.
+
+        Random ones will do, since any text has the same large channels.
+        """
         choices = min(COMMON_TOKENS, self._checkpoint.architecture.vocabulary)
         return np.random.default_rng(0).integers(choices, size=count)
 
 
 def channel_sizes(rows: Floats) -> Floats:
-    """The root mean square over the first axis, with every row counting alike."""
+    """Returns the root mean square over the first axis, after scaling each row to unit size."""
     squares = np.square(rows)
     sizes: Floats = np.sqrt((squares / (squares.mean(axis=-1, keepdims=True) + 1e-30)).mean(axis=0))
     return sizes

@@ -24,7 +24,7 @@ class FirstPosition:
         self._stream = checkpoint.embedding()[tokens].astype(np.float32)
 
     def sinks(self, layer: Layer, gains: list[Floats]) -> NDArray[np.intp]:
-        """The largest inputs of the next layer's `down`."""
+        """Runs one more layer, and returns the largest input channels of its `down`."""
         a, count = self._architecture, len(self._stream)
         values = _project(layer.qkv, self._normed(gains[0]))[:, -a.kv_heads * a.head_dim :]
         # The first position attends only to itself, so each head returns its own value.

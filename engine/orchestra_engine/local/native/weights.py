@@ -35,8 +35,10 @@ def fill_once(block: NDArray[np.int8], fill: Callable[[], None], path: Path) -> 
 
 
 def cache_path(files: Sequence[Path], fingerprint: str, kernels: Kernels, cache_dir: Path) -> Path:
-    """The name is a hash of the files' paths and one of their state, so a new state replaces the
-    old.
+    """Returns the path of the cached packed weights.
+
+    The name joins a hash of the files' paths with a hash of their state, so that a new version can
+    find and replace the old.
     """
     files = [file.resolve() for file in files]
     state = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]

@@ -18,7 +18,7 @@ from orchestra_engine.local.checkpoint import Checkpoint, Layer, Projection
 from orchestra_engine.progress import track
 
 Attention: TypeAlias = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""(layer, queries, keys, values), each [rows, heads, head_dim], to [rows, heads, head_dim]."""
+"""Maps (layer, queries, keys, values) to the output. Each tensor is [rows, heads, head_dim]."""
 Adapted: TypeAlias = Sequence[tuple[slice, Adapter]]
 Matrix: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -47,7 +47,7 @@ class Decoder:
         attend: Attention,
         adapted: Adapted = (),
     ) -> Tensor:
-        """The states of the rows that are read: [reads, taps, hidden]."""
+        """Returns the hidden states of the rows in `reads`, [reads, taps, hidden]."""
         stream, rope, states = self.embedding[tokens], self.rope[positions, None], []
         for index in range(self.architecture.layers):
             stream = self._layer(index, stream, rope, attend, adapted)

@@ -15,7 +15,7 @@ from orchestra_engine.local.checkpoint import Tensors, read_json
 from orchestra_engine.local.passes import Floats
 
 MATRICES = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
-"""In the order of `QKV` to `DOWN`."""
+"""The names of a layer's matrices, in the order of the constants `QKV` to `DOWN`."""
 
 
 class Backbone:
@@ -50,7 +50,7 @@ class Backbone:
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        """The outputs and inputs of each of a layer's matrices."""
+        """The shape, (outputs, inputs), of each of a layer's matrices."""
         hidden, inner = self.hidden, self.inner
         return [(3 * hidden, hidden), (hidden, hidden), (2 * inner, hidden), (hidden, inner)]
 
@@ -67,7 +67,10 @@ class Backbone:
         return self._read("final_norm", self.hidden)
 
     def gains(self, index: int) -> Floats:
-        """[2, hidden]: before attention, and before the MLP. Layer 0 has only the latter."""
+        """Returns a layer's norm weights before attention and before the MLP, [2, hidden].
+
+        Layer 0 has no norm before attention, and gets ones.
+        """
         mlp = self._read(f"layers.{index}.mlp_norm", self.hidden)
         first = self._read(f"layers.{index}.attn_norm", self.hidden) if index else np.ones_like(mlp)
         return np.stack([first, mlp])
@@ -77,7 +80,10 @@ class Backbone:
         return [self._read(f"layers.{index}.{name}", *shape) for name, shape in named]
 
     def rope_tables(self) -> Floats:
-        """[global and local, window, head_dim]: each position's cosines, then its sines."""
+        """Returns each position's RoPE cosines and then its sines, for global and local layers.
+
+        The shape is [2, window, head_dim].
+        """
         half = self.hidden // self.heads // 2
         frequencies = np.array(self._thetas)[:, None, None] ** (-np.arange(half) / half)
         angles = np.arange(self.window)[:, None] * frequencies

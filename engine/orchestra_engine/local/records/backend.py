@@ -1,4 +1,4 @@
-"""What runs a pass of the record denoiser, and which one this machine gets."""
+"""The interface of the record denoiser's backends, and the choice of one for this machine."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ from orchestra_engine.local.records.weights import SkillWeights
 
 class RecordBackend(Protocol):
     pass_rows: int
-    """Past this many positions, a wider pass is no cheaper for each."""
+    """The number of positions past which a wider pass is no cheaper per position."""
     embedding: NDArray[np.float16]
 
     def prepare(self, weights: SkillWeights) -> Any:
-        """A skill's adapter and head, as `run` takes them. It is safe on any thread."""
+        """Converts a skill's adapter and head to the form that `run` takes. It is thread-safe."""
 
     def run(self, canvases: Sequence[tuple[Floats, Any]]) -> list[Floats]:
-        """From each canvas's embeddings and prepared skill, its head's outputs."""
+        """Returns the head's outputs for each canvas, given its embeddings and prepared skill."""
 
 
 def kernels_for(backbone: Backbone, options: Options) -> Kernels | None:
-    """None where numpy or torch has to run."""
+    """Returns the int8 kernels for this backbone, or None where numpy or torch has to run."""
     precision = choose_precision(options, choose_device(options), suits_kernels=supports(backbone))
     return choose_kernels(thread_count(options)) if precision == "int8" else None
 

@@ -1,4 +1,4 @@
-"""One request's slots. A pass settles all that are open, and those may bring further ones."""
+"""One request's slots. A pass settles all the open ones, which may open their child slots."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ class RecordCanvas:
         return len(self.tokens) + self.layout.positions(self.settled)
 
     def accept(self, outputs: Floats) -> None:
-        """`outputs` are the head's, for each position."""
+        """Settles every open slot from the head's `outputs`, which have a row for each position.
+
+        A skill with no slots yields the text's embedding instead.
+        """
         if not self.layout.slots:
             self.embedding = (outputs[0] / np.linalg.norm(outputs[0])).tolist()
             return

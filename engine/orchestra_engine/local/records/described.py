@@ -1,8 +1,9 @@
-"""A canvas for slots that a general skill was never taught, and knows only by their descriptions.
+"""The layout for slots that a general skill was never taught, and knows only by description.
 
-After the text come each slot's description and its mask, and then each of its options with a mask
-of its own. The skill's own slots are the `KINDS` of such segments. Its head's outputs are gathered
-into those that a skill taught on these very slots would give, so the two are decoded alike.
+The text is followed by one segment for each slot and for each of its options: a description, and
+then a mask token. The general skill's own slots are the `KINDS` of such segments. Its head's
+outputs are rearranged into those that a skill taught on the described slots would give, so the two
+are decoded alike.
 """
 
 from __future__ import annotations
@@ -58,7 +59,11 @@ class DescribedLayout(Layout):
     def inputs(
         self, tokens: Tokens, settled: Mapping[int, Held], table: NDArray[np.float16], mask: int
     ) -> Inputs:
-        """A mask gets its kind's embedding and its name's, and a description its kind's mark."""
+        """Returns the input embeddings of the text and of every segment.
+
+        The embeddings of a segment's kind and of its slot's name are added to its mask token. The
+        kind's mark is added to each token of its description.
+        """
         ids = tokens.ids + [each for segment in self._segments for each in (*segment.words, mask)]
         fixed, entries = table[ids].astype(np.float32), list[int]()
         for segment, end in zip(self._segments, self._starts[1:], strict=True):
@@ -68,7 +73,10 @@ class DescribedLayout(Layout):
         return Inputs(fixed, [*range(len(tokens), len(ids))], entries)
 
     def gathered(self, outputs: Array, convert: Callable[[Any], Array]) -> Array:
-        """`convert` turns a numpy array into the kind that `outputs` is."""
+        """Rearranges the general head's outputs into those of a head taught on these slots.
+
+        `convert` turns a numpy array into the array type of `outputs`.
+        """
         size = len(outputs) - self._starts[-1]
         # A segment's state is half its mask's, and half the mean of all its positions.
         pooling = np.zeros((len(self._segments), self._starts[-1]), np.float32)

@@ -23,7 +23,7 @@ from orchestra_engine.request import Request
 from orchestra_engine.slots import DescribedForm, SlotForm
 
 CHARACTERS_PER_TOKEN = 32
-"""No real text averages more, so a longer one is refused without being tokenised."""
+"""A bound on real text's average token length, to refuse a huge text without tokenising it."""
 INLINE_CHARACTERS = 1000
 """A shorter text is tokenised in less time than a thread takes to wake."""
 
@@ -43,7 +43,7 @@ class RecordEngine:
         return is_loaded and len(request.prompt or "") < INLINE_CHARACTERS
 
     def prepare(self, request: Request, send: Callable[[Chunk | Exception], None]) -> RecordJob:
-        """Tokenises, and packs a skill that is new to it. It is safe on any thread."""
+        """Builds a request's job, and loads its skill on first use. It is safe on any thread."""
         form, text, window = request.form, request.prompt, self.backbone.window
         if form is None or text is None:
             raise UnsupportedError(f"{self.backbone.name} only fills forms. Give a skill's form.")

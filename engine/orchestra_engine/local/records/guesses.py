@@ -1,8 +1,8 @@
-"""From a head's outputs to what each open slot may hold, and how likely that is.
+"""Decodes a head's outputs into candidate values for each open slot, with their probabilities.
 
-A span scores its first token's `START`, its last one's `END`, and the `INSIDE` of all. With running
-sums that is one number for its start plus one for its end, so all spans are summed in linear time.
-One softmax covers a slot's options and all its spans.
+A span's score is the sum of its first token's `START`, its last token's `END`, and every token's
+`INSIDE`. With running sums that is one number for its start plus one for its end, so all spans are
+summed in linear time. One softmax covers a slot's options and all its spans.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ IMPOSSIBLE = -1e9
 
 @dataclass(frozen=True)
 class Guesses:
-    """As `SlotReading`, in tokens."""
+    """A slot's decoded values: a `SlotReading` whose spans count tokens rather than characters."""
 
     values: Held
     probabilities: Sequence[float]
@@ -49,7 +49,10 @@ class Guesses:
 def guess(
     layout: Layout, tokens: Tokens, shown: Sequence[int], wanted: Sequence[int], outputs: Floats
 ) -> dict[int, Guesses]:
-    """For the `wanted` slots. `outputs` has a row for each token and then for each slot `shown`."""
+    """Decodes the `wanted` slots, and returns their guesses by slot index.
+
+    `outputs` has a row for each token, and then one for each slot in `shown`.
+    """
     text, rows = outputs[: len(tokens)], {index: len(tokens) + at for at, index in enumerate(shown)}
     pooled = text[:, layout.logits].mean(axis=0)
     pointing = [index for index in wanted if layout.slots[index].points]
@@ -111,7 +114,10 @@ def _best(log_probabilities: Doubles) -> list[int]:
 
 
 def _merged(spans: Iterator[tuple[Span, float]], tokens: Tokens) -> list[tuple[Span, float]]:
-    """The same words in several places are one guess, at the likeliest of them."""
+    """Merges spans that have the same text, ignoring case, into the likeliest of them.
+
+    Their probabilities are summed.
+    """
     by_text: dict[str, tuple[Span, float]] = {}
     for span, probability in sorted(spans, key=lambda each: -each[1]):
         words = tokens.text[slice(*tokens.place(*span))].casefold()
@@ -121,7 +127,7 @@ def _merged(spans: Iterator[tuple[Span, float]], tokens: Tokens) -> list[tuple[S
 
 
 def _options(logits: Doubles) -> Guesses:
-    """The options of a multi-valued slot, each decided independently."""
+    """Decodes a multi-valued slot's options, deciding each independently."""
     doubt = np.logaddexp(0, -np.abs(logits)).sum()
     return Guesses(np.flatnonzero(logits > 0).tolist(), [float(np.exp(-doubt))])
 
@@ -135,7 +141,7 @@ def _lists(scores: Doubles, tokens: Tokens) -> list[Guesses]:
     firsts, lasts = np.flatnonzero(tokens.may_start), np.flatnonzero(tokens.may_end).tolist()
     inside = scores[:, INSIDE, firsts]  # [slots, words]
     logits = np.stack([np.zeros_like(inside), inside + scores[:, START, firsts], inside])
-    # Of the best labelling so far, and of the best that ends in an item of each slot.
+    # The scores of the best labelling so far, and of the best that ends in an item of each slot.
     best, opened, began = 0.0, np.full(len(scores), IMPOSSIBLE), np.zeros(len(scores), int)
     endings: list[tuple[int, int] | None] = []
     for word, (_, beginning, continuing) in enumerate(logits.transpose(2, 0, 1)):

@@ -33,7 +33,11 @@ Held: TypeAlias = Sequence[int | Span]
 
 @dataclass(frozen=True)
 class Inputs:
-    """A canvas as embeddings: the backbone's, plus the skill's `entries` at `rows`."""
+    """A canvas's input embeddings.
+
+    `fixed` comes from the backbone's table. The skill's embedding `entries[i]` is to be added to
+    row `rows[i]` of it.
+    """
 
     fixed: Floats
     rows: list[int]
@@ -41,7 +45,10 @@ class Inputs:
 
 
 class Layout:
-    """The embeddings are each slot's own, each slot's mark on the text, and then each option's.
+    """Maps a form's slots to rows of a skill's embeddings and to columns of its head's outputs.
+
+    The embeddings are one for each slot, then each slot's mark (which is added to the tokens of its
+    settled spans), and then one for each option.
 
     The head gives every position a key and a query for each role, then each pointing slot's own
     score for each role, and then a logit for each option.
@@ -64,7 +71,7 @@ class Layout:
         return slice(self._options[index], self._options[index + 1])
 
     def shown(self, settled: Mapping[int, Held]) -> list[int]:
-        """The slots that are on the canvas."""
+        """Returns the slots on the canvas: those with no parent, and those their parent selects."""
         return [
             index
             for index, slot in enumerate(self.slots)
@@ -73,17 +80,24 @@ class Layout:
         ]
 
     def positions(self, settled: Mapping[int, Held]) -> int:
-        """How many positions follow the text."""
+        """Returns how many positions follow the text."""
         return len(self.shown(settled))
 
     def gathered(self, outputs: Array, convert: Callable[[Any], Array]) -> Array:
-        """The head's outputs, with a row for each token and then for each slot that is shown."""
+        """Returns the head's outputs with a row for each token, then one for each shown slot.
+
+        In this layout they already have that form.
+        """
         return outputs
 
     def inputs(
         self, tokens: Tokens, settled: Mapping[int, Held], table: NDArray[np.float16], mask: int
     ) -> Inputs:
-        """Noise is the `mask` token. A span is the mean of its tokens, and marks them."""
+        """Returns the input embeddings of the text and of the shown slots.
+
+        An open slot is the `mask` token. A slot that holds spans is the mean of their tokens, and
+        its mark is added to those tokens.
+        """
         shown, count = self.shown(settled), len(self.slots)
         fixed = table[tokens.ids + [mask] * len(shown)].astype(np.float32)
         rows, entries = [*range(len(tokens), len(fixed))], [*shown]

@@ -50,7 +50,7 @@ class NativeEncoder:
         self._layers = block[:layers].reshape(count, -1)
         balances = block[layers:factors].view(np.float32).reshape(-1, hidden)
         self.balance, self._head_balance = balances[:-1].reshape(count, 2, hidden), balances[-1]
-        """As in `packing`: what the columns that follow each norm were multiplied by."""
+        """The factors on the columns of the matrix that follows each norm, as in `packing`."""
         self.embedding = block[factors:].view(np.float16).reshape(-1, hidden)
         self._turns = backbone.rope_tables()
         cache = read_settings().cache_dir
@@ -103,12 +103,12 @@ class NativeEncoder:
         return normed
 
     def _layer_gains(self, index: int) -> Floats:
-        """A row of `gains` in csrc/encoder.h."""
+        """Returns a layer's row of `gains`, as csrc/encoder.h lays it out."""
         gains = self._backbone.gains(index) / self.balance[index]
         return np.append(gains, np.array([index > 0, self._backbone.is_local[index]], np.float32))
 
     def _fill(self) -> None:
-        """Random tokens go through each layer once it is packed, to balance the next."""
+        """Packs the weights. Random tokens run through each packed layer, to balance the next."""
         backbone = self._backbone
         self.embedding[:] = backbone.embedding()
         count, choices = min(PROBE_TOKENS, backbone.window), min(COMMON_TOKENS, backbone.vocabulary)
@@ -117,7 +117,7 @@ class NativeEncoder:
         for index in track(range(backbone.layers), "Packing the weights, once"):
             qkv, output, gate_up, down = backbone.matrices(index)
             sizes, balance = channel_sizes(stream) * backbone.gains(index), self.balance[index]
-            balance[0] = balance_factors(sizes[0], qkv) if index else 1  # no norm could undo it
+            balance[0] = balance_factors(sizes[0], qkv) if index else 1  # layer 0 has no norm
             balance[1] = balance_factors(sizes[1], gate_up)
             gate_up = gate_up[gate_order(backbone.inner)]
             matrices = qkv * balance[0], _centred(output), gate_up * balance[1], _centred(down)

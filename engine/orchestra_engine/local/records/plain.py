@@ -40,7 +40,7 @@ class NumpyEncoder:
         return [found[at] for at in range(len(canvases))]
 
     def _layer(self, index: int, stream: Floats, cuts: list[int], skill: SkillWeights) -> Floats:
-        """`stream` is [positions, hidden], and `cuts` are where one canvas follows another."""
+        """Runs one layer on `stream`, [positions, hidden]. `cuts` are the canvases' boundaries."""
 
         def project(which: int, rows: Floats) -> Floats:
             down, up = skill.adapter.layers[index][which]

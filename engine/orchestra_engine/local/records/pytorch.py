@@ -33,7 +33,7 @@ class _Batch:
     updates: Updates
     length: int
     visible: Sequence[Tensor]
-    """For global and for local layers: [canvases, 1, queries or 1, keys]."""
+    """The attention masks of global and of local layers, [canvases, 1, queries or 1, keys]."""
 
 
 class TorchEncoder:
@@ -76,7 +76,7 @@ class TorchEncoder:
         return [found[at] for at in range(len(canvases))]
 
     def layers(self, stream: Tensor, lengths: list[int], updates: Updates) -> Tensor:
-        """`stream` is [positions, hidden], for one canvas after another."""
+        """Runs all layers on `stream`, [positions, hidden], in which canvases are concatenated."""
         length = max(lengths)
         positions = torch.arange(length, device=self.device)
         is_real = positions < torch.tensor(lengths, device=self.device)[:, None, None, None]

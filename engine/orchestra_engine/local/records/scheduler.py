@@ -18,7 +18,7 @@ from orchestra_engine.local.records.canvas import RecordCanvas
 from orchestra_engine.local.records.layout import Layout
 
 MAX_BATCH = 64
-"""The kernels take no more adapters in a pass."""
+"""The most jobs in a pass, since the kernels take at most this many adapters."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class LoadedSkill:
     layout: Layout
     embeddings: Floats
     prepared: Any
-    """What the backend made of its adapter and head."""
+    """The adapter and head, as `RecordBackend.prepare` returned them."""
 
 
 @dataclass(eq=False)
@@ -37,13 +37,13 @@ class RecordJob:
     priority: int = 0
     show_canvas: bool = False
     cancelled: bool = False
-    """Any thread may set it."""
+    """Any thread may set this to cancel the job."""
     submitted: float = field(default_factory=time.perf_counter)
     started: float | None = None
     batch_sizes: list[int] = field(default_factory=list)
 
     def completion(self) -> Completion:
-        """Its text is the canvas as JSON, for people. Programs read its `slots`."""
+        """Returns the result. Its text is the canvas as JSON, for people; programs read `slots`."""
         canvas, passes, now = self.canvas, len(self.batch_sizes), time.perf_counter()
         started = self.started or now
         return Completion(
@@ -65,9 +65,9 @@ class RecordScheduler:
     def __init__(self, backend: RecordBackend, mask: int, max_batch: int) -> None:
         self._backend, self._mask, self._max_batch = backend, mask, min(max_batch, MAX_BATCH)
         self.waiting: list[RecordJob] = []
-        """By priority, then by arrival."""
+        """The queued jobs, ordered by priority and then by arrival."""
         self.running: list[RecordJob] = []
-        """Those in the pass that is being made."""
+        """The jobs in the current pass."""
 
     def add(self, job: RecordJob) -> None:
         bisect.insort(self.waiting, job, key=lambda each: -each.priority)
@@ -88,7 +88,10 @@ class RecordScheduler:
             job.send(error)
 
     def _admit(self) -> None:
-        """Each position of a pass delays all in it, so urgent work shares with no lesser work."""
+        """Moves waiting jobs of the highest priority into the next pass, as far as they fit.
+
+        Each position of a pass delays every job in it, so lower priorities never share the pass.
+        """
         self.waiting = [job for job in self.waiting if not job.cancelled]
         rows = 0
         for job in self.waiting[: self._max_batch]:
@@ -107,7 +110,7 @@ class RecordScheduler:
             if len(batch) == 1:
                 self.end(batch[0], error)
                 return [None]
-        return [self._run([job])[0] for job in batch]  # find whose fault it is
+        return [self._run([job])[0] for job in batch]  # find the job that caused it
 
     def _embedded(self, job: RecordJob) -> Floats:
         canvas, table = job.canvas, self._backend.embedding

@@ -17,8 +17,9 @@ from orchestra_engine.slots import Place
 DESCRIPTION_TOKENS = 48
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NEXT_MARK = r"(?<=([^\w\s]))(?!\1)[^\w\s]"
-"""Punctuation after a different mark gets its own token, so that a value can
-end between `)` and `,`.
+"""Matches a punctuation mark that follows a different one.
+
+Such a mark gets its own token, so that a value can end between `)` and `,`.
 """
 _SPACED_LETTER = r"[^\W\d_\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _INSIDE_A_WORD = re.compile(rf"{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\u0300-\u036f])|\d\d")
@@ -26,12 +27,12 @@ _INSIDE_A_WORD = re.compile(rf"{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\u0300-\u036
 
 @dataclass(frozen=True)
 class Tokens:
-    """The first and last are the backbone's markers, and belong to no value."""
+    """A tokenised text. Its first and last tokens are [CLS] and [SEP], and belong to no value."""
 
     text: str
     ids: list[int]
     places: list[Place]
-    """Without the spaces that a token carries."""
+    """Each token's character range in `text`, without any surrounding whitespace."""
     may_start: NDArray[np.bool_]
     may_end: NDArray[np.bool_]
 
@@ -42,7 +43,7 @@ class Tokens:
         return self.places[first][0], self.places[last][1]
 
     def span(self, place: Place) -> tuple[int, int] | None:
-        """The first and last token of the words that a place touches."""
+        """Returns the first and last token of the words that a character range touches."""
         starts, ends = np.array(self.places).T
         firsts = np.flatnonzero(self.may_start & (starts <= place[0])).tolist()
         lasts = np.flatnonzero(self.may_end & (ends >= place[1])).tolist()
@@ -67,7 +68,7 @@ class Tokenizer:
         return self(text).ids[1:-1]
 
     def description(self, text: str) -> list[int]:
-        """The ids of its first tokens."""
+        """Encodes a slot's name, description or option, in at most `DESCRIPTION_TOKENS` tokens."""
         spaced = " " + _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text[: 16 * DESCRIPTION_TOKENS])
         ids: list[int] = self._tokenizer.encode(spaced, add_special_tokens=False).ids
         return ids[:DESCRIPTION_TOKENS] if text else []

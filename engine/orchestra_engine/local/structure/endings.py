@@ -17,7 +17,10 @@ SEARCHES = (4, 6, 8, 10)
 
 
 def short_ending(start: LLMatcher, characters: Mapping[str, int], room: int) -> list[int] | None:
-    """`characters` gives the token of each of `ENDING_CHARACTERS`. None if no ending fits."""
+    """Returns at most `room` tokens that complete the grammar, or None if it finds none.
+
+    `characters` maps each of `ENDING_CHARACTERS` to its token.
+    """
     matcher, ending = start.deep_copy(), []
     visits: Counter[bytes] = Counter()  # a state is known by what it allows
     while not matcher.is_accepting():

@@ -55,7 +55,10 @@ class Grammars:
         *,
         watch_keys: bool = False,
     ) -> Guide:
-        """`rules` are lines of a Lark grammar, one of which defines `start`."""
+        """Compiles a grammar, and returns a guide that follows it.
+
+        `rules` are lines of a Lark grammar, one of which defines `start`.
+        """
         source = "\n".join(rules)
         if len(source) > MAX_GRAMMAR_CHARACTERS:
             raise InputError(
@@ -74,7 +77,7 @@ class Grammars:
 
 
 def format_rule(form: Format) -> str:
-    """The right-hand side of a rule."""
+    """Returns the right-hand side of a Lark rule that matches the format."""
     if isinstance(form, JsonSchema):
         return json_rule(form.schema)
     if isinstance(form, Choices):

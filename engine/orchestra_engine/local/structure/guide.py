@@ -1,6 +1,6 @@
-"""Follows one request's grammar: what may come next, what must, and when to make for the end.
+"""Follows one request's grammar: what may come next, what must, and when to close it early.
 
-Every answer depends on the tokens so far and nothing else, so drafting ahead leaves the text
+Every result depends on the tokens so far and nothing else, so drafting ahead leaves the text
 unchanged.
 """
 
@@ -22,9 +22,10 @@ SHORTEST_STEERED = 16
 
 
 class Guide:
-    """`characters` gives the token of each of `ENDING_CHARACTERS`.
+    """One request's position in its grammar.
 
-    With `spellings`, the text is JSON in which no object may have a key twice.
+    `characters` maps each of `ENDING_CHARACTERS` to its token. With `spellings`, the text is JSON
+    in which no object may have a key twice.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Guide:
         return self._ending is not None
 
     def fork(self) -> Guide:
-        """A copy to run ahead with.
+        """Returns a copy that can be advanced independently, for drafting.
 
         Rolling a matcher back is no substitute: it keeps its last mask, and may give that again
         after other tokens.

@@ -19,13 +19,20 @@ MAX_OFFERED = 24
 
 
 def declared_keys_first(schema: Schema) -> Schema:
-    """An object that only fails to forbid other keys gets none, and one that allows them starts
-    with a declared key. Where several schemas describe one object, none is narrowed."""
+    """Narrows a schema so that its objects favour their declared keys.
+
+    An object that does not mention `additionalProperties` gets no other keys, and one that allows
+    them must start with a declared key. If several schemas describe one object, nothing is
+    narrowed.
+    """
     return schema if any(map(_intersects, _walk(schema))) else _narrowed(schema)
 
 
 def may_repeat_keys(schema: Schema) -> bool:
-    """A grammar has each declared key once at most, but cannot remember any other."""
+    """Whether the narrowed schema allows undeclared keys, which the output could repeat.
+
+    A grammar allows each declared key at most once, but cannot keep track of any other.
+    """
     return any(map(_is_open, _walk(declared_keys_first(schema))))
 
 

@@ -28,7 +28,10 @@ def check_schema(schema: object, what: str) -> None:
 
 
 def check_output(value: object, schema: Mapping[str, Any]) -> None:
-    """Only a keyword that the grammar could not enforce can fail here."""
+    """Raises if finished output breaks its schema.
+
+    Only a keyword that the grammar could not enforce can fail here.
+    """
     try:
         fault = best_match(schema_faults(schema, value))
     except Exception as error:  # a pattern or $ref that only the grammar's compiler understands

@@ -65,12 +65,15 @@ class ToolGrammar:
 
     @property
     def marker(self) -> str:
-        """What the text of a call starts with. Tags that are special tokens leave no text."""
+        """The first character of a tool call's text. Tags that are special tokens leave no text."""
         tagged = supports_tools(self._chat) and self._chat.tokenizer.decode(self._tag_tokens())
         return "<" if tagged else "{"
 
     def read_calls(self, completion: Completion) -> Completion:
-        """A call that was cut off is dropped, never repaired."""
+        """Parses a completion's text into tool calls, if it holds any.
+
+        A call that was cut off is dropped, never repaired.
+        """
         if not completion.text.lstrip().startswith(self.marker):
             return completion
         calls: dict[tuple[str, str], ToolCall] = {}  # small models repeat themselves

@@ -14,7 +14,10 @@ from orchestra_engine.local.passes import Floats
 
 
 class FrozenMatrix:
-    """`balance` moves the size of a few large input channels into the weights, as in serving."""
+    """A linear layer with fixed int8 weights, which passes gradients back to its input.
+
+    `balance` moves the size of a few large input channels into the weights, as in serving.
+    """
 
     def __init__(self, kernels: Kernels, projection: Projection, balance: Floats | None) -> None:
         self._kernels = kernels

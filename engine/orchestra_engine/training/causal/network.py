@@ -21,8 +21,10 @@ from orchestra_engine.training.causal.frozen import FrozenMatrix
 
 RANK = 16
 USUAL_WEIGHT = 0.02
-"""An update is scaled by its matrix's spread divided by this, so one learning rate suits all
-models.
+"""The typical standard deviation of a matrix's weights.
+
+An update is scaled by its own matrix's deviation divided by this, so that one learning rate suits
+all models.
 """
 ALTERNATIVES = 48
 """The softmax of the loss covers this many likely tokens. The rest hold almost no probability."""
@@ -40,7 +42,10 @@ class TrainingSample:
 
 
 class TrainableDecoder(Decoder):
-    """With `kernels`, the backbone runs in int8. A matrix's modules share their `down`."""
+    """A decoder with a trainable LoRA adapter.
+
+    With `kernels`, the backbone runs in int8. The modules of a fused matrix share one `down`.
+    """
 
     def __init__(self, checkpoint: Checkpoint, device: str, kernels: Kernels | None) -> None:
         self._checkpoint, self._kernels = checkpoint, kernels

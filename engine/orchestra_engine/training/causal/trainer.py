@@ -70,7 +70,10 @@ class AdapterTrainer:
     def train(
         self, rounds: Sequence[Sequence[TrainingExample]], work: Path, stop: threading.Event
     ) -> Path:
-        """Returns a folder under `work`, which holds the adapter unless `stop` was set."""
+        """Trains an adapter, and returns its folder under `work`.
+
+        If `stop` was set, the folder holds no adapter yet.
+        """
         steps = self._steps(rounds)
         recipe = self._checkpoint.fingerprint, RANK, LEARNING_RATE, steps
         folder = work / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
@@ -79,7 +82,7 @@ class AdapterTrainer:
         folder.mkdir(parents=True, exist_ok=True)
         placement = self._placement
         kernels = choose_kernels(placement.threads) if placement.precision == "int8" else None
-        # Beside the kernels' threads, torch's own would only spin.
+        # While the kernels' threads do the work, more torch threads would only busy-wait.
         with torch_threads(1 if kernels else placement.threads):
             network = TrainableDecoder(self._checkpoint, placement.device, kernels)
             groups = [(network.downs + network.ups, LEARNING_RATE)]

@@ -35,7 +35,10 @@ Array: TypeAlias = NDArray[Any]
 
 @dataclass(frozen=True)
 class Batch:
-    """Columns index the shortlist, then a canvas's extras, then "none of these"."""
+    """A batch of training canvases.
+
+    Columns index the shortlist, then a canvas's extra candidate tokens, then "none of these".
+    """
 
     states: Tensor  # [canvases, taps * hidden]
     distances: Tensor
@@ -59,7 +62,7 @@ class Corpus:
     def __init__(self, answers: Sequence[RecordedAnswer], checkpoint: Checkpoint) -> None:
         self._answers, vocabulary = answers, checkpoint.architecture.vocabulary
         picks = [answer.tokens[answer.picked] for answer in answers]
-        # By how many answers use a token, so that one answer stuck in a loop counts once.
+        # Counts the answers that use each token, so that one answer stuck in a loop counts once.
         self.counts = np.bincount(
             np.concatenate([np.unique(p) for p in picks]), minlength=vocabulary
         )
@@ -96,7 +99,10 @@ class Corpus:
         return states.mean(axis=0), states.std(axis=0) + 1e-2
 
     def batch(self, step: int, size: int) -> Batch:
-        """The steps go through the canvases in one shuffled order, and mask them afresh."""
+        """Returns the batch for a training step.
+
+        Successive steps cycle through the canvases in one shuffled order, and mask them afresh.
+        """
         rng = np.random.default_rng(step)
         rows = self._starts.take(range(step * size, (step + 1) * size), mode="wrap")
         # Half are a pass's first denoising step; the rest follow earlier guesses.
@@ -175,7 +181,10 @@ def _tensor(array: Array) -> Tensor:
 def _soft_targets(
     answers: Sequence[RecordedAnswer], picks: Array, counts: Array, checkpoint: Checkpoint
 ) -> tuple[Array, Array]:
-    """Tokens and weights, each [picks, TARGETS]. A token that was nearly picked is learnt too."""
+    """Returns the soft targets' tokens and weights, each [picks, TARGETS].
+
+    With these, a token that the backbone nearly picked is learnt too.
+    """
     common = np.argsort(-counts, kind="stable")[:SHORTLIST]
     head = torch.from_numpy(checkpoint.head().astype(np.float32) * checkpoint.final_gain())
     candidates, tokens, weights, done = head[common].T.contiguous(), [], [], 0

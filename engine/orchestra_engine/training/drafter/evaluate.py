@@ -22,7 +22,7 @@ class Score:
 
     @property
     def tokens_per_pass(self) -> float:
-        """Pinned tokens are left out, since they owe nothing to drafting."""
+        """The mean tokens per pass, leaving out pinned tokens, which owe nothing to drafting."""
         return (self.tokens - self.pinned) / max(self.passes, 1)
 
 

@@ -33,7 +33,7 @@ WIDTH = 384
 INNER = 1024
 DEPTH = 2
 FIRST_HEADS = [[1.3, 0, 0, 0.3], [0, 1.3, 0, 0.3], [0, 0, 1.3, 0.3], [1.0, 0.5, 0.3, 0.5]]
-"""The pointer starts with a head for each recent token, and one for them together."""
+"""The pointer's initial heads: one for each recent token, and one for all of them together."""
 
 
 class Block(nn.Module):
@@ -114,7 +114,10 @@ class DenoiserNetwork(nn.Module):
         return logits.scatter_add_(2, copied.clamp(min=0), boosts)
 
     def _attend(self, cosines: Tensor, context: Tensor) -> Tensor:
-        """From [canvases, RECENT, columns] to [canvases, POINTER_GATES, CONTEXT]."""
+        """Returns the pointer's attention weights, for each head and each offset from a match.
+
+        `cosines` is [canvases, RECENT, columns], and the result [canvases, POINTER_GATES, CONTEXT].
+        """
         columns = context[:, None].expand(-1, RECENT, -1) % cosines.shape[2]
         aligned = cosines.new_zeros(len(cosines), RECENT + 1, CONTEXT)
         for back, row in enumerate(cosines.gather(2, columns).unbind(1)):
@@ -135,7 +138,10 @@ def _unit(rows: Tensor) -> Tensor:
 
 
 def _principal_components(rows: Tensor, width: int) -> nn.Linear:
-    """A frozen projection. It is half-whitened, so that weak directions still tell tokens apart."""
+    """Returns a frozen projection onto the first `width` principal components of `rows`.
+
+    It is half-whitened, so that weak directions still tell tokens apart.
+    """
     mean = rows.mean(0)
     variances, directions = torch.linalg.eigh((rows - mean).T.cov())
     weight = (directions * variances.clamp(min=1e-8) ** -0.25).T.flip(0)[:width]

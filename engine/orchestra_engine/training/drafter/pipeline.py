@@ -1,4 +1,4 @@
-"""Runs the three stages in order. Each resumes from what an interrupted run left."""
+"""Trains a drafter in three stages: generate, train and evaluate. An interrupted run resumes."""
 
 from __future__ import annotations
 

@@ -30,7 +30,10 @@ class RecordedAnswer:
 
 
 def plan_shards(folder: Path, requests: Sequence[Request]) -> dict[Path, Sequence[Request]]:
-    """A file is named after its prompts, so a run can resume and only new prompts are answered."""
+    """Splits the requests into shards, and returns each shard's requests by its path.
+
+    A file is named after its prompts, so a run can resume and only new prompts are answered.
+    """
     plan = {}
     for start in range(0, len(requests), PROMPTS_PER_SHARD):
         part = requests[start : start + PROMPTS_PER_SHARD]

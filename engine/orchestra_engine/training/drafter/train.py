@@ -15,7 +15,7 @@ from orchestra_engine.training.drafter.network import DenoiserNetwork
 
 LARGEST_BATCH = 1024
 CPU_PART = 96
-"""Canvases in one micro-batch: few enough for their logits to stay in the processor's cache."""
+"""The micro-batch size on a CPU: few enough canvases for their logits to stay in its cache."""
 FEWEST_STEPS = 100
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.1
@@ -31,7 +31,10 @@ def plan_steps(canvases: float) -> tuple[int, int]:
 def train(
     network: DenoiserNetwork, corpus: Corpus, steps: int, size: int, progress: Path, device: str
 ) -> float:
-    """Resumes from the file `progress`. Returns the seconds spent, earlier runs included."""
+    """Trains the network, and returns the seconds spent, earlier runs included.
+
+    It saves checkpoints to the file `progress`, and resumes from it.
+    """
     quick = _quick_in_bfloat16(device)
     network.to(device).train()
     network.table = network.table.bfloat16() if quick else network.table

@@ -26,17 +26,20 @@ from orchestra_engine.training.records.network import TrainableEncoder
 
 RATE = 4e-4
 SHARPNESS = 16.0
-"""What cosines are multiplied by, to be logits."""
+"""The factor that turns cosine similarities into logits."""
 NO_MATCH = 0.35
 """The cosine below which no option suits a query."""
 HEAD_SAMPLES = 40
-"""The head starts as the principal components of so many samples' texts, and stays so."""
+"""How many samples' texts give the principal components that form the head, which is frozen."""
 
 
 def train_embedder(
     name: str, samples: Sequence[MatchingSample], work: Path, options: Options
 ) -> bytes:
-    """One step for each sample. It resumes from a checkpoint under `work`."""
+    """Trains an embedding skill, one step for each sample, and returns its serialized weights.
+
+    It resumes from a checkpoint under `work`.
+    """
     backbone, tokenizer, layout = Backbone(name), Tokenizer(name), Layout([])
     kernels = kernels_for(backbone, options)
     network = TrainableEncoder(backbone, tokenizer, layout, choose_device(options), kernels)

@@ -1,4 +1,4 @@
-"""How unlikely a head finds the right values of open slots. It scores as `records.guesses` does."""
+"""The training loss for open slots. It scores values as `local/records/guesses.py` does."""
 
 from __future__ import annotations
 
@@ -40,7 +40,11 @@ class NoisedCanvas:
 
 
 class SlotLoss:
-    """Below, b counts canvases, s slots, o a slot's options, t positions, and k right spans."""
+    """The negative log-likelihood of the open slots' right values, plus a per-word tagging loss.
+
+    In the shapes below, b counts canvases, s slots, o a slot's options, t positions, and k right
+    spans.
+    """
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self._layout, self._device, slots = layout, device, layout.slots
@@ -57,12 +61,12 @@ class SlotLoss:
         self._many = self._tensor([slot.many for slot in slots])
 
     def __call__(self, canvases: Sequence[NoisedCanvas], outputs: Tensor) -> Tensor:
-        """Summed over the open slots. `outputs` is [b, t, the head's]."""
+        """Returns the loss, summed over the open slots. `outputs` is [b, t, head outputs]."""
         wanted = _Wanted(self._layout, canvases, outputs.shape[1], self._option_columns.shape[1])
         is_open, is_text = self._tensor(wanted.is_open), self._tensor(wanted.is_text)
         may_start, may_end = self._tensor(wanted.may_start), self._tensor(wanted.may_end)
         each = torch.arange(len(canvases), device=self._device)[:, None]
-        own = outputs[each, self._tensor(wanted.rows)]  # [b, s, the head's]
+        own = outputs[each, self._tensor(wanted.rows)]  # [b, s, head outputs]
         pooled = (outputs * is_text[..., None]).sum(1) / is_text.sum(1, keepdim=True)
         columns = self._option_columns
         logits = (own + pooled[:, None]).gather(2, columns.expand(len(own), -1, -1))
@@ -79,7 +83,7 @@ class SlotLoss:
         ends = scores[:, :, END] + inside
         ends = ends.masked_fill(~(may_end[:, None] & self._points[:, None]), IMPOSSIBLE)
         every = torch.cat([logits, ends + starts.logcumsumexp(2)], 2).logsumexp(2)
-        spans = self._tensor(wanted.spans)  # [b, s, k, 2]; the first marker pads
+        spans = self._tensor(wanted.spans)  # [b, s, k, 2]; padded with position 0, the [CLS]
         right_spans = starts.gather(2, spans[..., 0]) + ends.gather(2, spans[..., 1])
         right = torch.cat([logits.masked_fill(~is_right, IMPOSSIBLE), right_spans], 2).logsumexp(2)
         loss = ((every - right) * (is_open & ~self._many)).sum()

@@ -18,11 +18,14 @@ from orchestra_engine.local.records.backbone import MATRICES, Backbone
 from orchestra_engine.local.records.native import NativeEncoder
 
 RANK = 16
-"""As in csrc/training.h."""
+"""The adapter's rank, which must match csrc/training.h."""
 
 
 class NativeLayers:
-    """It keeps the activations of one forward pass, so call backward before the next forward."""
+    """The encoder's layers on the int8 kernels, differentiable in their input and adapter.
+
+    It keeps the activations of one forward pass, so call backward before the next forward.
+    """
 
     def __init__(self, backbone: Backbone, kernels: Kernels) -> None:
         self._kernels = kernels
@@ -41,9 +44,9 @@ class NativeLayers:
         self._tape = np.empty(0, np.float32)
 
     def __call__(self, stream: Tensor, lengths: Sequence[int], adapter: Tensor) -> Tensor:
-        """`stream` holds the canvases' positions, concatenated.
+        """Runs all layers on `stream`, which holds the canvases' positions, concatenated.
 
-        `adapter` is as in csrc/training.h.
+        `adapter` is one flat tensor, laid out as in csrc/training.h.
         """
         if len(self._tape) < (needed := len(stream) * self._row_floats):
             self._tape = aligned_bytes(5 * needed).view(np.float32)  # with a quarter to spare

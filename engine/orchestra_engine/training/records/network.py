@@ -29,7 +29,10 @@ KEY_SCALE = 0.2
 
 
 class TrainableEncoder:
-    """With `kernels`, the backbone runs in int8, as it will be served."""
+    """A frozen backbone with a skill's trainable parameters.
+
+    With `kernels`, the backbone runs in int8, as it will be served.
+    """
 
     def __init__(
         self,
@@ -74,14 +77,14 @@ class TrainableEncoder:
         return torch.stack(losses).sum()
 
     def outputs(self, canvases: Sequence[NoisedCanvas]) -> Sequence[Tensor]:
-        """The head's, for each position of each canvas."""
+        """Returns the head's outputs for each position of each canvas."""
         _, head, bias = self.slot_parameters
         states, lengths = self.states(canvases)
         outputs: Sequence[Tensor] = linear(states, head, bias).split(lengths)
         return outputs
 
     def states(self, canvases: Sequence[NoisedCanvas]) -> tuple[Tensor, list[int]]:
-        """What the head reads, for one canvas after another, and each one's length."""
+        """Returns the canvases' final hidden states, concatenated, and each canvas's length."""
         table, mask, embeddings = self._table, self._tokenizer.mask, self.slot_parameters[0]
         inputs = [each.layout.inputs(each.tokens, each.settled, table, mask) for each in canvases]
         lengths = [len(each.fixed) for each in inputs]
@@ -101,7 +104,7 @@ class TrainableEncoder:
 
     @torch.no_grad()
     def start_from(self, general: SkillWeights) -> None:
-        """Takes over a general skill's adapter, and for each slot what it knows of that kind."""
+        """Initialises from a general skill: its adapter, and its weights for each slot's kind."""
         parts = [p for layer in general.adapter.layers for down, up in layer for p in (down, up.T)]
         self.adapter.copy_(self._tensor(np.concatenate([part.ravel() for part in parts])))
         embeddings, head, bias = self.slot_parameters
@@ -130,7 +133,10 @@ class TrainableEncoder:
         return [[(next(parts), next(parts).T) for _ in b.shapes] for _ in range(b.layers)]
 
     def _named_embeddings(self) -> Floats:
-        """A slot or an option starts as the mean of its name's tokens, and a mark as nothing."""
+        """Returns the initial embeddings of the slots, their marks and their options.
+
+        A slot or an option starts as the mean of its name's token embeddings, and a mark as zeros.
+        """
         slots = self._layout.slots
         names = [slot.name.rpartition(".")[2] for slot in slots] + [""] * len(slots)
         names += [option for slot in slots for option in slot.options]

@@ -64,9 +64,10 @@ class SlotTrainer:
         stop: threading.Event,
         start: SlotForm | None = None,
     ) -> Path:
-        """`samples_of` gives an epoch's, and `start` is a general skill to go on from.
+        """Trains a skill, and returns the path of its weights under `work`.
 
-        Returns a file under `work`, absent if `stop` was set.
+        `samples_of` gives the samples of an epoch, and `start` is a general skill to initialise
+        from. The file is not written if `stop` was set.
         """
         layout = Layout(slots)
         batches = _batches(self._canvases(layout, samples_of))
@@ -75,7 +76,7 @@ class SlotTrainer:
     def train_general(
         self, samples: Sequence[DescribedSample], work: Path, start: SlotForm | None = None
     ) -> Path:
-        """One pass over the samples, in their order, for a skill that reads described slots."""
+        """Trains a general skill, which reads described slots, on the samples once and in order."""
         canvases = []
         for sample in samples:
             layout = DescribedLayout(sample.slots, self._tokenizer)
@@ -103,7 +104,7 @@ class SlotTrainer:
             return path
         work.mkdir(parents=True, exist_ok=True)
         progress = path.with_suffix(".pt")
-        # Beside the kernels' threads, torch's own would only spin.
+        # While the kernels' threads do the work, more torch threads would only busy-wait.
         with torch_threads(1 if self._kernels else self._threads):
             arguments = self._backbone, self._tokenizer, layout, self._device, self._kernels
             network = TrainableEncoder(*arguments)
@@ -173,7 +174,10 @@ def _in_tokens(layout: Layout, tokens: Tokens, sample: SlotSample) -> dict[int, 
 def _noised(
     layout: Layout, tokens: Tokens, answers: dict[int, Held], stage: int, draw: random.Random
 ) -> NoisedCanvas:
-    """The canvas after `stage` generations of slots have settled, and perhaps some of the next."""
+    """Returns a training canvas on which the first `stage` levels of slots have settled.
+
+    Sometimes a random part of the next level is revealed too.
+    """
     settled: dict[int, Held] = {}
 
     def opened() -> list[int]:

@@ -31,9 +31,9 @@ from orchestra_engine.settings import read_settings
 
 CACHE_TOKENS = 32_768
 CANVASES_AT_ONCE = 4
-"""The float32 logits of one canvas take 256 MiB."""
+"""How many canvases are denoised in one call. The float32 logits of each take 256 MiB."""
 EMPTY_THOUGHT = "<|channel>thought\n<channel|>"
-"""With thinking off, every answer starts so."""
+"""The text that starts every answer when thinking is off."""
 NO_MASKS = {"full_attention": None, "sliding_attention": None}
 
 
@@ -138,8 +138,9 @@ class GemmaBackend:
         return torch.cat(mixed)[None]
 
     def _attend_to_all(self, slots: Sequence[Tensor], module: Any, *heads: Tensor) -> Tensor:
-        """A canvas attends to all of itself, and to as much of the text as its first position
-        would.
+        """Computes attention for canvases, each of which attends to all of itself.
+
+        A canvas also attends to as much of the cached text as its first position would.
         """
         cache, mixed = self._cache[module.layer_idx], []
         for own, queries, keys, values in zip(slots, *heads, strict=True):
@@ -172,7 +173,7 @@ class GemmaBackend:
         )
 
     def _slots(self, segment: Segment) -> Tensor:
-        """Where each position up to the segment's last lies in the cache."""
+        """Returns the cache index of each position, up to the segment's last."""
         positions = torch.arange(segment.start + len(segment.tokens), device=self._network.device)
         return self._integers(segment.pages)[positions // PAGE] * PAGE + positions % PAGE
 
@@ -183,12 +184,16 @@ class GemmaBackend:
 def _attention(
     module: Any, *heads: Tensor, attend: Callable[..., Tensor], **_: Any
 ) -> tuple[Tensor, None]:
-    """Queries, keys and values, each [batch, heads, positions, head_dim], then an unused mask."""
+    """Forwards transformers' attention call to `attend`.
+
+    `heads` are the queries, keys and values, each [batch, heads, positions, head_dim], and then an
+    unused mask.
+    """
     return attend(module, *heads[:3]), None
 
 
 def _mix(queries: Tensor, keys_and_values: Tensor, mask: Tensor | None) -> Tensor:
-    """From [heads, positions, head_dim] to [positions, heads, head_dim]."""
+    """Computes attention, from [heads, positions, head_dim] to [positions, heads, head_dim]."""
     keys, values = keys_and_values.chunk(2)
     mixed = scaled_dot_product_attention(
         queries[None], keys, values, attn_mask=mask, scale=1.0, enable_gqa=True

@@ -21,12 +21,15 @@ EFFORTS: Mapping[Effort, tuple[float, float]] = {
     "medium": (1, 1),
     "high": (2, 1 / 2),
 }
-"""Factors on the makers' number of steps, and on their entropy bound."""
+"""For each effort, factors on the checkpoint's number of steps and on its entropy bound."""
 
 
 @dataclass(kw_only=True, slots=True)
 class CanvasSegment(Segment):
-    """`tokens` are encoded causally and cached. `canvas` follows them, and `reads` index it."""
+    """A segment that also carries a canvas to denoise.
+
+    `tokens` are encoded causally and cached. `canvas` follows them, and `reads` index it.
+    """
 
     canvas: Sequence[int]
     conditioning: Any = None
@@ -35,7 +38,10 @@ class CanvasSegment(Segment):
 
 @dataclass(kw_only=True, slots=True)
 class CanvasPicks(Picks):
-    """Confidence and entropy are taken after temperature, as the makers do."""
+    """The picks for a canvas.
+
+    Confidence and entropy are taken after temperature, as in the reference implementation.
+    """
 
     likeliest: list[int]
     conditioning: Any
@@ -81,7 +87,7 @@ class Schedule:
         return self.hottest - (self.hottest - self.coolest) * step / self.steps
 
     def randomness(self, seed: int, passes: int) -> tuple[list[int], list[float]]:
-        """A canvas of noise, and a uniform number for each position."""
+        """Returns a canvas of random tokens, and a uniform random number for each position."""
         generator = np.random.default_rng([seed % 2**64, passes])
         noise = generator.integers(self.vocabulary, size=self.width)
         return noise.tolist(), generator.random(self.width).tolist()
@@ -160,7 +166,7 @@ class GemmaCanvas(DiffusionCanvas):
 
 
 class GemmaRead(GemmaCanvas):
-    """One step, for the logits of `labels` at the canvas's first position."""
+    """A canvas that takes one step to read the logits of `labels` at its first position."""
 
     def __init__(self, prompt: Sequence[int], labels: Sequence[int], schedule: Schedule) -> None:
         super().__init__(Task(prompt=prompt, max_tokens=1), schedule)
@@ -193,4 +199,4 @@ class GemmaFamily:
         return GemmaRead(prompt, labels, self.schedule)
 
     def draft(self, canvases: Sequence[Canvas], other_rows: int) -> None:
-        """The model is its own denoiser."""
+        """Does nothing, since a diffusion model needs no separate drafter."""

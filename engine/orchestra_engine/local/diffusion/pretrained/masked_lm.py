@@ -23,7 +23,7 @@ from orchestra_engine.local.passes import PAGE, Picks, Segment
 from orchestra_engine.local.picking import pick
 
 GROUP_ROWS = 4096
-"""Padded positions in one call of the network, to bound memory."""
+"""The most padded positions in one call of the network, to bound memory."""
 OFFSET_POSITIONS = 2
 """RoBERTa and its kin number their positions from here."""
 
@@ -64,7 +64,10 @@ def load_masked_lm(model: str, options: Options) -> Engine:
 
 
 class MaskedLmBackend:
-    """Each segment is a whole text, which `closing` ends. Its pages hold nothing."""
+    """A backend that runs a masked language model, with no KV cache.
+
+    Each segment is a whole text, to which the `closing` tokens are appended. Its pages are unused.
+    """
 
     pass_tokens = GROUP_ROWS
     max_draft = 0

@@ -18,12 +18,12 @@ from orchestra_engine.local.options import Options
 
 
 def load_network(model: str, choose_class: Callable[[Any], Any], options: Options) -> Any:
-    """`choose_class` is given the config."""
+    """Loads a network onto its device. `choose_class` maps its config to its transformers class."""
     device = choose_device(options)
     with loading(model) as source:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         dtype = _dtype(options, device, config.dtype)
-        with torch.device("meta"):  # its size, before any weights are downloaded
+        with torch.device("meta"):  # to learn its size before any weights are downloaded
             parameters = choose_class(config)(config).num_parameters()
         require_memory(model, parameters * dtype.itemsize, device)
         network, report = choose_class(config).from_pretrained(

@@ -1,4 +1,4 @@
-"""A pass as one copy to the device, one graph, and one copy back."""
+"""The CUDA backend. A pass is one copy to the device, one graph replay, and one copy back."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from orchestra_engine.local.pytorch.eager import EagerBackend
 from orchestra_engine.progress import track
 
 BUCKETS = (16, 32, 64, 128, 256, 512, 1024, 2048)
-"""A graph is recorded for each of these many rows."""
+"""The row counts for which a graph is recorded."""
 TABLE_WORDS = 2**18
 _RECORDING = threading.Lock()  # starting to record waits for the device, which spoils a recording
 
@@ -51,7 +51,7 @@ class TransferBuffers:
         self.input[:words].copy_(self._outgoing[:words], non_blocking=True)
 
     def receive(self, pass_input: PassInput) -> Floats:
-        """The only synchronisation of a pass.
+        """Copies the output to the host, which is a pass's only synchronisation.
 
         It copies at least one word, so that it always waits.
         """
@@ -61,7 +61,10 @@ class TransferBuffers:
 
 
 class CudaBackend:
-    """On the device `cpu` it runs the same launches, unrecorded, in Triton's interpreter."""
+    """A backend that replays CUDA graphs of the Triton kernels.
+
+    On the device `cpu` it runs the same launches, unrecorded, in Triton's interpreter.
+    """
 
     pass_tokens = 1024
     max_draft = 15
@@ -89,7 +92,10 @@ class CudaBackend:
                     self._record()
 
     def run(self, segments: Sequence[Segment]) -> list[Picks]:
-        """The kernels apply no adapter, so plain torch runs those segments. They share no page."""
+        """Runs a pass. Segments with an adapter run on plain torch, as the kernels apply none.
+
+        The two kinds of segment share no page.
+        """
         plain, adapted = ([s for s in segments if bool(s.adapter) == has] for has in (False, True))
         with torch.cuda.stream(self._stream):
             ours = iter(
@@ -121,9 +127,9 @@ class CudaBackend:
         Pass(self._weights, self.cache, capacity, buffers.input, buffers.output).launch()
 
     def _record(self) -> None:
-        """Records the largest graph first, so that the others fit in its memory.
+        """Records a graph for each bucket, on empty input.
 
-        The input is empty.
+        The largest comes first, so that the others fit in its memory.
         """
         gc.collect()  # freeing a closed model's graphs in mid-recording would spoil it
         pool = torch.cuda.graph_pool_handle()
@@ -136,7 +142,7 @@ class CudaBackend:
 
 
 def _usual_words(model: Architecture) -> tuple[int, int]:
-    """Input and output sizes that hold a mask and states for every read of a full batch."""
+    """Returns input and output sizes that hold a mask and states for each read of a full batch."""
     reads, states = BUCKETS[-1] // 2, len(model.taps) * model.hidden
     pass_input = InputLayout.of(BUCKETS[-1]).heap + TABLE_WORDS + reads * mask_words(model)
     return pass_input, BUCKETS[-1] * PICK_WORDS + reads * states

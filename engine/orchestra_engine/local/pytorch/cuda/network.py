@@ -24,7 +24,7 @@ ATTEND_STAGES = 3
 
 
 class Pass:
-    """Six kernels a layer, for up to `capacity` rows. It never waits for the device."""
+    """Launches a pass of up to `capacity` rows, six kernels a layer. It never waits for the GPU."""
 
     def __init__(
         self, weights: DeviceWeights, cache: Tensor, capacity: int, block: Tensor, outputs: Tensor

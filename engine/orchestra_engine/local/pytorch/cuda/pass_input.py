@@ -19,7 +19,7 @@ from orchestra_engine.local.architecture import Architecture
 from orchestra_engine.local.passes import PAGE, Bitmask, Floats, Picks, Segment
 
 TILE_QUERIES = 64
-"""Rows times the heads of a group, in one tile of attention."""
+"""The queries in one attention tile: its rows times the query heads that share a KV head."""
 PICK_WORDS = 3
 ABSENT = -1
 
@@ -66,7 +66,10 @@ class InputLayout(NamedTuple):
 
     @classmethod
     def of(cls, capacity: int) -> InputLayout:
-        """`capacity`, a multiple of 4, bounds the rows, and so the tiles and reads."""
+        """Returns the layout for at most `capacity` rows, and so as many tiles and reads.
+
+        `capacity` must be a multiple of 4.
+        """
         words = [1, 1, 1, 1, len(Tile._fields), len(LogitsRead._fields)]
         return cls(*accumulate([0, 4, 4, 4, *(capacity * each for each in words)]))
 
@@ -75,7 +78,10 @@ _TILE, _READ = struct.Struct("4i"), struct.Struct("i2f7i")
 
 
 class PassInput:
-    """It checks every index, since one bad address would end all work on the device."""
+    """A pass's segments, encoded for the device.
+
+    It checks every index, since one bad address would end all work on the device.
+    """
 
     def __init__(self, segments: Sequence[Segment], model: Architecture, page_count: int) -> None:
         self._segments, self._model, self._page_count = segments, model, page_count

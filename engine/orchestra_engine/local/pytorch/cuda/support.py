@@ -13,7 +13,7 @@ HEAD_DIMS = (16, 32, 64, 128)
 
 
 def unsupported_reason(model: Architecture, device: str) -> str | None:
-    """Why the kernels cannot run, if that shows without building them."""
+    """Returns why the kernels cannot run, if that is known without building them, or else None."""
     if torch.version.hip:
         return "this is not an NVIDIA GPU"
     if (capability := torch.cuda.get_device_capability(device)) < (8, 0):

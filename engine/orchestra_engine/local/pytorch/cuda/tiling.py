@@ -22,7 +22,7 @@ class Tilings(NamedTuple):
     logits: Tiling
 
 
-# By the most rows that they suit. Each needs under 99 KiB of shared memory, as on a GeForce.
+# Keyed by the most rows that they suit. Each fits in a GeForce's 99 KiB of shared memory.
 TILINGS = {
     32: Tilings(
         Tiling(16, 16, 256, 4, 4),

@@ -1,4 +1,4 @@
-"""Tries the kernels before they serve: they are compiled here, for a GPU we may never have seen."""
+"""Tests the kernels before use, since they are compiled locally, perhaps for an untested GPU."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ class DeviceLayer:
     attention_gain: Tensor
     qkv: Linear
     head_gain: Tensor | None
-    """One for each output of `qkv`, where queries and keys are normed."""
+    """The q and k norms' weight for each output of `qkv`, or None if the model has none."""
     rope: Tensor
     output: Linear
     mlp_gain: Tensor
@@ -34,7 +34,10 @@ class DeviceLayer:
 
 
 class DeviceWeights:
-    """Matrices are in `dtype`. Gains, biases and RoPE tables stay in float32."""
+    """A checkpoint's weights on the device.
+
+    Matrices are in `dtype`. Gains, biases and RoPE tables stay in float32.
+    """
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         a = self.architecture = checkpoint.architecture
