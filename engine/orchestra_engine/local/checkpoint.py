@@ -72,13 +72,13 @@ class Tensors:
         index = {} if whole else read_json(model, "model.safetensors.index.json")
         shards = sorted(set(index.get("weight_map", {}).values())) or ["model.safetensors"]
         self.files = [require_file(model, shard) for shard in shards]
-        self._homes: dict[str, Path] = {}
+        self._file_of: dict[str, Path] = {}
         self._headers: dict[Path, tuple[int, dict[str, Any]]] = {}
         """Where each file's data begins, and its table of tensors."""
         for path in self.files:
             try:
                 with safe_open(path, "np") as file:
-                    self._homes.update(dict.fromkeys(file.keys(), path))
+                    self._file_of.update(dict.fromkeys(file.keys(), path))
             except (SafetensorError, OSError) as error:
                 raise ModelLoadError(f"{path} is damaged ({error}). Download it again.") from error
             with path.open("rb") as raw:
@@ -86,14 +86,14 @@ class Tensors:
                 self._headers[path] = 8 + size, json.loads(raw.read(size))
 
     def has(self, name: str) -> bool:
-        return self._stored_name(name) in self._homes
+        return self._stored_name(name) in self._file_of
 
     def read(self, name: str, *shape: int) -> NDArray[Any]:
         """Reads a tensor in its stored precision, after checking its shape."""
         import ml_dtypes  # noqa: F401  (it teaches numpy bfloat16, and is slow to import)
 
         stored = self._checked(name, shape)
-        with safe_open(self._homes[stored], "np") as file:
+        with safe_open(self._file_of[stored], "np") as file:
             tensor: NDArray[Any] = file.get_tensor(stored)
         return tensor
 
@@ -105,33 +105,33 @@ class Tensors:
 
         These rows are enough to tell a model from its fine-tunes.
         """
-        names = (name for name in sorted(self._homes) if name.endswith(ending))
+        names = (name for name in sorted(self._file_of) if name.endswith(ending))
         rows = (self._first_floats(n, math.prod(self._entry(n)["shape"][1:])) for n in names)
         return b"".join(row.tobytes() for row in rows)
 
     def _entry(self, stored: str) -> Any:
-        return self._headers[self._homes[stored]][1][stored]
+        return self._headers[self._file_of[stored]][1][stored]
 
     def _checked(self, name: str, shape: tuple[int, ...]) -> str:
         stored = self._stored_name(name)
-        if stored not in self._homes:
+        if stored not in self._file_of:
             raise ModelLoadError(
                 f"{self.model} has no tensor {stored}. Choose an unquantised checkpoint."
             )
         entry = self._entry(stored)
         if entry["dtype"] not in _FLOATS or tuple(entry["shape"]) != shape:
-            raise self._unfit(stored, shape)
+            raise self._mismatch_error(stored, shape)
         return stored
 
     def _first_floats(self, stored: str, count: int) -> Floats:
-        path, entry = self._homes[stored], self._entry(stored)
+        path, entry = self._file_of[stored], self._entry(stored)
         if entry["dtype"] not in _FLOATS:
-            raise self._unfit(stored, entry["shape"])
+            raise self._mismatch_error(stored, entry["shape"])
         offset = self._headers[path][0] + entry["data_offsets"][0]
         values = np.fromfile(path, _FLOATS[entry["dtype"]], count, offset=offset)
         return widen(values) if entry["dtype"] == "BF16" else values.astype(np.float32)
 
-    def _unfit(self, stored: str, shape: tuple[int, ...]) -> ModelLoadError:
+    def _mismatch_error(self, stored: str, shape: tuple[int, ...]) -> ModelLoadError:
         entry = self._entry(stored)
         return ModelLoadError(
             f"{stored} of {self.model} is {entry['dtype']} {entry['shape']}, and its "

@@ -62,9 +62,9 @@ class CausalCanvas(Canvas):
             tokens += (guess.token, *guess.forced)
             reads.append(len(tokens) - 1)
         masks = [task.guide.allowed(), *(g.allowed for g in self.guesses)] if task.guide else []
-        self._segment = self._reading(tokens, self.cached, reads, masks)
+        self._segment = self._make_segment(tokens, self.cached, reads, masks)
         self._segment.forks = [
-            self._reading([guess.token], self.cached + reads[depth] + 1, [0], [guess.allowed])
+            self._make_segment([guess.token], self.cached + reads[depth] + 1, [0], [guess.allowed])
             for depth, guess in self.alternatives
         ]
         if task.logits_processor:
@@ -105,7 +105,7 @@ class CausalCanvas(Canvas):
         if self.task.guide and not self.finish:
             self.task.guide.allowed()  # found once, for the next pass and for its draft's fork
 
-    def _reading(
+    def _make_segment(
         self, tokens: list[int], start: int, reads: list[int], allowed: Sequence[Bitmask | None]
     ) -> Segment:
         task = self.task

@@ -99,13 +99,13 @@ class Denoiser:
         `predict` takes only tokens that have been embedded here.
         """
         if new := list(set(tokens) - self._known):
-            self._table[new] = _unit(self._reduce(self._embedding[new].astype(np.float32)))
+            self._table[new] = _rms_norm(self._reduce(self._embedding[new].astype(np.float32)))
             self._known.update(new)
         return self._table.take(tokens, axis=0)
 
     def condition(self, states: Floats) -> Floats:
         """Projects the backbone's hidden states, [canvases, taps, hidden], to [canvases, width]."""
-        flat = _unit(states).reshape(len(states), -1)
+        flat = _rms_norm(states).reshape(len(states), -1)
         return self._states((flat - self._tensors["state_mean"]) / self._tensors["state_spread"])
 
     def predict(
@@ -135,18 +135,19 @@ class Denoiser:
         stream = stream.reshape(count * SLOTS, -1)
         for qkv, mix, up, down in self._blocks:
             heads = (
-                qkv(_unit(stream)).reshape(count, SLOTS, 3, -1, HEAD_DIM).transpose(2, 0, 3, 1, 4)
+                qkv(_rms_norm(stream))
+                .reshape(count, SLOTS, 3, -1, HEAD_DIM)
+                .transpose(2, 0, 3, 1, 4)
             )
             scores = heads[0] @ heads[1].swapaxes(-1, -2) * HEAD_DIM**-0.5
             scores = np.exp(scores - scores.max(axis=-1, keepdims=True))
             mixed = (scores / scores.sum(axis=-1, keepdims=True)) @ heads[2]
             stream += mix(mixed.transpose(0, 2, 1, 3).reshape(stream.shape))
-            stream += down(np.square(np.maximum(up(_unit(stream)), 0)))
-        return self._output(_unit(stream)).reshape(count, SLOTS, -1)
+            stream += down(np.square(np.maximum(up(_rms_norm(stream)), 0)))
+        return self._output(_rms_norm(stream)).reshape(count, SLOTS, -1)
 
 
-def _unit(rows: Floats) -> Floats:
-    """RMS normalisation."""
+def _rms_norm(rows: Floats) -> Floats:
     squares = np.einsum("...i,...i->...", rows, rows)[..., None]
     scaled: Floats = rows * (squares / rows.shape[-1] + 1e-6) ** -0.5
     return scaled

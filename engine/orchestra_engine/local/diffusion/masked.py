@@ -41,7 +41,8 @@ class MaskedCanvas(DiffusionCanvas):
         self._setup, self._layout, self._rule = setup, setup.layout, rule
         self._end = len(task.prompt) + task.max_tokens
         self._settled: dict[int, int] = {}  # by position, after the committed tokens
-        self._doubts: dict[int, float] = {}  # the confidence of settled tokens that may be revised
+        # By position, the confidence of settled tokens that may be revised.
+        self._low_confidence: dict[int, float] = {}
         self._passes = 0
         self._steps = 0  # in this sub-block
         self._revised = False
@@ -118,16 +119,16 @@ class MaskedCanvas(DiffusionCanvas):
         for index in chosen:
             self._settled[masks[index]] = picks.tokens[index]
             if revisable and picks.confidence[index] < REVISE_BELOW:
-                self._doubts[masks[index]] = float(picks.confidence[index])
+                self._low_confidence[masks[index]] = float(picks.confidence[index])
         self._revise()
-        while (at := len(self.tokens)) in self._settled and at not in self._doubts:
+        while (at := len(self.tokens)) in self._settled and at not in self._low_confidence:
             if self.finish:
                 return
             self.commit(self._settled.pop(at))
 
     def _revise(self) -> None:
         """Once a sub-block is written, its least confident tokens are masked again, once."""
-        if not self._doubts:
+        if not self._low_confidence:
             return
         written = []
         for position in range(len(self.tokens), self._sub_block().stop):
@@ -136,10 +137,12 @@ class MaskedCanvas(DiffusionCanvas):
             written.append(position)
             if self._settled[position] in self.task.stop_tokens:
                 break
-        doubtful = sorted(self._doubts.keys() & written, key=self._doubts.__getitem__)
+        doubtful = sorted(
+            self._low_confidence.keys() & written, key=self._low_confidence.__getitem__
+        )
         for position in doubtful[: max(len(written) // REVISED_SHARE, 1)]:
             del self._settled[position]
-        self._doubts, self._revised = {}, True
+        self._low_confidence, self._revised = {}, True
 
     @property
     def _leading(self) -> bool:
@@ -168,7 +171,7 @@ class MaskedCanvas(DiffusionCanvas):
     def _cell(self, position: int) -> tuple[int | None, CellState]:
         if position not in self._settled:
             return None, "noise"
-        return self._settled[position], "draft" if position in self._doubts else "settled"
+        return self._settled[position], "draft" if position in self._low_confidence else "settled"
 
 
 class MaskedRead(MaskedCanvas):

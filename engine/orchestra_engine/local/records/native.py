@@ -52,7 +52,7 @@ class NativeEncoder:
         self.balance, self._head_balance = balances[:-1].reshape(count, 2, hidden), balances[-1]
         """The factors on the columns of the matrix that follows each norm, as in `packing`."""
         self.embedding = block[factors:].view(np.float16).reshape(-1, hidden)
-        self._turns = backbone.rope_tables()
+        self._rope = backbone.rope_tables()
         cache = read_settings().cache_dir
         path = cache_path(backbone.tensors.files, backbone.fingerprint, kernels, cache)
         fill_once(block, self._fill, path)
@@ -92,7 +92,7 @@ class NativeEncoder:
         adapters: list[NDArray[np.int8]],
     ) -> None:
         b = self._backbone
-        encoder = b.inner, b.heads, b.reach, b.eps, layers.reshape(-1), gains, self._turns
+        encoder = b.inner, b.heads, b.reach, b.eps, layers.reshape(-1), gains, self._rope
         self._kernels.encode(encoder, np.array(sequences, np.int32), stream, adapters)
 
     def _normed(self, rows: Floats, gain: Floats) -> Floats:

@@ -20,7 +20,7 @@ class NumpyEncoder:
         self._backbone, self.embedding = backbone, backbone.embedding()
         self._layers = [backbone.matrices(index) for index in range(backbone.layers)]
         self._gains = [backbone.gains(index) for index in range(backbone.layers)]
-        self._turns = backbone.rope_tables()
+        self._rope = backbone.rope_tables()
 
     def prepare(self, weights: SkillWeights) -> SkillWeights:
         return weights
@@ -59,7 +59,7 @@ class NumpyEncoder:
     def _attend(self, qkv: Floats, is_local: bool) -> Floats:
         count = len(qkv)
         parts = qkv.reshape(count, 3, self._backbone.heads, -1).transpose(1, 2, 0, 3)
-        cosines, sines = np.split(self._turns[int(is_local), :count], 2, axis=1)
+        cosines, sines = np.split(self._rope[int(is_local), :count], 2, axis=1)
         low, high = np.split(parts[:2], 2, axis=3)
         turned = [low * cosines - high * sines, high * cosines + low * sines]
         queries, keys = np.concatenate(turned, axis=3)  # each [heads, positions, head_dim]

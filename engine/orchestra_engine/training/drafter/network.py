@@ -45,12 +45,12 @@ class Block(nn.Module):
         nn.init.zeros_(self.down.weight)
 
     def forward(self, stream: Tensor) -> Tensor:
-        heads = self.qkv(_unit(stream)).unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4)
+        heads = self.qkv(_rms_norm(stream)).unflatten(2, (3, -1, HEAD_DIM)).permute(2, 0, 3, 1, 4)
         queries, keys, values = heads.float().unbind()
         with torch.autocast(stream.device.type, enabled=False):  # tiny products, slow in bfloat16
             mixed = (queries @ keys.mT * HEAD_DIM**-0.5).softmax(-1) @ values
         stream = stream + self.mix(mixed.transpose(1, 2).flatten(2))
-        inner = relu(self.up(_unit(stream)))
+        inner = relu(self.up(_rms_norm(stream)))
         result: Tensor = stream + self.down(inner * inner)
         return result
 
@@ -68,7 +68,9 @@ class DenoiserNetwork(nn.Module):
         width = min(WIDTH, -(-full.shape[1] // HEAD_DIM) * HEAD_DIM)
         self.reduce = _principal_components(full, width)
         mean, spread = map(torch.from_numpy, corpus.state_statistics())
-        self.register_buffer("table", pad(_unit(self.reduce(full)), (0, 0, 0, 1)), persistent=False)
+        self.register_buffer(
+            "table", pad(_rms_norm(self.reduce(full)), (0, 0, 0, 1)), persistent=False
+        )
         self.register_buffer("shortlist", torch.from_numpy(corpus.shortlist))
         self.register_buffer("state_mean", mean)
         self.register_buffer("state_spread", spread)
@@ -96,7 +98,7 @@ class DenoiserNetwork(nn.Module):
         shared = shared + self.distance[batch.distances]
         shared = shared + self.kinds[torch.arange(SEEDS + 1), batch.kinds].sum(1)
         stream = (table[batch.given] * self.given).sum(1) + self.slots + shared[:, None]
-        output = self.output(_unit(self.blocks(stream))) * self.output_scale
+        output = self.output(_rms_norm(self.blocks(stream))) * self.output_scale
         queries, seen, unlisted, none, seeds, trail, pointing = output.split(
             [table.shape[1], *GATE_COUNTS], dim=2
         )
@@ -133,7 +135,7 @@ class DenoiserNetwork(nn.Module):
         return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
 
-def _unit(rows: Tensor) -> Tensor:
+def _rms_norm(rows: Tensor) -> Tensor:
     return rms_norm(rows, rows.shape[-1:], eps=1e-6)
 
 

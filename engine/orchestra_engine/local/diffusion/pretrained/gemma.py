@@ -134,7 +134,9 @@ class GemmaBackend:
             reach = module.sliding_window or len(own)
             seen = torch.arange(max(segment.start + 1 - reach, 0), len(own), device=own.device)
             back = seen[-len(segment.tokens) :, None] - seen
-            mixed.append(_mix(queries, cache[:, :, own[seen]], (back >= 0) & (back < reach)))
+            mixed.append(
+                _compute_attention(queries, cache[:, :, own[seen]], (back >= 0) & (back < reach))
+            )
         return torch.cat(mixed)[None]
 
     def _attend_to_all(self, slots: Sequence[Tensor], module: Any, *heads: Tensor) -> Tensor:
@@ -146,7 +148,7 @@ class GemmaBackend:
         for own, queries, keys, values in zip(slots, *heads, strict=True):
             seen = own[1 - module.sliding_window :] if module.sliding_window else own
             both = torch.cat([cache[:, :, seen], torch.stack([keys, values])], dim=2)
-            mixed.append(_mix(queries, both, None))
+            mixed.append(_compute_attention(queries, both, None))
         return torch.stack(mixed)
 
     def _pick(self, segment: CanvasSegment, logits: Tensor) -> CanvasPicks:
@@ -192,7 +194,7 @@ def _attention(
     return attend(module, *heads[:3]), None
 
 
-def _mix(queries: Tensor, keys_and_values: Tensor, mask: Tensor | None) -> Tensor:
+def _compute_attention(queries: Tensor, keys_and_values: Tensor, mask: Tensor | None) -> Tensor:
     """Computes attention, from [heads, positions, head_dim] to [positions, heads, head_dim]."""
     keys, values = keys_and_values.chunk(2)
     mixed = scaled_dot_product_attention(

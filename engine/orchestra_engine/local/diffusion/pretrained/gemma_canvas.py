@@ -53,8 +53,8 @@ class Schedule:
     vocabulary: int
     rule: Rule
     steps: int
-    coolest: float
-    hottest: float
+    min_temperature: float
+    max_temperature: float
     stable_steps: int
     """A canvas is done when this many steps changed nothing and it is `certain`."""
     certain: float
@@ -72,8 +72,8 @@ class Schedule:
             vocabulary=vocabulary,
             rule=rule.overridden(options.model_copy(update={"steps": None})),
             steps=options.steps or given.get("max_denoising_steps", 48),
-            coolest=given.get("t_min", 0.4),
-            hottest=given.get("t_max", 0.8),
+            min_temperature=given.get("t_min", 0.4),
+            max_temperature=given.get("t_max", 0.8),
             stable_steps=given.get("stability_threshold", 1),
             certain=given.get("confidence_threshold", 0.005),
         )
@@ -84,7 +84,9 @@ class Schedule:
         return replace(self, rule=rule, steps=max(round(self.steps * steps), 1))
 
     def temperature(self, step: int) -> float:
-        return self.hottest - (self.hottest - self.coolest) * step / self.steps
+        return (
+            self.max_temperature - (self.max_temperature - self.min_temperature) * step / self.steps
+        )
 
     def randomness(self, seed: int, passes: int) -> tuple[list[int], list[float]]:
         """Returns a canvas of random tokens, and a uniform random number for each position."""
