@@ -16,9 +16,9 @@ class Usage:
     """The tokens, passes and cost of one call to a model, or the sum of several."""
 
     input_tokens: int = 0
-    """Those read from a cache or written to one are included."""
+    """This includes the tokens read from a cache or written to one."""
     output_tokens: int = 0
-    """Pinned and reasoning tokens included."""
+    """This includes pinned and reasoning tokens."""
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
@@ -68,7 +68,7 @@ class ToolCall:
 class TokenLogprob:
     text: str
     logprob: float
-    """Its log probability among the allowed tokens, before temperature. 0 for a pinned token."""
+    """The log probability among the allowed tokens, before temperature. 0 for a pinned token."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +79,12 @@ class Completion:
     finish_reason: FinishReason = "stop"
     tool_calls: Sequence[ToolCall] = ()
     closed_early: bool = False
-    """The token limit was near, so the shortest valid ending was pinned. Its values are filler."""
+    """Whether the shortest valid ending was forced, because the token limit was near.
+
+    The values in such an ending are filler.
+    """
     logprobs: Sequence[TokenLogprob] = ()
-    """Present if they were requested. Their `text` joins to the output, tool calls included."""
+    """Present only if requested. Joined, their `text` is the output, tool calls included."""
     slots: Sequence[SlotReading | None] = ()
     """For a request with a `form`, each slot's reading. None where a slot did not apply."""
     embedding: Sequence[float] = field(default=(), repr=False)
@@ -109,9 +112,12 @@ class Chunk:
     text: str = ""
     """Newly committed text, which never changes."""
     canvas: Sequence[Cell] | None = None
-    """With `show_canvas`: the open positions after all committed text. Replaces the last one."""
+    """With `show_canvas`, the open positions after the committed text.
+
+    Each canvas replaces the previous one.
+    """
     completion: Completion | None = None
-    """Only the last chunk has it."""
+    """The whole answer, which only the last chunk carries."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from orchestra_engine.errors import ModelLoadError
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 BUDGET_TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-"""It counts token budgets for every model, so that a stored budget keeps its meaning."""
+"""The tokenizer that counts token budgets for every model, so a stored budget keeps its meaning."""
 
 
 def find_file(model: str, filename: str) -> Path | None:
@@ -43,7 +43,7 @@ def require_file(model: str, filename: str) -> Path:
 
 
 def load_tokenizer(model: str = BUDGET_TOKENIZER) -> Tokenizer:
-    """The tokenizer of a hub id or folder, or a tokenizer.json itself. It never truncates."""
+    """Loads a tokenizer from a hub id, a folder or a tokenizer.json, with truncation off."""
     path = Path(model) if Path(model).is_file() else require_file(model, "tokenizer.json")
     try:
         tokenizer = Tokenizer.from_file(str(path))

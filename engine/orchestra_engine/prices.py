@@ -50,10 +50,12 @@ class ListedModel:
     info: ModelInfo
 
     def cost(self, usage: Usage, *, hour_write_tokens: int = 0) -> float:
-        """`hour_write_tokens` are those of the cache writes that are kept for an hour.
+        """Returns the cost of the usage, in US dollars.
 
-        The library's `calc_price` takes hundreds of microseconds, which is many times the cost of
-        a step, so its rates are applied here.
+        `hour_write_tokens` is how many of the tokens written to the cache are kept for an hour.
+
+        The library's `calc_price` takes hundreds of microseconds, which is many times the cost of a
+        step, so its rates are applied here.
         """
         rates, size = self._rates(), usage.input_tokens
         prices = _prices(rates, size)
@@ -77,7 +79,7 @@ class ListedModel:
 
 @lru_cache(256)
 def find_listed_model(name: str, url: str | None = None) -> ListedModel | None:
-    """The entry of the provider at `url`, or else that of the model's maker.
+    """Finds the model's entry under the provider at `url`, or else under the model's maker.
 
     The data is that of the installed package, and nothing is fetched.
     """
@@ -106,7 +108,10 @@ def _prices(rates: dict[str, Any], input_tokens: int) -> Prices:
 
 
 def _rate(listed: Any, input_tokens: int) -> float | None:
-    """A prompt that reaches a tier pays that tier's rate for all of its tokens."""
+    """Returns the rate for a prompt of this size.
+
+    A prompt that reaches a tier pays that tier's rate for all of its tokens.
+    """
     if listed is None:
         return None
     reached = [tier.price for tier in getattr(listed, "tiers", ()) if input_tokens > tier.start]
@@ -114,6 +119,6 @@ def _rate(listed: Any, input_tokens: int) -> float | None:
 
 
 def _cache_tokens(usage: Usage) -> tuple[int, int]:
-    """Tokens read from the cache and written to it, which cannot be more than the input."""
+    """Returns the tokens read from the cache and written to it, capped together at the input."""
     read = min(usage.cached_tokens, usage.input_tokens)
     return read, min(usage.cache_write_tokens, usage.input_tokens - read)

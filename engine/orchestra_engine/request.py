@@ -24,7 +24,7 @@ class JsonSchema:
 
     schema: Mapping[str, Any]
     shown: bool = True
-    """A local model is told the schema, unless the messages already quote its keys."""
+    """Whether to tell a local model the schema, unless the messages already quote its keys."""
 
     @classmethod
     def of(cls, model: type[BaseModel]) -> JsonSchema:
@@ -82,7 +82,7 @@ class Request:
     """A skill's slots, which the record denoiser fills from the `prompt`."""
     effort: Effort | None = None
     priority: int = 0
-    """Higher goes first."""
+    """Requests with a higher priority are served first."""
     show_canvas: bool = False
     """Stream every intermediate canvas too."""
     whole: bool = False

@@ -44,7 +44,9 @@ def draft_of(schema: Any) -> Any:
 def schema_faults(
     schema: Mapping[str, Any] | bool, value: Any, *, most: int = 1, formats: bool = False
 ) -> list[ValidationError]:
-    """The first faults of a JSON value, under a valid schema that is within the limits.
+    """Returns up to `most` validation errors of a JSON value.
+
+    The schema must be valid, and within the limits of `schema_limits`.
 
     Raises `TimeoutError`, `RecursionError`, or `referencing`'s `Unresolvable` where it cannot tell.
     """
@@ -59,7 +61,9 @@ def schema_faults(
 
 
 def _prepared(schema: Any, keys: set[str] | None, keyword: str = "") -> Any:
-    """Without `$schema`, at which the library goes back to its own keywords.
+    """Returns a copy of the schema that is safe for the time-limited validator.
+
+    `$schema` is removed, because it makes the library go back to its own keywords.
 
     `unevaluatedProperties` cannot be replaced, so with `keys` each pattern of properties becomes
     the list of those that it matches.
@@ -115,7 +119,10 @@ def _check_time() -> None:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    """As in ECMAScript: \\p{L} is known, \\d is ASCII, and $ does not forgive a final newline."""
+    """Whether the pattern matches anywhere in the text, by ECMAScript's rules.
+
+    \\p{L} is supported, \\d is ASCII only, and $ does not match before a final newline.
+    """
     _check_time()
     strict = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", lambda m: _ECMASCRIPT.get(m[0], m[0]), pattern)
     try:
@@ -144,7 +151,7 @@ def _additional_properties(validator: Any, allowed: Any, value: Any, schema: Any
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Faults:
-    """In decimals, as JSON writes them: 19.99 is a multiple of 0.01, though not in binary."""
+    """Checks `multipleOf` in decimal: 19.99 is a multiple of 0.01, though not in binary."""
     is_number = validator.is_type(value, "number") and math.isfinite(step)
     if is_number and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"{value!r} is not a multiple of {step}")

@@ -19,18 +19,19 @@ from orchestra_engine.request import JsonSchema, Regex, Request
 MAX_VALUES = 100_000
 MAX_DEPTH = 64
 MAX_REF_CHAIN = 100
-"""References that follow each other without entering a property or an item."""
+"""The most references that may follow each other without entering a property or an item."""
 MAX_BRANCHES = 10_000
-"""Subschemas that one value is checked against."""
+"""The most subschemas that one value may be checked against."""
 MAX_GRAMMAR_DEPTH = 500
-"""Subschemas within each other, references followed. 8 MiB of stack holds 1,000 to 2,000."""
+"""The deepest nesting of subschemas, following references. 8 MiB of stack holds 1,000 to 2,000."""
 MAX_PATTERN = 10_000
 MAX_UNROLLED_PATTERN = 100_000
 MAX_REQUEST_CHARACTERS = 1_000_000
 MAX_REQUEST_OBJECTS = 10_000
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-# Keywords that hold subschemas: those that apply to the same value, and those that name theirs.
+# Keywords that hold subschemas. `_IN_PLACE` ones apply to the same value as their parent, and
+# `_BY_NAME` ones map names to subschemas.
 _IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends"}
 _IN_PLACE |= {"dependentSchemas", "dependencies"}
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
@@ -64,9 +65,9 @@ def check_request_limits(request: Request) -> None:
 def check_schema_limits(
     schema: object, what: str = "The schema", *, for_grammar: bool = False
 ) -> None:
-    """The schema need not be valid.
+    """Raises `InputError` if the schema is too large, deep or complex. It need not be valid.
 
-    Every reference must resolve only if it is to become a grammar.
+    References have to resolve only with `for_grammar`.
     """
     _check_size(schema, what, MAX_DEPTH)
     if not isinstance(schema, Mapping):
@@ -81,7 +82,10 @@ def check_schema_limits(
 
 
 def check_pattern_limits(pattern: str, what: str = "The pattern") -> None:
-    """A regex compiler unrolls each repeat to its minimum count, and nested counts multiply."""
+    """Raises `InputError` if the pattern is too long, too deeply nested or too large unrolled.
+
+    A regex compiler unrolls each repeat to its minimum count, and nested counts multiply.
+    """
     if len(pattern) > MAX_PATTERN:
         raise InputError(
             f"{what} has {len(pattern):,} characters and the limit is {MAX_PATTERN:,}. Shorten it."
@@ -106,7 +110,10 @@ def check_pattern_limits(pattern: str, what: str = "The pattern") -> None:
 
 
 def _check_size(value: object, what: str, most_levels: int) -> tuple[int, int]:
-    """How many objects it has, and how many characters in its keys and strings."""
+    """Returns the number of objects in a value, and of characters in its keys and strings.
+
+    Raises `InputError` if it has too many values or levels.
+    """
     level, count, objects, characters = [value], 0, 0, 0
     for _ in range(most_levels + 1):
         below: list[object] = []
@@ -222,7 +229,7 @@ def _check_references(nodes: Mapping[int, _Node], what: str) -> None:
 
 
 def _depth_bound(nodes: Mapping[int, _Node]) -> int:
-    """No path that visits each subschema once is longer.
+    """Returns an upper bound on the length of a path that visits no subschema twice.
 
     Layers are peeled from the leaves, then from the root. What is left lies on or between cycles,
     and a path may pass through all of it.

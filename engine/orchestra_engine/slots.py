@@ -25,11 +25,18 @@ class Slot:
     points: bool = False
     """Whether it may hold a place in the text."""
     many: bool = False
-    """It holds any number of places if it points, and otherwise any number of its options."""
+    """Whether it holds any number of values: places if it points, and otherwise options."""
     is_exclusive: bool = field(default=False, repr=False)
-    """No word is in two such slots. Training, which goes by `repr`, does not depend on it."""
+    """Exclusive slots never share a word of the text.
+
+    This is left out of `repr`, which identifies a slot for training, because training does not
+    depend on it.
+    """
     parent: int | None = None
-    """An earlier slot. This one joins the canvas once that holds one of `parent_options`."""
+    """The index of an earlier slot, which must hold one of `parent_options` for this to apply.
+
+    Until then, this slot is not on the canvas.
+    """
     parent_options: tuple[int, ...] = ()
 
 
@@ -42,12 +49,14 @@ class SlotForm:
     weights: bytes = field(repr=False)
     """The content of a safetensors file."""
     is_builtin: bool = False
-    """It ships with Orchestra. Like an encoder, it counts against none of a run's limits."""
+    """Whether it ships with Orchestra. If so, like an encoder, it counts against no run limit."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DescribedSlot(Slot):
-    """A slot that a general skill reads about. An empty option is null, or in a slot of many, yes.
+    """A slot that a general skill fills from its description, without being trained on it.
+
+    An empty option means null, or yes if the slot is `many`.
 
     It has no parent. The first 48 tokens of its description, and of each option, are read.
     """
@@ -62,7 +71,7 @@ KINDS = (
     Slot(name="flag", options=("yes",), many=True),
     Slot(name="option", options=("chosen",)),
 )
-"""The slots of a general skill, which stand for the kinds of described ones."""
+"""A general skill's own slots: one for each kind of described slot, and one for an option."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,7 @@ class SlotSample:
 
     text: str
     answers: Mapping[int, Sequence[Value]]
-    """By slot. One of many holds all of its values, and any other may hold any one of them."""
+    """The right values, by slot index. A `many` slot must hold all of them, any other just one."""
 
 
 @dataclass(frozen=True)
@@ -96,18 +105,24 @@ class DescribedSample(SlotSample):
 
 @dataclass(frozen=True)
 class MatchingSample:
-    """For a skill with no slots, which embeds: a query should lie nearest to its own options."""
+    """A training sample for a skill that has no slots and embeds texts.
+
+    Each query's embedding should lie nearest to those of its own options.
+    """
 
     options: Sequence[str]
     queries: Mapping[str, Sequence[int]]
-    """The options that suit each, which may be none."""
+    """For each query, the indices of the options that suit it, which may be none."""
 
 
 @dataclass(frozen=True)
 class SlotReading:
     values: Sequence[Value]
-    """A slot of many gives all that it holds. Any other gives its guesses, the likeliest first."""
+    """All the values of a `many` slot. For any other slot, its guesses, the likeliest first."""
     probabilities: Sequence[float]
-    """For each guess; or for a slot of many, the one probability of holding exactly these."""
+    """The probability of each guess, or for a `many` slot, that of exactly this set of values."""
     claims: Sequence[float] = ()
-    """For each guess, the log-odds that its words are this slot's and not free; 0 for an option."""
+    """For each guess, the log-odds that its words belong to this slot rather than to none.
+
+    It is 0 for an option.
+    """

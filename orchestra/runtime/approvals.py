@@ -82,7 +82,10 @@ class ApprovalRecord:
 def require_fit(
     name: str, arguments: dict[str, Any], schema: Mapping[str, Any], only: Mapping[str, Any]
 ) -> None:
-    """Checks arguments against the schema. Faults in arguments other than `only` are ignored."""
+    """Raises `InputError` if the arguments break the schema.
+
+    Errors within arguments that are not in `only` are ignored.
+    """
     from jsonschema import Draft202012Validator
     from referencing import Registry
 

@@ -18,7 +18,10 @@ _lock = threading.Lock()
 
 
 def wait_for(call: Callable[[], Awaitable[T]]) -> T:
-    """Blocks until the call ends. It sees the caller's context variables, and Ctrl-C cancels it."""
+    """Runs the call on the background event loop, and blocks until it ends.
+
+    The call sees the caller's context variables, and Ctrl-C cancels it.
+    """
     with _lock:
         loop, thread = _background_loop(os.getpid())
     if thread is threading.current_thread():
@@ -47,9 +50,9 @@ def wait_for(call: Callable[[], Awaitable[T]]) -> T:
 
 @cache
 def _background_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    """One loop for each process, so that connections last from call to call.
+    """Returns this process's background event loop, which keeps connections open between calls.
 
-    A fork needs its own.
+    It is cached by `pid`, because a forked process needs its own.
     """
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="orchestra-loop", daemon=True)

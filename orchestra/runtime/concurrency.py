@@ -18,7 +18,9 @@ Begin = Callable[[int], Awaitable[Any]]
 
 
 async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurrency: int) -> None:
-    """Call on 0 to `count` - 1. The first failure cancels the rest and is raised, ungrouped.
+    """Awaits `call(index)` for each index below `count`, at most `concurrency` at a time.
+
+    The first failure cancels the rest, and is raised without an exception group.
 
     A call that pauses lets the rest run on, until each has ended or paused too.
     """
@@ -56,8 +58,9 @@ async def for_each(call: Callable[[int], Awaitable[None]], count: int, concurren
 
 
 async def outcome_of(call: Awaitable[T]) -> T:
-    """Awaits a call, and turns a CancelledError of its own into a failure,
-    which spares its siblings.
+    """Awaits a call, and turns a cancellation from inside it into an ordinary error.
+
+    This keeps it from cancelling the call's siblings.
     """
     try:
         return await call
@@ -80,7 +83,10 @@ async def gather(calls: Sequence[Awaitable[T]], begin: Begin) -> tuple[T, ...]:
 
 
 async def race(calls: Sequence[Awaitable[T]], begin: Begin, only: int | None) -> tuple[int, T]:
-    """The winner's index and output. `only` is the winner of an earlier attempt."""
+    """Returns the index and output of the first call to succeed.
+
+    `only` is the winner of an earlier attempt. If it is given, no other call runs.
+    """
     if not calls:
         raise InputError("A race has no calls. Give at least one.")
     if only is not None and only < len(calls):
@@ -119,9 +125,7 @@ def _closing(calls: Sequence[Awaitable[object]]) -> Iterator[None]:
 
 
 def close_unbegun(calls: Sequence[Awaitable[object]]) -> None:
-    """Closes the calls that were cancelled before they began, which would warn
-    of never being awaited.
-    """
+    """Closes coroutines that never started, so that Python does not warn "never awaited"."""
     for call in calls:
         if inspect.iscoroutine(call):
             call.close()

@@ -45,12 +45,12 @@ T = TypeVar("T")
 
 
 class AgentContext:
-    """One for each call of an agent. The protocol's docstrings apply."""
+    """The `Context` of one call of an agent. Its methods are documented on that protocol."""
 
     __slots__ = ("_emit", "_frame", "_history", "_streams")
 
     def __init__(self, frame: Frame, emit: Emit | None, history: list[Message] | None) -> None:
-        """Without a `history`, even an empty one, the agent is no part of the conversation."""
+        """`history` is None for an agent outside the conversation, which differs from empty."""
         self._history = history
         self._frame = frame
         self._emit = emit
@@ -272,16 +272,19 @@ class AgentContext:
 
     @property
     def _here(self) -> Frame:
-        """The calling task's open step. A thread that did not inherit one gets the agent's."""
+        """The calling task's current frame, or the agent's in a thread that inherited none."""
         frame = current_frame.get()
         return frame if frame is not None and frame.run is self._frame.run else self._frame
 
     def _branches(
         self, name: str, calls: Sequence[Awaitable[Any]]
     ) -> tuple[CallPath | None, tasks.Begin]:
-        """Gives each call a path, so that it has the same place in every attempt."""
+        """Returns the call path of a gather or race, and a function that awaits one branch.
+
+        Each branch gets a path of its own, so that it has the same journal key in every attempt.
+        """
         parent, journal = self._here, self._frame.run.journal
-        if journal.current_task() is not parent.call_path.task:  # its calls go by their content
+        if journal.current_task() is not parent.call_path.task:  # calls are keyed by content
             return None, calls.__getitem__
         try:
             call_path = journal.enter(parent.call_path, name, None)

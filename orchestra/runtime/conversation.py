@@ -1,4 +1,4 @@
-"""A run as a turn of a conversation: what it adds, and how the whole is kept small."""
+"""Turns a run's input and output into a session's messages, and compacts long sessions."""
 
 from __future__ import annotations
 
@@ -45,9 +45,9 @@ def turn_of(input: Any) -> list[Message]:
 
 
 def reply_of(output: Any, said: str) -> str:
-    """An output as a chat reply.
+    """Returns an agent's output as the text of a chat reply.
 
-    For an agent that returns nothing, it is the text that it `said`.
+    If the agent returned nothing, the reply is `said`, the text that it streamed.
     """
     from orchestra_agents.declared.escalation import Answer
     from orchestra_agents.forms.outputs import as_text
@@ -65,10 +65,12 @@ def waiting_notice(approvals: Sequence[Approval]) -> str:
 
 
 def compacted(messages: list[Message], trigger: int) -> list[Message]:
-    """Past `trigger` tokens, about half of that. The latest turns stay as they are.
+    """Compacts messages of more than `trigger` tokens to at most about two thirds of that.
 
-    The compactor keeps all of a person's words, so where those alone are too many, the oldest
-    turns after the first are left out.
+    The latest turns stay as they are.
+
+    The compactor keeps all of a person's words, so where those alone are too many, the oldest turns
+    after the first are left out.
     """
     from orchestra_agents.compactor import BudgetError, compact, count_tokens
 

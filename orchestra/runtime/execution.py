@@ -1,4 +1,4 @@
-"""One attempt at a run: its agent, what its listener hears, and what is kept of it."""
+"""Executes one attempt at a run: calls its agent, notifies its listener and saves the outcome."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _SAVE_STEPS_SECONDS = 0.2
 
 
 class Execution:
-    """One attempt at a run, from its first step to the keeping of its outcome."""
+    """One attempt at a run, from its first step until its outcome is saved."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Execution:
     ) -> None:
         self.saved = saved
         self.conversation: list[Message] | None = None
-        """The session's, which nobody else changes while this attempt lasts."""
+        """The session's messages, which nobody else changes while this attempt lasts."""
         self._manager, self._store, self._frame, self._agent = manager, store, frame, agent
         self._attempt: AttemptLog | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -75,7 +75,10 @@ class Execution:
             self._manager.hold(self.saved.id, self._agent, run.deps)
 
     def _keep_saving_steps(self, attempt: AttemptLog, recorder: ResumableRecorder) -> None:
-        """A sub-agent ends after its last call is saved, and the next call may be far off."""
+        """Saves finished steps on a timer, between the saves of journal entries.
+
+        A sub-agent's step ends after its last call is saved, and the next call may be far off.
+        """
         if recorder.has_unsaved_success:
             attempt.save_steps(recorder.take_changes())
         self._timer = asyncio.get_running_loop().call_later(
@@ -142,7 +145,10 @@ class Execution:
         raise journal.fault or RunSuspended
 
     def _checked(self, output: Any) -> Any:
-        """A run may not end well without having come to what was just approved."""
+        """Returns the output, unless the replay never reached the call that was just approved.
+
+        In that case it raises, because the run must not count as a success.
+        """
         journal = self._frame.run.journal
         ask = max(journal.asks, key=lambda ask: ask.decided or 0, default=None)
         is_approved = ask is not None and ask.approval.decision in ("approved", "edited")
@@ -200,7 +206,10 @@ class Execution:
         return saved
 
     def _additions(self, saved: SavedRun, input: Any, output: Any) -> list[list[Message]]:
-        """A run that failed adds nothing, unless it had waited or its model had called tools."""
+        """Returns the groups of messages that this attempt adds to its session.
+
+        A failed run adds nothing, unless it had waited or its model had called tools.
+        """
         parts = [part for part in self._frame.run.remembered if part not in saved.remembered]
         if saved.status == "waiting":
             reply = conversation.waiting_notice(saved.approvals)
@@ -227,7 +236,10 @@ def result_from(saved: SavedRun, root: Step, output: Any, error: Exception | Non
 
 
 async def announced(result: Result[Any], listener: Listener | None) -> Result[Any]:
-    """For when the run's lock is free again, so that a listener may decide at once."""
+    """Tells the listener of each approval that the run waits for, and returns the result.
+
+    Call it after the run's lock is released, so that the listener can decide at once.
+    """
     if listener is not None and result.status == "waiting":
         for approval in result.approvals:
             await listener({"type": "approval", **asdict(approval)})

@@ -30,7 +30,10 @@ class SavedError:
         )
 
     def error(self) -> Exception:
-        """Of the nearest class that is loaded. Nothing is imported, and no `__init__` runs."""
+        """Rebuilds the exception, as a subclass of its most specific class that is loaded.
+
+        Nothing is imported, and no `__init__` runs.
+        """
         name = self.classes[0].rpartition(":")[2].rpartition(".")[2]
         members = {"__str__": lambda _: self.message}
         for path in self.classes:

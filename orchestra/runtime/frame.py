@@ -60,7 +60,9 @@ class RunState:
             await self.listener(event)
 
     def checkpoint(self) -> Awaitable[None]:
-        """Steps that never wait must still let timers fire and other tasks run.
+        """Checks for cancellation, and now and then yields to the event loop.
+
+        Steps that never wait must still let timers fire and other tasks run.
 
         A turn of the event loop costs more than the rest of a step, so it is taken only so often.
         """
@@ -72,7 +74,10 @@ class RunState:
 
 
 class Frame:
-    """Entering makes it the parent of new steps, and of the application's own spans."""
+    """An open step, with its span, deadline and call path.
+
+    Entering it makes it the parent of new steps, and of the application's own spans.
+    """
 
     __slots__ = ("_otel_token", "_token", "call_path", "deadline", "is_deep", "run", "span", "step")
 
@@ -110,9 +115,7 @@ class Frame:
         return self.open("tool", name, attributes, call_path)
 
     def twin(self) -> Frame:
-        """A copy of this frame, for a call that has its own deadline, tier or
-        place in the journal.
-        """
+        """Returns a copy of this frame, for a call with its own deadline, tier or call path."""
         return Frame(self.run, self.step, self.span, self.deadline, self.is_deep, self.call_path)
 
     def close(self, error: BaseException | None) -> None:

@@ -25,15 +25,15 @@ _POLL_SECONDS = 0.01
 
 
 class RunSuspended(BaseException):
-    """Unwinds a run that waits, or that cannot go on. `except Exception` lets it pass."""
+    """Unwinds a run that waits or cannot go on. `except Exception` does not catch it."""
 
     def __init__(self, call_paths: Iterable[CallPath] = ()) -> None:
         super().__init__("The run has paused. Let this pass.")
         self.call_paths = list(call_paths)
-        """Those that wait for an approval."""
+        """The calls that wait for an approval."""
 
     def withdraw(self) -> None:
-        """Another branch has settled the matter, so nobody waits for these answers."""
+        """Withdraws these requests for approval, because another branch has decided the outcome."""
         for call_path in self.call_paths:
             if call_path.asks:
                 call_path.count_ask(-1)
@@ -57,19 +57,25 @@ class JournalEntry:
 
 
 class CallPath:
-    """One call, within which one task makes further calls in a fixed order."""
+    """The position of one call in the run's tree of calls.
+
+    Within that call, one task makes further calls in a fixed order.
+    """
 
     __slots__ = ("_content", "_key", "_number", "asks", "counts", "name", "parent", "task")
 
     def __init__(
         self, parent: CallPath | None, name: str, number: int | None, task: object, content: object
     ) -> None:
-        """Without a `number` among its parent's calls of that name, it goes by its `content`."""
+        """`number` is the call's ordinal among its parent's calls of that name.
+
+        If it is None, the call is identified by a hash of `content` instead.
+        """
         self.parent = parent
         self.name = name
         self.task = task
         self.asks = 0
-        """Approvals that wait in this call or below it."""
+        """How many approvals are pending in this call or below it."""
         self._number = number
         self._content = content
         self.counts: dict[str, int] = {}
@@ -101,9 +107,12 @@ class Journal:
     def __init__(self) -> None:
         self.current_task = _task_finder()
         self.can_wait = False
-        """The body of `orchestra.context` cannot be begun again, so it keeps no entries."""
+        """Whether the run can pause and be replayed.
+
+        The body of `orchestra.context` cannot, so it keeps no entries.
+        """
         self.entries: dict[str, JournalEntry] = {}
-        """Of a run that no store keeps unless it comes to wait."""
+        """The entries of a run that is not in a store. They are saved only if it pauses."""
         self.asks: list[ApprovalRecord] = []
         """Every approval of the run so far, decided or not."""
         self.asking: dict[CallPath, ApprovalRecord] = {}
@@ -111,7 +120,7 @@ class Journal:
         """The entries of earlier attempts that this one has not come to yet."""
         self.earlier_asks: dict[str, ApprovalRecord] = {}
         self.save: Callable[[JournalEntry], Awaitable[None]] | None = None
-        """Of a run that a store keeps. It returns once the entry is committed."""
+        """Saves an entry and returns once it is committed. None if the run is not in a store."""
         self.on_replay: Callable[[], None] = lambda: None
         self.fault: Exception | None = None
         """Why this attempt cannot go on. The run itself is not lost."""
@@ -122,7 +131,10 @@ class Journal:
         self._is_closed = False
 
     def enter(self, call_path: CallPath, name: str, content: object) -> CallPath:
-        """The place of a call. Code that swallowed a pause, or cleans up after one, stops here."""
+        """Returns the path of a new call below `call_path`.
+
+        Raises `RunSuspended` in code that swallowed a pause, or that is cleaning up after one.
+        """
         task = self.current_task()
         if self._is_closed or (call_path.asks and task is call_path.task):
             raise RunSuspended
@@ -158,7 +170,7 @@ class Journal:
         return [ask for call_path, ask in self.asking.items() if call_path.asks]
 
     async def close(self) -> None:
-        """Lets the calls finish that the pipeline's own tasks still have in flight."""
+        """Refuses new calls, and waits for those that the pipeline's own tasks have in flight."""
         self._is_closed = True
         while self.in_flight:
             await anyio.sleep(_POLL_SECONDS)
@@ -173,7 +185,7 @@ def fingerprint(content: object) -> str:
 
 
 def plain_fingerprint(data: object) -> str:
-    """Several times quicker, for data that holds no iterator, which this would use up."""
+    """Hashes data several times faster than `fingerprint`, but would consume an iterator in it."""
     try:
         return blake2b(to_json(data), digest_size=8).hexdigest()
     except (PydanticSerializationError, ValueError):
@@ -187,7 +199,10 @@ def is_suspension(error: BaseException | None) -> bool:
 
 
 def _task_finder() -> Callable[[], object]:
-    """`anyio.get_current_task` would cost more than the rest of a step."""
+    """Returns asyncio's or trio's `current_task` function.
+
+    `anyio.get_current_task` would cost more than the rest of a step.
+    """
     try:
         asyncio.current_task()
     except RuntimeError:

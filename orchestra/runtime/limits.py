@@ -43,9 +43,9 @@ class Reservation:
     tokens: int = 0
     cost: float = 0.0
     ends_alone: bool = False
-    """Whether the call ends without help.
+    """Whether the call finishes without a reader, so that another call can safely wait for it.
 
-    A stream does not: its reader may be the task that would wait.
+    A stream does not: its reader may be the very task that would be waiting.
     """
 
 
@@ -80,7 +80,10 @@ class UsageMeter:
     async def admit(
         self, model: Model, request: Request | ReadRequest, *, ends_alone: bool = True
     ) -> Reservation:
-        """Waits until this call fits beside those in flight, so that a fan-out keeps the limits."""
+        """Reserves the call's expected usage, waiting until it fits beside the calls in flight.
+
+        This keeps a fan-out within the limits.
+        """
         if self._limits.tokens is None and self._limits.cost is None:
             return _NO_RESERVATION
         usage = _expected_usage(request)

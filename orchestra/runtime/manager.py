@@ -1,4 +1,4 @@
-"""Begins runs, keeps those that wait or belong to a session, and lets them go on."""
+"""Starts runs, stores those that wait or belong to a session, and resumes them."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _RUN_ID = re.compile(r"[0-9a-f]{16}")
 
 @dataclass(kw_only=True)
 class RunSettings:
-    """What a caller says about one run."""
+    """The caller's options for one run."""
 
     limits: Limits
     timeout: float | None = None
@@ -55,7 +55,7 @@ class RunSettings:
     deps: Any = None
     on_event: Listener | None = None
     durable: bool = True
-    """Where the orchestra has a database."""
+    """Whether to save the run in the orchestra's database, if it has one."""
 
 
 class RunManager:
@@ -148,7 +148,7 @@ class RunManager:
         return await announced(result, on_event)
 
     async def recover(self, store: RunStore, saved: SavedRun, deps: Any) -> Result[Any] | None:
-        """None if the run is alive after all, or has ended meanwhile."""
+        """Resumes an interrupted run. Returns None if it is still alive, or has ended meanwhile."""
         if not await store.try_lock(saved.lock):
             return None
         async with AsyncExitStack() as stack:
@@ -230,7 +230,10 @@ class RunManager:
         on_event: Listener | None,
         stack: AsyncExitStack,
     ) -> Result[Any]:
-        """Whatever is refused here is refused before a decision is kept."""
+        """Runs the next attempt of a saved run, replaying its journal.
+
+        The checks come before the attempt is saved, so a refusal never records a decision.
+        """
         agent, held = self._unended.get(saved.id) or (self._find_agent(saved.agent), None)
         if agent is None:
             raise InputError(
@@ -292,8 +295,9 @@ class RunManager:
             return await anyio.to_thread.run_sync(conversation.compacted, messages, trigger)
 
     async def _trigger(self) -> int:
-        """The size at which a session is compacted: half the smallest window of
-        the models in use.
+        """Returns the number of tokens at which a session is compacted.
+
+        That is half the smallest window of the loaded models, and at most `_LARGEST_TRIGGER`.
         """
         slots = self._resources.models.values()
         windows = [slot.capabilities.context_window for slot in slots if slot.capabilities]
@@ -306,7 +310,10 @@ class RunManager:
 
 
 def _decided_steps(saved: SavedRun) -> list[Step]:
-    """The steps of a run that goes on. An approval's step lasts until its decision."""
+    """Returns copies of a resumed run's steps, updated with the decisions made so far.
+
+    An approval's step lasts until its decision.
+    """
     asks = {ask.approval.id: ask for ask in saved.asks}
     steps = flattened(saved.steps)
     for step in steps:
@@ -320,7 +327,7 @@ def _decided_steps(saved: SavedRun) -> list[Step]:
 
 
 def _keepable(agent: Agent[Any, Any], input: Any) -> Any:
-    """The input as JSON, from which a later attempt can get it back."""
+    """Returns the input as JSON, and raises if a later attempt could not restore it from that."""
     try:
         value = agent.parse(input)
     except (PydanticUserError, NameError) as error:

@@ -115,7 +115,9 @@ class Orchestra:
     async def run(
         self, agent: Agent[In, Out], input: In, **options: Unpack[RunOptions]
     ) -> Result[Out]:
-        """Raises what the agent raises, `TimeoutError` after `timeout` s, or `LimitError`.
+        """Run an agent on an input, and return the result.
+
+        Raises what the agent raises, `TimeoutError` after `timeout` seconds, or `LimitError`.
 
         A run that needs a person's approval returns at once, with `result.approvals`.
         """
@@ -144,7 +146,7 @@ class Orchestra:
         concurrency: int = 64,
         **options: Unpack[RunOptions],
     ) -> Result[list[Out]]:
-        """`Context.map` as a run of its own."""
+        """Run the agent on each input, as `Context.map` does, in a run of its own."""
         return await self.run(_Mapper(agent, concurrency), listed(inputs), **options)
 
     def stream(
@@ -174,7 +176,7 @@ class Orchestra:
         return await self.run(Dispatcher(self.agents, default), task, **options)
 
     async def approvals(self, session: str | None = None) -> list[Approval]:
-        """What runs are waiting for, the oldest first."""
+        """Return the pending approvals, the oldest first."""
         waiting = await self._manager.approvals()
         return [approval for approval in waiting if session in (None, approval.session)]
 
@@ -207,11 +209,11 @@ class Orchestra:
         return await recovery.recover_all(self._manager, deps)
 
     async def keep_recovering(self) -> NoReturn:
-        """`recover` for a server: it goes on with the runs of any process that dies meanwhile."""
+        """Call this in a server to keep recovering the runs of any process that dies."""
         await recovery.keep_recovering(self._manager)
 
     async def result(self, run: str) -> Result[Any]:
-        """How a run stands that is durable, has waited, or belongs to a session."""
+        """Return the current result of a run that is durable, has waited, or is in a session."""
         return await self._manager.result_of(*await self._manager.load(run))
 
     async def runs(self, session: str) -> list[Result[Any]]:
@@ -241,7 +243,7 @@ class Orchestra:
         limits: Limits | None = None,
         traceparent: str | None = None,
     ) -> AsyncIterator[Context]:
-        """A run whose body is the `async with` block."""
+        """Open a run whose body is the `async with` block, and yield its `Context`."""
         run = RunState(self._resources, StepRecorder(self._telemetry), limits or self._limits)
         run.deps = self._manager.deps
         with run.root(name, traceparent) as frame, frame.time_limit(timeout):
@@ -265,17 +267,20 @@ class Orchestra:
 
     @property
     def local_options(self) -> Options:
-        """Those of the fast model, if it is local. The record denoiser runs with them too."""
+        """The fast model's options if it is local, else the defaults.
+
+        The record denoiser runs with them too.
+        """
         return self._resources.local_options()
 
     async def load(self, tier: Tier | None = None) -> None:
-        """Load the models now, or that of one tier, and not on first use."""
+        """Load all the models, or one tier's, now instead of on first use."""
         for own, slot in self._resources.models.items():
             if tier in (None, own):
                 await slot.load()
 
     def keep_runs(self, path: str | os.PathLike[str] | None = None) -> Path:
-        """Keep the runs from now on in a SQLite file, and say which."""
+        """Store the traces of later runs in a SQLite file, and return its path."""
         return self._telemetry.keep_runs(None if path is None else Path(path))
 
     def stop_keeping_runs(self) -> None:
@@ -313,7 +318,7 @@ class Orchestra:
         self.close()
 
     def _find_agent(self, name: str) -> Agent[Any, Any] | None:
-        """The agent of a run that another process began."""
+        """Finds an agent by name, to resume a run that another process began."""
         if name in self.agents:
             return self.agents[name]
         if name == "route":

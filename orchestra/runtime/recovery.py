@@ -49,7 +49,10 @@ async def recover_all(
 
 
 async def keep_recovering(manager: RunManager) -> NoReturn:
-    """A run that cannot go on here is reported once, and left to another process."""
+    """Looks for interrupted runs every few seconds and resumes them, until cancelled.
+
+    A run that cannot go on here is reported once, and left to another process.
+    """
     taken: set[str] = set()
 
     async def recover(store: RunStore, saved: SavedRun) -> None:

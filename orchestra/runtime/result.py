@@ -41,7 +41,7 @@ class Result(Outcome[Out]):
         return conversation.reply_of(self.output, self._said)
 
     def unless_failed(self) -> Result[Out]:
-        """Raises the run's error. Waiting is no failure."""
+        """Returns this result, or raises its error if the run failed. Waiting is not a failure."""
         if self.error is not None and self.status != "waiting":
             raise self.error
         return self
@@ -57,5 +57,5 @@ class Result(Outcome[Out]):
 
     @property
     def id(self) -> str:
-        """What `orchestra trace show` takes."""
+        """The run's id, which `orchestra trace show` takes."""
         return self.steps.span_id

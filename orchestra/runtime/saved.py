@@ -26,13 +26,16 @@ class DatabaseError(OrchestraError):
 
 @dataclass(kw_only=True)
 class SavedRun:
-    """A run has one attempt as it begins, and one more after each decision or interruption."""
+    """The stored state of a run.
+
+    A run has one attempt as it begins, and one more after each decision or interruption.
+    """
 
     id: str
     agent: str
     input: Any
     steps: list[Step]
-    """Without their children; the root comes first."""
+    """The run's steps as a flat list without `children`, the root first."""
     limits: Limits
     timeout: float | None = None
     session: str | None = None
@@ -47,7 +50,7 @@ class SavedRun:
     pending: list[str] = field(default_factory=list)
     """The ids of the approvals that it waits for."""
     said: str = ""
-    """The text that its listeners have heard."""
+    """The text that it has streamed so far."""
     remembered: list[list[Message]] = field(default_factory=list)
     """What it has added to its session, so that a replay does not add it again."""
     output: Any = None
@@ -55,7 +58,7 @@ class SavedRun:
 
     @property
     def approvals(self) -> list[Approval]:
-        """Copies, which a caller may change in order to send them back as an edit."""
+        """Copies of the pending approvals, which a caller may change and send back as an edit."""
         pending = set(self.pending)
         return [copy.deepcopy(ask.approval) for ask in self.asks if ask.approval.id in pending]
 
@@ -74,17 +77,17 @@ def session_lock(session: str) -> str:
 
 class AttemptLog(Protocol):
     entries: list[JournalEntry]
-    """Those of the earlier attempts, in the order in which they were written."""
+    """The journal entries of the earlier attempts, in the order in which they were written."""
     steps: list[Step]
     """What an interrupted attempt before this one had traced."""
 
     async def save(self, entry: JournalEntry, steps: Sequence[Step]) -> None: ...
 
     def save_steps(self, steps: Sequence[Step]) -> None:
-        """Does not wait for the commit, because only the trace depends on it."""
+        """Saves steps without waiting for the commit, because only the trace depends on it."""
 
     async def end(self, run: SavedRun, conversation: list[Message] | None) -> None:
-        """Keeps the outcome and the session's conversation, both or neither."""
+        """Saves the outcome and the session's conversation atomically."""
 
     async def abandon(self) -> None:
         """Leaves the run to be recovered. Does nothing once it has ended."""
@@ -100,12 +103,12 @@ class RunStore(Protocol):
     async def load(self, run_id: str) -> SavedRun | None: ...
 
     async def unended(self) -> list[SavedRun]:
-        """Those that are running or were interrupted."""
+        """Returns the runs that are running or were interrupted."""
 
     async def waiting(self) -> list[SavedRun]: ...
 
     async def runs_of(self, session: str) -> list[SavedRun]:
-        """The oldest first."""
+        """Returns the session's runs, the oldest first."""
 
     async def conversation(self, session: str) -> list[Message]: ...
 

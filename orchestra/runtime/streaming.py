@@ -19,7 +19,7 @@ _BUFFERED_PIECES = 256  # past these, the agent waits for its reader
 
 
 class Stream(Generic[Out]):
-    """Iterate for the text. The loop ends with the run, and raises the run's error."""
+    """An async iterator over a run's text. It ends with the run, and raises the run's error."""
 
     def __init__(self, pieces: MemoryObjectReceiveStream[str]) -> None:
         self._pieces = pieces

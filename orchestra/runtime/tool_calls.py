@@ -1,4 +1,4 @@
-"""Calls to tools and questions to people, each made once however often its run goes on."""
+"""Makes tool calls and requests for approval, each only once however often its run is resumed."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ async def call(
     arguments: Mapping[str, Any],
     call_id: str | None,
 ) -> tuple[Any, dict[str, Any]]:
-    """The tool's result as JSON, and the arguments that a person changed."""
+    """Calls a tool, or replays its earlier outcome, asking for approval first if it needs that.
+
+    Returns the tool's result as JSON, and the arguments that a person changed.
+    """
     run, journal = parent.run, parent.run.journal
     given = as_json(arguments, f"An argument of {tool.name}")
     content = sorted(given.items())
@@ -66,7 +69,7 @@ async def call(
 
 
 async def approve(parent: Frame, question: str, details: Mapping[str, Any]) -> dict[str, Any]:
-    """The details that a person changed."""
+    """Pauses the run until a person decides, and returns the details that the person changed."""
     if not (isinstance(question, str) and question.strip()):
         raise InputError(f"The question is {question!r:.60}. Give some text.")
     journal = parent.run.journal
@@ -126,7 +129,10 @@ def _replayed(
 
 
 def _moved(parent: Frame, entry: JournalEntry) -> JournalEntry | None:
-    """The same call, which an earlier version of the code made from another place."""
+    """Removes and returns an earlier entry for the same at-most-once call under another key.
+
+    The key differs if an earlier version of the code made the call from another place.
+    """
     earlier = parent.run.journal.earlier
     for other in earlier.values() if entry.is_once else ():
         is_same = (other.name, other.fingerprint) == (entry.name, entry.fingerprint)
@@ -138,7 +144,10 @@ def _moved(parent: Frame, entry: JournalEntry) -> JournalEntry | None:
 async def _permission(
     ctx: Context, parent: Frame, call_path: CallPath, tool: Tool, arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A rule sees the arguments as the tool would, converted and with their defaults."""
+    """Asks for approval if the tool needs it, and returns the arguments that a person changed.
+
+    An approval rule sees the arguments as the tool would, converted and with their defaults.
+    """
     was_asked = call_path.key in parent.run.journal.earlier_asks
     if not (tool.approval or was_asked):
         return {}

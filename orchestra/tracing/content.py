@@ -39,7 +39,7 @@ def content_attributes(kind: str, content: Mapping[str, object]) -> dict[str, st
 
 
 def input_messages(request: Request) -> list[dict[str, Any]]:
-    """In the GenAI conventions' form."""
+    """Returns the request's messages in the form of the GenAI conventions."""
     messages = request.messages or [{"role": "user", "content": request.prompt}]
     return [{"role": message.get("role"), "parts": _parts(message)} for message in messages]
 
@@ -85,7 +85,7 @@ def _as_text(value: object) -> str:
 
 
 def json_text(value: object, describe: Callable[[object], str] = repr) -> str:
-    """`describe` stands in for whatever JSON cannot hold."""
+    """Returns the value as JSON text, using `describe(item)` for whatever JSON cannot hold."""
 
     def one_level(item: object) -> object:
         # An iterator is named and not read: reading it would take it from the agent.

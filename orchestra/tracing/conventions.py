@@ -1,4 +1,4 @@
-"""Steps in the words of the OpenTelemetry GenAI conventions, v0.1.0."""
+"""Maps steps to the span names and attributes of the OpenTelemetry GenAI conventions, v0.1.0."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def identify(step: Step) -> tuple[str, dict[str, Any]]:
 
 
 def request_attributes(request: Request) -> dict[str, Any]:
-    """A request's settings. Stop strings are left out, as they may be the user's text."""
+    """Returns a request's settings as attributes, except stop strings, which may be user text."""
     attributes = {
         "gen_ai.operation.name": None if request.prompt is None else "text_completion",
         "gen_ai.request.max_tokens": request.max_tokens,

@@ -1,4 +1,4 @@
-"""Providers of our own, built from the OTEL_ variables, for an application that has none.
+"""Builds OpenTelemetry providers from the OTEL_ variables, for an application that has none.
 
 They are never made global. Without a variable that asks for export, nothing is sent anywhere.
 """

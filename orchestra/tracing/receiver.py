@@ -23,7 +23,9 @@ _MAX_AMOUNT = 2**40
 
 
 class SpanReceiver:
-    """A run is stored when its root arrives, which is last. Other libraries' spans are skipped.
+    """Assembles received spans into runs, and stores them.
+
+    A run is stored when its root span arrives, which is last. Other libraries' spans are skipped.
 
     `receive` blocks, and may be called from several threads.
     """
@@ -36,7 +38,7 @@ class SpanReceiver:
         self._num_waiting = 0
 
     def receive(self, body: bytes) -> None:
-        """`body` is the protobuf of an OTLP/HTTP trace export, not compressed."""
+        """Takes in one OTLP/HTTP trace export, as uncompressed protobuf."""
         try:
             request = ExportTraceServiceRequest.FromString(body)
         except DecodeError as error:

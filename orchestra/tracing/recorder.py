@@ -35,7 +35,10 @@ class StepRecorder:
         self._epoch_ns = time_ns() - perf_counter_ns()
 
     def start_root(self, name: str, traceparent: str | None) -> tuple[Step, trace.Span | None]:
-        """The parent is `traceparent` if that is valid, else the application's current span."""
+        """Opens the run's root step and its span.
+
+        The parent is `traceparent` if that is valid, else the application's current span.
+        """
         step, span = self._open_root(name, traceparent)
         if self._writer is not None:
             self._writer.add(step, step)

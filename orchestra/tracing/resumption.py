@@ -1,4 +1,4 @@
-"""Keeps a run one tree of steps, however often it stops and goes on."""
+"""Keeps a run's steps in one tree, however often the run is paused and resumed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _without_children = attrgetter(*(field.name for field in fields(Step) if field.n
 
 
 class ResumableRecorder(StepRecorder):
-    """Says which steps have changed, and leaves out those that only repeat an earlier attempt."""
+    """A recorder that tracks unsaved steps, and drops those that only repeat an earlier attempt."""
 
     def __init__(self, telemetry: Telemetry) -> None:
         super().__init__(telemetry)
@@ -29,7 +29,10 @@ class ResumableRecorder(StepRecorder):
         self._replayed_ns = 0
 
     def resume_root(self, first: Step) -> tuple[Step, trace.Span | None]:
-        """In OpenTelemetry, where a span cannot reopen, it is a child of the first attempt."""
+        """Reopens the first attempt's root step for a later attempt.
+
+        An OpenTelemetry span cannot be reopened, so the new span is a child of the first attempt's.
+        """
         root, span = self._open_root(first.name, traceparent(first, None))
         root.span_id, root.parent_id, root.start_ns = first.span_id, first.parent_id, first.start_ns
         root.attributes.update(first.attributes)
@@ -88,7 +91,11 @@ def flattened(steps: Iterable[Step]) -> list[Step]:
 
 
 def tree_of(steps: Sequence[Step]) -> Step:
-    """The first is the root. Of a step that is listed twice, the later listing holds."""
+    """Builds a tree from a flat list of steps, the first of which is the root.
+
+    If a step is listed twice, the later one wins. Steps below the root that are still running are
+    marked as interrupted.
+    """
     root, *others = flattened(steps)
     found = {step.span_id: step for step in others if step.span_id != root.span_id}
     for step in sorted(found.values(), key=lambda step: step.start_ns):

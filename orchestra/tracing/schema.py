@@ -1,4 +1,4 @@
-"""The store's tables, and steps as their rows."""
+"""The trace store's tables, and the conversion between steps and rows."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ MIGRATIONS = (
         "CREATE INDEX steps_by_run ON steps (run_id)",
     ),
     (
-        # Of a run that has not ended: when its process last showed life, and its open steps then.
+        # For a run that has not ended: the time of its last heartbeat, and its open steps then.
         "ALTER TABLE runs ADD COLUMN seen_ns INTEGER",
         "ALTER TABLE runs ADD COLUMN open_steps TEXT",
         "CREATE INDEX unended_runs ON runs (seen_ns) WHERE status = 'running'",
@@ -80,7 +80,10 @@ _decode = json.JSONDecoder(parse_constant=str).decode
 
 
 def read_version(connection: sqlite3.Connection, path: object) -> int:
-    """0 for an empty file. Refuses a file that is not ours, or that a later release wrote."""
+    """Returns the file's format version, which is 0 for an empty file.
+
+    Raises `InputError` if the file is another program's, or a later release wrote it.
+    """
     owner, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
@@ -106,7 +109,10 @@ def migrate(connection: sqlite3.Connection, path: object) -> None:
 
 
 def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
-    """`run_id` and `STEP_COLUMNS`. The row of a step without usage or timings stops short."""
+    """Returns a step's row: `run_id`, then the values of `STEP_COLUMNS`.
+
+    For a step with neither usage nor timings, those columns are left off the end.
+    """
     usage, timings = step.own_usage, step.timings
     row = (
         run_id,
@@ -130,7 +136,7 @@ def step_row(run_id: str, step: Step) -> tuple[Any, ...]:
 
 
 def row_step(trace_id: str, row: Sequence[Any]) -> Step:
-    """From the values of `STEP_COLUMNS`."""
+    """Builds a step from the values of `STEP_COLUMNS`."""
     span_id, parent_id, kind, name, start_ns, duration_ns, status, error, attributes = row[:9]
     facts = _decode(attributes) if attributes else {}
     step = Step(
@@ -145,7 +151,10 @@ def row_step(trace_id: str, row: Sequence[Any]) -> Step:
 
 
 def fact_sql(table: str, name: str) -> str:
-    """An expression for one attribute of a step. SQLite's JSON has no NaN, which ours may hold."""
+    """Returns the SQL expression that reads one attribute of a step.
+
+    Stored attributes may hold NaN, which SQLite's JSON lacks, so those go through `strict_json`.
+    """
     text = f"{table}.attributes"
     return f"json_extract(iif(json_valid({text}), {text}, strict_json({text})), '$.\"{name}\"')"
 
@@ -159,5 +168,5 @@ def add_functions(connection: sqlite3.Connection) -> None:
 
 
 def storable(text: str) -> str:
-    """SQLite refuses lone surrogates, which a name taken from a file's name may hold."""
+    """Replaces lone surrogates, which SQLite refuses and which a file's name may hold."""
     return text if text.isascii() else text.encode(errors="replace").decode()

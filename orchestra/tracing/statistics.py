@@ -33,22 +33,23 @@ class StepStatistics:
     """Errors, timeouts, and steps that were open when their process was killed."""
     p50: float
     p95: float
-    """Only of the steps that ran to their end, well or badly. 0 where there is none."""
+    """Like `p50`, it covers only steps that succeeded, failed or timed out. 0 if there are none."""
     total: float
     usage: Usage
-    """The steps' own usage. If both ends of a remote call are covered, its
-    tokens count at the server's.
+    """The steps' own usage.
+
+    If both ends of a remote call are covered, its tokens count only at the server's end.
     """
     phases: dict[str, float]
-    """Totals, for calls to models."""
+    """The total time in each phase, for calls to models."""
     batch_size: float | None
-    """The mean, where the model says."""
+    """The mean batch size, if the model reports it."""
     batched: int = 0
-    """The calls that `batch_size` is the mean of."""
+    """How many calls `batch_size` is the mean of."""
     passed_tokens: int = 0
     """The output tokens of the calls that report passes."""
     running: int = 0
-    """Those of `count` that are still open."""
+    """How many of the `count` steps are still open."""
     waiting: int = 0
     interrupted: int = 0
     longest_unended: float = 0.0
@@ -70,7 +71,9 @@ def step_statistics(
     bucket_seconds: float | None = None,
     period: tuple[float, float] | None = None,
 ) -> list[StepStatistics]:
-    """The greatest total time first; with `bucket_seconds`, one entry a bucket, oldest first.
+    """Returns statistics for each kind and name of step, the greatest total time first.
+
+    With `bucket_seconds`, each has one entry for each time bucket, and the oldest come first.
 
     `period` keeps the steps that began between two moments, and those that were open by then.
     """
@@ -113,7 +116,7 @@ def step_statistics(
 
 
 def total_usage(store: TraceStore, where: RunFilter = ALL_RUNS) -> dict[tuple[str, str], Usage]:
-    """By kind and name, the usage of those steps and of all below them.
+    """Returns, by kind and name, the usage of those steps and of all the steps below them.
 
     A call counts once for each name above it, even where an agent calls itself.
     """

@@ -30,7 +30,7 @@ class Step:
     kind: Kind
     name: str
     start_ns: int
-    """Since the epoch."""
+    """Nanoseconds since the epoch."""
     attributes: dict[str, Any] = field(default_factory=dict)
     trace_id: str = ""
     span_id: str = ""
@@ -40,13 +40,13 @@ class Step:
     error: str | None = None
     """The exception's type. Its message may quote the user's text, so it counts as content."""
     own_usage: Usage | None = None
-    """Only a call to a model has any."""
+    """The usage of this step alone. Only a call to a model has any."""
     timings: Timings | None = None
     children: list[Step] = field(default_factory=list)
 
     @property
     def duration(self) -> float:
-        """In seconds."""
+        """The step's duration in seconds."""
         return self.duration_ns / 1e9
 
     @property
@@ -75,7 +75,7 @@ class Step:
 
     @property
     def cost(self) -> float | None:
-        """In US dollars, of this step and all below it. None if any call's price is unknown."""
+        """The cost of this step and all below it, in US dollars. None if any price is unknown."""
         return self.usage.total_cost
 
     @property

@@ -53,8 +53,11 @@ class RunFilter:
     """Which runs a query covers. Times are in seconds since the epoch."""
 
     search: str = ""
-    """Words, each of which begins the run's id or trace id, or is in its status or in a step's
-    label, error or recorded error message."""
+    """Words that must all match.
+
+    A word matches if it begins the run's id or trace id, or is in the run's status or in a step's
+    label, error or recorded error message.
+    """
     name: str | None = None
     status: str | None = None
     session: str | None = None
@@ -82,7 +85,7 @@ class RunFilter:
         return " AND ".join(clauses) or "1", values
 
     def slowness_sql(self) -> tuple[str, list[object]]:
-        """What "slowest first" orders by."""
+        """Returns the SQL expression that "slowest first" orders by, and its parameters."""
         return unended.duration_sql(), []
 
 
@@ -108,7 +111,9 @@ class RunSummary:
 
 
 class TraceStore:
-    """Every call opens a connection of its own, so one object serves any thread.
+    """Reads and writes runs in a SQLite file.
+
+    Every call opens a connection of its own, so one object serves any thread.
 
     Calls block. A file that does not exist reads as empty; one that cannot be used is an
     `InputError`. Past `max_bytes`, the oldest runs are deleted.
@@ -132,7 +137,7 @@ class TraceStore:
         offset: int = 0,
         slowest_first: bool = False,
     ) -> list[RunSummary]:
-        """The newest first."""
+        """Returns summaries of the matching runs, by default the newest first."""
         condition, values = where.sql()
         order, more = where.slowness_sql() if slowest_first else ("start_ns", [])
         rows = self.query(
@@ -148,7 +153,7 @@ class TraceStore:
         return int(self.query(f"SELECT count(*) FROM runs WHERE {condition}", values)[0][0])
 
     def revision(self) -> str:
-        """Changes whenever something is written. Cheap enough to poll."""
+        """Returns a value that changes whenever something is written. It is cheap to poll."""
         rows = self.query(
             "SELECT (SELECT max(rowid) FROM runs), (SELECT max(rowid) FROM steps), "
             "(SELECT max(seen_ns) FROM runs WHERE status = 'running')"
@@ -176,7 +181,7 @@ class TraceStore:
             return _read_tree(connection, trace_id, root_id, outline)
 
     def outlines(self, run_ids: Sequence[str]) -> Iterator[Step]:
-        """Of the runs with these whole ids."""
+        """Yields the outline (see `tree`) of each run with one of these full ids."""
         listed = "SELECT trace_id, id FROM runs WHERE id IN (SELECT value FROM json_each(?))"
         with self._connect(for_writing=False) as connection:
             connection.execute("BEGIN")
@@ -185,7 +190,7 @@ class TraceStore:
                     yield root
 
     def read_timings(self, steps: Sequence[Step]) -> None:
-        """Gives some steps of one outline what their phases depend on."""
+        """Loads what `phases` needs, timings and two attributes, into steps of one outline."""
         marks = [f"""instr(attributes, '"{name}":') > 0""" for name in (DENOISES, REMOTE)]
         shared = {
             (denoises, is_remote): dict.fromkeys([DENOISES] * denoises + [REMOTE] * is_remote, True)
@@ -205,7 +210,7 @@ class TraceStore:
             )
 
     def read_details(self, steps: Sequence[Step]) -> None:
-        """Gives some steps of one outline all that is stored of them."""
+        """Loads the errors, attributes, usage and timings into steps of one outline."""
         for step, row in self._rows_of(steps, schema.STEP_COLUMNS[1:]):
             whole = schema.row_step(step.trace_id, row)
             step.error, step.attributes = whole.error, whole.attributes
@@ -214,7 +219,7 @@ class TraceStore:
     def _rows_of(
         self, steps: Sequence[Step], columns: Sequence[str], condition: str = "1"
     ) -> Iterator[tuple[Step, Any]]:
-        """Each row begins with the span's id."""
+        """Pairs each step with its row, which is the span's id followed by `columns`."""
         if not steps:
             return iter(())
         by_id = {step.span_id: step for step in steps}
@@ -241,7 +246,9 @@ class TraceStore:
             self.write([(root, step) for root in roots for step in root])
 
     def write(self, batch: Sequence[tuple[Step, Step | None]]) -> None:
-        """In one transaction: each finished step with its run's root; None where a run begins.
+        """Writes a batch of (root, finished step) pairs in one transaction.
+
+        The step is None where a run begins.
 
         A run that begins again brings its earlier steps with it, which replace those kept so far.
         """
@@ -257,7 +264,7 @@ class TraceStore:
         # A run that begins and ends within the batch needs only its last row.
         ended = {root: step is root for root, step in batch if step is None or step is root}
         runs = [_run_row(root, has_ended) for root, has_ended in ended.items()]
-        # With the steps that ended go those that took their place, or the run would seem idle.
+        # Record the open steps along with those that ended, or the run would seem idle.
         pulses = _pulse_rows(root for root in {root for root, _ in batch} if not ended.get(root))
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
@@ -305,7 +312,10 @@ class TraceStore:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """Readers then never block the writer. SQLite's own wait for locks does not cover this."""
+    """Switches the file to write-ahead logging, so that readers never block the writer.
+
+    It retries while the file is busy, because SQLite's own wait for locks does not cover this.
+    """
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
@@ -330,7 +340,7 @@ def _prune(connection: sqlite3.Connection, max_bytes: int) -> None:
             "(SELECT (9 * (SELECT min(rowid) FROM steps) + (SELECT max(rowid) FROM steps)) / 10)"
         ).fetchall()
         connection.executemany("DELETE FROM steps WHERE run_id = ?", oldest)
-        # Runs that were killed before any step ended go with their contemporaries.
+        # Runs killed before any step ended have no rows in `steps`, so delete those as old too.
         connection.executemany(
             "DELETE FROM runs WHERE status = 'running' AND rowid < (SELECT rowid FROM runs "
             "WHERE id = ?) AND NOT EXISTS (SELECT 1 FROM steps WHERE run_id = runs.id)",
@@ -429,7 +439,7 @@ def _read_tree(
             so_far = max([duration_ns, *(step.end_ns - start_ns for step in own.values())])
             root = Step("agent", name, start_ns, {}, trace_id, run_id, parent_id, so_far, status)
             for step in (root, *unended.decode_open_steps(open_steps, root)):
-                own.setdefault(step.span_id, step)  # it may have ended since the pulse
+                own.setdefault(step.span_id, step)  # it may have ended since the heartbeat
         steps.update(own)
         by_run.append((own[run_id], own.values()))
     for root, members in by_run:

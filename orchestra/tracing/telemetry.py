@@ -26,7 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 class Telemetry:
-    """Providers in order of preference: the one handed in, the global one, the environment's."""
+    """Holds an orchestra's OpenTelemetry providers, trace writer and watchers.
+
+    A provider that is handed in is preferred, then the global one, then one built from the
+    environment.
+    """
 
     def __init__(
         self,
@@ -45,7 +49,10 @@ class Telemetry:
         self._metrics: dict[object, Metrics] = {}
 
     def tracer(self) -> trace.Tracer | None:
-        """Asked once a run, since an application may set its provider at any time."""
+        """Returns the tracer to use, or None if tracing is off.
+
+        It is called for each run, since an application may set its provider at any time.
+        """
         provider: trace.TracerProvider | None = self._tracer_provider or trace.get_tracer_provider()
         if isinstance(provider, trace.ProxyTracerProvider):
             provider = self._own_tracer_provider

@@ -17,15 +17,16 @@ FAILED = ("error", "timeout", "interrupted")
 
 
 def status_sql() -> str:
-    """An expression on the table `runs`."""
+    """Returns SQL for the status of a row of `runs`: `interrupted` if its heartbeats stopped."""
     cutoff = time.time_ns() - round(SILENCE_SECONDS * 1e9)
     is_silent = f"runs.status = 'running' AND coalesce(runs.seen_ns, 0) < {cutoff}"
     return f"(CASE WHEN {is_silent} THEN 'interrupted' ELSE runs.status END)"
 
 
 def duration_sql() -> str:
-    """SQL for a run's duration: up to now if it is running, and up to its last
-    heartbeat if interrupted.
+    """Returns SQL for a run's duration.
+
+    It lasts up to now if the run is running, and up to its last heartbeat if it was interrupted.
     """
     return (
         f"max(0, CASE {status_sql()} WHEN 'running' THEN {time.time_ns()} - runs.start_ns "
@@ -35,7 +36,9 @@ def duration_sql() -> str:
 
 
 def encode_open_steps(root: Step) -> str:
-    """Depth first, so that past the limit the oldest branches are whole.
+    """Returns the open steps below the root as JSON, up to `MAX_OPEN_STEPS` of them.
+
+    The walk is depth first, so that past the limit the oldest branches are whole.
 
     The run's own thread may be adding to the tree meanwhile.
     """
@@ -50,7 +53,7 @@ def encode_open_steps(root: Step) -> str:
 
 
 def decode_open_steps(text: str | None, root: Step) -> list[Step]:
-    """They have the root's status, and last as long as it does."""
+    """Rebuilds open steps from their JSON. They take the root's status, and end when it does."""
     return [
         Step(
             kind,

@@ -115,7 +115,10 @@ class Waterfall:
             yield Text(usage)
 
     def _columns(self, room: int) -> list[_Column]:
-        """Those that fit. The bars show the phases too, so the shortest phases give way first."""
+        """Returns the optional columns that fit in `room`.
+
+        The bars show the phases too, so the columns of the shortest phases are dropped first.
+        """
         steps = self._phases
         phases, spending = [], []
         for name in _PHASE_COLUMNS:

@@ -18,13 +18,13 @@ def format_seconds(seconds: float, *, zero: str = "0") -> str:
 
 
 def format_tokens(usage: Usage) -> str:
-    """Input and output together. Empty where there were none."""
+    """Formats the sum of the input and output tokens, or returns "" if there were none."""
     tokens = usage.input_tokens + usage.output_tokens
     return f"{tokens:,}" if tokens else ""
 
 
 def format_cost(usage: Usage) -> str:
-    """Such as "$0.0125", "unknown" or "$0.0125 + unknown". Empty where nothing was billed."""
+    """Formats a cost as "$0.0125", "unknown" or "$0.0125 + unknown", or "" if none was billed."""
     parts = []
     if usage.cost >= 10:
         parts.append(f"${usage.cost:,.2f}")
@@ -48,5 +48,5 @@ def describe_usage(usage: Usage) -> str:
 
 
 def one_line(text: str) -> str:
-    """Text that can neither steer a terminal nor forge a row."""
+    """Replaces unprintable characters, so the text cannot control a terminal or fake a row."""
     return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)

@@ -18,13 +18,16 @@ from orchestra.tracing.unended import HEARTBEAT_SECONDS
 
 logger = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 0.2  # the most that a kill loses
+_PAUSE_SECONDS = 0.2  # steps wait this long to be written, so a killed process loses no more
 _MAX_WAITING = 200_000
 _BATCH = 5_000  # keeps each transaction, and so other processes' waits, short
 
 
 class StoreWriter:
-    """Never raises: steps that cannot be written are dropped, with one warning."""
+    """Queues steps and writes them to the store in batches.
+
+    It never raises: steps that cannot be written are dropped, with one warning.
+    """
 
     _is_scheduled: bool
     _sends_heartbeats: bool
@@ -36,7 +39,7 @@ class StoreWriter:
         _writers.add(self)
 
     def add(self, root: Step, step: Step) -> None:
-        """A run's root is added twice: as it begins, and as it ends."""
+        """Queues a step. A run's root is added twice: as it begins, and as it ends."""
         if len(self._waiting) >= _MAX_WAITING and step is not root:
             self._warn("the disk is not keeping up")
             return
@@ -115,7 +118,10 @@ def _flush_all() -> None:
 
 
 def _reset_all() -> None:
-    """A forked child must not write its parent's steps again, or wait for its parent's thread."""
+    """Resets every writer in a forked child.
+
+    The child must not write its parent's steps again, or wait for its parent's thread.
+    """
     for writer in list(_writers):
         writer._reset()
 

@@ -1,4 +1,4 @@
-"""A request as the JSON that a server of a given profile accepts."""
+"""Builds the JSON body of a request, in the form that the server's profile accepts."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from orchestra_engine.request import Choices, JsonSchema, Regex, Request
 
 
 def check_supported(model: str, request: Request, profile: Profile) -> None:
-    """Raises for what only a local model, or an Orchestra server with one, can honour."""
+    """Raises `UnsupportedError` if the request needs a local model and the server has none.
+
+    Grammars and openings can be sent to an Orchestra server. Adapters and forms cannot be sent.
+    """
     if request.adapter is not None or request.form:
         raise UnsupportedError(
             f"The hosted model {model!r} cannot load an adapter. Use its local model."
@@ -122,7 +125,7 @@ def _schema_fields(request: Request, profile: Profile) -> dict[str, Any]:
 
 
 def _is_strict(schema: object) -> bool:
-    """Whether strict mode, which wants each object closed and each property required, takes it."""
+    """Whether the schema suits strict mode: every object closed and every property required."""
     if isinstance(schema, list):
         return all(map(_is_strict, schema))
     if not isinstance(schema, Mapping):

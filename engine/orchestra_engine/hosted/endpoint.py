@@ -1,4 +1,4 @@
-"""Where a hosted model is, and which key belongs to that place."""
+"""A hosted model's URL, and the API key that belongs to its host."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Endpoint:
         return f"Set {KEYS_VARIABLE}={host}:{port}=KEY, or pass api_key."
 
     def quote(self, text: str) -> str:
-        """A server's words, fit for an error: one short line without the key or a part of it."""
+        """Shortens a server's text to one line for an error, hiding the key and any part of it."""
         if self.key:
             key = self.key
             text = text.replace(key, "[key]")[:2000]
@@ -99,7 +99,7 @@ class Endpoint:
 
 
 def recognise(model: str, url: str) -> ProfileName | None:
-    """The profile that a model's URL gives away, without asking the server."""
+    """Returns the profile that the model's URL implies, if any, without asking the server."""
     parsed = _parse(url)
     is_gateway = model.startswith("claude") and _is_named_by("ANTHROPIC_BASE_URL", parsed)
     if is_gateway or parsed.path.rstrip("/").endswith("/messages"):
@@ -141,7 +141,7 @@ def _provider_of(url: httpx.URL) -> tuple[str, str] | None:
 
 
 def _is_named_by(variable: str, url: httpx.URL) -> bool:
-    """Whether the variable holds a URL of the same server."""
+    """Whether the environment variable holds a URL of the same server as `url`."""
     try:
         return _origin(httpx.URL(os.environ.get(variable, ""))) == _origin(url)
     except httpx.InvalidURL:

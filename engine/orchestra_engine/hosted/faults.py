@@ -23,7 +23,7 @@ from orchestra_engine.errors import (
 from orchestra_engine.hosted.endpoint import Endpoint
 
 MAX_WAIT = 60.0
-"""Seconds. A server that asks for a longer wait gets no retry."""
+"""The longest wait before a retry, in seconds. A server that asks for more gets no retry."""
 
 # The statuses of the errors that arrive inside a stream, by their type.
 _STATUSES = {
@@ -32,7 +32,8 @@ _STATUSES = {
     "rate_limit_error": 429,
     "overloaded_error": 529,
 }
-# The only wording that is read: most providers have no code for a prompt that is too long.
+# Matched against an error's text, as most providers have no code for a prompt that is too long.
+# No other wording of an error is relied on.
 _TOO_LONG = re.compile(
     r"context.length.exceeded|maximum (context|prompt) length|(prompt|input) is too long"
     r"|exceeds?.(the )?(available )?context"  # OpenAI's Responses, Anthropic, llama.cpp
@@ -44,7 +45,10 @@ _TOO_LONG = re.compile(
 
 @dataclass(eq=False)
 class AttemptError(Exception):
-    """Never leaves this package. Its text is already free of the key."""
+    """The failure of one attempt at a request.
+
+    It is never raised outside this package. The API key is already removed from its text.
+    """
 
     fact: str
     status: int | None = None
@@ -82,7 +86,7 @@ class AttemptError(Exception):
         )
 
     def delay(self, retries_made: int, backoff: float) -> float | None:
-        """Seconds to wait before the next attempt; None if it would not help."""
+        """Returns the seconds to wait before the next attempt, or None if a retry is pointless."""
         passing = self.status in (None, 408, 409, 429) or (self.status or 0) >= 500
         if (
             not passing
@@ -100,7 +104,10 @@ class AttemptError(Exception):
     def error(
         self, model: str, endpoint: Endpoint, attempts: int, closure: str = ""
     ) -> OrchestraError:
-        """`closure` is the notice of a service that has closed. It replaces the usual remedies."""
+        """Returns the public error for this failure, with a remedy in its message.
+
+        `closure` is the notice of a service that has shut down. It replaces the usual remedies.
+        """
         tries = f" ({attempts} attempts)" if attempts > 1 else ""
         fact = f"The server of {model!r} at {endpoint.address} {self.fact}{tries}."
         status = self.status or 0
@@ -132,7 +139,10 @@ class AttemptError(Exception):
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds, from `retry-after-ms`, or from `Retry-After` as seconds or as a date."""
+    """Returns the wait that the server asks for, in seconds.
+
+    It comes from `retry-after-ms`, or from `Retry-After` as seconds or as a date.
+    """
     try:
         if "retry-after-ms" in headers:
             seconds = float(headers["retry-after-ms"]) / 1000

@@ -1,4 +1,4 @@
-"""A conversation in the form that a server of a given profile accepts."""
+"""Rewrites a conversation into the form that the server's profile accepts."""
 
 from __future__ import annotations
 
@@ -44,7 +44,11 @@ def with_schema(messages: Sequence[Message], schema: Mapping[str, Any]) -> list[
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """One system message at most, then a user's turn first and last, and never two alike."""
+    """Merges and inserts messages so that the user's and the assistant's turns alternate.
+
+    The result has at most one system message. The turns after it begin and end with the user's,
+    unless the last is a tool call or its result.
+    """
     turns: list[Message] = []
     for message in messages:
         last = turns[-1]["role"] if turns else "system"

@@ -60,7 +60,10 @@ class _CallState:
         self.attempt_began, self.first_event = time.perf_counter(), None
 
     def timings(self, remote: Timings | None = None) -> Timings:
-        """Seen from outside, prefill is the wait for the first event, and denoise the rest."""
+        """Returns the server's timings if it sent any, or else those measured by this client.
+
+        The client counts the wait for the first event as prefill, and the rest as denoise.
+        """
         retry = self.attempt_began - self.began if self.retried else 0.0
         if remote is not None:
             return replace(remote, retry=retry)
@@ -153,7 +156,7 @@ class HostedModel:
 
     @property
     def prices(self) -> Prices | ListedModel | None:
-        """Those that were given, or else the listed ones. None where they are unknown."""
+        """The prices that were given, or else the listed ones. None if they are unknown."""
         if self._given_prices is not None:
             return self._given_prices
         if self._is_self_hosted:
@@ -166,7 +169,10 @@ class HostedModel:
         return self._endpoint.origin[1:]
 
     async def load(self) -> Capabilities:
-        """Asks the server, once, what it is. One that does not say is taken to be generic."""
+        """Returns the model's capabilities, asking the server only once.
+
+        A server that does not identify itself is treated as generic.
+        """
         if self._capabilities is None:
             asked = time.perf_counter()
             lock = self._load_locks.get() or Lock()
@@ -284,12 +290,12 @@ class HostedModel:
                         yield chunk
             except AttemptError as fault:
                 adapted = None
-                if fault.status != 500 or call.failures >= self._retries:  # a 500 may just pass
+                if fault.status != 500 or call.failures >= self._retries:  # retry a 500 first
                     adapted = after_refusal(request, profile, wire.path, wire.chat_body, fault)
                 if adapted and adapted != profile:
                     profile = adapted
                 elif profile.poor_streams and not (request.whole or fault.status or call.shown):
-                    request = replace(request, whole=True)  # only a whole reply says what is wrong
+                    request = replace(request, whole=True)  # its streams carry no errors
                 else:
                     await self._wait_or_raise(fault, call)
                 continue
@@ -336,7 +342,10 @@ class HostedModel:
     async def _attempt(
         self, request: Request, wire: _WireRequest, reply: ReplyBuilder, call: _CallState
     ) -> AsyncGenerator[Chunk, None]:
-        """Text that an earlier attempt showed is not shown again, and must come out the same."""
+        """Sends the request once, and yields the new text and canvases of its reply.
+
+        Text that an earlier attempt yielded is not yielded again, and this reply must repeat it.
+        """
         call.begin_attempt()
         ended = False
         exchange = self._transport.events(wire.path, wire.body, request.traceparent, wire.decode)
@@ -377,7 +386,11 @@ class HostedModel:
         await sleep(delay)
 
     def _priced(self, usage: Usage, hour_write_tokens: int = 0) -> Usage:
-        """Given prices come first, then the cost that the server reported, then listed prices."""
+        """Returns the usage with its cost filled in.
+
+        Prices given by the user come first, then the cost that the server reported, then listed
+        prices.
+        """
         if not (self._given_prices or usage.unpriced_calls) or (prices := self.prices) is None:
             return usage
         if isinstance(prices, ListedModel):
@@ -397,7 +410,7 @@ class HostedModel:
             except ContextWindowError:
                 raise
             except InputError:
-                pass  # servers refuse logprobs, or a limit of one token, in many words
+                pass  # the server refused logprobs or a one-token limit; the wording varies
             if answer := reads.probabilities(question, call.candidates):
                 return answer
             if not call.candidates:

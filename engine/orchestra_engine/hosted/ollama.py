@@ -1,4 +1,7 @@
-"""Ollama's window. Its OpenAI routes do not give it, and silently cut a prompt that is over it."""
+"""Finds Ollama's context window, and checks that a prompt fits in it.
+
+Ollama's OpenAI routes do not report the window, and silently truncate a longer prompt.
+"""
 
 from __future__ import annotations
 
@@ -29,13 +32,13 @@ class _Running(Wire):
 
 
 def is_ollama(listing: Listing) -> bool:
-    """It lists `[HOST/NAMESPACE/]NAME:TAG`, owned by the namespace."""
+    """Whether a listing is Ollama's: `[HOST/NAMESPACE/]NAME:TAG`, owned by the namespace."""
     *namespaces, name = ["library", *listing.id.split("/")]
     return ":" in name and listing.owned_by == namespaces[-1]
 
 
 async def loaded_window(transport: Transport, model: str) -> int:
-    """The window that it runs the model with, which is mostly far below the model's own."""
+    """Returns the window that Ollama runs the model with, usually far below the model's own."""
     with suppress(AttemptError):
         await transport.json("../api/generate", {"model": model, "stream": False})  # loads it
     with suppress(AttemptError, ValidationError):
@@ -46,10 +49,10 @@ async def loaded_window(transport: Transport, model: str) -> int:
 
 
 async def check_fit(transport: Transport, body: Mapping[str, Any], window: int) -> None:
-    """Raises a `AttemptError` for a prompt that would be cut.
+    """Raises an `AttemptError` if Ollama would truncate the prompt.
 
-    Ollama's own routes can be told not to cut, so a long prompt is tried there for one token.
-    What that reads stays in its cache for the request itself.
+    Ollama's native routes can be told not to truncate, so a long prompt is tried there first, for
+    one token. The prompt then stays in Ollama's cache for the real request.
     """
     asked = {name: body[name] for name in ("prompt", "suffix", "tools") if name in body}
     if "messages" in body:

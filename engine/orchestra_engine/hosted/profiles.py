@@ -32,27 +32,31 @@ class Profile:
     """Hashes of the schemas that the server has refused, which go in the prompt instead."""
     temperatures: tuple[float, float] = (0.0, 2.0)
     instant: bool = False
-    """`instant` is an effort, and the effort is always sent because its default varies."""
+    """The server accepts the effort `instant`. An effort is always sent, as its default varies."""
     reasons: bool = False
     """The model spends output tokens on reasoning before it answers."""
     diffusing: bool = False
     text_only: bool = False
-    """No images, content parts or `developer` role."""
+    """The server accepts no images, content parts or `developer` role."""
     alternates: bool = False
     """The user's and the assistant's turns must alternate."""
     short_call_ids: bool = False
-    """A call's id is nine letters or digits."""
+    """A tool call's id must be nine letters or digits."""
     responses: Literal["unneeded", "for tools", "always", "absent"] = "unneeded"
-    """When the model needs the Responses API. Where that is absent, tools switch reasoning off."""
+    """When the model needs the Responses API.
+
+    "absent" means that tools need it but the server lacks it, so a request with tools switches
+    reasoning off.
+    """
     truncates: bool = False
-    """Ollama: a prompt over the window is cut, not refused."""
+    """The server truncates a prompt that is over the window, as Ollama does, and gives no error."""
     schema_in_json_object: bool = False
     poor_streams: bool = False
     """Streams carry no usage, errors or choice of tool, so they are used only for live text."""
     engine: bool = False
-    """An Orchestra engine: grammars, openings, priorities and reads travel as they are."""
+    """The server is Orchestra's, so it accepts grammars, openings, priorities and reads."""
     messages_api: bool = False
-    """Anthropic's Messages API, in place of Chat Completions."""
+    """The server speaks Anthropic's Messages API instead of Chat Completions."""
 
     def takes_schema(self, format: JsonSchema) -> bool:
         return not self.refused_schemas or hash(repr(format.schema)) not in self.refused_schemas

@@ -1,4 +1,4 @@
-"""A question with fixed answers, put to a server that can only chat."""
+"""Asks a multiple-choice question of a server that offers only chat."""
 
 from __future__ import annotations
 
@@ -57,7 +57,11 @@ def choice_request(read: ReadRequest, question: Question) -> Request:
 
 
 def chosen(question: Question, text: str) -> dict[str, float] | None:
-    """All the probability on the option that the reply is, or begins with as a sentence."""
+    """Returns probability 1 for the option that the reply names, and 0 for the others.
+
+    The reply must be the option, or open with it as a sentence or clause of its own. Returns None
+    unless exactly one option matches.
+    """
     try:
         answer = json.loads(text[text.index("{") : text.rindex("}") + 1]).get("answer")
     except ValueError:
@@ -75,7 +79,7 @@ def chosen(question: Question, text: str) -> dict[str, float] | None:
 
 
 def _labels(question: Question) -> list[str]:
-    """One token for each option."""
+    """Returns a one-token label for each option: yes and no as they are, or else letters."""
     if sorted(option.lower() for option in question.options) == ["no", "yes"]:
         return list(question.options)
     return list(ascii_uppercase[: len(question.options)])

@@ -34,7 +34,7 @@ _OPTIONAL = (
 def after_refusal(
     request: Request, profile: Profile, path: str, body: Mapping[str, Any], fault: AttemptError
 ) -> Profile | None:
-    """A profile under which the server may accept the request. None if nothing is left to try."""
+    """Returns a profile under which the server may accept the request, or None if none is left."""
     if profile.engine or fault.is_too_long:
         return None
     if path == "messages":
@@ -81,5 +81,5 @@ def _without_field(
 
 
 def _without_schema(request: Request, profile: Profile) -> Profile | None:
-    """Only this schema goes in the prompt, since the server may well take others."""
+    """Returns a profile that puts this one schema in the prompt. The server may accept others."""
     return profile.refusing(request.format) if isinstance(request.format, JsonSchema) else None

@@ -1,4 +1,4 @@
-"""Puts the events of one attempt together."""
+"""Assembles a reply from the events of one attempt."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class ReplyBuilder:
     def __init__(self, body: Mapping[str, Any]) -> None:
         self._body = body
         self.text = ""
-        """Final text: it only grows."""
+        """The committed text, which only grows."""
         self.canvas: list[Cell] = []
         """What a diffusing stream shows after the final text. The next frame replaces it."""
         self.finish_reason: str | None = None
@@ -54,7 +54,7 @@ class ReplyBuilder:
         self._logprobs: list[TokenLogprob] = []
         self.server_timings: Timings | None = None
         self.hour_write_tokens = 0
-        """Those of the cache writes that are kept for an hour, at a higher price."""
+        """How many of the tokens written to the cache are kept for an hour, at a higher price."""
         self._frame_is_clean = True
         self._closed_early = False
         self._usage: Usage | None = None
@@ -94,7 +94,7 @@ class ReplyBuilder:
             self._extra["refusal"] = self._extra.get("refusal", "") + delta.refusal
 
     def settle(self) -> bool:
-        """Make the last frame the text. False if it still holds noise."""
+        """Commits the last diffusion frame to the text. Returns False if it still holds noise."""
         if self._frame_is_clean:
             self.text += "".join(cell.text for cell in self.canvas)
         return self._frame_is_clean
@@ -106,7 +106,10 @@ class ReplyBuilder:
             self.text, self.finish_reason = self.text[: min(ends)], "stop"
 
     def unfence(self) -> None:
-        """A model that was only asked for JSON, and not held to it, may write Markdown."""
+        """Removes a Markdown code fence around the text.
+
+        A model may add one when it is asked for JSON but not constrained to it.
+        """
         if fenced := _FENCED.fullmatch(self.text):
             self.text = fenced[1].strip()
 
@@ -120,12 +123,12 @@ class ReplyBuilder:
 
     @property
     def only_reasoned(self) -> bool:
-        """Reasoning used up the tokens before any answer was written."""
+        """Whether reasoning used up the tokens before any answer was written."""
         reasoned = self._reasoning_characters or self._extra or self.usage().reasoning_tokens
         return self.finish_reason == "length" and bool(reasoned) and self.is_empty
 
     def usage(self) -> Usage:
-        """As reported; otherwise an estimate, so that limits on tokens and cost still bind."""
+        """Returns the reported usage, or an estimate, so that token and cost limits still apply."""
         if self._usage is not None:
             return self._usage
         asked = [self._body.get(name, "") for name in ("messages", "prompt", "suffix", "tools")]

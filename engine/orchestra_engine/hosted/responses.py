@@ -16,7 +16,11 @@ _CUT_SHORT = {"max_output_tokens": "length", "content_filter": "content_filter"}
 
 
 def responses_body(chat: Mapping[str, Any]) -> Json:
-    """Nothing is stored, so the model's reasoning comes back encrypted, to be sent again."""
+    """Converts a Chat Completions body to a Responses body.
+
+    The server is told to store nothing, so the model's reasoning comes back encrypted, to be sent
+    again with the next turn.
+    """
     limit = chat.get("max_completion_tokens") or chat["max_tokens"]
     body = {name: chat[name] for name in _SAME_FIELDS if name in chat} | {
         "input": [item for message in chat["messages"] for item in _items(message)],
@@ -30,7 +34,7 @@ def responses_body(chat: Mapping[str, Any]) -> Json:
         form = chat["response_format"]
         body["text"] = {"format": {"type": form["type"], **form.get("json_schema", {})}}
     if "tools" in chat:
-        # Unlike Chat Completions, it is strict unless told otherwise.
+        # Unlike Chat Completions, the Responses API makes tools strict by default.
         plain = {"type": "function", "strict": False, "parameters": None}
         body["tools"] = [plain | t["function"] if "function" in t else t for t in chat["tools"]]
         choice = chat["tool_choice"]
@@ -41,7 +45,10 @@ def responses_body(chat: Mapping[str, Any]) -> Json:
 
 
 def chat_event(event: Mapping[str, Any]) -> Json:
-    """An event of a stream, or a whole response. A failure comes back as `{"error": …}`."""
+    """Converts a stream's event, or a whole response, to a Chat Completions chunk.
+
+    A failure comes back as `{"error": …}`.
+    """
     match event.get("type", event.get("object")):
         case "response.output_text.delta":
             return _choice({"content": event["delta"]})

@@ -1,4 +1,4 @@
-"""One HTTP exchange, as a series of events or a `AttemptError`."""
+"""Makes HTTP requests to a hosted model. Each yields events or raises an `AttemptError`."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Transport:
         self._clients: RunVar[httpx.AsyncClient | None] = RunVar("client", None)
 
     async def models(self) -> list[Listing] | None:
-        """What the server lists, if anything; None if it cannot be asked at the moment."""
+        """Returns the server's models, which may be none, or None if it cannot be asked now."""
         with anyio.move_on_after(min(self._timeout, CONNECT_TIMEOUT)), suppress(httpx.HTTPError):
             async with self._client().stream("GET", self._endpoint.url("models")) as response:
                 if response.status_code in (408, 429, 500, 502, 503, 504):
@@ -48,7 +48,7 @@ class Transport:
         return None
 
     async def json(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
-        """The reply to a GET, or to a POST of `body`."""
+        """Returns the parsed JSON reply to a GET, or to a POST if `body` is given."""
         method, content = ("GET", None) if body is None else ("POST", _encode(body))
         url, headers = self._endpoint.url(path), {"content-type": "application/json"}
         try:
@@ -71,7 +71,7 @@ class Transport:
         traceparent: str | None,
         decode: Decoder | None = None,
     ) -> AsyncGenerator[ChatChunk | None, None]:
-        """Each event of the reply, then None if the server marked its end."""
+        """Posts `body` and yields each event of the reply, then None if its end was marked."""
         client = self._client()
         headers = {"content-type": "application/json"}
         if traceparent and _TRACEPARENT.fullmatch(traceparent):
@@ -164,7 +164,7 @@ class Transport:
 
 
 async def server_sent_data(source: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-    """The payload of each `data:` line.
+    """Yields the payload of each `data:` line.
 
     Lines are split as bytes: as text, they would also break at a U+2028 inside a JSON string.
     """
@@ -190,4 +190,4 @@ def _encode(body: Mapping[str, Any]) -> bytes:
 
 @cache
 def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()  # tens of milliseconds, so once
+    return httpx.create_ssl_context()  # cached, because it takes tens of milliseconds

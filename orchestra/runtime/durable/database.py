@@ -21,9 +21,7 @@ _CONNECT_SECONDS = 10
 
 
 class JsonSerializer(Serializer):
-    """Used in place of pickle, so that reading the database runs no code and
-    depends on no class.
-    """
+    """Replaces pickle, so that reading the database runs no code and depends on no class."""
 
     def serialize(self, data: Any) -> str:
         return json.dumps(data, separators=(",", ":"))
@@ -63,7 +61,10 @@ def describe(url: sa.URL) -> str:
 
 
 class RunDatabase:
-    """DBOS is one to a process, so the orchestras of a process share one database."""
+    """The database of durable runs, which all the orchestras of a process share.
+
+    A process can have only one DBOS instance.
+    """
 
     _guard = threading.Lock()
     _open: RunDatabase | None = None
@@ -103,7 +104,10 @@ class RunDatabase:
         self.locks: Locks = FileLocks(path) if is_file else AdvisoryLocks(self._engine)
 
     def _check_format(self, is_file: bool) -> None:
-        """Nothing is written to a database that is another program's, or a later release's."""
+        """Marks an empty database as ours, or checks the format version of an existing one.
+
+        A database of another program or of a later release is refused before anything is written.
+        """
         name = describe(self.url)
         with self._engine.begin() as connection:
             lock = f"SELECT pg_advisory_xact_lock({number_of('format')})"
@@ -128,7 +132,8 @@ class RunDatabase:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
     def _launch(self, is_file: bool) -> None:
-        # With an id of its own, a process leaves recovery to us, who know whose process is dead.
+        # A unique executor id keeps DBOS from recovering workflows itself. Orchestra does that,
+        # because its locks tell which processes are dead.
         executor = f"orchestra-{secrets.token_hex(8)}"
         config: DBOSConfig = {
             "name": "orchestra",

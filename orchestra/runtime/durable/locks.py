@@ -1,4 +1,4 @@
-"""Named locks that end with their process, which is how a dead process's runs are known."""
+"""Named locks that are released when their process dies, which reveals the runs to recover."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ _KEEPALIVES = {"tcp_keepalives_idle": 10, "tcp_keepalives_interval": 5, "tcp_kee
 
 
 class Locks(ABC):
-    """Both kinds of lock belong to the whole process, so holders within it are told apart here."""
+    """Non-blocking named locks, exclusive both between processes and within one.
+
+    File locks and advisory locks belong to the whole process, so this class tracks which names are
+    held within it.
+    """
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -70,7 +74,7 @@ class FileLocks(Locks):
 class AdvisoryLocks(Locks):
     """Locks for Postgres, all on one connection.
 
-    If that breaks, those still free are taken again.
+    If the connection breaks, the next one retakes the locks that no other process has taken.
     """
 
     def __init__(self, engine: sa.Engine) -> None:

@@ -39,7 +39,7 @@ _ATTEMPTS_A_QUERY = 32
 
 
 class DurableRuns:
-    """The database is opened on first use."""
+    """A `RunStore` on DBOS. The database is opened on first use."""
 
     def __init__(self, choice: str | os.PathLike[str] | None) -> None:
         self._url = url_of(choice)
@@ -49,7 +49,7 @@ class DurableRuns:
     async def try_lock(self, name: str) -> bool:
         if self._database is None:
             await self._call(self._open)
-        # Not in a thread, where a cancelled caller would leave it taken; it does not wait.
+        # This never waits, so it needs no thread. In one, a cancelled caller would leak the lock.
         return self._guarded(lambda: self._open().locks.try_lock(name))
 
     async def unlock(self, name: str) -> None:
@@ -112,7 +112,10 @@ class DurableRuns:
             return self._database
 
     async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """On asyncio's threads, because sync tools may be holding all of anyio's."""
+        """Calls a blocking database function in a thread.
+
+        It uses asyncio's threads, because sync tools may be holding all of anyio's.
+        """
 
         def call() -> T:
             self._open()
@@ -150,7 +153,11 @@ class _DurableLog:
             self.checkpoints.submit("entry", _dump(_CHECKPOINT, (None, list(steps))))
 
     async def end(self, run: SavedRun, conversation: list[Message] | None) -> None:
-        """The index may name a run that does not wait, but never misses one that does."""
+        """Commits the attempt's outcome, and updates the index of waiting runs.
+
+        The writes are ordered so that, after a crash, the index may list a run that does not wait
+        but never misses one that does.
+        """
         if run.pending:
             await self._store.note_waiting(run)
         outcome = {"run": _dump(_RUN, run), "conversation": _dump(_MESSAGES, conversation)}
@@ -200,7 +207,10 @@ def _latest(run_id: str) -> SavedRun | None:
 
 
 def _take_over(run_id: str, attempt: int) -> list[tuple[JournalEntry | None, list[Step]]]:
-    """An attempt that is cancelled can checkpoint nothing more, should its process still live."""
+    """Cancels a run's earlier attempts that are still pending, and returns all their checkpoints.
+
+    A cancelled attempt can checkpoint nothing more, even if its process is still alive.
+    """
     names = [_name(run_id, earlier) for earlier in range(1, attempt)]
     for name, workflow in _workflows(names, with_data=False).items():
         if workflow.status == "PENDING":
@@ -227,7 +237,10 @@ def _waiting() -> list[SavedRun]:
 
 
 def _attempts_of(session: str) -> list[str]:
-    """In the order of their turns. One may have been killed before its workflow began."""
+    """Returns the workflow ids of a session's attempts, in the order in which they ran.
+
+    An id may have no workflow, if its process was killed before the workflow began.
+    """
     return list(Index.ref("sessions").state.get(session, []))
 
 

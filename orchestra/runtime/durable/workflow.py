@@ -35,7 +35,10 @@ class Index(DurableObject):
 
 
 class _Abandoned(BaseException):
-    """No `Exception`, so DBOS leaves the workflow pending, as if its process had died."""
+    """Ends a workflow but leaves it pending, as if its process had died.
+
+    DBOS does that because this is not an `Exception`.
+    """
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,10 @@ class Checkpoints:
             await self.write("abandon")
 
     def checkpoint_all(self) -> None:
-        """The workflow's one step. Calls that finish during one commit share the next."""
+        """Commits queued entries until the attempt ends. This is the workflow's only step.
+
+        Calls that finish during one commit share the next.
+        """
         while True:
             self._settle(None)
             self._taken = [self._items.get()]
@@ -141,7 +147,10 @@ def _attempt(start: Any) -> Any:
 
 
 def _write(entries: list[Any]) -> None:
-    """It outlasts a restart of the database. An entry that is written twice does no harm."""
+    """Appends entries to the stream, retrying for long enough to outlast a database restart.
+
+    An entry that is written twice does no harm.
+    """
     for seconds in _RETRY_SECONDS:
         try:
             return DBOS.write_stream(STREAM, entries)

@@ -1,4 +1,4 @@
-"""A request as the body of `POST /v1/messages`."""
+"""Builds the body of `POST /v1/messages` from a request."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def messages_body(
     reasoning_tokens: int,
     extra_body: Mapping[str, Any],
 ) -> tuple[Json, str]:
-    """The body, and the digest of its conversation. The API has no sampling settings."""
+    """Returns the request's body and the digest of its conversation.
+
+    Sampling settings are left out, because the API has none.
+    """
     if request.prompt is not None:
         raise UnsupportedError(f"The hosted model {model!r} takes no raw prompt. Give messages.")
     extra = dict(extra_body)
@@ -74,14 +77,17 @@ def messages_body(
 
 
 def blank_stops(request: Request) -> list[str]:
-    """Claude refuses a stop sequence of only white space, so the caller must apply these."""
+    """Returns the stop sequences that are only white space.
+
+    Claude refuses them, so the caller must apply them itself.
+    """
     return [stop for stop in request.stop if stop.isspace()]
 
 
 def _thinking(
     request: Request, features: ClaudeFeatures, reasoning_tokens: int, may_have_budget: bool
 ) -> Json:
-    """Empty where the model's default applies."""
+    """Returns the body's `thinking` field, or an empty dict to use the model's default."""
     types = features.thinking_types
     if request.effort is None:
         return {}
@@ -137,7 +143,7 @@ def _mark_cache(
     turns = conversation.turns
     marked = [conversation.system or tools]
     if len(turns) > 1 or (tools and request.tool_choice == "auto"):
-        # The mark of the previous request too: the cache looks back over only 20 blocks.
+        # Also mark where the previous request ended: the cache looks back over only 20 blocks.
         marked += [turn["content"] for turn in turns[-3::2]]
     for blocks in filter(None, marked):
         blocks[-1] = blocks[-1] | {"cache_control": mark}

@@ -1,4 +1,4 @@
-"""The events of a Messages stream, as Chat Completions chunks."""
+"""Translates the events of a Messages stream into Chat Completions chunks."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _DELTA_FIELDS = {
 
 
 class MessageDecoder:
-    """Reads one reply. Its text passes through at once, and the rest when the reply is whole."""
+    """Decodes one reply. Text is passed on at once, and everything else when the reply ends."""
 
     def __init__(self, prefix_digest: str) -> None:
         self._prefix_digest = prefix_digest
@@ -35,7 +35,10 @@ class MessageDecoder:
         self._stop_reason = ""
 
     def __call__(self, event: Mapping[str, Any]) -> Json:
-        """A failure comes back as `{"error": …}`. Events of other types, pings too, are skipped."""
+        """Returns the chunk for one event, or `{"error": …}` for a failure.
+
+        Events of other types, such as pings, are skipped.
+        """
         match event.get("type"):
             case "message_start":
                 self._usage = dict(event["message"].get("usage") or {})
@@ -81,7 +84,10 @@ def _call(block: Json) -> Json:
 
 
 def _usage(usage: Json) -> Json:
-    """Claude's `input_tokens` leaves out those that it read from the cache or wrote to it."""
+    """Converts Claude's usage to the Chat Completions form.
+
+    Claude's `input_tokens` leaves out cache reads and writes, so they are added back.
+    """
     read = usage.get("cache_read_input_tokens") or 0
     written = usage.get("cache_creation_input_tokens") or 0
     by_lifetime = usage.get("cache_creation") or {}

@@ -12,7 +12,10 @@ from orchestra_engine.hosted.wire import Wire
 
 @dataclass(frozen=True, kw_only=True)
 class ClaudeFeatures:
-    """The defaults are those of the current models, for a gateway that reports nothing."""
+    """The features of one Claude model.
+
+    The defaults describe the current models, and apply when a gateway reports nothing.
+    """
 
     thinking_types: frozenset[str] = frozenset({"adaptive"})
     effort: bool = True
@@ -22,12 +25,15 @@ class ClaudeFeatures:
 
     @property
     def may_think_unasked(self) -> bool:
-        """The models that still take a thinking budget think only when they are asked to."""
+        """Whether the model may think when a request does not mention thinking.
+
+        Models that still take a thinking budget think only when they are asked to.
+        """
         return "adaptive" in self.thinking_types and "enabled" not in self.thinking_types
 
     @property
     def takes_forced_tools(self) -> bool:
-        """A model whose thinking cannot be disabled refuses to be forced to call a tool."""
+        """Whether a tool call can be forced. A model that cannot disable thinking refuses that."""
         return "disabled" in self.thinking_types
 
 
@@ -52,7 +58,7 @@ class _ModelInfo(Wire):
 
 
 def read_features(data: Any) -> ClaudeFeatures:
-    """From the reply to `GET /v1/models/NAME`. Raises `ValidationError` for any other shape."""
+    """Parses the reply to `GET /v1/models/NAME`. Raises `ValidationError` for any other shape."""
     info = _ModelInfo.model_validate(data)
     types = info.capabilities.thinking.types
     return ClaudeFeatures(

@@ -1,4 +1,4 @@
-"""A JSON Schema in the subset that Claude's structured outputs enforce."""
+"""Converts a JSON Schema to the subset that Claude's structured outputs enforce."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ class _Inexpressible(Exception):
 
 
 def enforceable_schema(schema: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None for a schema with a free-form value, such as a dictionary with arbitrary keys.
+    """Returns the schema in Claude's subset, or None if the subset cannot express it.
+
+    It cannot express a free-form value, such as a dictionary with arbitrary keys.
 
     Constraints outside the subset, such as `maximum`, move into the description. The model then
     reads them, but is not held to them.

@@ -1,4 +1,4 @@
-"""A Chat Completions conversation as Claude's system prompt and alternating turns."""
+"""Converts a Chat Completions conversation to Claude's system prompt and alternating turns."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 
 
 class Conversation:
-    """`system` and `turns` are ready to send, and `digest` identifies them with the tools.
+    """A conversation in Claude's form.
+
+    `system` and `turns` are ready to send. `digest` is a hash of both and of the tools.
 
     Claude refuses a thinking block if anything before it has changed since it was written, as
     happens when a history is compacted. So each reply records the digest of its request, and its
@@ -84,7 +86,7 @@ class Conversation:
             self.turns.append({"role": role, "content": blocks})
 
     def _digest(self) -> str:
-        """Of the turns so far, none of which may change afterwards."""
+        """Returns the hash of the conversation so far. The hashed turns must not change later."""
         for turn in self.turns[self._hashed_turns :]:
             self._hash.update(_canonical(_unmarked(turn["content"])))
         self._hashed_turns = len(self.turns)
@@ -96,19 +98,19 @@ def _canonical(value: object) -> bytes:
 
 
 def _unmarked(blocks: Sequence[Json]) -> list[Json]:
-    """Cache breakpoints may move without making the thinking after them invalid."""
+    """Strips cache breakpoints, which may move without invalidating the thinking after them."""
     return [{k: v for k, v in block.items() if k != "cache_control"} for block in blocks]
 
 
 def _visible(blocks: Sequence[Json]) -> tuple[str, list[tuple[Any, ...]]]:
-    """What a caller sees of a reply, and so may have edited."""
+    """Returns a reply's text and tool calls: the parts that a caller sees and may have edited."""
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     calls = [(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
     return text.strip(), calls
 
 
 def _blocks(content: Any) -> list[Json]:
-    """Without blank text, which Claude refuses."""
+    """Converts a message's content to blocks, dropping blank text, which Claude refuses."""
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or ()
     blocks = map(_block, parts)
     return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
@@ -156,6 +158,9 @@ def _result(message: Message) -> Json:
 
 
 def _call_id(given: object) -> str:
-    """Another model's ids may hold characters that Claude refuses."""
+    """Returns the id, or a hash of it if it has characters that Claude refuses.
+
+    Ids written by another model may have such characters.
+    """
     text = str(given)
     return text if _CALL_ID.fullmatch(text) else hashlib.sha256(_canonical(text)).hexdigest()[:24]
