@@ -75,11 +75,11 @@ class ApprovalRecord:
                 f"{approval.name} has no argument {min(unknown)!r:.60}. "
                 f"It has {', '.join(known) or 'none'}."
             )
-        require_fit(approval.name, approval.arguments | given, approval.parameters, only=given)
+        check_arguments(approval.name, approval.arguments | given, approval.parameters, only=given)
         return {k: v for k, v in given.items() if (k, v) not in approval.arguments.items()}
 
 
-def require_fit(
+def check_arguments(
     name: str, arguments: dict[str, Any], schema: Mapping[str, Any], only: Mapping[str, Any]
 ) -> None:
     """Raises `InputError` if the arguments break the schema.

@@ -121,10 +121,10 @@ def _closing(calls: Sequence[Awaitable[object]]) -> Iterator[None]:
     try:
         yield
     finally:
-        close_unbegun(calls)
+        close_unstarted(calls)
 
 
-def close_unbegun(calls: Sequence[Awaitable[object]]) -> None:
+def close_unstarted(calls: Sequence[Awaitable[object]]) -> None:
     """Closes coroutines that never started, so that Python does not warn "never awaited"."""
     for call in calls:
         if inspect.iscoroutine(call):

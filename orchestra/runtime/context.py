@@ -289,7 +289,7 @@ class AgentContext:
         try:
             call_path = journal.enter(parent.call_path, name, None)
         except RunSuspended:
-            tasks.close_unbegun(calls)
+            tasks.close_unstarted(calls)
             raise
 
         async def begin(index: int) -> Any:

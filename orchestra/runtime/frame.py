@@ -25,7 +25,7 @@ from orchestra_engine.request import Message
 Emit = Callable[[str], Awaitable[None]]
 Listener = Callable[[dict[str, Any]], Awaitable[None]]
 
-_TURN_SECONDS = 0.002
+_YIELD_SECONDS = 0.002
 _TIMER_SLACK_SECONDS = 0.002  # an event loop may fire a timer a little early
 
 current_frame: ContextVar[Frame | None] = ContextVar("orchestra_frame", default=None)
@@ -42,7 +42,7 @@ class RunState:
         self.listener: Listener | None = None
         self.remembered: list[list[Message]] = []
         """The tool calls and results that its session should keep."""
-        self._turn_ends = monotonic() + _TURN_SECONDS
+        self._next_yield = monotonic() + _YIELD_SECONDS
         # anyio's own function would look for the running backend anew at every step.
         self._check_cancelled = anyio.lowlevel.current_token().backend_class.checkpoint_if_cancelled
 
@@ -67,9 +67,9 @@ class RunState:
         A turn of the event loop costs more than the rest of a step, so it is taken only so often.
         """
         now = monotonic()
-        if now < self._turn_ends:
+        if now < self._next_yield:
             return self._check_cancelled()
-        self._turn_ends = now + _TURN_SECONDS
+        self._next_yield = now + _YIELD_SECONDS
         return anyio.lowlevel.checkpoint()
 
 

@@ -88,7 +88,7 @@ class RunManager:
             conversation.checked_session(session)
         if options.history and not conversation.is_messages(list(options.history)):
             raise InputError(f"history is {options.history!r:.60}. Give a list of chat messages.")
-        kept = _keepable(agent, input) if is_durable else input
+        kept = _input_as_json(agent, input) if is_durable else input
         recorder = (ResumableRecorder if is_durable else StepRecorder)(self._telemetry)
         run = RunState(self._resources, recorder, options.limits)
         run.session, run.deps = session, self.deps if options.deps is None else options.deps
@@ -326,7 +326,7 @@ def _decided_steps(saved: SavedRun) -> list[Step]:
     return steps
 
 
-def _keepable(agent: Agent[Any, Any], input: Any) -> Any:
+def _input_as_json(agent: Agent[Any, Any], input: Any) -> Any:
     """Returns the input as JSON, and raises if a later attempt could not restore it from that."""
     try:
         value = agent.parse(input)

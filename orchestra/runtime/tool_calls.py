@@ -8,7 +8,13 @@ from dataclasses import replace
 from time import time
 from typing import Any
 
-from orchestra.runtime.approvals import Approval, ApprovalRecord, as_json, require_fit, schema_of
+from orchestra.runtime.approvals import (
+    Approval,
+    ApprovalRecord,
+    as_json,
+    check_arguments,
+    schema_of,
+)
 from orchestra.runtime.failures import SavedError
 from orchestra.runtime.frame import Frame
 from orchestra.runtime.journal import (
@@ -154,7 +160,7 @@ async def _permission(
     values = dict(arguments) if tool.parse is None else tool.parse(arguments)
     shown = as_json(values, f"An argument of {tool.name}")
     if tool.parse is None:
-        require_fit(tool.name, shown, tool.parameters, only=shown)
+        check_arguments(tool.name, shown, tool.parameters, only=shown)
     if not was_asked and callable(tool.approval):
         wanted = inspect.signature(tool.approval).parameters
         takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())

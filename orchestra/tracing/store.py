@@ -22,7 +22,9 @@ from orchestra_engine.errors import InputError
 
 DEFAULT_MAX_BYTES = 64 * 2**20
 _BUSY_SECONDS = 10.0
-_PULSE = "UPDATE runs SET seen_ns = ?, open_steps = ? WHERE id = ? AND status = 'running'"
+_RECORD_HEARTBEAT = (
+    "UPDATE runs SET seen_ns = ?, open_steps = ? WHERE id = ? AND status = 'running'"
+)
 
 # What the list shows beside a run's names, and so what a search must find.
 _BADGES = (
@@ -30,19 +32,19 @@ _BADGES = (
     "WHEN 'interrupted' THEN 'interrupted killed failed' ELSE {status} END "
     "|| CASE WHEN runs.escalations THEN ' escalated' ELSE '' END"
 )
-_HOLDS = "instr(casefold(CAST({} AS BLOB)), ?)"
+_CONTAINS = "instr(casefold(CAST({} AS BLOB)), ?)"
 _LABEL = "iif({0} IN ('agent', 'code'), '', {0} || ' ') || {1}"
 _IN_MESSAGE = (
     "runs.id IN (SELECT run_id FROM steps WHERE error NOT NULL "
-    f"AND {_HOLDS.format(schema.fact_sql('steps', 'error'))})"
+    f"AND {_CONTAINS.format(schema.fact_sql('steps', 'error'))})"
 )
 # A run has its `labels` only once it has ended.
 _IN_UNENDED = (
     "runs.status = 'running' AND (EXISTS (SELECT 1 FROM (SELECT DISTINCT kind, name, error "
     "FROM steps WHERE run_id = runs.id) WHERE "
-    + _HOLDS.format(_LABEL.format("kind", "name") + " || ' ' || coalesce(error, '')")
+    + _CONTAINS.format(_LABEL.format("kind", "name") + " || ' ' || coalesce(error, '')")
     + ") OR EXISTS (SELECT 1 FROM json_each(runs.open_steps) WHERE "
-    + _HOLDS.format(_LABEL.format("json_extract(value, '$[2]')", "json_extract(value, '$[3]')"))
+    + _CONTAINS.format(_LABEL.format("json_extract(value, '$[2]')", "json_extract(value, '$[3]')"))
     + "))"
 )
 _NO_ATTRIBUTES: dict[str, Any] = {}
@@ -265,7 +267,9 @@ class TraceStore:
         ended = {root: step is root for root, step in batch if step is None or step is root}
         runs = [_run_row(root, has_ended) for root, has_ended in ended.items()]
         # Record the open steps along with those that ended, or the run would seem idle.
-        pulses = _pulse_rows(root for root in {root for root, _ in batch} if not ended.get(root))
+        heartbeats = _heartbeat_rows(
+            root for root in {root for root, _ in batch} if not ended.get(root)
+        )
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
             connection.executemany("DELETE FROM steps WHERE run_id = ?", resumed)
@@ -276,16 +280,16 @@ class TraceStore:
                     f"INSERT INTO steps (run_id, {columns}) VALUES ({marks})", rows
                 )
             connection.executemany(f"REPLACE INTO runs VALUES (?{', ?' * 13}, NULL, ?)", runs)
-            connection.executemany(_PULSE, pulses)
+            connection.executemany(_RECORD_HEARTBEAT, heartbeats)
             _prune(connection, self.max_bytes)
             connection.execute("COMMIT")
 
     def heartbeat(self, roots: Sequence[Step]) -> None:
         """Notes that these runs are still going, and which of their steps are open."""
-        rows = _pulse_rows(roots)
+        rows = _heartbeat_rows(roots)
         with self._connect(for_writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
-            connection.executemany(_PULSE, rows)
+            connection.executemany(_RECORD_HEARTBEAT, rows)
             connection.execute("COMMIT")
 
     @contextmanager
@@ -351,7 +355,7 @@ def _prune(connection: sqlite3.Connection, max_bytes: int) -> None:
             return
 
 
-def _pulse_rows(roots: Iterable[Step]) -> list[tuple[object, ...]]:
+def _heartbeat_rows(roots: Iterable[Step]) -> list[tuple[object, ...]]:
     return [(time.time_ns(), unended.encode_open_steps(root), root.span_id) for root in roots]
 
 

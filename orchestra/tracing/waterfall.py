@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from orchestra.tracing.step import Step
 
 # Each phase has its own character as well as its own colour, so a pipe or a log loses nothing.
-_LOOKS = {
+_PHASE_STYLES = {
     "load": ("▒", "magenta"),
     "queue": ("░", "yellow"),
     "retry": ("×", "red"),
@@ -176,7 +176,7 @@ class Waterfall:
         for phase, seconds in self._phases[step].items():
             elapsed += seconds
             end = first + round((last - first) * elapsed / step.duration) if seconds else 0
-            character, colour = _LOOKS[phase]
+            character, colour = _PHASE_STYLES[phase]
             bar.append(character * (end - len(bar)), style=colour)
         return bar
 
@@ -184,7 +184,7 @@ class Waterfall:
         line = Text("● critical path:")
         drawn = {phase for split in self._phases.values() for phase in PHASES if split[phase]}
         for phase in (phase for phase in PHASES if phase in drawn):
-            character, colour = _LOOKS[phase]
+            character, colour = _PHASE_STYLES[phase]
             seconds = format_seconds(self._phases[self._root][phase])
             entry = Text.assemble("  ", (character, colour), f" {phase} {seconds}")
             if len(line) + len(entry) > width:

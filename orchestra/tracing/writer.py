@@ -67,19 +67,19 @@ class StoreWriter:
         self.flush()
 
     def _follow(self, root: Step) -> None:
-        with self._following:
+        with self._unended_lock:
             if root.status != "running":
                 self._unended.discard(root)
                 return
             self._unended.add(root)
-            was_pulsing, self._sends_heartbeats = self._sends_heartbeats, True
-        if not was_pulsing:
+            was_sending, self._sends_heartbeats = self._sends_heartbeats, True
+        if not was_sending:
             _start(self._heartbeat)
 
     def _heartbeat(self) -> None:
         while True:
             time.sleep(HEARTBEAT_SECONDS)
-            with self._following:
+            with self._unended_lock:
                 roots = list(self._unended)
                 self._sends_heartbeats = bool(roots)
             if not roots:
@@ -91,7 +91,7 @@ class StoreWriter:
 
     def _reset(self) -> None:
         self._unended: set[Step] = set()
-        self._following = threading.Lock()
+        self._unended_lock = threading.Lock()
         self._sends_heartbeats = False
         self._waiting: deque[tuple[Step, Step | None]] = deque()
         self._lock = threading.Lock()
