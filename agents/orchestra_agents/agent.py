@@ -40,7 +40,7 @@ class Agent(ABC, Generic[In, Out]):
         return TypeAdapter(get_type_hints(self._signature_source()).get("return", Any))
 
     def parse(self, data: object) -> In:
-        """Decoded JSON as this agent's input. A field that takes 12 also takes 12.0."""
+        """Validates decoded JSON as this agent's input. An integer field also accepts 12.0."""
         try:
             return self.input_adapter.validate_python(data)
         except ValidationError as error:
@@ -53,7 +53,7 @@ class Agent(ABC, Generic[In, Out]):
             raise InputError(f"The input of {self.name} is wrong. {faults}") from error
 
     def dump(self, output: Out) -> Any:
-        """This agent's output, ready for `json.dumps`."""
+        """Converts this agent's output to data that `json.dumps` accepts."""
         return self.output_adapter.dump_python(output, mode="json")
 
     def _signature_source(self) -> Callable[..., Any]:

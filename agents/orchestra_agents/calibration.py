@@ -20,7 +20,7 @@ def probability(name: str, features: Mapping[str, float]) -> float:
 
 
 def log_odds(probability: float) -> float:
-    """Bounded, so that a network's certainty cannot outweigh all other evidence."""
+    """Returns the log-odds, bounded so that a network's certainty cannot outweigh all else."""
     return math.log((probability + _LEAST) / (max(1 - probability, 0) + _LEAST))
 
 

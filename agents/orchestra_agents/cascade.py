@@ -35,10 +35,11 @@ async def escalate(
     tier: Tier = "deep",
     required: bool = False,
 ) -> Escalated[T] | None:
-    """None if there is no such model, or it fails, which `notes` then says.
+    """Calls `ask` if the tier has a model. Returns None if there is none, or if it fails.
 
-    The caller keeps the answer that it had. If it has none, the call is `required`, and a failure
-    is raised. So is a fast model that does not load, since every other step will need it too.
+    A failure is added to `notes`, and the caller keeps its earlier answer. A caller with no earlier
+    answer sets `required`, so that a failure is raised. A fast model's failure to load is always
+    raised, since every other step will need that model too.
     """
     if not ctx.has_model(tier):
         return None

@@ -78,7 +78,7 @@ class Outcome(Generic[Out]):
 
     @property
     def output(self) -> Out:
-        """Raises the call's error, if it had one."""
+        """Returns the output, or raises the call's error if it had one."""
         if self.error is not None:
             raise self.error
         return cast(Out, self._output)
@@ -121,7 +121,10 @@ class Context(Protocol):
         concurrency: int = 64,
         timeout: float | None = None,
     ) -> list[Outcome[Out]]:
-        """Like `map`, but a failure spares the rest. What `timeout` cuts off has a TimeoutError."""
+        """Like `map`, but returns each call's outcome, so one failure does not stop the rest.
+
+        A call that `timeout` cuts off has a `TimeoutError` as its error.
+        """
 
     @overload
     async def gather(self, a: Awaitable[T], b: Awaitable[U], /) -> tuple[T, U]: ...
@@ -135,7 +138,10 @@ class Context(Protocol):
         """Await different calls at once. The first failure cancels the rest and is raised."""
 
     async def race(self, *calls: Awaitable[T]) -> T:
-        """The first call to succeed; the rest are cancelled. If all fail, the first's error."""
+        """Return the result of the first call to succeed, and cancel the rest.
+
+        If all of them fail, the first call's error is raised.
+        """
 
     @overload
     async def call(
@@ -154,7 +160,10 @@ class Context(Protocol):
     async def call_tool(
         self, tool: Tool, arguments: Mapping[str, Any], call_id: str | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """`call` for a model's call: the result as JSON, and the arguments that a person edited."""
+        """Like `call`, for a tool call that a model made.
+
+        Returns the result as JSON, and any arguments that a person edited.
+        """
 
     async def approve(self, question: str, /, **details: Any) -> dict[str, Any]:
         """Pause the run until a person decides. Gives the details, with the person's edits.
@@ -186,10 +195,10 @@ class Context(Protocol):
     def has_model(self, tier: Tier = "fast") -> bool: ...
 
     async def capabilities(self, tier: Tier = "fast") -> Capabilities:
-        """Loads the model."""
+        """Return the model's capabilities. This loads the model."""
 
     async def is_small(self, tier: Tier = "fast") -> bool:
-        """`Capabilities.small`, without loading the weights where the model can tell."""
+        """Return `Capabilities.small`, without loading the weights if that is possible."""
 
     async def complete(self, request: Request, *, tier: Tier = "fast") -> Completion: ...
 
@@ -201,7 +210,7 @@ class Context(Protocol):
         """The shared encoder of that hub id; None if encoders are off or not installed."""
 
     async def shared(self, key: Hashable, load: Callable[[], T]) -> T:
-        """What `load` returns, called once for this key, off the event loop."""
+        """Return the result of `load`, which runs in a thread and is cached under `key`."""
 
     def step(self, name: str, **attributes: Attribute) -> AbstractContextManager[None]:
         """Trace a stretch of plain code as a step of its own."""
@@ -224,7 +233,10 @@ class Context(Protocol):
 
 
 async def off_loop(size: int | None, work: Callable[[], T]) -> T:
-    """Runs `work` on a text of this size, in a thread if it might otherwise hold up other calls."""
+    """Runs `work` in a thread, or inline if its text is too short to block the event loop.
+
+    `size` is the text's length in characters. With None, a thread is always used.
+    """
     if size is not None and size < INLINE_CHARACTERS:
         return work()
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)

@@ -1,5 +1,6 @@
-"""Compacts a running agent's conversation rarely, ahead of time, and without breaking its prompt
-cache.
+"""Compacts a running agent's conversation.
+
+It does so rarely, ahead of time, and without breaking the prompt cache.
 """
 
 from __future__ import annotations
@@ -59,14 +60,12 @@ class RollingCompactor:
         self._runner, self._user_turns = runner, user_turns
         self._lock = threading.Lock()
         self._archived: str | None = None
-        """The compaction up to which the archive has the omitted steps."""
+        """Identifies the latest compaction whose omitted steps are in the archive."""
         self._tasks: TaskGroup | None = None
         self._noting: anyio.Event | None = None
 
     async def fit(self, messages: Any) -> Any:
-        """Returns what to send: a message list for a list, and a request body
-        for a request body.
-        """
+        """Returns what to send, in the form given: a message list or a request body."""
         view, draft = await to_thread.run_sync(self._fit, messages)
         if self._tasks and self._runner and draft:
             self._noting = anyio.Event()
@@ -115,7 +114,7 @@ class RollingCompactor:
         return request.document(view), draft
 
     def _follow(self, plan: RequestPlan) -> None:
-        """Keeps the archive in step with the history.
+        """Rebuilds the archive if the history's latest compaction is not the archived one.
 
         After an edit or a rewind, step numbers mean other steps.
         """

@@ -29,7 +29,7 @@ TEXT: Any = str
 
 
 class Learner(Protocol):
-    """What can learn to answer in a model's place. `orchestra.Takeover` implements it."""
+    """Something that learns to answer in a model's place. `orchestra.Takeover` implements it."""
 
     async def answer(
         self,
@@ -43,9 +43,7 @@ class Learner(Protocol):
         ask: Callable[[], Awaitable[Any]],
         accept: Callable[[Any], bool],
     ) -> None:
-        """Offers an answer of its own to `accept`, and calls `ask` if it has
-        none or that is refused.
-        """
+        """Offers its own answer to `accept`. Calls `ask` if it has none or `accept` refuses it."""
 
 
 class ModelAgent(Agent[In, Out]):

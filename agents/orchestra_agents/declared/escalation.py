@@ -86,7 +86,7 @@ async def judge(
 async def grounded(
     ctx: Context, input: object, output: object, *, author: Tier = "fast"
 ) -> Validation:
-    """A check: the input supports what the output says.
+    """Checks that the input supports what the output says.
 
     Text is checked as a claim. In any other value, each field must be shown to have the right
     value, and that takes more evidence where the `author` is a small model.
@@ -226,7 +226,7 @@ def _cause_of(error: Exception) -> Cause:
 
 
 def _leaves(value: Any) -> Iterator[str]:
-    """The texts and numbers in a value, without JSON's escapes and keys."""
+    """Yields the strings and numbers in a value, without JSON's escapes and keys."""
     data = to_jsonable_python(value, fallback=str)
     if isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:

@@ -61,8 +61,9 @@ class ToolLoop(Generic[Out]):
         """The conversation, without the system prompt."""
         self.turns = 0
         self.holds_drafts = False
-        """If set, text is streamed only once it is known not to be an answer,
-        since answers are checked first.
+        """If set, text is streamed only once it is known not to be the final answer.
+
+        The final answer has to be checked before it is shown.
         """
         self._has_emitted = False
 
@@ -77,7 +78,7 @@ class ToolLoop(Generic[Out]):
             self.ctx.annotate(turns=self.turns)
             tools = self.offered_tools()
             may_call = bool(tools) and not must_answer and self.turns < settings.max_turns
-            # A format leaves no way to call a tool, so it waits until the calls are over.
+            # An output format rules out tool calls, so it is set only once the calls are over.
             request = replace(
                 settings.request([{"role": "system", "content": prompt}, *self.messages]),
                 tools=tools,
@@ -148,7 +149,7 @@ class ToolLoop(Generic[Out]):
         self.ctx.remember(exchange)
 
     async def _answer_pending_calls(self) -> None:
-        """A conversation may end in calls that have no result yet, which no model accepts."""
+        """Runs any unanswered tool calls that end the conversation, since no model accepts them."""
         answered = set()
         for message in reversed(self.messages):
             if message.get("role") != "tool":
@@ -191,7 +192,7 @@ class ToolLoop(Generic[Out]):
 
 
 def assistant_message(completion: Completion) -> Message:
-    """A reply as the history holds it, with the fields that its server wants back."""
+    """Converts a completion to a history message, with the extra fields its server wants back."""
     message: Message = {"role": "assistant", "content": completion.text or None, **completion.extra}
     if completion.tool_calls:
         message["tool_calls"] = [

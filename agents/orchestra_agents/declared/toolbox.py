@@ -43,7 +43,7 @@ class Callees:
         return name in self.tools
 
     async def result_of(self, ctx: Context, call: ToolCall) -> tuple[str, bool]:
-        """The text that the model sees, and whether the call worked."""
+        """Runs a tool call. Returns the text that the model sees, and whether the call worked."""
         try:
             arguments = arguments_of(call)
             if arguments is None or call.name not in self:
@@ -72,7 +72,7 @@ class Callees:
 
 
 def _runnable(tool: Tool, callee: Callee) -> Tool:
-    """The tool, with its arguments checked and its result as text."""
+    """Wraps a tool so that its arguments are validated and its result is returned as text."""
 
     async def run(arguments: Mapping[str, Any], ctx: Context) -> object:
         if isinstance(callee, Agent):
@@ -114,8 +114,9 @@ def _takes_one_value(agent: Agent[Any, Any]) -> bool:
 
 
 def _input_schema(agent: Agent[Any, Any]) -> dict[str, Any]:
-    """An agent's input schema. For a union such as `str | SummarizerInput`,
-    that of the full form.
+    """Returns an agent's input schema.
+
+    For a union such as `str | SummarizerInput`, it returns the schema of the object member.
     """
     schema = agent.input_adapter.json_schema()
     named = [branch["$ref"] for branch in schema.get("anyOf", ()) if "$ref" in branch]

@@ -21,8 +21,9 @@ _WHOLE = "answer"
 
 
 async def check_record(ctx: Context, source: str, record: object, author: Tier) -> Validation:
-    """Validates a record. A value that is in the text may be another field's, so it needs
-    confirmation.
+    """Validates a record against the text that it was extracted from.
+
+    A value that is in the text may belong to another field, so it needs confirmation.
 
     For a small model, the extractor must agree and be sure. A capable model needs less: any
     agreeing reading, the field's name beside the value, or no other value of its kind.
@@ -62,7 +63,7 @@ async def check_record(ctx: Context, source: str, record: object, author: Tier) 
 
 
 def _leaves(field: FormField, value: Any) -> Iterator[tuple[FormField, Any]]:
-    """The values that should be in the text.
+    """Yields the values that should appear in the text, each with its field.
 
     A null, a flag and a choice are judgements, and need not be.
     """
@@ -97,7 +98,7 @@ def _is_evident(anchors: Anchors, field: FormField, value: Any) -> bool:
 
 
 def _schema_of(record: object, data: dict[str, Any]) -> dict[str, Any]:
-    """The record's own, or else what its values show."""
+    """Returns the schema of the record's type, or else one inferred from its values."""
     try:
         schema = TypeAdapter(type(record)).json_schema(mode="serialization")
     except PydanticUserError:

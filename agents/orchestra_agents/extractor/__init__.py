@@ -1,4 +1,4 @@
-"""Fills a schema from a text, and says where each value stands and which it is unsure of."""
+"""Fills a schema from a text, and reports where each value was found and which are unsure."""
 
 from orchestra_agents.extractor.agent import Extractor, ExtractorInput, ExtractorOutput
 

@@ -1,4 +1,4 @@
-"""The cascade: the record denoiser, then the deep model for what is in doubt."""
+"""The extractor's cascade: the record denoiser, then the deep model for doubtful fields."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ MAX_TEXT_CHARACTERS = 5_000_000
 MAX_FIELDS = 100
 MIN_CONFIDENCE = 0.92
 DENOISED_WORDS = 400
-"""How much of a text the general skill reads. It was trained on shorter ones."""
+"""How many words of a text the general skill reads. It was trained on shorter texts."""
 _WORDS_FOR_A_FIELD = 20
 
 Findings = dict[str, FieldValue]
@@ -169,7 +169,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
     async def _recall(
         self, ctx: Context, skill: Skill, text: str, fields: list[FormField], notes: list[str]
     ) -> tuple[Findings, list[str]]:
-        """The findings, and those that are unsure."""
+        """Extracts with a taught skill. Returns the findings, and the names of unsure fields."""
         attempt = await skill.attempt(ctx, text, watch=self._watch)
         findings = taught_findings(fields, attempt)
         unsure = [*findings] if attempt.doubt else []
@@ -206,7 +206,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
     async def _denoise(
         self, ctx: Context, text: str, fields: list[FormField], notes: list[str]
     ) -> Findings:
-        """Of the fields that slots can hold."""
+        """Fills the fields that fit in slots with the record denoiser, and omits the others."""
         fields = [*filter(can_fill, fields)]
         if not (fields and await can_denoise(ctx, notes)):
             return {}
@@ -225,7 +225,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
 async def _ask_deep(
     ctx: Context, text: str, fields: list[FormField], cause: Cause, notes: list[str]
 ) -> Findings:
-    """Empty if there is no deep model, or it fails."""
+    """Asks the deep model for the fields. Returns an empty dict if there is none or it fails."""
     ask = partial(_write, ctx, text, fields, "deep", notes)
     return answer.value if (answer := await escalate(ctx, ask, notes, cause=cause)) else {}
 
@@ -257,7 +257,7 @@ async def _narrowed(
         spans = {path: narrowed.in_source(span) for path, span in finding.spans.items()}
         finding = replace(finding, spans={path: span for path, span in spans.items() if span})
         # What was not read may hold a value that seems absent, or overturn a judgement.
-        # It may also hold a rival, which only a capable model is trusted to have done without.
+        # It may also hold a competing value, so only a capable model's copied value stays sure.
         is_copied = spans and all(spans.values()) and finding.rung != "encoder"
         is_partial = not narrowed.is_whole and not is_copied
         findings[name] = finding.doubted() if is_partial else finding
@@ -279,7 +279,10 @@ def _fields_of(input: ExtractorInput) -> list[FormField]:
 def _build(
     adapter: TypeAdapter[Any], values: dict[str, Any], notes: list[str]
 ) -> tuple[Any, set[str]]:
-    """An instance, or None and the fields that the type refuses."""
+    """Validates the values as the user's type.
+
+    Returns the instance and an empty set, or None and the fields that the type rejects.
+    """
     try:
         return adapter.validate_json(to_json(values)), set()
     except ValidationError as error:

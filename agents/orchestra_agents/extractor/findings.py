@@ -33,7 +33,7 @@ def taught_findings(fields: list[FormField], attempt: SkillAnswer) -> dict[str, 
 
 
 def sole_mention(anchors: Anchors, field: FormField) -> FieldValue:
-    """With nothing to read the text, the only value of the field's kind is a fair guess."""
+    """Guesses without a model: if the text has just one value of the field's kind, takes that."""
     mentions = anchors.mentions(field) or []
     if len({each.span for each in mentions}) != 1 or field.fault(mentions[0].value):
         return FieldValue(None, 0.0, "exact")
@@ -44,9 +44,10 @@ def sole_mention(anchors: Anchors, field: FormField) -> FieldValue:
 async def written_findings(
     ctx: Context, anchors: Anchors, fields: list[FormField], tier: Tier
 ) -> dict[str, FieldValue]:
-    """A capable model's value always stays, and is sure where the text bears it out.
+    """Has a model write the fields' values, and checks them against the text.
 
-    A small model's stays only where the text has it, and is never sure.
+    A capable model's value is always kept, and is sure if the text supports it. A small model's
+    value is kept only if it is in the text, and is never sure.
     """
     is_capable, about = not await ctx.is_small(tier), "Record the details that the text states."
     filling = await fill_by_call(ctx, anchors.text, "record", about, _schema(fields), tier)
@@ -80,7 +81,7 @@ def _schema(fields: list[FormField]) -> dict[str, Any]:
 def _copied(
     anchors: Anchors, field: FormField, written: Any, path: str, rung: Rung, trusts: bool
 ) -> FieldValue:
-    """One reading's value, tied to the text. What is not there stays only if `trusts`."""
+    """Locates a model's value in the text. Parts that are not there are kept only if `trusts`."""
     if written is None:
         return FieldValue(None, float(field.may_be_absent), rung)
     if isinstance(written, dict | list):

@@ -29,7 +29,7 @@ class Narrowed:
         return _GAP.join(passage.text for passage in self.passages)
 
     def in_source(self, span: Span) -> Span | None:
-        """A span of `text` with the source's offsets; None if it crosses a gap."""
+        """Maps a span of `text` to the source's offsets. Returns None if it crosses a gap."""
         start = span.start
         for passage in self.passages:
             if 0 <= start <= len(passage.text) - len(span.text):
@@ -40,7 +40,11 @@ class Narrowed:
 
 
 def narrow(text: str, fields: list[FormField], max_words: int) -> Narrowed:
-    """Each field's best sentences in turn, with their neighbours and the text's two ends."""
+    """Selects up to `max_words` of the text for the fields to be read from.
+
+    The fields take turns to add their best sentences, each followed by the next sentence. The
+    text's first and last sentences get turns too.
+    """
     if _size(text) <= max_words:
         return Narrowed([Span(text, 0, len(text))], is_whole=True)
     found = list(units(text))

@@ -1,4 +1,4 @@
-"""Ties what a model wrote to the words of the text that say it, and converts those in code."""
+"""Locates a model's values in the source text, and converts the matching words in code."""
 
 from __future__ import annotations
 
@@ -41,11 +41,9 @@ _AT = re.compile(r"T|,? (?:(?:at|from|on) )?")
 class Anchored:
     value: Any
     span: Span | None
-    """None for a value that is judged and not copied, such as a flag, a null or
-    an implied choice.
-    """
+    """None for a value that is inferred, not copied: a flag, a null or an implied choice."""
     is_ambiguous: bool = False
-    """Its words can be read in another way too, as 03/04/2026 can."""
+    """Whether the words have another reading, as 03/04/2026 does."""
 
 
 class Anchors:
@@ -56,7 +54,7 @@ class Anchors:
         self.source = Source(text)
 
     def anchor(self, field: FormField, written: object) -> Anchored | None:
-        """The value of a field that is no list or record; None if the text does not have it."""
+        """Locates a model's value for a scalar field. Returns None if it is not in the text."""
         if field.kind == "flag":
             return Anchored(written, None) if isinstance(written, bool) else None
         if field.kind == "choice":
@@ -77,7 +75,7 @@ class Anchors:
         return self.within(field, place) if place else None
 
     def within(self, field: FormField, place: Span) -> Anchored | None:
-        """The value of a field that the words at this place give."""
+        """Converts the words at `place` to a value of the field, if they give exactly one."""
         mentions = self.mentions(field)
         inside = [each for each in mentions or () if each.span and each.span.overlaps(place)]
         if mentions is None or (field.shape == "date" and not inside):  # such as "next weekend"
@@ -86,14 +84,17 @@ class Anchors:
         return inside[0] if len({each.span for each in inside}) == 1 else None
 
     def pointed(self, field: FormField, place: Span) -> Anchored | None:
-        """Like `within`, but a text of no fixed shape keeps the words as they are."""
+        """Like `within`, but a free-text field takes the words exactly as they are."""
         if field.kind != "text" or field.shape in ("email", "phone"):
             return self.within(field, place)
         whole = self.within(field, place) if field.shape == "url" else None
         return whole or Anchored(place.text, place)
 
     def rivals(self, field: FormField, found: Anchored) -> list[Anchored]:
-        """The other values of its kind, which for an id is its pattern of letters and digits."""
+        """Returns the text's other values of the same kind as `found`.
+
+        For an id, those are the strings with the same pattern of letters and digits.
+        """
         mentions = self.mentions(field)
         if mentions is None and isinstance(found.value, str):
             mentions = self._like(found.value)
@@ -105,14 +106,14 @@ class Anchors:
         ]
 
     def cuts_a_compound(self, field: FormField, found: Anchored) -> bool:
-        """Whether its words are only a part of a path, a version, an id or the like."""
+        """Whether the found words are only a part of a path, a version, an id or the like."""
         if field.kind != "text" or found.span is None:
             return False
         edges = found.span.start - 2, found.span.end - 1
         return any(at >= 0 and _COMPOUND.match(self.text, at) for at in edges)
 
     def mentions(self, field: FormField) -> list[Anchored] | None:
-        """Every value of the field's kind in the text. None for a kind that any words could be."""
+        """Returns every value of the field's kind in the text, or None for free text."""
         match field.kind:
             case "number":
                 return [*self._quantities(field)]
@@ -133,7 +134,7 @@ class Anchors:
         return [Anchored(place.text, place) for place in places]
 
     def calendar(self, kind: str, layout: str) -> list[Anchored]:
-        """Every reading of each date, time or moment, in a `strftime` layout."""
+        """Returns every reading of each date, time or datetime, in a `strftime` layout."""
         if kind == "moment":
             return [Anchored(at.strftime(layout), span, twice) for at, span, twice in self._moments]
         return [
@@ -143,8 +144,11 @@ class Anchors:
         ]
 
     def may_hide(self, field: FormField) -> bool:
-        """Whether it has a date that cannot be converted, such as "3 May" in no known year, or a
-        length of time that a model may not have taken for one."""
+        """Whether the text may hold a value for the field even though none was found.
+
+        That is a date that cannot be converted, such as "3 May" in no known year, or a duration
+        that a model may not have recognized.
+        """
         if field.kind == "number":
             return bool(field.unit_seconds and self._durations)
         if field.kind == "moment":
@@ -165,9 +169,7 @@ class Anchors:
         return self._nearest(written) if len(written) <= _LONGEST_COPY else None
 
     def nearness(self, field: FormField, span: Span) -> float:
-        """How close a word of the field's name is to the span: 1 when adjacent,
-        and less further off.
-        """
+        """Scores how close a word of the field's name is to the span, from 0 to 1 (adjacent)."""
         text, nearest = self.text, 0.0
         for place in islice(self.source.places(span.text), _MAX_ATTEMPTS):
             before = re.findall(r"\w+", text[max(0, place.start - 60) : place.start])[:-5:-1]
@@ -184,7 +186,7 @@ class Anchors:
     def _meaning(
         self, field: FormField, written: str | float, mentions: list[Anchored]
     ) -> Anchored | None:
-        """The mention that has the same value as `written`, in another spelling."""
+        """Finds the mention that has the same value as `written`, however it is spelled."""
         wanted: list[Any] = [written]
         if isinstance(written, str):
             own = Anchors(written).mentions(field) or []
@@ -232,9 +234,7 @@ class Anchors:
         return _clear_of(places, self.source.dates) if shape == "phone" else places
 
     def _nearest(self, written: str) -> Span | None:
-        """The stretch of the text most like the string, among those that begin
-        or end as it does.
-        """
+        """Finds the span most like the string, among those that begin or end as it does."""
         own = [word.casefold() for word in _WORD.findall(written)]
         wanted, size, found = "".join(own), len(own), self._words
         stretches = {
@@ -293,7 +293,7 @@ class Anchors:
 
     @cached_property
     def _moments(self) -> list[tuple[datetime, Span, bool]]:
-        """A date with the time next to it."""
+        """Each date that is next to a time, as (datetime, span, whether it is ambiguous)."""
         found = []
         spans: list[Span] = [*self.source.dates, *self.source.times]
         for first, last in pairwise(sorted(spans, key=lambda span: span.start)):
@@ -307,9 +307,7 @@ class Anchors:
 
 
 def identity(value: object) -> Hashable:
-    """A key that is equal for texts that differ only in case, spacing and the
-    punctuation at their ends.
-    """
+    """Returns a comparison key that ignores a string's case, spacing and end punctuation."""
     if isinstance(value, str):
         return "".join(value.split()).strip(".,").casefold()
     return value if isinstance(value, Hashable) else repr(value)

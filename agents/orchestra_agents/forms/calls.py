@@ -26,7 +26,7 @@ class FilledArguments:
     probabilities: dict[str, float] = field(default_factory=dict)
     """The model's probability of each value. Only a small model is asked for them."""
     is_cut: bool = False
-    """The model ran out of tokens, so later values are missing."""
+    """Whether the model ran out of tokens, so that later values are missing."""
 
 
 async def fill_by_call(
@@ -72,9 +72,7 @@ async def fill_by_call(
 
 
 def _closed(schema: Any) -> Any:
-    """Forbids keys that the schema does not list, since a small model gets lost
-    in one of its own.
-    """
+    """Forbids keys that the schema does not list, since inventing one derails a small model."""
     if isinstance(schema, list):
         return [_closed(item) for item in schema]
     if not isinstance(schema, Mapping):
@@ -86,7 +84,7 @@ def _closed(schema: Any) -> Any:
 
 
 def _probabilities(arguments: str, tokens: Sequence[TokenLogprob]) -> Iterator[tuple[str, float]]:
-    """The probability of each top-level value: the product over the tokens that hold any of it."""
+    """Yields each top-level key and its value's probability: the product over its tokens."""
     raw = "".join(token.text for token in tokens)
     at = raw.rfind(arguments)
     if at < 0:

@@ -62,9 +62,7 @@ class FormField:
 
     @property
     def is_judged(self) -> bool:
-        """Whether its value is a judgement, such as an enum's, and so need not
-        be words of the text.
-        """
+        """Whether the value is a judgement, such as an enum's, and so need not be in the text."""
         return self.kind in ("choice", "flag")
 
     @property
@@ -107,7 +105,7 @@ class FormField:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """What a text looks like, going by its format or by the noun that ends its name."""
+        """A text field's shape, such as "email", from its format or the last noun of its name."""
         named = [word for word in words(spell_out(self.name)) if word not in ("address", "number")]
         shape = _SHAPES.get(str(self.schema.get("format"))) or _SHAPES.get("".join(named[-1:]))
         return shape if self.kind == "text" else None
@@ -130,7 +128,7 @@ class FormField:
 
     @cached_property
     def item(self) -> FormField:
-        """What a list holds."""
+        """The field that describes a list's items."""
         return FormField.of(self.name, self.schema.get("items"), self.root)
 
     def member(self, name: str) -> FormField:
@@ -138,13 +136,13 @@ class FormField:
         return self.members.get(name) or FormField.of(name, other, self.root, is_required=False)
 
     def allows(self, value: object) -> bool:
-        """Whether its own schema does, at whatever depth it lies."""
+        """Whether the field's schema accepts the value. Unlike `fault`, it works at any depth."""
         shared = {key: self.root[key] for key in ("$defs", "definitions") if key in self.root}
         alone = {**shared, "properties": {self.name: self.schema}}
         return replace(self, root=alone).fault(value) is None
 
     def fault(self, value: object) -> str | None:
-        """Why the schema refuses this value for one of its top-level fields."""
+        """Returns why the schema rejects this value for a top-level field, or None if valid."""
         try:
             faults = schema_faults({**self.root, "required": []}, {self.name: value}, most=8)
         except (TimeoutError, RecursionError, Unresolvable) as error:
@@ -153,7 +151,7 @@ class FormField:
 
 
 def form_of(schema: FormSchema, what: str = "The schema") -> FormField:
-    """The whole schema, as the field that holds the others."""
+    """Validates a schema, and returns it as the root field that holds all the others."""
     check_schema_limits(schema, what)
     try:
         draft_of(schema).check_schema(schema, format_checker=None)

@@ -1,4 +1,4 @@
-"""A Python type as the form of a model's reply, and a value as text for a model."""
+"""Parses a model's reply into a Python type, and formats values as text for a model."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def adapter_of(annotation: Any, role: str) -> TypeAdapter[Any]:
 
 
 def as_object(schema: dict[str, Any], field: str) -> dict[str, Any]:
-    """The schema of an object with this one field, since providers take only objects."""
+    """Wraps a schema as the only field of an object, since providers accept only objects."""
     inner = {name: value for name, value in schema.items() if name != "$defs"}
     return {
         "type": "object",
@@ -61,21 +61,21 @@ class OutputForm(Generic[Out]):
         self.format = None if annotation is str else JsonSchema(self._schema)
 
     def rule(self, *, constrained: bool) -> str:
-        """The prompt's sentence on the form of the reply. The local engine adds its own."""
+        """Returns the prompt's instruction on the reply's format. The local engine adds its own."""
         if self.format is None or constrained:
             return ""
         schema = json.dumps(self._schema, ensure_ascii=False)
         return f"Give your answer as JSON alone, valid under this schema: {schema}"
 
     def write(self, value: Out) -> str:
-        """The reply that `parse` turns into this value."""
+        """Formats a value as the reply that `parse` would turn back into it."""
         if self.format is None:
             return str(value)
         data = self.adapter.dump_python(value, mode="json", by_alias=True)
         return json.dumps({_FIELD: data} if self._is_wrapped else data, ensure_ascii=False)
 
     def parse(self, text: str) -> Out:
-        """Raises `OutputError`, in words that a model can act on."""
+        """Parses a reply, or raises `OutputError` with a message that a model can act on."""
         if not text.strip():
             raise OutputError("The reply is empty.")
         try:
@@ -94,7 +94,7 @@ class OutputForm(Generic[Out]):
 
 
 def json_in(text: str) -> object:
-    """The reply as JSON, also from inside a code fence or after prose; failing that, as text."""
+    """Decodes a reply's JSON, even in a code fence or after prose. Falls back to the text."""
     text = text.strip()
     for candidate in (text, text[max(text.find("{"), 0) : text.rfind("}") + 1]):
         try:

@@ -9,7 +9,7 @@ from orchestra_agents.context import Rung
 from orchestra_agents.text.words import Span
 
 DOUBTFUL = 0.5
-"""The highest confidence for a value that is ambiguous, has a rival, or is not in the text."""
+"""The confidence cap for a value that is ambiguous, has a competitor, or is not in the text."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class FieldValue:
     confidence: float
     rung: Rung
     spans: dict[str, Span] = field(default_factory=dict)
-    """By path, such as `total` or `items.0.sku`."""
+    """The words that each value came from, by a path such as `total` or `items.0.sku`."""
     inner: dict[str, float] = field(default_factory=dict)
     """The confidence of its parts, by path, where they have their own."""
 

@@ -39,7 +39,7 @@ NO_ANSWER = "I could not find an answer that I can confirm."
 """What is streamed, and kept in `messages`, in place of an answer that failed its check."""
 _LARGEST_TRIGGER = 100_000
 _WINDOW_SHARE = 0.7
-"""The default trigger, as a share of the window less the reply.
+"""The default compaction trigger, as a share of the context window minus the reply.
 
 The rest is a margin for tools and tokenizers.
 """
@@ -169,9 +169,7 @@ class Reasoner(Agent[ReasonerInput, ReasonerOutput[Out]]):
 
     @staticmethod
     def _kept(loop: LeadLoop[Out], given: int) -> list[Message]:
-        """The messages that it was given and the tool calls since, without
-        drafts or feedback on them.
-        """
+        """Returns the input messages plus later tool exchanges, without drafts or feedback."""
         later = loop.messages[given:]
         work = [each for each in later if each["role"] == "tool" or each.get("tool_calls")]
         return [*loop.messages[:given], *work]
@@ -192,7 +190,7 @@ class Reasoner(Agent[ReasonerInput, ReasonerOutput[Out]]):
 
 
 def _conversation(task: ReasonerInput) -> tuple[list[Message], str]:
-    """The messages, and the user's latest words."""
+    """Returns the task as a list of messages, and the text of the user's last message."""
     if not task or (isinstance(task, str) and not task.strip()):
         raise InputError("The reasoner's task is empty. Give text, or a list of messages.")
     if not isinstance(task, list):

@@ -18,8 +18,10 @@ from orchestra_engine.request import Message
 
 
 async def supported(ctx: Context, messages: Sequence[Message], value: object) -> Validation:
-    """Checks claims of edits and test runs against the calls, and everything
-    else against their results.
+    """Checks an answer against the conversation's tool calls.
+
+    Claims of edits and test runs are checked against the calls, and everything else against their
+    results.
     """
     transcript, has_worked = await anyio.to_thread.run_sync(_read, messages)
     if not any(step.calls for step in transcript.steps):

@@ -16,9 +16,9 @@ MAX_OPTION_CHARACTERS = 200
 
 
 def tier_to_ask(ctx: Context, wanted: bool | None, *, needs_fast: bool) -> Tier | None:
-    """The model that settles a doubt.
+    """Chooses the model that settles a doubtful case, or None if none should be asked.
 
-    Unless `wanted`, the fast model is used only if it is needed anyway.
+    The deep model is preferred. The fast one is used only if `wanted`, or if it is needed anyway.
     """
     if wanted is False:
         return None
@@ -30,10 +30,10 @@ def tier_to_ask(ctx: Context, wanted: bool | None, *, needs_fast: bool) -> Tier 
 async def ask_model(
     ctx: Context, tier: Tier, query: str, noun: str, options: Mapping[str, str], notes: list[str]
 ) -> dict[str, float] | None:
-    """The probability of each described option. The remainder to 1 is the probability that none
-    suits.
+    """Asks a model to choose among the options, and returns each one's probability.
 
-    If the model gives no answer, the reason is added to `notes`, and the caller keeps its own.
+    The remainder to 1 is the probability that none suits. If the model gives no answer, the result
+    is None and any failure is added to `notes`; the caller keeps its own answer.
     """
     labels = {
         name: f"{number}. " + " ".join(f"{name}: {about}".split())[:MAX_OPTION_CHARACTERS]

@@ -1,4 +1,4 @@
-"""The hybrid index: cosine similarity plus BM25, and a larger embedder for the top."""
+"""The hybrid index: cosine similarity plus BM25, with a larger embedder to rerank the top hits."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Hit:
     position: int
     score: float
     similarity: float | None
-    """None where no embedder read the query."""
+    """The cosine similarity to the query, or None if no embedder was used."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Search:
 
 
 class HybridIndex:
-    """Fixed entries, indexed on first search.
+    """An index of a fixed list of entries, which is built on the first search.
 
     To update one, make another: entries keep their terms and the store keeps their vectors, so
     only what changed is embedded.
@@ -82,7 +82,7 @@ class HybridIndex:
         embedder: str = DEFAULT_EMBEDDER,
         pinned: Sequence[int] = (),
     ) -> Search:
-        """The best `k` entries or more. Those at the `pinned` positions come first."""
+        """Returns at least the best `k` entries. Those at the `pinned` positions come first."""
         model, notes = await embedder_for(ctx, embedder, wordings[0])
         bm25 = await self._prepare(ctx, model)
         scores = np.zeros(len(self.entries), np.float32)
@@ -103,7 +103,7 @@ class HybridIndex:
         return Search(hits, notes, model is not None and model.name == DEFAULT_EMBEDDER)
 
     async def rerank(self, ctx: Context, wordings: Sequence[str], search: Search) -> list[Hit]:
-        """The hits in a better order, or as they were if there is no reranker."""
+        """Reorders the top hits with the reranker. Without one, returns the hits unchanged."""
         reranker = None
         if search.can_rerank and len(search.hits) > 1:
             reranker = await optional_embedder(ctx, RERANKER, search.notes)

@@ -125,7 +125,10 @@ class PassageLookup(QueryAgent[PassageLookupInput, PassageLookupOutput]):
 
 
 def split(text: str) -> Iterator[tuple[int, str]]:
-    """Passages and their offsets. Each ends at a paragraph if it can, else a sentence or word."""
+    """Splits a text into passages, and yields each with its offset.
+
+    A passage ends at a paragraph break if possible, and otherwise after a sentence or a word.
+    """
     start = 0
     while start < len(text):
         end = start + PASSAGE_CHARACTERS

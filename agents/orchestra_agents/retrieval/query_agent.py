@@ -1,4 +1,4 @@
-"""The base of the agents whose input may be just its first field, a text."""
+"""The base class for agents that also accept a bare string, as their input's first field."""
 
 from __future__ import annotations
 

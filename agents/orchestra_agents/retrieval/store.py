@@ -16,14 +16,17 @@ from numpy.typing import NDArray
 Vectors: TypeAlias = NDArray[np.float32]
 
 FILENAME = "vectors-v1.sqlite3"
-"""A new layout takes a new name, so that releases can share a cache folder."""
+"""A new table layout gets a new file name, so that releases can share a cache folder."""
 MAX_VECTORS = 500_000
 
 logger = logging.getLogger("orchestra")
 
 
 class VectorStore:
-    """Blocking calls, from any thread or process. If the file fails, it only stops caching."""
+    """An SQLite cache of embeddings. Calls block, and are safe from any thread or process.
+
+    If the file cannot be used, it logs a warning and nothing is cached.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILENAME

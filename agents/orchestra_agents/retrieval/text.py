@@ -22,7 +22,7 @@ _KINDS = [
 
 
 def gist(text: str) -> str:
-    """The two ends of a long text, which is where it says what it wants."""
+    """Shortens a long text to its start and end, which is where a request is usually stated."""
     text = text.strip()
     return text if len(text) <= _HEAD + _TAIL else f"{text[:_HEAD]} {text[-_TAIL:]}"
 

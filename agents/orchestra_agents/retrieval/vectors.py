@@ -24,7 +24,7 @@ DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RETRY_SECONDS = 600
 CHUNK = 128
-"""Texts embedded between writes, so that an interrupted indexing keeps its work."""
+"""How many texts are embedded between writes, so that interrupted indexing keeps its work."""
 
 
 class Embedder:
@@ -38,7 +38,7 @@ class Embedder:
             self._identity = f"{folder.resolve()} {stamps}"
 
     async def query(self, *wordings: str) -> Vectors:
-        """The mean vector of a query's wordings. It is never stored."""
+        """Returns the mean vector of a query's wordings. Queries are never cached."""
         vectors = await self._encoder.embed(list(dict.fromkeys(wordings)), role="query")
         mean: Vectors = vectors.mean(axis=0)
         return mean
@@ -91,9 +91,10 @@ async def optional_embedder(ctx: Context, name: str, notes: list[str]) -> Embedd
 
 
 async def embedder_for(ctx: Context, name: str, query: str) -> tuple[Embedder | None, list[str]]:
-    """The embedder that can read a query, or else a note that says why there is none.
+    """Returns an embedder that suits the query, or None, with notes on any fallback.
 
-    One that the user named must load. Without a default one, as when offline, words are matched.
+    An embedder that the user named must load. If a default one does not, as when offline, the
+    search falls back to matching words.
     """
     notes: list[str] = []
     if name != DEFAULT_EMBEDDER:
@@ -108,7 +109,7 @@ async def embedder_for(ctx: Context, name: str, query: str) -> tuple[Embedder | 
 
 
 async def indexing_lock(ctx: Context, index: object) -> anyio.Lock:
-    """Held while an index is built, so that a burst of first calls builds it once.
+    """Returns the lock to hold while building an index, so that concurrent calls build it once.
 
     The lock lives in the context, because an index may outlive an event loop. Indexes share a few
     locks, so that many short-lived ones do not crowd out what else the context keeps.

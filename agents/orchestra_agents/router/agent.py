@@ -1,4 +1,4 @@
-"""The cascade: a known example, a small embedder, a larger one, then a model if there is doubt."""
+"""The router's cascade: a known example, a small embedder, a larger one, then a model."""
 
 from __future__ import annotations
 
@@ -154,7 +154,10 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         vector: Vectors,
         examples: Callable[[], Awaitable[Vectors]],
     ) -> tuple[list[int], float]:
-        """`view` names the calibration and the embedder."""
+        """Returns the routes' indices, best first, and the confidence in the best.
+
+        `view` is the name of the calibration and the name of the embedder.
+        """
         if view not in self._classifiers:
             async with await indexing_lock(ctx, self):
                 if view not in self._classifiers:

@@ -17,7 +17,7 @@ MAX_LANDMARKS = 2048
 
 class Classifier:
     def __init__(self, vectors: Vectors, counts: Sequence[int]) -> None:
-        """`vectors` are unit rows, route after route; `counts` says how many each route has."""
+        """`vectors` are unit rows grouped by route; `counts` says how many each route has."""
         self._counts = counts
         starts = np.cumsum([0, *counts[:-1]])
         self._centroids = unit(np.add.reduceat(vectors, starts))
@@ -31,7 +31,7 @@ class Classifier:
         self._weights = np.linalg.solve(system, targets).astype(np.float32)
 
     def rank(self, vector: Vectors) -> tuple[list[int], dict[str, float]]:
-        """The routes, best first, and the evidence for the best."""
+        """Returns the routes' indices, best first, and the calibration features of the best."""
         votes = self._kernel(vector) @ self._weights
         similarity = self._centroids @ vector
         scores = votes + similarity

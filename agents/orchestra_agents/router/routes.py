@@ -55,7 +55,7 @@ def as_routes(sources: Iterable[RouteLike]) -> list[Route]:
 
 
 def texts_of(route: Route) -> list[str]:
-    """What a route is learnt from: its name and description, then its examples."""
+    """Returns a route's training texts: its name and description, then its examples."""
     heading = spell_out(route.name) + (f": {route.description}" if route.description else "")
     return list(dict.fromkeys([gist(heading), *filter(None, map(gist, route.examples))]))
 

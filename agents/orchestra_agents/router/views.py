@@ -16,7 +16,7 @@ WORD_BUCKETS = 2048
 
 
 def word_vectors(texts: Sequence[str]) -> Vectors:
-    """Hashed terms and their four-letter pieces, as unit rows. They need no encoder."""
+    """Hashes each text's terms and their character 4-grams into a unit row, with no encoder."""
     vectors = np.zeros((len(texts), WORD_BUCKETS), np.float32)
     for row, text in zip(vectors, texts, strict=True):
         for term in set(terms(text)):
@@ -29,5 +29,5 @@ def word_vectors(texts: Sequence[str]) -> Vectors:
 
 
 def joined(first: Vectors, second: Vectors) -> Vectors:
-    """Unit vectors whose cosines are the mean of two embedders' cosines."""
+    """Concatenates two embedders' vectors, so that a cosine is the mean of their two cosines."""
     return unit(np.concatenate([first, second], axis=-1))

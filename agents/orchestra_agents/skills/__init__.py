@@ -1,4 +1,4 @@
-"""A taught chore: its weights, how it fills a record, and when to trust it."""
+"""Skills, each trained for one task: their weights, how they fill a record, when to trust them."""
 
 from orchestra_agents.skills.filler import SkillAnswer
 from orchestra_agents.skills.skill import Skill, SkillChoice, open_skill

@@ -12,11 +12,14 @@ SHARING = 0.003
 BEAM = 64
 
 Candidate = tuple[Span | None, float]
-"""The words that a value would use up, and its probability in its own slot."""
+"""The span that a value would occupy, and the value's probability in its own slot."""
 
 
 def marginals(fields: Sequence[Sequence[Candidate]]) -> list[list[float]]:
-    """Each candidate's probability over the likeliest records. A field keeps its total."""
+    """Returns each candidate's marginal probability over the records that a beam search finds.
+
+    Each field's probabilities keep their original sum.
+    """
     beam: list[tuple[float, tuple[int, ...], tuple[Span, ...]]] = [(1.0, (), ())]
     for candidates in fields:
         wider = [

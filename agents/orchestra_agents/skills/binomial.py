@@ -14,8 +14,9 @@ def binomial_cdf(errors: int, count: int, rate: float) -> float:
 
 
 def highest_rate(errors: int, count: int, risk: float) -> float:
-    """The Clopper-Pearson upper bound: at a higher rate, so few errors have a
-    probability under `risk`.
+    """Returns the Clopper-Pearson upper bound on the error rate.
+
+    At any higher rate, the probability of so few errors is under `risk`.
     """
     low, high = 0.0, 1.0
     for _ in range(30):

@@ -12,14 +12,14 @@ NULL = ""
 
 
 def options_of(field: FormField) -> list[object]:
-    """What the options of its slot stand for."""
+    """Returns the values that the options of the field's slot stand for."""
     if field.kind == "list":
         return field.item.options
     return [None, True, False] if field.kind == "flag" else [None, *field.options]
 
 
 def field_slot(field: FormField, owner: str = "") -> DescribedSlot:
-    """For a single value or a list of them. `owner` names the tool or record that it is in."""
+    """Builds the slot for a scalar or list field. `owner` names its tool or parent record."""
     is_list = field.kind == "list"
     kind = field.item.kind if is_list else field.kind
     hint = f" ({kind})" if kind in ("number", "date", "time") else ""
@@ -39,13 +39,16 @@ def tool_words(name: str, about: str) -> str:
 
 
 def tool_slot(tools: Sequence[tuple[str, str]]) -> DescribedSlot:
-    """From each tool's name and what it does. The first option is that none fits."""
+    """Builds the slot that picks a tool from (name, description) pairs. Option 0 is "none"."""
     options = (tool_words(*tool) for tool in tools)
     return DescribedSlot(name="tool", description="tool for this:", options=(NULL, *options))
 
 
 def line_slot(line: str) -> DescribedSlot:
-    """It holds its one option if the line answers the question, which is the canvas's text."""
+    """Builds a slot that selects its only option if the line answers the question.
+
+    The question is the canvas's text.
+    """
     return DescribedSlot(name="", description=" ".join(line.split()), options=(NULL,), many=True)
 
 

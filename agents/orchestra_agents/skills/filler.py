@@ -42,7 +42,7 @@ class SkillAnswer:
     """Why the skill does not vouch for it."""
     completion: Completion
     confidences: dict[str, float] = field(default_factory=dict)
-    """Each field's own, by its path, such as `total` or `arguments.city`."""
+    """Each field's confidence, by its path, such as `total` or `arguments.city`."""
     spans: dict[str, Span] = field(default_factory=dict)
     """The words that each value came from, by its path."""
 
@@ -61,7 +61,7 @@ class SkillVersion:
             self._tagger = Tagger.read(tagged, stored.files[TAGGER])
 
     def request(self, text: str, *, show_canvas: bool = False) -> Request | None:
-        """What the record denoiser is asked, if the skill has slots."""
+        """Builds the request for the record denoiser, or returns None if the skill has no slots."""
         if self._form is None:
             return None
         slots = len(self._form.slots)
@@ -117,7 +117,10 @@ class SkillVersion:
         return SkillAnswer(record, confidence, doubt, completion, filled.confidence, filled.spans)
 
     def _with_tagger(self, probability: float, tagged: float) -> float:
-        """Combines the two by multiplying the record's odds by the tagger's probability."""
+        """Returns the record's probability after multiplying its odds by the tagger's probability.
+
+        `tagged` is the tagger's log-probability.
+        """
         if self.manifest.format == FIRST_FORMAT:
             return probability * math.exp(FIRST_TAGGER_WEIGHT * tagged)
         both = probability * math.exp(max(tagged, MIN_TAGGED))

@@ -45,7 +45,7 @@ def read_skill(folder: Path) -> StoredSkill:
 
 
 def version_of(folder: Path) -> tuple[int, ...]:
-    """A value that changes whenever the skill is replaced."""
+    """Returns a value that changes whenever the skill is replaced."""
     with suppress(OSError):
         status = os.stat(folder / MANIFEST)
         return status.st_ino, status.st_mtime_ns, status.st_size
@@ -122,7 +122,7 @@ def _paths(folder: Path, manifest: Manifest) -> dict[str, Path]:
 
 
 def _digest(manifest: Manifest, files: Mapping[str, bytes]) -> str:
-    """A digest of the tensors alone, since Git may change the line ends of the JSON beside them."""
+    """Hashes only the tensor files, since Git may change the line endings of the JSON file."""
     digest = hashlib.sha256()
     for name in _paths(Path(), manifest):
         digest.update(files[name] if name != ADAPTER_CONFIG else b"")

@@ -40,7 +40,10 @@ def load_general(skill: GeneralSkill) -> SlotForm:
 
 
 async def can_denoise(ctx: Context, notes: list[str]) -> bool:
-    """False if encoders are off, or if the backbone does not load, which `notes` then says."""
+    """Whether the record denoiser can run: encoders are on, and its backbone loads.
+
+    A failure to load is added to `notes`.
+    """
     if await ctx.encoder(BACKBONE) is None:
         return False
     return await will_load(
@@ -55,7 +58,10 @@ async def fill(
     slots: Sequence[DescribedSlot],
     watch: Watcher | None = None,
 ) -> list[SlotReading]:
-    """In one pass. Raises `ContextWindowError` if the text and descriptions are too long."""
+    """Fills the slots from the text with a general skill, in one pass.
+
+    Raises `ContextWindowError` if the text and descriptions are too long.
+    """
     form = DescribedForm(load_general(skill), slots)
     request = Request(prompt=text, form=form, max_tokens=len(slots), show_canvas=bool(watch))
     return [reading for reading in (await denoise(ctx, request, watch)).slots if reading]

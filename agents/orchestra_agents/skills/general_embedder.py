@@ -1,4 +1,4 @@
-"""The general skill that embeds requests, tools and lines, behind the protocol of any embedder."""
+"""Wraps the general skill that embeds requests, tools and lines as an ordinary embedder."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class SkillEncoder:
 
 @cache
 def _name() -> str:
-    """Stored vectors are kept by this name, so it changes with the weights."""
+    """Returns the name that vectors are cached under, which changes with the weights."""
     return f"matching skill {hashlib.sha256(load_general('matching').weights).hexdigest()[:16]}"
 
 

@@ -1,4 +1,4 @@
-"""Fills any form with the general skill: it points, and code converts what it points at."""
+"""Fills any form with the general skill, which picks spans that code then converts to values."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from orchestra_agents.text.words import Span
 from orchestra_engine.slots import SlotReading, Value
 
 SLOTS_PER_CANVAS = 8
-"""It was trained on forms of up to this many fields."""
+"""The general skill was trained on forms of up to this many fields."""
 MAX_OPTIONS = 100
 MAX_DEPTH = 3
 MAX_SLOTS = 100
 """The limit on the slots of one field."""
 MIN_PROBABILITY = 0.02
-"""A value that is less likely is not given, even to a required field."""
+"""A value less likely than this is dropped, even for a required field."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class FieldGuess:
 
 
 def can_fill(field: FormField) -> bool:
-    """A slot holds a value or a list of values, and a record is its members' slots."""
+    """Whether the field fits in slots: it is a scalar, a list of scalars, or a record of those."""
     count = 0
     for count, leaf in enumerate(_leaves([field], "", ""), 1):
         held = leaf.field.item if leaf.field.kind == "list" else leaf.field
@@ -75,7 +75,10 @@ async def guess_fields(
     fields: Sequence[FormField],
     watch: Watcher | None = None,
 ) -> dict[str, FieldGuess]:
-    """By path. The form is read forwards and backwards, and the two readings are averaged."""
+    """Returns a guess for each leaf field, by path.
+
+    The form is read with its fields in forward and in reverse order, and the readings are averaged.
+    """
     if not (leaves := [*_leaves(fields, "", "")]):
         return {}
     size = math.ceil(len(leaves) / math.ceil(len(leaves) / SLOTS_PER_CANVAS))
@@ -128,7 +131,7 @@ def _guesses(
 def _candidates(
     anchors: Anchors, field: FormField, readings: list[SlotReading]
 ) -> list[tuple[Anchored, float]]:
-    """The likeliest first. Guesses that mean the same value are one."""
+    """Returns a field's candidate values, likeliest first, merging guesses of equal value."""
     shares: dict[Hashable, float] = {}
     firsts: dict[Hashable, Anchored] = {}
     for reading in readings:
@@ -140,7 +143,7 @@ def _candidates(
 
 
 def _used_up(anchors: Anchors, field: FormField, found: Anchored) -> Span | None:
-    """The words that a value claims, so that no other field may have them.
+    """Returns the span that a value claims, so that other fields are unlikely to take it too.
 
     An option claims none, nor does a duration such as "2-3pm", which also gives a start. Words that
     appear twice can serve two fields.
@@ -176,7 +179,7 @@ def _single(
 
 
 def _several(anchors: Anchors, leaf: Leaf, readings: list[SlotReading]) -> FieldGuess:
-    """A list is never sure: nothing tells whether the model has seen all of its items."""
+    """Guesses a list field. It is always doubtful, as nothing shows that no item was missed."""
     reading = max(readings, key=lambda each: each.probabilities[0])
     items: dict[Hashable, Anchored] = {}
     for held in reading.values:

@@ -24,7 +24,7 @@ Marked: TypeAlias = tuple[str, Values]
 Kind: TypeAlias = Literal["negation", "number", "value"]
 
 MAX_NEW_SHARE = 0.02
-"""If a larger share of the examples have a unique phrase, that kind is too varied to judge by."""
+"""A kind of phrase is not checked if more than this share of examples have a rare one."""
 
 _DESCRIPTIONS: dict[Kind, str] = {
     "negation": "a negation",
@@ -55,7 +55,10 @@ class Phrasing(BaseModel, frozen=True):
 
 
 def _phrases(text: str, values: Values) -> Iterator[tuple[Kind, str]]:
-    """A value stands as `<field>`, and any other number as `#`."""
+    """Yields the text's phrases that hold a negation, an extra number or an oddly written value.
+
+    In a phrase, a field's value is written as `<field>`, and any other number as `#`.
+    """
 
     def plain(piece: str) -> list[str]:
         return ["#" if word[0].isdigit() else word for word in words(piece)]

@@ -23,7 +23,7 @@ Answers: TypeAlias = Iterator[tuple[int, list[Value]]]
 
 @dataclass
 class Filled:
-    """What reading one request's slots has found, beside the record. Keys are fields' paths."""
+    """One request's slot readings, and what decoding them found. Dicts are keyed by field path."""
 
     passage: IndexedText
     readings: list[SlotReading | None]
@@ -90,7 +90,7 @@ class Single(_SlotPart):
         yield self.slot, self.right_values(passage, value) or [len(self.values)]
 
     def meaning(self, filled: Filled, guess: Value) -> tuple[Any, Converted | None] | None:
-        """The value of a guess, with its words. None if it gives no valid one."""
+        """Converts a slot's guess to a value and its source words, or None if it is invalid."""
         if isinstance(guess, int):
             return (self.values[guess], None) if guess < len(self.values) else None
         found = self._converted(filled, guess)

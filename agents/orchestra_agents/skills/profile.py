@@ -36,8 +36,9 @@ class TrainingProfile(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, examples: Sequence[tuple[str, Mapping[str, Any]]], written: Sequence[str]) -> Self:
-        """Profiles the examples. A slot cannot miscopy, so only the `written`
-        fields are checked for that.
+        """Profiles the examples.
+
+        A slot cannot miscopy, so only the `written` fields are checked for copying errors.
         """
         is_copied: dict[str, list[bool]] = {}
         for text, record in examples:
@@ -92,7 +93,10 @@ def _is_in_text(value: str, text: str) -> bool:
 
 
 def _context_words(text: str, record: Mapping[str, Any]) -> set[str]:
-    """The words around the values, without numbers. Unspaced scripts give their characters."""
+    """Returns the words around the values, without numbers.
+
+    Scripts that are written without spaces give single characters.
+    """
     values = {word for value in record.values() if value is not None for word in words(str(value))}
     others = [word for word in words(text) if word not in values and word.isalpha()]
     return {part for word in others for part in (word if is_unspaced(word[0]) else [word])}

@@ -1,4 +1,4 @@
-"""How the words that a slot points at become a value, and where a value stands in a text.
+"""Converts the span that a slot points at to a value, and finds a value's spans in a text.
 
 Stored skills name these readers, so what each gives cannot change within a format version.
 """
@@ -28,7 +28,7 @@ class IndexedText(Anchors):
     """A text, indexed once for all of its slots."""
 
     def places(self, value: str) -> list[Place]:
-        """Where a value appears as whole words, in any spacing.
+        """Finds where a value appears as whole words, in any spacing.
 
         Matches in its own case are preferred.
         """
@@ -113,7 +113,7 @@ class Reader(BaseModel, frozen=True):
 
 
 def readers_for(field: FormField, *, of_numbers: bool) -> list[Reader]:
-    """The readers that might give the field's values.
+    """Returns the readers that might give the field's values.
 
     If two fit equally, the earlier is preferred.
     """

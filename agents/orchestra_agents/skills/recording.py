@@ -16,7 +16,7 @@ logger = logging.getLogger("orchestra")
 
 
 class ExampleFile:
-    """JSON Lines, which only its owner can read. Several processes may add to one."""
+    """A JSON Lines file that only its owner can read. Several processes may append to it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser().absolute()
@@ -29,9 +29,7 @@ class ExampleFile:
             ) from error
 
     async def add(self, input: object, output: object) -> None:
-        """Appends an example. If the disk is full, the example is lost but the
-        caller's answer is not.
-        """
+        """Appends an example. A failed write, as on a full disk, is logged and not raised."""
         row = to_jsonable_python({"text": input, "expected": output}, fallback=str)
         try:
             await anyio.to_thread.run_sync(self._append, f"{json.dumps(row)}\n".encode())

@@ -40,7 +40,10 @@ def _differences(one: FormField, other: FormField, path: str, compared: set[str]
 
 
 def _facts(field: FormField) -> dict[str, Any]:
-    """A skill gives every field that takes null, so whether those are required does not matter."""
+    """Returns the properties of a field that two schemas must agree on.
+
+    A skill outputs every nullable field, so whether those are required does not matter.
+    """
     ignored = {*_WORDING, *_COMPARED_APART, *_UNIONS}
     kinds, others = field.schema.get("type"), field.schema.get("additionalProperties")
     return {

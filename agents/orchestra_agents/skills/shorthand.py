@@ -17,7 +17,7 @@ from orchestra_engine.request import JsonSchema, Request
 from orchestra_engine.schema_faults import schema_faults
 
 WHOLE = "answer"
-"""The name of the only field of the record that wraps a value which is no object."""
+"""The field name under which a value that is not an object is wrapped as a record."""
 
 
 class Shorthand:
@@ -31,7 +31,7 @@ class Shorthand:
         self._always = [name for name, field in self.fields.items() if not field.may_be_absent]
 
     def of_fields(self, names: Sequence[str]) -> Shorthand:
-        """The same form for a record of only these fields."""
+        """Returns the shorthand for a record of only these fields."""
         if [*names] == [*self.fields]:
             return self
         properties = {name: self._properties[name] for name in names}
@@ -43,7 +43,7 @@ class Shorthand:
         return {key: self.schema[key] for key in ("$defs", "definitions") if key in self.schema}
 
     def record(self, value: Any) -> Any:
-        """The value as a record, with null for each absent field that allows it."""
+        """Converts a value to a record, with null for each absent field that is nullable."""
         return self._filled({WHOLE: value} if self.is_wrapped else value)
 
     def value(self, record: Mapping[str, Any]) -> Any:
@@ -56,7 +56,7 @@ class Shorthand:
         return None
 
     def request(self, text: str) -> Request:
-        # Named by patterns, keys may come in any order.
+        # Keys under `patternProperties` may be written in any order.
         free = {
             "^" + re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", name) + "$": schema
             for name, schema in self._properties.items()
@@ -98,7 +98,10 @@ class Shorthand:
 
 
 def agree(one: Any, other: Any) -> bool:
-    """Equal, but for texts' case, spacing and end punctuation, and null for an absent field."""
+    """Whether two values are equal, ignoring case, spacing and end punctuation in strings.
+
+    A null field equals an absent one.
+    """
     return comparison_key(one) == comparison_key(other)
 
 

@@ -1,4 +1,4 @@
-"""A taught chore, as agents and servers use it."""
+"""A trained skill, as agents and servers use it."""
 
 from __future__ import annotations
 
@@ -22,15 +22,13 @@ from orchestra_engine.request import Request
 
 RECENT_AUDITS = 200
 DRIFT_RISK = 0.001
-"""A warning is logged when the audits' disagreement has less than this
-probability at the promised rate.
-"""
+"""The p-value below which audits log a drift warning, given the promised error rate."""
 
 logger = logging.getLogger("orchestra")
 
 
 class Skill:
-    """A folder that `teach` wrote. When it is taught again, the new version takes over, whole.
+    """A skill in a folder that `teach` wrote. If it is taught again, it reloads atomically.
 
     A share `audit` of the answers that it vouches for also go to the deep model, so that the
     trace shows when the inputs have drifted from the examples.
@@ -57,7 +55,10 @@ class Skill:
     async def attempt(
         self, ctx: Context, text: str, *, watch: Watcher | None = None
     ) -> SkillAnswer:
-        """`watch` is called with the canvas before the first pass, and after each."""
+        """Fills a record from the text, first reloading the skill if its folder has changed.
+
+        `watch` is called with the canvas before the first pass, and after each pass.
+        """
         if (version := version_of(self.folder)) != self._version:
             self._version = version
             await off_loop(None, self._reload)
@@ -66,7 +67,7 @@ class Skill:
         return attempt
 
     def request(self, text: str) -> Request:
-        """A request for `ctx.stream`, which then yields each canvas.
+        """Builds a request for `ctx.stream`, which then yields each canvas.
 
         Use `attempt` to get the record.
         """

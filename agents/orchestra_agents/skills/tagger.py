@@ -46,9 +46,7 @@ class Tagger:
 
     @classmethod
     def fit(cls, fields: Sequence[str], examples: Sequence[tuple[str, Mapping[str, Any]]]) -> Self:
-        """Fits the tagger. It learns nothing unless nearly all answers are
-        pieces of their texts.
-        """
+        """Fits the tagger. It learns nothing unless nearly all answers are spans of their texts."""
         tags, tried, tagged = 2 * len(fields) + 1, 0, 0
         words: list[TaggedWord] = []
         for text, record in examples:
@@ -83,9 +81,9 @@ class Tagger:
         return bool(self._rows)
 
     def log_probability(self, text: str, record: Mapping[str, Any]) -> float:
-        """The log-probability of tagging the text as the record does.
+        """Returns the log-probability of the tags that the record implies for the text.
 
-        An untrained tagger never objects.
+        An untrained tagger always returns 0.
         """
         if not self.has_learnt:
             return 0.0
@@ -103,7 +101,7 @@ class Tagger:
 
 
 def _tagged(text: str, record: Mapping[str, Any], fields: Sequence[str]) -> list[TaggedWord] | None:
-    """None unless each value has words of its own in the text."""
+    """Tags each word with its field. Returns None unless each value has a span of its own."""
     spans, source = words_and_marks(text), Source(text)
     tags = [0] * len(spans)
     values = [(n, record[name]) for n, name in enumerate(fields) if record.get(name) is not None]
@@ -132,7 +130,7 @@ def _features(window: list[str], tag_before: int) -> list[int]:
 
 
 def _shape(word: str) -> str:
-    """McDonald is AaAa, and 1990s is 0a."""
+    """Returns a word's shape: McDonald is AaAa, and 1990s is 0a."""
     kinds = (
         "A" if c.isupper() else "0" if c.isdigit() else "a" if c.isalpha() else c for c in word
     )

@@ -47,7 +47,7 @@ class FieldWriter:
             return Completion(text="", finish_reason="length")
 
     def read(self, completion: Completion) -> tuple[dict[str, Any], float | None]:
-        """The fields, and the probability of all that it wrote; None if it ran out of room."""
+        """Returns the written fields, and the completion's probability (None if it was cut off)."""
         is_cut = completion.finish_reason != "stop"
         record = self._shorthand.read("{}" if is_cut else completion.text)
         if is_cut or completion.closed_early:

@@ -127,7 +127,7 @@ class Summarizer(Agent[str | SummarizerInput, SummarizerOutput]):
         )
 
     async def _why_quote(self, ctx: Context, task: SummarizerInput, kind: Kind) -> str | None:
-        """Why the summary has to be quoted, or None if the model is to write it."""
+        """Returns why the summary has to be quoted, or None if the model is to write it."""
         if self._generate is False or not ctx.has_model():
             return "Quoted, with no model."
         is_asked = self._generate or kind == "work"

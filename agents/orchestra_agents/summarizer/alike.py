@@ -21,7 +21,7 @@ _STATUSES = {str(status.value) for status in HTTPStatus} | {
 _REQUEST = re.compile(r"\b(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS|HTTP)\b")
 _TALLY = re.compile(r"(?i)fail|err|drop|reject|lost|miss|timeout|pass|succe|\bok\b|ready|healthy")
 FEW_VALUES = 8
-"""Where a place in a line holds no more different figures than this, they are codes."""
+"""A position in a line that holds at most this many distinct 3-digit numbers holds codes."""
 
 
 @dataclass
@@ -29,11 +29,11 @@ class AlikeLines:
     first: str
     count: int = 0
     severity: int = 0
-    """What its codes say: 7 for a failure, and 4 for a request that was refused."""
+    """The severity of the line's codes: 7 for HTTP 5xx, and 4 for 4xx or another nonzero code."""
 
 
 def alike_lines(lines: Iterable[str]) -> list[AlikeLines]:
-    """In the order of their first lines."""
+    """Groups lines that differ only in numbers, not in outcome, in order of first appearance."""
     read = [
         (line, _FIGURE.sub(r"\g<label>0\g<unit>", line), [*_FIGURE.finditer(line)])
         for line in lines
@@ -58,7 +58,10 @@ def _are_codes(values: set[str]) -> bool:
 
 
 def _outcome(figure: re.Match[str], is_code: bool) -> str:
-    """A code is kept, and a tally of failures or successes says whether it is zero."""
+    """Returns the part of a number that tells outcomes apart.
+
+    That is a code itself, "zero" for a zero count of failures or successes, and otherwise "".
+    """
     if figure["measure"] or figure["unit"] or "." in figure["number"]:
         return ""
     if figure["label"] or is_code:

@@ -1,4 +1,4 @@
-"""The lines of a text that answer a question: a cheap shortlist, and then a slot for each line."""
+"""Finds the lines that answer a question: a cheap shortlist, then a denoiser slot per line."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ from orchestra_agents.text.words import count_words, is_english, sentences, term
 from orchestra_engine.errors import ModelLoadError
 
 ANSWERED_KINDS = ("prose", "thread", "log", "trace", "diff")
-"""The kinds that are answered by lines.
+"""The kinds of text in which a question is answered by quoting lines.
 
 An answer in speech is spread over many turns, and JSON is summarized by its paths.
 """
 SHORTLIST = 48
 BY_WORDS = 12
-"""Each of these brings the line before it and the two after, which a heading may introduce."""
+"""How many lines are shortlisted for sharing words with the question.
+
+Each brings the line before it and the two after, since it may be a heading that introduces them.
+"""
 EMBEDDED = 400
 READ_TOGETHER = 10
 UNLIKELY, LIKELY, SURE = 0.1, 0.3, 0.9
@@ -82,7 +85,10 @@ async def find_answer(
 async def line_evidence(
     ctx: Context, question: str, lines: list[str]
 ) -> dict[int, dict[str, float]]:
-    """For the lines nearest to the question, by their index. One pass reads those together."""
+    """Returns calibration features for the lines most similar to the question, by index.
+
+    The denoiser reads those lines together, in one pass.
+    """
     vectors = await SkillEncoder(ctx).embed([question, *lines])
     cosines: list[float] = (vectors[1:] @ vectors[0]).tolist()
     nearest = heapq.nlargest(READ_TOGETHER, range(len(lines)), key=cosines.__getitem__)
@@ -113,7 +119,7 @@ def _lines(text: str, kind: Kind) -> list[str]:
 
 
 async def _shortlist(ctx: Context, lines: list[str], question: str) -> list[int]:
-    """In the text's order."""
+    """Returns the sorted indices of the lines that best match the question's words or meaning."""
     if len(lines) <= SHORTLIST:
         return [*range(len(lines))]
     by_words, distinct = await off_loop(None, lambda: _by_words(lines, question))
@@ -128,7 +134,11 @@ async def _shortlist(ctx: Context, lines: list[str], question: str) -> list[int]
 
 
 def _by_words(lines: list[str], question: str) -> tuple[list[int], list[int]]:
-    """The lines with the question's rarest terms, and the first line of each kind, best first."""
+    """Ranks lines by the question's terms, with rare terms weighing most.
+
+    Returns two lists of indices, best first: the top matches followed by their neighbours, and the
+    first line of each group of similar lines.
+    """
     asked = set(terms(question))
     held = [asked.intersection(terms(line)) for line in lines]
     counts = Counter(term for own in held for term in own)

@@ -1,4 +1,4 @@
-"""A diff: its commits' subjects, its size, and for each file what was defined or changed."""
+"""Outlines a diff: its commit subjects, its size, and what each file defines or changes."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def _describe(file: _File, most: int) -> str:
 
 
 def _change(old: list[str], new: list[str]) -> str:
-    """The first line on each side that the other side lacks, white space aside."""
+    """Shows an edit as the first line on each side that the other lacks, ignoring white space."""
     sides = [[" ".join(line.split()) for line in side] for side in (old, new)]
     common = set(sides[0]) & set(sides[1])
     firsts = [
@@ -131,7 +131,7 @@ def _change(old: list[str], new: list[str]) -> str:
 
 
 def _swaps(old: list[str], new: list[str]) -> Iterator[str]:
-    """What differs in each line that was replaced by one other."""
+    """Yields "old → new" for the changed part of each line that was replaced one for one."""
     for lines in zip(old, new, strict=True) if len(old) == len(new) else ():
         sides = [re.findall(r"\w+|\W", line.strip()) for line in lines]
         start = _shared_start(*sides)

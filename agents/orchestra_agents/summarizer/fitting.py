@@ -37,9 +37,10 @@ def finish(sentence: str) -> str:
 
 
 def shorten(sentence: str, max_words: int, *, is_whole: bool = True) -> str | None:
-    """The sentence, less its lead-in, asides and last clauses as needed; None if that is too long.
+    """Shortens a sentence by dropping its lead-in, and then asides and last clauses as needed.
 
-    One that a token limit cut off (not `is_whole`) must lose its last clause.
+    Returns None if it still does not fit. A sentence that a token limit cut off (not `is_whole`)
+    always loses its last clause.
     """
     plain = _LEAD_IN.sub("", sentence)
     if plain != sentence and plain.partition(" ")[0].islower():
@@ -64,7 +65,10 @@ def cut(sentence: str, max_words: int) -> str:
 
 
 def _stands_alone(head: str, tail: str) -> bool:
-    """False where the main verb may be yet to come: "The old bridge, which fell, is shut"."""
+    """Whether `head` is a complete sentence without `tail`.
+
+    It is not if the main verb may come later, as in "The old bridge, which fell, is shut".
+    """
     if re.match(r"(?:If|When|While|Although|Since|Because|To|By|Given|Unlike|Despite)\b", head):
         return False
     return not re.search(r".,\s+(?:is|are|was|were|has|have|had|can|will|may|\w+ed)\b", tail)

@@ -1,4 +1,4 @@
-"""A log: the report of a build or test run, or else each kind of line once, the gravest first."""
+"""Outlines a log: a build or test report, or else each kind of line once, ranked by severity."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def log_outline(text: str, max_words: int) -> Iterator[OutlineLine]:
 
 
 def ranked_lines(text: str) -> Iterator[OutlineLine]:
-    """Lines that differ in figures alone, and not in outcome, are one line with a count."""
+    """Yields one line for each group of similar lines, with its count, weighted by severity."""
     groups = alike_lines(clean(text).split("\n"))
     for place, group in enumerate(groups, 1):
         severity = next((weight for weight, cue in _SEVERITIES if cue.search(group.first)), 1)

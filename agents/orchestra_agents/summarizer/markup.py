@@ -10,7 +10,7 @@ MAX_CHARACTERS = 1_000_000
 
 
 def running_text(text: str) -> str:
-    """A line for each paragraph or item. A text that has no paragraphs is left alone."""
+    """Returns a line for each paragraph or list item. A text with no paragraphs is unchanged."""
     if len(text) > MAX_CHARACTERS or not re.search(r"\S[ \t\r]*\n[ \t\r]*\n\s*\S", text):
         return text
     from markdown_it import MarkdownIt

@@ -51,7 +51,10 @@ class Outline:
         return None
 
     def quote(self, max_words: int, least_weight: float = 0) -> list[str]:
-        """The best lines in their order, up to the first that does not fit, which may be cut."""
+        """Takes lines by weight until one does not fit, and returns them in their original order.
+
+        The line that does not fit may be included, cut short.
+        """
         chosen: dict[int, str] = {}
         room = max_words
         for index in sorted(range(len(self._lines)), key=lambda index: -self._weights[index]):
@@ -71,8 +74,9 @@ class Outline:
         return self.quote(room) if room >= MIN_WORDS else []
 
     def passages(self, max_words: int, reach: int) -> list[str]:
-        """What a model is shown: the outline and the text if both fit, or else
-        the outline with its details.
+        """Returns what a model is shown: the outline and the text, or else a detailed outline.
+
+        The text is included only if it fits.
         """
         head = "\n".join(self.quote(reach // 4))
         if len(self._text) <= 5 * reach:
@@ -81,7 +85,7 @@ class Outline:
 
 
 def clip(text: str, characters: int) -> str:
-    """On one line, and cut between words where there are any."""
+    """Puts a text on one line and truncates it, between words if possible."""
     line = " ".join(text[: 8 * characters].split())
     return line if len(line) <= characters else line[:characters].rsplit(" ", 1)[0] + "…"
 

@@ -41,7 +41,7 @@ class Prose:
         return text if count_words(text := join(self.units)) <= max_words else None
 
     def quote(self, max_words: int) -> list[str]:
-        """The best sentences that fit, in order; failing that, the start of the very best."""
+        """Returns the best sentences that fit, in order. If none fits, truncates the best one."""
         if chosen := _choose(self.selector, self.units, max_words, set()):
             return _texts(chosen)
         best = (self.selector.rank(self.units, LONGEST_SENTENCE) or self.units)[0]
@@ -59,12 +59,12 @@ class Prose:
         return _texts(chosen)
 
     def passages(self, max_words: int, reach: int) -> list[str]:
-        """What a model is shown: the best `reach` words of each part."""
+        """Splits the text into parts for a model, and returns the best `reach` words of each."""
         size, select = sum(map(cost, self.units)), self.selector.select
         count = min(math.ceil(size / reach), max(1, max_words // MIN_PART_WORDS), MAX_PARTS)
         if size < 4 * reach or self.selector.query:
             count = min(count, math.ceil(max_words / MAX_PART_WORDS))
-        # What bears on a query may lie all in one place.
+        # The sentences that are relevant to a query may all be in one part.
         pool = select(self.units, count * reach) if self.selector.query else self.units
         return [text for part in split_evenly(pool, count) if (text := join(select(part, reach)))]
 
@@ -72,7 +72,7 @@ class Prose:
 def _choose(
     selector: SentenceSelector, units: Sequence[Unit], max_words: int, said: set[str]
 ) -> list[Unit]:
-    """The chosen sentences, best first, leaving out what is already `said`."""
+    """Chooses sentences, best first, skipping those whose terms are mostly in `said`."""
     useful = [unit for unit in units if selector.has_substance(unit)] or units
     chosen: list[Unit] = []
     room = max_words

@@ -1,4 +1,4 @@
-"""JSON: its values by path; for a list of records, tallies and the records that stand out."""
+"""Outlines JSON: values by path, and for a list of records, counts and the notable records."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _OPAQUE = re.compile(r"\w+://\S+|(?=\D*\d\D*\d\D*\d)[\w+=-]{20,}|\d{4}-\d\d-\d\d
 
 
 def read_json(text: str) -> Any:
-    """The object or list, or the list of its lines' objects; None for any other text."""
+    """Parses a JSON object, a JSON array or JSON Lines. Returns None for any other text."""
     if not (text := text.lstrip("\ufeff \t\r\n")).startswith(("{", "[")):
         return None
     with suppress(ValueError, RecursionError):
@@ -126,7 +126,7 @@ def _has(row: dict[str, Any], field: str, shown: str) -> bool:
 
 
 def _leaves(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    """A list stands for its first item."""
+    """Yields each non-empty scalar with its path. Only the first item of a list is visited."""
     if isinstance(value, dict) and depth < MAX_DEPTH:
         for key, member in value.items():
             yield from _leaves(member, f"{path}.{key}" if path else key, depth + 1)

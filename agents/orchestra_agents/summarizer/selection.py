@@ -21,7 +21,7 @@ LONG_DOCUMENT = 20
 COVERED_WEIGHT = 0.4
 QUERY_WEIGHT = 3.0
 WORD_CHARACTERS = 12
-"""Text with longer words than this, such as encoded data, is charged by its length."""
+"""Text with much longer words than this, such as encoded data, is measured in characters."""
 
 _SMALL_TALK = frozenset(
     terms(
@@ -59,7 +59,7 @@ class SentenceSelector:
     query: str | None = None
 
     def rank(self, units: Sequence[Unit], max_words: int) -> list[Unit]:
-        """The sentences that fit, best first."""
+        """Selects sentences greedily up to `max_words`, and returns them best first."""
         asked = set(terms(self.query or "")) - _ASKING
         weights = self._weights(units, asked)
         priors = self._priors(units, asked)
@@ -88,7 +88,7 @@ class SentenceSelector:
         return list(chosen.values())
 
     def select(self, units: Sequence[Unit], max_words: int) -> list[Unit]:
-        """The sentences that fit, in the text's order."""
+        """Selects the best sentences up to `max_words`, and returns them in the text's order."""
         if sum(map(cost, units)) <= max_words and self.kind != "dialogue":
             return list(units)
         if self.kind == "dialogue":
@@ -118,7 +118,7 @@ class SentenceSelector:
     def _priors(self, units: Sequence[Unit], asked: set[str]) -> list[float]:
         hits = [len(unit.terms & asked) for unit in units]
         roles = _thread_priors(units) if self.kind == "thread" else []
-        lead = 4.0 if len(units) > LONG_DOCUMENT else 1.2  # it opens by saying what it is
+        lead = 4.0 if len(units) > LONG_DOCUMENT else 1.2  # the opening states the topic
         priors = []
         for index, unit in enumerate(units):
             place = (index + 1) / len(units)
@@ -139,7 +139,10 @@ class SentenceSelector:
 
 
 def _thread_priors(units: Sequence[Unit]) -> list[float]:
-    """A thread opens with the matter in hand, and whoever opened it tells how it ended."""
+    """Returns a prior weight for each sentence of a thread.
+
+    The first sentence states the topic, and its author's last one tends to tell how it ended.
+    """
     counts = Counter(term for unit in units for term in unit.terms - _SMALL_TALK)
     closing = max(
         (i for i, unit in enumerate(units) if unit.speaker == units[0].speaker), default=0
@@ -166,7 +169,7 @@ def in_order(units: Sequence[Unit]) -> list[Unit]:
 
 
 def split_evenly(units: Sequence[Unit], count: int) -> list[list[Unit]]:
-    """Consecutive parts of about the same number of words."""
+    """Splits sentences into consecutive parts of about the same number of words."""
     total, seen = sum(unit.size for unit in units), 0
     parts: list[list[Unit]] = [[] for _ in range(count)]
     for unit in units:

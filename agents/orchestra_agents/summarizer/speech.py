@@ -42,7 +42,7 @@ def is_misattributed(sentence: str, dialogue: str) -> bool:
 
 
 def utterances(text: str) -> Iterator[Unit]:
-    """The utterances, without false starts and filler words."""
+    """Yields the utterances, without false starts and filler words."""
     if not is_english(text):
         yield from units(text)
         return

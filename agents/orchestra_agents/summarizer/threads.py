@@ -1,4 +1,4 @@
-"""A written thread, as chat programs export it: who wrote what, and what a sentence does there."""
+"""Reads an exported chat thread: who wrote what, and each sentence's role, such as a decision."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _TRANSCRIBED = re.compile(r"\w [,.?](?: |$)|\b[Uu][hm]\b|\{[a-z]+\}", re.M)
 _TENTATIVE = re.compile(
     r"\?\W*$|\b(?:maybe|might|could be|perhaps|probably|not sure|I wonder|I'd|looking)\b", re.I
 )
-# What a sentence does, by its wording, and how much that is worth.
+# Wording that shows a sentence's role, such as a cause or a decision, and that role's weight.
 _ROLES = [
     (3.0, r"\b(?:root cause|caused by|turn(?:s|ed) out|culprit|found (?:it|the)|that's why)\b"),
     (3.0, r"\b(?:decid\w+|decision|agreed?|settled|final|go(?:ing)? with|let's|confirmed)\b"),
@@ -44,7 +44,10 @@ _ROLE_CUES = [(weight, re.compile(cue, re.IGNORECASE)) for weight, cue in _ROLES
 
 
 def is_thread(lines: list[str]) -> bool:
-    """Whether several people write in turn. Transcribed speech has fillers, or long turns."""
+    """Whether the lines are a written thread, in which several people take turns.
+
+    Transcribed speech is ruled out by its filler words or its long turns.
+    """
     names = [head["name"] for line in lines if (head := _head(line))]
     is_labelled = 4 * len(names) >= len(lines) and len(names) > len(set(names)) > 1
     levels = sum(name.split()[0].isupper() for name in names)  # "INFO main: started"
@@ -66,7 +69,7 @@ def remarks(text: str) -> Iterator[Unit]:
 
 
 def _messages(text: str) -> Iterator[tuple[str, str]]:
-    """Each message's writer and text, without times, reactions and what it quotes."""
+    """Yields each message's author and text, without timestamps, reactions and quoted lines."""
     name, said = "", list[str]()
     for line in text.splitlines():
         if head := _head(line):
@@ -77,7 +80,10 @@ def _messages(text: str) -> Iterator[tuple[str, str]]:
 
 
 def role_weight(remark: str) -> float:
-    """The weight of a remark's best sentence. One that names a day is likely a commitment."""
+    """Returns the highest role weight of a remark's sentences.
+
+    A sentence that names a date weighs more, since it is likely a commitment.
+    """
 
     def weigh(sentence: str) -> float:
         if _TENTATIVE.search(sentence):

@@ -1,4 +1,4 @@
-"""A stack trace: each exception with the innermost frames of the program's own code."""
+"""Outlines a stack trace: each exception, with the innermost frames of the program's own code."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class _Raised:
 
 
 def is_trace(lines: list[str]) -> bool:
-    """Whether frames, and the line of code or the name that may go with each, are most of it."""
+    """Whether the lines are mostly stack frames, each with perhaps a line of code or a name."""
     frames = sum(_frame(line) is not None for line in lines)
     own_lines = sum(
         not (_CONNECTIVE.match(line) or re.fullmatch(r"[\s~^]+", line)) for line in lines
@@ -62,7 +62,7 @@ def is_trace(lines: list[str]) -> bool:
 
 
 def trace_outline(text: str) -> Iterator[OutlineLine]:
-    """The exception that surfaced, then its causes. The last of them and its place weigh most."""
+    """Outlines the exception that surfaced, then its causes. The root cause weighs most."""
     lines = clean(text).split("\n")
     is_python = any(line.lstrip().startswith('File "') for line in lines)
     chain = [*_python_chain(lines)][::-1] if is_python else [*_chain(lines)]
@@ -83,7 +83,10 @@ def trace_outline(text: str) -> Iterator[OutlineLine]:
 
 
 def _python_chain(lines: list[str]) -> Iterator[_Raised]:
-    """Python prints the innermost frame last, the message after it, and a cause first."""
+    """Yields the exceptions of a Python traceback, root cause first.
+
+    Python prints the innermost frame last, and the message after it.
+    """
     raised = _Raised()
     for index, line in enumerate(lines):
         if match := _frame(line):

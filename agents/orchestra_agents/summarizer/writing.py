@@ -120,7 +120,7 @@ def _repeats(sentence: str, earlier: Iterable[str]) -> bool:
 
 
 def _fit(answer: str, max_words: int, is_complete: bool) -> list[str]:
-    """The answer's first sentences that fit, each said once."""
+    """Returns the answer's first sentences that fit in `max_words`, without repeats."""
     found = [_MARKUP.sub("", span.text) for span in sentences(answer)]
     kept: list[str] = []
     room = max_words

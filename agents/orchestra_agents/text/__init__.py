@@ -1,1 +1,1 @@
-"""One way to read text. Importing any of it is quick, as hooks must start at once."""
+"""Shared text parsing. Every module here imports quickly, since hooks must start at once."""

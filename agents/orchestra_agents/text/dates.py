@@ -54,7 +54,7 @@ class DateSpan(Span):
     values: tuple[date, ...]
     """The readings, likeliest first: 03/04/2026 has two. Empty if the year cannot be known."""
     is_inferred: bool = False
-    """It has no year, or is relative, so its values are counted from another date."""
+    """Whether it is relative or has no year, so that its values depend on a reference date."""
     month_day: tuple[int, int] | None = None
     """The month and day, for a date that is written without its year."""
 
@@ -67,7 +67,10 @@ class DateSpan(Span):
 
 
 def find_dates(text: str, today: date | None = None) -> list[DateSpan]:
-    """In order. "3 May" and "tomorrow" count from `today`, or else the text's first full date."""
+    """Finds the dates in a text, in order.
+
+    "3 May" and "tomorrow" are resolved against `today`, or else the text's first full date.
+    """
     matches = [(match, _stated(match)) for match in _DATE.finditer(text)]
     # One date that can be read only one way, as 28/12/2026, settles the others.
     orders = {next(iter(read)) for m, read in matches if m["b"] and len(read) == 1}
@@ -91,13 +94,13 @@ def find_dates(text: str, today: date | None = None) -> list[DateSpan]:
 
 
 def parse_date(text: str, today: date | None = None) -> date | None:
-    """The likeliest value of a copied text; None unless it holds exactly one date."""
+    """Returns the likeliest value of the text's date, or None unless it has exactly one."""
     found = find_dates(text, today)
     return found[0].value if len(found) == 1 else None
 
 
 def _stated(match: re.Match[str]) -> dict[str, date]:
-    """The readings of a date that has its year, by the order of their fields."""
+    """Returns the readings of a date that includes its year, keyed by the order of its fields."""
     if match["full"]:
         phrase = re.sub("['’]", "20", re.sub(_UNTIL, "", match["full"]))
         return {"named": day} if (day := _read(phrase)) else {}
@@ -134,7 +137,7 @@ def _nearest(day: date, today: date) -> tuple[date, ...]:
 
 @lru_cache(maxsize=4096)
 def _read(phrase: str, today: date | None = None, ahead: bool = True) -> date | None:
-    """An absolute date or, given `today`, a relative one."""
+    """Parses an absolute date or, given `today`, a relative one."""
     from dateparser.date import DateDataParser  # slow to import
 
     parser = DateDataParser(

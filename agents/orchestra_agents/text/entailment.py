@@ -24,7 +24,7 @@ class Support:
 
 
 async def support(encoder: Encoder, pairs: Sequence[tuple[str, str]]) -> list[Support]:
-    """For each pair of an excerpt and a sentence."""
+    """Scores, for each (excerpt, sentence) pair, how well the excerpt supports the sentence."""
     rows = await encoder.score(pairs)
     if not {"entailment", "neutral", "contradiction"} <= rows[0].keys():
         raise InputError(

@@ -25,9 +25,9 @@ _NOISE = re.compile(r"\{[a-z]+\}|(?<![\w-])(?:[Uu][hm]|[Ee]rm|[Mm]m|[Hh]mm)(?![\
 class Unit:
     span: Span
     speaker: str
-    """The label that opens its line, as in a dialogue, or nothing."""
+    """The speaker label that opens its line, as in a dialogue, or an empty string."""
     text: str
-    """Without the label, and without the fillers of transcribed speech."""
+    """The text without the speaker label, and without the fillers of transcribed speech."""
     terms: frozenset[str]
     size: int
     is_whole: bool = True
@@ -57,7 +57,7 @@ def units(text: str) -> Iterator[Unit]:
 
 
 def join(chosen: list[Unit]) -> str:
-    """Units as running text, with each speaker named where the turn changes."""
+    """Joins units into running text, naming the speaker wherever the turn changes."""
     parts, speaker = [], ""
     for unit in chosen:
         if unit.speaker == speaker:
@@ -78,7 +78,7 @@ class Excerpts:
                 self._holders[term].append(index)
 
     def verbatim(self, claim: str) -> Span | None:
-        """The whole sentence of the source that the claim repeats. A part could drop a "not"."""
+        """Finds the source sentence that the claim repeats in full. A part could drop a "not"."""
         return self._sentences.get(_plain(claim))
 
     def novelty(self, claim: str) -> float:
@@ -87,7 +87,7 @@ class Excerpts:
         return sum(term not in self._holders for term in wanted) / max(1, len(wanted))
 
     def select(self, claim: str, max_words: int) -> Excerpt:
-        """The sentences that together cover the claim best, then their neighbours, in order."""
+        """Selects the sentences that best cover the claim, plus neighbours, in source order."""
         weights = {
             term: math.log(1 + len(self._units) / len(self._holders[term]))
             for term in sorted(set(terms(claim)))

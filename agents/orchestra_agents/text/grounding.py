@@ -1,4 +1,4 @@
-"""Whether a value stands in a source, and which paths, names, numbers and quotes do not."""
+"""Finds values in a source text, and the paths, names, numbers and quotes that it lacks."""
 
 from __future__ import annotations
 
@@ -61,8 +61,10 @@ class Mention(Span):
 
     kind: MentionKind
     is_certain: bool = True
-    """False for what may be an ordinary word or a count: a capital that opens a sentence,
-    "input/output", "three"."""
+    """False if it may be an ordinary word or a count.
+
+    Examples are a capitalized word that opens a sentence, "input/output" and "three".
+    """
 
 
 class Source:
@@ -72,7 +74,7 @@ class Source:
         self.text = text
 
     def ungrounded(self, claim: str) -> list[Mention]:
-        """What the claim mentions and this text does not, in the claim's order."""
+        """Returns what the claim mentions and this text does not, in the claim's order."""
         missing = [*self._quotes(claim)]
         files = [*paths(claim)]
         missing += [path for path in files if not self._has_path(path)]
@@ -88,13 +90,15 @@ class Source:
         return [*_outermost(missing)]
 
     def locate(self, value: str | float | Decimal | date | time) -> Span | None:
-        """The first place where the value stands."""
+        """Returns the first occurrence of the value, or None."""
         return next(self.places(value), None)
 
     def places(self, value: str | float | Decimal | date | time) -> Iterator[Span]:
-        """A string as whole words, in any case and spacing; other values however they are spelled.
+        """Yields each occurrence of the value.
 
-        A string that is an ISO date or time also stands wherever that date or time does.
+        A string matches as whole words, in any case and spacing. Other values match however they
+        are spelled. An ISO date or time string with no literal match is looked up as that date or
+        time.
         """
         if isinstance(value, date):
             yield from (each for each in self.dates if each.may_be(value))
@@ -183,7 +187,10 @@ class Source:
                     yield Mention(name, *token.span(), "name", is_certain=not opens)
 
     def _has_initials(self, name: str) -> bool:
-        """NASA is in a text that has N.A.S.A. or National Aeronautics and Space Administration."""
+        """Whether the text spells out an acronym, with dots or in full.
+
+        NASA matches both N.A.S.A. and National Aeronautics and Space Administration.
+        """
         if not name.isupper():
             return False
         spelled_out = r"[\w.]*[ -](?:(?:of|and|for|the) )*".join(map(re.escape, name))
@@ -246,7 +253,7 @@ class Source:
 
 
 def paths(claim: str) -> Iterator[Mention]:
-    """File paths, URLs, e-mail addresses and dotted names."""
+    """Yields the file paths, URLs, e-mail addresses and dotted names in a claim."""
     for match in _PATH_CHARACTERS.finditer(claim):
         text = re.sub(r"(?<=[a-z]):(?::.*|\d[\d:-]*)$", "", match[0].rstrip(".:?#-"))
         if "://" not in text:
@@ -264,7 +271,10 @@ def identifiers(text: str) -> Iterator[Mention]:
 
 
 def _as_written(number: Number) -> frozenset[Decimal]:
-    """Without a percentage's reading as a share, by which 0.05% would agree with 5%."""
+    """Returns a number's readings, except a percentage's as a fraction.
+
+    With that reading, 0.05% would match 5%.
+    """
     is_percentage = number.unit == "%" and number.value is not None
     return number.values & {number.value} if is_percentage else number.values
 
@@ -274,7 +284,7 @@ def _opens_line(text: str, index: int) -> bool:
 
 
 def _blank(text: str, mentions: list[Mention]) -> str:
-    """The text with those mentions struck out, and every offset kept."""
+    """Masks the mentions in the text, keeping every offset."""
     characters = list(text)
     for mention in mentions:
         characters[mention.start : mention.end] = "·" * (mention.end - mention.start)

@@ -7,7 +7,7 @@ import re
 from orchestra_agents.text.words import word_set
 
 NEGATIONS = word_set("not no non never cannot t without nor neither none nothing")
-"""As `words` gives them, so "t" is the end of "don't"."""
+"""Negation words as `words` splits them, so "t" is the end of "don't"."""
 
 _DENIAL = re.compile(
     rf"\b(?:{'|'.join(sorted(NEGATIONS - {'t'}))})\b(?! (?:only|just)\b)|n['’]t\b|\bdont\b",
@@ -32,7 +32,7 @@ _LONGEST_CLAUSE = 300
 
 
 def has_negation(text: str) -> bool:
-    """Whether it has a "not", "never", "without" or the like."""
+    """Whether the text has a "not", "never", "without" or the like."""
     return _DENIAL.search(text) is not None
 
 

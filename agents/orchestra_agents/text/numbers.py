@@ -14,16 +14,14 @@ from orchestra_agents.text.words import Span
 
 @dataclass(frozen=True)
 class Number(Span):
-    """Its text has the sign and the scale, as in "-1.5 million", and not the unit."""
+    """A number in a text. Its span includes sign and scale ("-1.5 million"), but not the unit."""
 
     value: Decimal | None
     """The likeliest reading. None for a version such as 1.2.3."""
     values: frozenset[Decimal]
     """Every reading: 5m is five metres or five million, and 5% is 5 or 0.05."""
     parts: frozenset[Decimal] = frozenset()
-    """Other values that a source with this number supports, such as the 5 of "5
-    million" or of -5.
-    """
+    """Other values that this number supports in a claim, such as the 5 of "5 million" or -5."""
     is_spelled: bool = False
     unit: str = ""
     """"%", or a currency as it is written."""
@@ -70,7 +68,7 @@ _CENTS = re.compile(r" (?:cents?|pence)\b", re.IGNORECASE)
 
 
 def find_numbers(text: str) -> list[Number]:
-    """In the text's order, one for each whole phrase. Words are read in English."""
+    """Finds the numbers in a text, in order, one per phrase. Number words are read as English."""
     bare = [*map(_figure, _FIGURE.finditer(text))]
     bare += (number for match in _SPELLED.finditer(text) for number in _spelled(match))
     found: list[Number] = []
@@ -86,7 +84,7 @@ def find_numbers(text: str) -> list[Number]:
 
 
 def parse_number(text: str) -> Decimal | None:
-    """The value of a copied text such as "$1,250.50"; None unless it holds exactly one."""
+    """Returns the value of a text such as "$1,250.50", or None unless it has exactly one number."""
     found = find_numbers(text)
     return found[0].value if len(found) == 1 else None
 
@@ -128,7 +126,7 @@ class _Token(text_to_num.Token):  # type: ignore[misc]
 
 
 def _spelled(match: re.Match[str]) -> Iterator[Number]:
-    """A run of number words may hold several numbers, as in "two and three"."""
+    """Yields the numbers in a run of number words. "Two and three" holds two of them."""
     if match["uncounted"]:
         found = [(*match.span(), Decimal(_UNCOUNTED.get(match[0].casefold(), 0)))]
     else:
@@ -193,7 +191,7 @@ def _unit_before(text: str, start: int) -> str:
 
 
 def _with_cents(text: str, whole: Number, cents: Number) -> Number | None:
-    """ "12 dollars and fifty cents" as one amount."""
+    """Merges "12 dollars and fifty cents" into one amount. Returns None for any other pair."""
     name = _CENTS.match(text, cents.end)
     if not (name and whole.unit and whole.value is not None and cents.value is not None):
         return None

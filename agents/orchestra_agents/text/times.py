@@ -38,7 +38,7 @@ _UNCOUNTED = re.compile(
 @dataclass(frozen=True)
 class TimeSpan(Span):
     values: tuple[time, ...]
-    """Likeliest first: "half past two" has two."""
+    """The readings, likeliest first: "half past two" has two."""
 
     @property
     def value(self) -> time:
@@ -51,7 +51,10 @@ class Duration(Span):
 
 
 def find_times(text: str) -> list[TimeSpan]:
-    """In order. The start of a range takes its half of the day from the end, as in "2-3:30pm"."""
+    """Finds the times of day in a text, in order.
+
+    The start of a range takes its am or pm from the end, as in "2-3:30pm".
+    """
     found: list[TimeSpan] = []
     for match in reversed([*_CLOCK.finditer(text)]):
         values = _clock_values(match)
@@ -67,13 +70,16 @@ def find_times(text: str) -> list[TimeSpan]:
 
 
 def parse_time(text: str) -> time | None:
-    """The likeliest value of a copied text; None unless it holds exactly one time."""
+    """Returns the likeliest value of the text's time, or None unless it has exactly one."""
     found = find_times(text)
     return found[0].value if len(found) == 1 else None
 
 
 def find_durations(text: str) -> list[Duration]:
-    """In order, with "1 hour and 30 minutes" as one. Months and years have no fixed length."""
+    """Finds the durations in a text, in order. "1 hour and 30 minutes" is one duration.
+
+    Months and years are skipped, since they have no fixed length.
+    """
     found: list[Duration] = []
     last_unit = 0.0
     for start, end, count in sorted(_counts(text)):

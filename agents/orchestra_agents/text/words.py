@@ -72,7 +72,7 @@ def words(text: str) -> list[str]:
 
 
 def words_and_marks(text: str) -> list[Span]:
-    """Each word as it is written, and each other character that is no space."""
+    """Splits a text into words, as written, and single punctuation marks or symbols."""
     return [Span(match[0], *match.span()) for match in _WORD_OR_MARK.finditer(text)]
 
 
@@ -84,7 +84,7 @@ def stem(word: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    """Stems of the words that carry meaning. Scripts without spaces give pairs of characters."""
+    """Returns the stems of the content words. Scripts without spaces give character bigrams."""
     found = []
     for run, word in _TERM.findall(_fold(_CASE_CHANGE.sub(" ", text))):
         if run:
@@ -95,12 +95,12 @@ def terms(text: str) -> list[str]:
 
 
 def spell_out(name: str) -> str:
-    """`getHTTPStatus` or `get_http.status` as words."""
+    """Splits an identifier such as `getHTTPStatus` or `get_http.status` into spaced words."""
     return " ".join(re.split(r"[\s_./:-]+", _CASE_CHANGE.sub(" ", name))).strip()
 
 
 def count_words(text: str) -> int:
-    """Counts what white space separates.
+    """Counts the words that white space separates.
 
     In scripts written without spaces, each character counts.
     """
@@ -115,7 +115,7 @@ def first_words(text: str, count: int) -> str:
 
 
 def is_english(text: str) -> bool:
-    """False where the script or the small words are another language's. Code counts as English."""
+    """Whether a text is English, by its script and function words. Code counts as English."""
     sample = words(text[:4000])
     other_script = sum(not word.isascii() for word in sample)
     foreign = sum(word in _FOREIGN_FUNCTION_WORDS for word in sample)
@@ -124,7 +124,7 @@ def is_english(text: str) -> bool:
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether a word may begin or end at it without a space."""
+    """Whether the character is of a script whose words may begin or end without a space."""
     return re.match(f"[{_PAIRED}]", character) is not None
 
 

@@ -170,7 +170,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
 async def _ask(
     ctx: Context, tier: Tier, query: str, hits: list[Hit], catalog: Snapshot, notes: list[str]
 ) -> tuple[list[Hit], float] | None:
-    """The order and the confidence after a model's verdict."""
+    """Asks a model to choose. Returns the reordered hits and the confidence, or None on failure."""
     tools = {hit: catalog.tools[hit.position] for hit in hits}
     options = {tools[hit].name: one_line(tools[hit]) for hit in hits[:OFFERED]}
     if shares := await ask_model(ctx, tier, query, "tool", options, notes):
@@ -184,7 +184,7 @@ def _in_doubt(confidence: float, hits: list[Hit], band: tuple[float, float]) -> 
 
 
 def _catalog_of(tools: list[dict[str, Any]]) -> ToolCatalog:
-    """The catalogue of these tools.
+    """Returns the catalogue of these tools.
 
     It is cached, since an agent loop offers the same ones at every turn.
     """

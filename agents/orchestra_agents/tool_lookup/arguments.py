@@ -19,14 +19,17 @@ MAX_REQUEST_CHARACTERS = 12_000
 # How likely a small model must find a value that the request does not spell out.
 REWORDED = 0.2
 INFERRED_NAME = 0.7
-"""For a required name or option, such as the USD of "dollars". A made-up name has many rivals."""
+"""The threshold for a required name or option, such as USD for "dollars".
+
+A made-up name scores lower, since it competes with many others.
+"""
 INFERRED = 0.9
 
 
 async def fill_arguments(
     ctx: Context, query: str, tool: Tool, notes: list[str]
 ) -> dict[str, Any] | None:
-    """The values that the query gives and the schema allows; None without a model."""
+    """Returns the arguments that the query gives and the schema allows, or None without a model."""
     if not tool.properties:
         return {}
     if len(query) > MAX_REQUEST_CHARACTERS:
@@ -67,7 +70,10 @@ async def _checked(
     tier: Tier,
     notes: list[str],
 ) -> FilledArguments:
-    """A small model skips options that the request names, and makes up values that it lacks."""
+    """Corrects a small model's arguments.
+
+    Such a model skips options that the request names, and invents values that the request lacks.
+    """
     anchors = Anchors(query)
     skipped = [
         name
@@ -124,7 +130,7 @@ def _is_repeat(
 
 
 def _given(anchors: Anchors, field: FormField, value: Any, probability: float) -> Any:
-    """What a small model wrote, without the values that it made up to fill a gap."""
+    """Returns a small model's value without the parts that it invented, or None if none is left."""
     if isinstance(value, dict):
         parts = {
             key: _given(anchors, field.member(key), v, probability) for key, v in value.items()

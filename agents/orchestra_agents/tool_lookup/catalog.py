@@ -26,7 +26,7 @@ _LOOKS_LIKE_CODE = re.compile(r"[_./:]|[a-z][A-Z]")
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A catalogue at one moment. A search goes on with it while the catalogue changes."""
+    """A fixed view of a catalogue, which a search keeps using while the catalogue changes."""
 
     tools: list[Tool]
     index: HybridIndex
@@ -104,8 +104,10 @@ class ToolCatalog(Mapping[str, Tool]):
 
 
 def _entry(tool: Tool) -> Entry:
-    """A tool's index entry. Parameters' names and choices are embedded, but
-    descriptions would blur the vector.
+    """Builds a tool's index entry.
+
+    Parameters' names and choices are embedded. Their descriptions would blur the vector, so only
+    BM25 matches those.
     """
     parameters = []
     for name, schema in tool.properties.items():
@@ -125,6 +127,6 @@ def _entry(tool: Tool) -> Entry:
 
 
 def one_line(tool: Tool) -> str:
-    """What the tool does, in the first sentence of its description."""
+    """Returns the first sentence of the tool's description, shortened, or else its name."""
     first = next(sentences(tool.description[:MAX_HEADING_CHARACTERS]), None)
     return " ".join(first_words(first.text, LINE_WORDS).split()) if first else spell_out(tool.name)

@@ -19,7 +19,7 @@ from orchestra_agents.tool_lookup.tool import Tool
 CONTEXT = 5
 """How many hits the best one is compared with."""
 OFFERED = 7
-"""How many tools are read side by side. The skill was trained on as many."""
+"""How many tools the denoiser compares at once. The skill was trained on this many."""
 SKILL_WEIGHT = 0.45
 """The weight of the skill's cosine, relative to the search's score."""
 
@@ -28,8 +28,9 @@ Evidence = tuple[str, dict[str, float]]
 
 
 def search_evidence(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evidence:
-    """Evidence from retrieval: among many tools the best one's lead, and among
-    few its similarity.
+    """Returns the retrieval evidence for the best hit.
+
+    Among many tools that is its lead over the others, and among few its similarity to the query.
     """
     best = hits[0]
     asked = set(terms(query))
@@ -50,9 +51,11 @@ def search_evidence(query: str, hits: Sequence[Hit], catalog: Snapshot) -> Evide
 async def denoised_choice(
     ctx: Context, wordings: Sequence[str], hits: Sequence[Hit], catalog: Snapshot
 ) -> tuple[list[Hit], Evidence]:
-    """A general embedder sees a shared subject. The skills were taught to go by the action.
+    """Reranks the hits with the general skills, and returns them with evidence for the best.
 
-    One reorders the best hits. The other reads the request beside them, to confirm the first.
+    An ordinary embedder matches on the subject, whereas the skills were trained to match on the
+    action. The matching skill reorders the top hits. The choices skill then reads the request
+    beside them, to confirm the first.
     """
     top, rest = hits[:RERANK_DEPTH], hits[RERANK_DEPTH:]
     tools = {hit.position: catalog.tools[hit.position] for hit in top}

@@ -24,7 +24,7 @@ logger = logging.getLogger("orchestra")
 
 
 async def mcp_tools(server: str, client: Client | ClientSession) -> list[Tool]:
-    """Every tool of a connected `mcp.Client` or `mcp.ClientSession`, named `SERVER__NAME`.
+    """Lists the tools of a connected `mcp.Client` or `mcp.ClientSession`, named `SERVER__NAME`.
 
     The tools can be looked up at any time, and called while the client stays connected.
     """
@@ -61,7 +61,7 @@ def tool_of(server: str, definition: Mapping[str, Any]) -> Tool:
 
 
 def wire_json(message: BaseModel) -> dict[str, Any]:
-    """The SDK's versions name their attributes differently, but agree in this."""
+    """Returns a message's wire JSON. SDK versions agree on it, but not on attribute names."""
     return message.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
@@ -79,7 +79,10 @@ async def _page(client: Any, cursor: str | None) -> BaseModel:
 
 
 async def _call(client: Any, name: str, arguments: Mapping[str, Any]) -> Any:
-    """The result's structured content, text or blocks; or both, where each says something."""
+    """Calls an MCP tool, and returns its structured content, or else its text or blocks.
+
+    If the content blocks add to the structured content, it returns a dict with both.
+    """
     reply = await client.call_tool(name, dict(arguments))
     result = wire_json(reply)
     blocks, structured = result["content"], result.get("structuredContent")
@@ -97,7 +100,10 @@ async def _call(client: Any, name: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def _restates(texts: list[str], structured: Any) -> bool:
-    """Servers repeat structured content as text for older clients, often without its wrapper."""
+    """Whether the text blocks only repeat the structured content.
+
+    Servers repeat it as text for older clients, often without its wrapper.
+    """
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         [inner] = structured.values()

@@ -97,7 +97,7 @@ class Tool:
 
     @property
     def own_name(self) -> str:
-        """Its name without its server's."""
+        """The tool's name without its server's prefix."""
         return self.name.removeprefix(f"{self.server}__") if self.server else self.name
 
     @property
@@ -129,7 +129,7 @@ class Tool:
         )
 
     def to_openai(self) -> dict[str, Any]:
-        """The Chat Completions form."""
+        """Returns the definition in the Chat Completions format."""
         function = {"name": self.name, "description": self.description}
         return {"type": "function", "function": {**function, "parameters": dict(self.parameters)}}
 
@@ -149,7 +149,7 @@ ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
 
 
 def as_tool(source: ToolLike, *, approval: ApprovalRule | None = None) -> Tool:
-    """A tool from a function, or from Chat Completions, Responses, Anthropic or MCP JSON.
+    """Makes a tool from a function, or from Chat Completions, Responses, Anthropic or MCP JSON.
 
     With `approval`, a call pauses its run until a person decides.
     """

@@ -12,8 +12,11 @@ from orchestra_agents.context import Context, LimitError
 from orchestra_agents.validator.types import Reason
 
 Check: TypeAlias = Callable[[Any], bool | str | Awaitable[bool | str | None] | None]
-"""Gets the value or the claim. None or True passes; False, a message, a `ValueError` or an
-`AssertionError` fails."""
+"""A user's check, which is called with the value or the claim.
+
+It passes by returning None or True. It fails by returning False or a message, or by raising
+`ValueError` or `AssertionError`.
+"""
 
 
 async def run_check(ctx: Context, check: Check, subject: Any) -> list[Reason]:

@@ -1,4 +1,4 @@
-"""The cascade for a claim and its source: exact grounding, an NLI encoder, then reads."""
+"""Checks a claim against its source: exact matching, then an NLI encoder, then a model."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from orchestra_engine.request import Question, ReadRequest
 PASS_FROM = 0.7
 FAIL_BELOW = 0.35
 SENTENCES_AT_ONCE = 8
-"""A long claim is read so many sentences at a time, up to the first that fails."""
+"""A long claim is scored in batches of this many sentences, until one fails."""
 UNGROUNDED_SCORE = 0.05
 """About the share of supported claims among those that exact grounding refuses."""
 
@@ -158,7 +158,7 @@ def _prepare(claim: str, source: str) -> tuple[Excerpts, list[_Finding]]:
         if not words(sentence.text):
             continue
         excerpt = excerpts.select(sentence.text, EXCERPT_WORDS)
-        # Until something better is known, the words that the source lacks lean the score.
+        # The initial score falls with the share of the sentence's terms that the source lacks.
         score = 0.6 - 0.24 * excerpts.novelty(sentence.text)
         if original := excerpts.verbatim(sentence.text):
             excerpt, score = replace(excerpt, closest=original), 1.0
@@ -167,7 +167,7 @@ def _prepare(claim: str, source: str) -> tuple[Excerpts, list[_Finding]]:
 
 
 def _open(findings: list[_Finding]) -> list[_Finding]:
-    """The sentences that are worth another rung: none, once one has failed."""
+    """Returns the undecided sentences for the next rung, or none once any sentence has failed."""
     if any(finding.verdict == "fail" for finding in findings):
         return []
     return [finding for finding in findings if finding.verdict == "unknown"]

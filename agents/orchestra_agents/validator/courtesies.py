@@ -12,7 +12,7 @@ from orchestra_agents.text.grounding import Source, identifiers
 from orchestra_agents.text.words import Span, words
 
 EDGE_SENTENCES = 12
-"""Of a long claim, only so many sentences at each end are searched."""
+"""In a long claim, only this many sentences at each end are searched."""
 
 
 async def find(ctx: Context, claim: str, notes: list[str]) -> list[Span]:
@@ -32,7 +32,11 @@ def without(claim: str, spans: list[Span]) -> str:
 
 
 def _sure(statement: Statement) -> Iterator[Span]:
-    """The options and the phrases must agree, and nothing that can be looked up is skipped."""
+    """Yields the courtesy phrases of a statement that are safe to skip.
+
+    The options chosen for the sentence must agree with the phrases marked in it, and a phrase must
+    hold nothing that can be looked up in the source.
+    """
     if not (statement.says("courtesy") and statement.is_sure("holds")):
         return
     sentence = statement.sentence
@@ -45,6 +49,6 @@ def _sure(statement: Statement) -> Iterator[Span]:
 
 
 def _is_bare(text: str) -> bool:
-    """People are greeted by name, so only a name may be missing from the source."""
+    """Whether a phrase has nothing to look up but names, which a greeting may well contain."""
     has_figure = any(mention.kind != "name" for mention in Source("").ungrounded(text))
     return not (has_figure or any(identifiers(text)) or find_dates(text))

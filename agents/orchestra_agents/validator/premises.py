@@ -16,7 +16,10 @@ _RANGE_JOINT = re.compile(r" ?[-–—] ?|-?\s(?:to|or|and)\s[$€£]?|-to-|[-�
 
 
 def in_words(excerpt: str, sentence: str) -> str:
-    """JSON's members become phrases, and ISO dates words, unless the sentence has them so too."""
+    """Rewrites an excerpt's JSON members as phrases, and its ISO dates in words.
+
+    Either is left alone if the sentence uses the same notation.
+    """
 
     def phrase(member: re.Match[str]) -> str:
         return f" {member['key'].replace('_', ' ')}: {member['bare'] or member['text']};"
@@ -33,8 +36,7 @@ def in_words(excerpt: str, sentence: str) -> str:
 
 
 def at_other_end(excerpt: str, sentence: str) -> str | None:
-    """Where the sentence gives one end of a range, the excerpt with only the other end. Otherwise
-    None.
+    """If the sentence gives one end of a range, returns the excerpt with only the other end.
 
     The model takes "3 to 5 days" to support "3 days". What a range really supports, such as "at
     least 3 days", is also true of 5.

@@ -44,7 +44,7 @@ class Schema:
             ) from error
 
     def check(self, value: Any) -> tuple[Any, list[Reason]]:
-        """The value as it was understood, and its faults.
+        """Returns the value as it was parsed, and its faults.
 
         A string may be a model's answer. Unless it is valid as it is, the JSON that it holds,
         bare or in a Markdown fence, is judged instead.
@@ -129,7 +129,7 @@ def _unfence(text: str) -> str | None:
 
 
 def _place(value: Any, location: tuple[int | str, ...], kind: str) -> list[int | str]:
-    """Pydantic's location without the names of a union's members, which are not in the value."""
+    """Returns pydantic's error location without union member names, which are not in the value."""
     path = []
     for index, step in enumerate(location):
         if (isinstance(value, dict) and step in value) or (
@@ -143,7 +143,7 @@ def _place(value: Any, location: tuple[int | str, ...], kind: str) -> list[int |
 
 
 def _brief(error: Any) -> str:
-    """The library's message, which opens with the whole of the value, however large."""
+    """Returns jsonschema's message, truncating the value that it would otherwise quote in full."""
     shown = repr(error.instance)
     return str(error.message).replace(shown, shown if len(shown) <= 80 else f"{shown[:77]}...", 1)
 

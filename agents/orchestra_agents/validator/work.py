@@ -13,7 +13,7 @@ from orchestra_agents.validator.types import Reason, Validation
 
 MAX_EVIDENCE = 300
 INFERRED_SCORE = 0.8
-"""The score of a pass that rests on an edit which fits the words, and not on a recorded result."""
+"""The score of a pass that is inferred from a matching edit, not from a recorded result."""
 
 
 async def check_work(ctx: Context, claim: str, data: Any) -> Validation:
@@ -42,7 +42,10 @@ def judge_work(statements: Sequence[Statement], history: History) -> Validation:
 
 
 def _ungrounded(statement: Statement, source: Source, is_recorded: bool) -> list[Finding]:
-    """`is_recorded`: the history bears the sentence out, so only a name can still narrow it."""
+    """Returns findings for what the sentence mentions and the transcript does not.
+
+    `is_recorded` means that the history confirms the sentence, so only a missing name is reported.
+    """
     found, start = [], statement.sentence.start
     for mention in source.ungrounded(statement.sentence.text):
         # `Cart.add` names a method, and need not be written so anywhere.
