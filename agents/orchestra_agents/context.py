@@ -242,7 +242,7 @@ async def off_loop(size: int | None, work: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
-def reading_words(capabilities: Capabilities) -> int:
+def max_input_words(capabilities: Capabilities) -> int:
     """How many words of a text to show a model. A small one runs locally, where reading is slow."""
     window = capabilities.context_window
     if capabilities.small:

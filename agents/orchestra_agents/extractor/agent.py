@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_core import to_json
 
 from orchestra_agents.cascade import Cause, escalate
-from orchestra_agents.context import Context, Rung, Tier, off_loop, reading_words
+from orchestra_agents.context import Context, Rung, Tier, max_input_words, off_loop
 from orchestra_agents.extractor.findings import sole_mention, taught_findings, written_findings
 from orchestra_agents.extractor.narrowing import narrow
 from orchestra_agents.forms.anchors import Anchors
@@ -233,7 +233,7 @@ async def _ask_deep(
 async def _write(
     ctx: Context, text: str, fields: list[FormField], tier: Tier, notes: list[str]
 ) -> Findings:
-    room = reading_words(await ctx.capabilities(tier)) + _WORDS_FOR_A_FIELD * len(fields)
+    room = max_input_words(await ctx.capabilities(tier)) + _WORDS_FOR_A_FIELD * len(fields)
     read = partial(written_findings, ctx, fields=fields, tier=tier)
     return await _narrowed(text, fields, room, notes, read)
 

@@ -143,7 +143,7 @@ class Anchors:
             for value in span.values
         ]
 
-    def may_hide(self, field: FormField) -> bool:
+    def may_have_missed(self, field: FormField) -> bool:
         """Whether the text may hold a value for the field even though none was found.
 
         That is a date that cannot be converted, such as "3 May" in no known year, or a duration
@@ -209,7 +209,7 @@ class Anchors:
     def _quantities(self, field: FormField) -> Iterator[Anchored]:
         lengths = [*self._durations] if field.unit_seconds else []
         found = [(span, Decimal(str(s)) / (field.unit_seconds or 1)) for span, s in lengths]
-        others = _clear_of(self._free_numbers, (span for span, _ in lengths))
+        others = _not_overlapping(self._free_numbers, (span for span, _ in lengths))
         found += [(number, number.value) for number in others if number.value is not None]
         for span, value in found:
             is_ambiguous = isinstance(span, Number) and span.rival is not None
@@ -231,7 +231,7 @@ class Anchors:
 
     def _shaped(self, shape: Shape) -> list[Span]:
         places = [Span(match[0], *match.span()) for match in _PATTERNS[shape].finditer(self.text)]
-        return _clear_of(places, self.source.dates) if shape == "phone" else places
+        return _not_overlapping(places, self.source.dates) if shape == "phone" else places
 
     def _nearest(self, written: str) -> Span | None:
         """Finds the span most like the string, among those that begin or end as it does."""
@@ -277,7 +277,7 @@ class Anchors:
     def _free_numbers(self) -> list[Number]:
         """The numbers that are not part of a date or a time of day."""
         days = [day for day in self.source.dates if not day.is_inferred or day.month_day]
-        return _clear_of(self.source.numbers, [*days, *self.source.times])
+        return _not_overlapping(self.source.numbers, [*days, *self.source.times])
 
     @cached_property
     def _durations(self) -> list[tuple[Span, float]]:
@@ -313,7 +313,7 @@ def identity(value: object) -> Hashable:
     return value if isinstance(value, Hashable) else repr(value)
 
 
-def _clear_of(spans: Iterable[T], others: Iterable[Span]) -> list[T]:
+def _not_overlapping(spans: Iterable[T], others: Iterable[Span]) -> list[T]:
     taken = {offset for other in others for offset in range(other.start, other.end)}
     return [span for span in spans if taken.isdisjoint(range(span.start, span.end))]
 

@@ -113,7 +113,7 @@ class SkillVersion:
             if span := self._copied(filled.passage, name, record.get(name)):
                 filled.spans[name] = span
         doubt = filled.doubts[0] if filled.doubts else self._why_unsure(confidence)
-        completion = _together(denoised, written)
+        completion = _merged_completion(denoised, written)
         return SkillAnswer(record, confidence, doubt, completion, filled.confidence, filled.spans)
 
     def _with_tagger(self, probability: float, tagged: float) -> float:
@@ -151,7 +151,7 @@ async def denoise(ctx: Context, request: Request, watch: Watcher | None) -> Comp
     return chunk.completion
 
 
-def _together(denoised: Completion | None, written: Completion | None) -> Completion:
+def _merged_completion(denoised: Completion | None, written: Completion | None) -> Completion:
     if denoised and written:
         usage = denoised.usage + written.usage
         return Completion(text=written.text, usage=usage, timings=written.timings)

@@ -114,7 +114,7 @@ def _guesses(
     offered = [_candidates(anchors, leaf.field, readings[leaf.path]) for leaf in singles]
     joint = marginals(
         [
-            [(_used_up(anchors, leaf.field, found), share) for found, share in candidates]
+            [(_claimed_span(anchors, leaf.field, found), share) for found, share in candidates]
             for leaf, candidates in zip(singles, offered, strict=True)
         ]
     )
@@ -142,7 +142,7 @@ def _candidates(
     return [(firsts[key], shares[key]) for key in sorted(shares, key=lambda key: -shares[key])]
 
 
-def _used_up(anchors: Anchors, field: FormField, found: Anchored) -> Span | None:
+def _claimed_span(anchors: Anchors, field: FormField, found: Anchored) -> Span | None:
     """Returns the span that a value claims, so that other fields are unlikely to take it too.
 
     An option claims none, nor does a duration such as "2-3pm", which also gives a start. Words that
@@ -172,7 +172,7 @@ def _single(
                 "is words": float(not is_absent and field.kind == "text" and not field.shape),
             }
             is_unsafe = found.is_ambiguous or rivals or anchors.cuts_a_compound(field, found)
-            is_doubtful = anchors.may_hide(field) if is_absent else is_unsafe
+            is_doubtful = anchors.may_have_missed(field) if is_absent else is_unsafe
             spans = {leaf.path: found.span} if found.span else {}
             return FieldGuess(found.value, spans, features, bool(is_doubtful))
     return FieldGuess(None, {}, {}, True)

@@ -8,7 +8,7 @@ from typing import cast
 from pydantic import TypeAdapter
 
 from orchestra_agents.agent import Agent
-from orchestra_agents.context import Context, off_loop, reading_words
+from orchestra_agents.context import Context, max_input_words, off_loop
 from orchestra_agents.summarizer.answering import ANSWERED_KINDS, QuotedAnswer, find_answer
 from orchestra_agents.summarizer.kinds import detect_kind, read
 from orchestra_agents.summarizer.types import MAX_WORDS, Kind, SummarizerInput, SummarizerOutput
@@ -97,7 +97,7 @@ class Summarizer(Agent[str | SummarizerInput, SummarizerOutput]):
         if not why:
             capabilities = await ctx.capabilities()
             with ctx.step("select"):
-                reach = reading_words(capabilities)
+                reach = max_input_words(capabilities)
                 passages = await off_loop(size, lambda: content.passages(max_words, reach))
             draft = await self._writer(capabilities, task, kind).write(ctx, passages, max_words)
 

@@ -49,7 +49,7 @@ def _outline(value: Any, path: str, depth: int) -> Iterator[OutlineLine]:
         inner = list(value.values())
         if len(inner) > 8 and all(isinstance(each, dict) for each in inner):  # records, by name
             yield from _records([{"key": key} | each for key, each in value.items()], path, depth)
-        elif len(inner) > 4 and depth and not any(_is_telling(*pair) for pair in value.items()):
+        elif len(inner) > 4 and depth and not any(_is_informative(*pair) for pair in value.items()):
             yield OutlineLine(f"{path}: {listed(value, 4)}", 4.5 - depth / 2)
             yield from (OutlineLine(x.text, x.weight - 4) for x in _members(value, path, depth))
         else:
@@ -141,7 +141,7 @@ def _weight(path: str, value: Any) -> float:
         return 0
     if _is_trouble(path, value):
         return 9
-    return 7 if _is_telling(path, value) else 4
+    return 7 if _is_informative(path, value) else 4
 
 
 def _is_trouble(path: str, value: Any) -> bool:
@@ -151,7 +151,7 @@ def _is_trouble(path: str, value: Any) -> bool:
     return is_state and bool(_TROUBLE.search(value))
 
 
-def _is_telling(path: str, value: Any) -> bool:
+def _is_informative(path: str, value: Any) -> bool:
     return _last_word(path) in _TELLING or _last_word(path) in _NAMING[:2]
 
 

@@ -7,12 +7,12 @@ from functools import lru_cache, partial
 from typing import get_args
 
 from orchestra_agents.cascade import escalate
-from orchestra_agents.context import Context, Rung, Tier, off_loop, reading_words
+from orchestra_agents.context import Context, Rung, Tier, max_input_words, off_loop
 from orchestra_agents.text.entailment import DOUBTFUL_SCORE, EXCERPT_WORDS, support
 from orchestra_agents.text.excerpts import Excerpt, Excerpts
 from orchestra_agents.text.grounding import Source
 from orchestra_agents.text.words import Span, is_english, sentences, words
-from orchestra_agents.validator.premises import at_other_end, in_words
+from orchestra_agents.validator.premises import in_words, with_other_bound
 from orchestra_agents.validator.types import Reason, Validation, Verdict
 from orchestra_engine.protocols import Encoder
 from orchestra_engine.request import Question, ReadRequest
@@ -182,7 +182,7 @@ async def _infer(encoder: Encoder, findings: list[_Finding]) -> list[_Finding]:
     judged = []
     for each, pair, answer in zip(findings, pairs, await support(encoder, pairs), strict=True):
         score = answer.probability
-        if score >= PASS_FROM and (narrowed := at_other_end(*pair)):
+        if score >= PASS_FROM and (narrowed := with_other_bound(*pair)):
             [other] = await support(encoder, [(narrowed, each.sentence.text)])
             score = score if other.probability >= PASS_FROM else DOUBTFUL_SCORE
         judged.append(
@@ -201,7 +201,7 @@ async def _read(
     async def read(finding: _Finding) -> _Finding:
         sentence = finding.sentence.text
         question = Question(f"Statement: {sentence}\nDoes the text support all of this statement?")
-        text = excerpts.select(sentence, reading_words(capabilities)).text
+        text = excerpts.select(sentence, max_input_words(capabilities)).text
         reading = await ctx.read(ReadRequest(text=text, questions=[question]), tier=tier)
         return replace(finding, score=reading.answers[0]["yes"], rung=tier, is_contradicted=False)
 

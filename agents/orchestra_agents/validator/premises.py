@@ -35,7 +35,7 @@ def in_words(excerpt: str, sentence: str) -> str:
     return excerpt
 
 
-def at_other_end(excerpt: str, sentence: str) -> str | None:
+def with_other_bound(excerpt: str, sentence: str) -> str | None:
     """If the sentence gives one end of a range, returns the excerpt with only the other end.
 
     The model takes "3 to 5 days" to support "3 days". What a range really supports, such as "at
