@@ -59,14 +59,17 @@ class EmbeddingModel(Protocol):
     async def embed(
         self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
     ) -> NDArray[np.float32]:
-        """Unit vectors, [texts, width]."""
+        """Returns a unit vector for each text, as an array of shape [texts, width]."""
 
 
 class Encoder(EmbeddingModel, Protocol):
     """A small bidirectional network. Concurrent calls share its batches."""
 
+    async def load(self) -> None:
+        """Loads the weights once. `embed` and `score` call this on first use."""
+
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
-        """A cross-encoder's logit for each of its labels (lower case), for each pair."""
+        """Returns a cross-encoder's logits for each pair, keyed by its labels in lower case."""
 
 
 async def collect(stream: AsyncGenerator[Chunk, None]) -> Completion:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -46,7 +46,7 @@ def stream(
 async def _stream_builtin(
     parent: Frame, request: Request, slot: ModelSlot
 ) -> AsyncGenerator[Chunk, None]:
-    """A built-in skill is free, so it counts against no limit. It answers in one pass."""
+    """Runs a built-in skill as one step. Such a skill is free, so it counts against no limit."""
     question = [request.prompt, repr(request.form and request.form.slots)]
     key, mark, earlier = _place(parent, "denoise", question, is_counted=False)
     await parent.run.checkpoint()
@@ -76,7 +76,10 @@ async def _stream_builtin(
 async def _stream_model(
     parent: Frame, request: Request, tier: str, whole: bool
 ) -> AsyncGenerator[Chunk, None]:
-    """The frame is never entered: a generator would leak it into the code that reads from it."""
+    """Streams a model's answer as one step, within the run's limits.
+
+    The step's frame is never entered, since a generator would leak it into the code that reads it.
+    """
     run = parent.run
     form = request.form
     tier = "fast" if form else parent.tier(tier)
@@ -146,7 +149,7 @@ async def _stream_model(
 
 
 async def close_stream(chunks: AsyncGenerator[Chunk, None]) -> None:
-    """Shielded, so that a model frees the request even while its caller is being cancelled."""
+    """Closes a model's stream, so that it frees the request even if the caller is cancelled."""
     with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
         await chunks.aclose()
 
@@ -254,34 +257,44 @@ def _account(frame: Frame, answer: Completion | Reading, load_seconds: float) ->
 
 
 class TracedEncoder:
-    """Outlives runs, so it finds its step through the calling task."""
+    """Records each call of an encoder as a step, and its loading as another.
+
+    It outlives runs, so it finds the parent step through the calling task.
+    """
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
+        self._encoder, self._is_loaded = encoder, False
 
     @property
     def name(self) -> str:
         return self._encoder.name
 
+    async def load(self) -> None:
+        if not self._is_loaded:
+            parent = current_frame.get()
+            with parent.open("load", self.name, {}) if parent else nullcontext():
+                await self._encoder.load()
+            self._is_loaded = True
+
     async def embed(
         self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
     ) -> NDArray[np.float32]:
-        if (parent := current_frame.get()) is None:
-            return await self._encoder.embed(texts, role=role)
-        with self._open(parent, texts=len(texts)):
+        await self.load()
+        with self._step(texts=len(texts)):
             return await self._encoder.embed(texts, role=role)
 
     async def score(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
-        if (parent := current_frame.get()) is None:
-            return await self._encoder.score(pairs)
-        with self._open(parent, pairs=len(pairs)):
+        await self.load()
+        with self._step(pairs=len(pairs)):
             return await self._encoder.score(pairs)
 
-    def _open(self, parent: Frame, **sizes: int) -> Frame:
+    def _step(self, **sizes: int) -> AbstractContextManager[object]:
+        if (parent := current_frame.get()) is None:
+            return nullcontext()
         return parent.open("embed", self.name, {conventions.PROVIDER: "orchestra", **sizes})
 
 
-def load_encoder(name: str) -> Encoder | None:
+def load_encoder(name: str) -> Encoder:
     from orchestra_engine import encoders
 
-    return TracedEncoder(encoders.load_encoder(name)) if encoders.encoders_installed() else None
+    return TracedEncoder(encoders.load_encoder(name))

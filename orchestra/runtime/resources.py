@@ -58,7 +58,7 @@ class ModelSlot:
 
 
 def open_model(choice: str) -> Model:
-    """From a hub id, a folder or NAME@URL. The empty string is the default model."""
+    """Creates a model from a hub id, a folder or NAME@URL. "" means the default model."""
     name, separator, rest = choice.partition("@http")
     if separator:
         from orchestra_engine.hosted import HostedModel
@@ -85,13 +85,16 @@ class OnceCache:
         self._thread_locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
 
     def get(self, key: Hashable) -> Any:
-        """Raises KeyError for a key that is not loaded."""
+        """Returns a loaded value and marks it as recently used, or raises KeyError."""
         with self._guard:
             value = self._values[key] = self._values.pop(key)
             return value
 
     async def load(self, key: Hashable, load: Callable[[], T]) -> T:
-        """A cancelled load runs to its end in its thread, and the next caller gets the value."""
+        """Returns the key's value, calling `load` in a thread if it is not cached.
+
+        A cancelled load runs to its end in its thread, and the next caller gets the value.
+        """
         if _task_locks.get(None) is None:
             _task_locks.set(WeakValueDictionary())
         # Tasks queue here, so that a fan-out does not park a thread each.
@@ -125,7 +128,7 @@ class Resources:
     def __init__(self, models: dict[str, ModelSlot], uses_encoders: bool) -> None:
         self.models = models
         self.uses_encoders = uses_encoders
-        self.encoders: dict[str, Encoder | None] = {}
+        self.encoders: dict[str, Encoder] = {}
         self.shared = OnceCache(capacity=256)
         self._denoisers: dict[str, ModelSlot] = {}
 

@@ -55,7 +55,7 @@ def phases_of(root: Step) -> dict[str, float]:
 
 
 def explain(root: Step, times: Mapping[Step, int]) -> tuple[dict[str, float], Step]:
-    """`phases_of`, and the step that itself spent the most time in the longest phase.
+    """Returns the run's phases, and the step that itself spent most time in the longest one.
 
     `times` are the root's `own_times`.
     """
@@ -78,7 +78,7 @@ def explain(root: Step, times: Mapping[Step, int]) -> tuple[dict[str, float], St
 
 
 def split_phases(root: Step) -> dict[Step, dict[str, float]]:
-    """`phases_of` every step, in one pass."""
+    """Computes the phases of every step, as `phases_of` does for one, in a single pass."""
     split: dict[Step, dict[str, float]] = {}
     for step in reversed(list(root)):
         phases, own = dict.fromkeys(PHASES, 0.0), own_phases(step)
@@ -142,10 +142,10 @@ def _awaited(step: Step) -> list[Step]:
 
 
 def _losers(step: Step) -> set[Step]:
-    """The children that were cancelled just after a sibling won or failed, and that nobody waited
-    for.
+    """Finds the children that were cancelled just after a sibling won a race or failed.
 
-    Any other cancelled step was still being waited for when it was stopped from outside.
+    Nobody waited for these. Any other cancelled step was still being waited for when it was
+    stopped from outside.
     """
     cancelled = [child for child in step.children if child.status == "cancelled"]
     if not cancelled:

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from orchestra import Context, Orchestra, agent
 from orchestra_engine.encoders import load_encoder
 from orchestra_engine.encoders.encoder import LocalEncoder
 from orchestra_engine.encoders.graphs import graph_file
@@ -152,3 +153,16 @@ async def test_a_damaged_folder_is_named_on_first_use(tmp_path):
     encoder = load_encoder(str(tmp_path))
     with pytest.raises(ModelLoadError, match="cannot be read"):
         await encoder.embed(["a"])
+
+
+async def test_the_wait_for_an_encoders_weights_is_traced_as_loading():
+    @agent
+    async def embeds_twice(ctx: Context, text: str) -> None:
+        encoder = await ctx.encoder(MINILM)
+        await encoder.embed([text])
+        await encoder.embed([text])
+
+    async with Orchestra(model=None, deep_model=None) as orchestra:
+        runs = [await orchestra.run(embeds_twice, "a") for _ in range(2)]
+    kinds = [[step.kind for step in run.steps.children] for run in runs]
+    assert kinds == [["load", "embed", "embed"], ["embed", "embed"]]

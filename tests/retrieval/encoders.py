@@ -11,6 +11,9 @@ class Recording:
         self.passages = []
         self.function = embed
 
+    async def load(self):
+        pass
+
     async def embed(self, texts, *, role="passage"):
         if role == "passage":
             self.passages += texts

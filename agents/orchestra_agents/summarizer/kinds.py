@@ -36,7 +36,7 @@ def detect_kind(text: str) -> Kind:
     if is_trace(lines):
         return "trace"
     tokens = sample.lower().split()
-    wordiness = sum(token in FUNCTION_WORDS for token in tokens) / max(1, len(tokens))
+    wordiness = _function_word_share(tokens)
     if wordiness > 0.2 and is_thread([line for line in sample.splitlines() if line.strip()]):
         return "thread"
     if is_service_log(sample) or (wordiness <= 0.3 and is_log(text)):
@@ -55,10 +55,14 @@ def detect_kind(text: str) -> Kind:
 
 
 def is_code(text: str) -> bool:
-    """Many of its lines are indented, and few of its words are the small words of English."""
+    """Takes a text for code if many lines are indented and few words are English function words."""
     lines, tokens = text[:SAMPLE_CHARACTERS].splitlines(), text[:SAMPLE_CHARACTERS].lower().split()
     is_indented = 4 * sum(line.startswith(("  ", "\t")) for line in lines) > len(lines)
-    return is_indented and sum(token in FUNCTION_WORDS for token in tokens) < 0.3 * len(tokens)
+    return is_indented and bool(tokens) and _function_word_share(tokens) < 0.3
+
+
+def _function_word_share(tokens: list[str]) -> float:
+    return sum(token in FUNCTION_WORDS for token in tokens) / max(1, len(tokens))
 
 
 def _tells_of_failure(text: str, lines: list[str]) -> bool:

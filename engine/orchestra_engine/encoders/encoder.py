@@ -36,6 +36,9 @@ class LocalEncoder:
         self._loading = threading.Lock()
         self._loaded: tuple[Network, Batcher[Encoding, NDArray[np.float32]]] | None = None
 
+    async def load(self) -> None:
+        await self._ready()
+
     async def embed(
         self, texts: Sequence[str], *, role: Literal["query", "passage"] = "passage"
     ) -> NDArray[np.float32]:

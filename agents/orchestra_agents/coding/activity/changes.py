@@ -27,6 +27,8 @@ _FILE_HEADER = re.compile(
     r"|^--- (?:a/)?(\S+).*\n\+\+\+ (?:b/)?(\S+).*",
     re.M,
 )
+# Only options that take no value can come before the i: in perl's -Mstrict it is part of a name.
+_IN_PLACE = re.compile(r"-[\dEWabnlprsuwz]*i|--in-place")
 _FORMATTER = re.compile(
     r"(black|isort|rustfmt|ruff format|cargo fmt|go fmt)\b(?!.*--(check|diff|version))"
     r"|(ruff|eslint|biome|prettier|gofmt|clang-format|autopep8)\b.* (--fix|--write|-w|-i)\b"
@@ -115,7 +117,7 @@ def _program_changes(command: Command, known: str) -> list[Change]:
     program, operands, words = command.program, command.operands, command.words
     if program == "git":
         return _git_changes(command, known)
-    if program in ("sed", "gsed", "perl") and any(re.match(r"-\w*i|--in-place", w) for w in words):
+    if program in ("sed", "gsed", "perl") and any(map(_IN_PLACE.match, words)):
         return [Change(path, "changed") for path in _edited_in_place(words)]
     if program in ("rm", "unlink", "mv", "cp", "ln"):
         return _moves(program, operands, words)
@@ -149,7 +151,8 @@ def _git_changes(command: Command, known: str) -> list[Change]:
     if verb in ("apply", "am") and not {"--check", "--stat"} & {*words}:
         found = patch_changes(f"{command.stdin}\n{known}")
         return found or [Change(EVERYTHING, "changed", certain=False, is_file=False)]
-    if verb in ("checkout", "restore") and not {"-b", "-B", "--staged"} & {*words}:
+    is_index_only = bool({"-S", "--staged"} & {*words}) and not {"-W", "--worktree"} & {*words}
+    if verb in ("checkout", "restore") and not is_index_only and not {"-b", "-B"} & {*words}:
         named = words[words.index("--") + 1 :] if "--" in words else []
         paths = named or [p for p in operands if verb == "restore" or re.search(r"\.(\D\w*)?$", p)]
         return [Change(path, "reverted") for path in paths]
