@@ -28,7 +28,7 @@ from orchestra.tools import Tool, ToolCatalog
 from orchestra_agents.calibration import CALIBRATION_FILE
 from orchestra_agents.forms.anchors import Anchors, identity
 from orchestra_agents.forms.fields import form_of
-from orchestra_agents.retrieval.text import gist, without_values
+from orchestra_agents.retrieval.text import head_and_tail, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER, find_embedder
 from orchestra_agents.router.classifier import Classifier
 from orchestra_agents.router.routes import as_routes, texts_of
@@ -100,7 +100,7 @@ async def route_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
         for routes, tasks, weight in route_trials(bench)
     ]
     texts = {text for own, *_ in trials for route in own for text in route}
-    known = sorted(texts | {gist(task) for _, _, tasks, _ in trials for task, _ in tasks})
+    known = sorted(texts | {head_and_tail(task) for _, _, tasks, _ in trials for task, _ in tasks})
     position = {text: index for index, text in enumerate(known)}
     first, second = [await find_embedder(ctx, name) for name in (DEFAULT_EMBEDDER, SECOND_EMBEDDER)]
     assert first and second
@@ -117,7 +117,7 @@ async def route_cases(ctx: Context, bench: Bench) -> dict[str, list[Case]]:
             rows = [position[text] for route in own for text in route]
             classifier = Classifier(vectors[rows], [len(route) for route in own])
             for task, name in tasks:
-                order, evidence = classifier.rank(vectors[position[gist(task)]])
+                order, evidence = classifier.rank(vectors[position[head_and_tail(task)]])
                 share = (
                     (1 - OUT_OF_SCOPE) / inside if name else OUT_OF_SCOPE / (len(tasks) - inside)
                 )
@@ -175,7 +175,10 @@ async def tool_cases(
     for trials, weight in track(list(groups), "Looking up"):
         every = max(1, round(len(trials) / (DENOISED * weight)))
         for number, (catalog, query, right) in enumerate(trials):
-            snapshot, wordings = catalog.snapshot(), [gist(query), without_values(gist(query))]
+            snapshot, wordings = (
+                catalog.snapshot(),
+                [head_and_tail(query), without_values(head_and_tail(query))],
+            )
             search = await snapshot.index.search(ctx, wordings, CONTEXT)
             looks = [(search.hits, search_evidence(wordings[0], search.hits, snapshot), 1)]
             if search.can_rerank and number % every == 0:

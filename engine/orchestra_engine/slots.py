@@ -121,7 +121,7 @@ class SlotReading:
     """All the values of a `many` slot. For any other slot, its guesses, the likeliest first."""
     probabilities: Sequence[float]
     """The probability of each guess, or for a `many` slot, that of exactly this set of values."""
-    claims: Sequence[float] = ()
+    span_log_odds: Sequence[float] = ()
     """For each guess, the log-odds that its words belong to this slot rather than to none.
 
     It is 0 for an option.

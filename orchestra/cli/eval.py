@@ -76,10 +76,10 @@ def evaluate(
 
     async def main() -> Evaluation:
         setup = options.setup(agent, file)
-        exam = Evaluator(setup.agent, setup.shared, setup.skill_name)
-        rows = parse_rows(read_text(file), exam.layout)
+        evaluator = Evaluator(setup.agent, setup.shared, setup.skill_name)
+        rows = parse_rows(read_text(file), evaluator.layout)
         async with setup.open_orchestra() as orchestra:
-            return await exam.run(orchestra, rows, earlier, batch, timeout)
+            return await evaluator.run(orchestra, rows, earlier, batch, timeout)
 
     with redirect_stdout(sys.stderr):  # what a user's agent prints is no part of the result
         result = anyio.run(main)

@@ -20,7 +20,7 @@ from orchestra.cli.session_options import (
 from orchestra.http.serving import wait_for_signal
 from orchestra.http.upstream import Upstream
 from orchestra.proxy.serving import Proxy
-from orchestra.proxy.totals import pointer, summary
+from orchestra.proxy.totals import dashboard_hint, summary
 from orchestra_agents.coding.session import Policy, PriceList
 from orchestra_agents.coding.session.folder_store import KEEP_DAYS
 
@@ -64,4 +64,4 @@ def proxy(
     url = relay.listen(provider, port)
     with relay.running():
         wait_for_signal(lambda: report(f"Relaying {url} to {provider.host}. Ctrl-C stops it."))
-    report(*summary(relay.totals), *pointer(relay.totals, state))
+    report(*summary(relay.totals), *dashboard_hint(relay.totals, state))

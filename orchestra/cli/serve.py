@@ -14,7 +14,7 @@ from orchestra.cli.run import AuditOption, RoutesOption, ToolsOption, read_route
 from orchestra.http.listening import listen
 from orchestra.server.launch import require_extra
 from orchestra.server.options import KEY_VARIABLE, Access, ServerLimits
-from orchestra.server.scale.cluster import Fleet, keep_ray_quiet, ray_cluster
+from orchestra.server.scale.cluster import Fleet, configure_ray_environment, ray_cluster
 from orchestra.tracing.store import TraceStore
 from orchestra_engine.errors import InputError
 from orchestra_engine.settings import read_settings
@@ -119,7 +119,7 @@ def serve(
         listener = stack.enter_context(listen(host, port))
         if replicas is not None:
             require_extra("ray")
-            keep_ray_quiet(ray_address)  # before the user's module can import Ray
+            configure_ray_environment(ray_address)  # before the user's module can import Ray
         local = recipe.build()
         backend: JobBackend = local
         if replicas is not None:

@@ -134,7 +134,9 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Compare two sets of runs step by step, as in `compare until=1h since=1h`."""
-    pairs = pair_steps(*(_side(selection, store or context.obj) for selection in (before, after)))
+    pairs = pair_steps(
+        *(_selection_statistics(selection, store or context.obj) for selection in (before, after))
+    )
     if as_json:
         _print_json([{"before": a and asdict(a), "after": b and asdict(b)} for a, b in pairs])
         return
@@ -202,7 +204,7 @@ def _parse_time(text: str) -> float:
         ) from error
 
 
-def _side(selection: str, path: Path | None) -> list[StepStatistics]:
+def _selection_statistics(selection: str, path: Path | None) -> list[StepStatistics]:
     statistics = step_statistics(*_select([term.strip() for term in selection.split(",")], path))
     if not statistics:
         raise InputError(f"No run matches {selection!r}. See `orchestra trace list`.")

@@ -22,7 +22,7 @@ from orchestra.cli.session_options import (
     TriggerOption,
 )
 from orchestra.proxy.serving import Proxy
-from orchestra.proxy.totals import pointer, summary
+from orchestra.proxy.totals import dashboard_hint, summary
 from orchestra.proxy.wrapping import find_client, run_client
 from orchestra_agents.coding.session import Policy, PriceList
 from orchestra_agents.coding.session.folder_store import KEEP_DAYS
@@ -55,7 +55,7 @@ def wrap(
     logging.disable()  # the client owns the terminal; events go to the summary and the traces
     status = run_client(client, program, arguments or [], proxy, report)
     with suppress(OSError):  # the terminal may be gone
-        report(*summary(proxy.totals), *pointer(proxy.totals, state))
+        report(*summary(proxy.totals), *dashboard_hint(proxy.totals, state))
     if status < 0:  # end as the client did, so that a calling script sees the signal
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)

@@ -65,8 +65,8 @@ def answer_form(agent: Agent[Any, Any], shared: Mapping[str, Any]) -> AnswerForm
 
     if is_like(Answer):
         if isinstance(agent, Escalate):
-            return _checked(answer_form(agent.agent, shared))
-        return _checked(AnswerForm(output.members["value"], _own))
+            return _escalated_form(answer_form(agent.agent, shared))
+        return _escalated_form(AnswerForm(output.members["value"], _read_user_output))
     if is_like(ExtractorOutput):
         schema = shared.get("schema") or (agent.schema if isinstance(agent, Extractor) else None)
         answer = form_of(schema) if isinstance(schema, Mapping) else _ANYTHING
@@ -76,7 +76,9 @@ def answer_form(agent: Agent[Any, Any], shared: Mapping[str, Any]) -> AnswerForm
     for model, name, is_sure in _SINGLE_ANSWERS:
         if is_like(model):
             return AnswerForm(output.members[name], _single(name, is_sure), output)
-    return AnswerForm(output, _own, written=form_of_type(agent.output_adapter, "serialization"))
+    return AnswerForm(
+        output, _read_user_output, written=form_of_type(agent.output_adapter, "serialization")
+    )
 
 
 _SINGLE_ANSWERS: list[tuple[type[BaseModel], str, Callable[[Any], bool | None]]] = [
@@ -103,13 +105,13 @@ def _extracted(output: Any) -> AgentAnswer:
     return AgentAnswer(output["value"], not unsure, None if unsure == [WHOLE] else unsure)
 
 
-def _checked(inner: AnswerForm) -> AnswerForm:
+def _escalated_form(inner: AnswerForm) -> AnswerForm:
     def read(output: Any) -> AgentAnswer:
         return replace(inner.read(output["value"]), is_sure=output["verified"], unsure=None)
 
     return replace(inner, read=read)
 
 
-def _own(output: Any) -> AgentAnswer:
+def _read_user_output(output: Any) -> AgentAnswer:
     is_sure = output.get(SURE) if isinstance(output, dict) else None
     return AgentAnswer(output, is_sure if isinstance(is_sure, bool) else None)

@@ -43,11 +43,11 @@ async def evaluate(
     A row that raises, or takes over `timeout` seconds, counts as wrong.
     """
     if isinstance(agent, Skill):
-        exam = Evaluator(Extractor(skill=agent), shared or {}, agent.name)
+        evaluator = Evaluator(Extractor(skill=agent), shared or {}, agent.name)
     else:
-        exam = Evaluator(agent, shared or {})
-    rows = read_examples(examples, exam.layout)
-    return await exam.run(orchestra, rows, compare, concurrency, timeout)
+        evaluator = Evaluator(agent, shared or {})
+    rows = read_examples(examples, evaluator.layout)
+    return await evaluator.run(orchestra, rows, compare, concurrency, timeout)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def chat_row(messages: Any, answer: FormField) -> dict[str, Any]:
     if calls := reply.get("tool_calls") or reply.get("function_call"):
         row["expected"] = _answer_from_calls(calls if isinstance(calls, list) else [calls], answer)
     elif written := _text(reply.get("content")).strip():
-        row["expected"] = _said(written, answer)
+        row["expected"] = _answer_from_text(written, answer)
     return row
 
 
@@ -43,7 +43,7 @@ def _text(content: Any) -> str:
     return "\n".join(part["text"] for part in parts)
 
 
-def _said(written: str, answer: FormField) -> Any:
+def _answer_from_text(written: str, answer: FormField) -> Any:
     data = json_in(written)
     # Providers accept only object schemas, so a value of another type comes wrapped in an object.
     if not answer.members and isinstance(data, dict) and data.keys() == {WHOLE}:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestra_agents.coding.claims import Statement, read_now, split_message
+from orchestra_agents.coding.claims import Statement, read_sync, split_message
 from orchestra_agents.coding.claims.form import BACKBONE
 from orchestra_agents.coding.claims.sentences import Sentence
 from orchestra_engine.errors import ModelLoadError
@@ -15,7 +15,7 @@ FILES = ("config.json", "tokenizer.json", "model.safetensors")
 def fetch() -> None:
     """Downloads and packs the backbone, by reading one sentence the way the hook will."""
     try:
-        read_now([*split_message("The tests pass.")])
+        read_sync([*split_message("The tests pass.")])
     except ModelLoadError as error:
         raise ModelLoadError(
             f"{error} No hook was installed; --only output needs no model."
@@ -27,4 +27,4 @@ def read_offline(sentences: Sequence[Sentence]) -> list[Statement]:
 
     if not all(isinstance(try_to_load_from_cache(BACKBONE, name), str) for name in FILES):
         raise ModelLoadError(f"{BACKBONE} is not downloaded. Run `orchestra hook install` again.")
-    return read_now(sentences)
+    return read_sync(sentences)

@@ -35,7 +35,7 @@ class ToolFilter:
         self._k = k
         self._always = {*always, RECALL_TOOL["function"]["name"], FIND_TOOLS}
         self._orchestra = orchestra or Orchestra(None, None)
-        self._found = lru_cache(maxsize=1024)(_cell)
+        self._found = lru_cache(maxsize=1024)(_cache_entry)
 
     async def hidden(
         self, tools: Sequence[dict[str, Any]], history: list[Message], searches: Iterable[str] = ()
@@ -62,7 +62,7 @@ class ToolFilter:
         return hidden
 
 
-def _cell(catalog: int, query: str) -> set[str]:
+def _cache_entry(catalog: int, query: str) -> set[str]:
     """Returns an empty set to cache a search's result in: `lru_cache` cannot wrap an async call."""
     return set()
 

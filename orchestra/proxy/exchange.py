@@ -52,7 +52,7 @@ class Shared:
     """Limits concurrent parsing, since counting a new history's tokens takes much memory."""
 
 
-class Compacting(RelayedRequest):
+class CompactingRequest(RelayedRequest):
     """A relayed request whose conversation is compacted when that is due.
 
     Its trace is a run named `proxy`, whose attributes the dashboard's Savings page reads.
@@ -139,11 +139,11 @@ class Compacting(RelayedRequest):
                 self._event(plan.failure + " The request went without it." * (status != "ok"))
             if plan.compaction is not None:
                 with self._failing_open("A compaction was not traced"):
-                    step.attributes |= self._kept(before, plan)
+                    step.attributes |= self._compaction_attributes(before, plan)
             self._recorder.finish(step, span, status)
         return plan
 
-    def _kept(self, before: RequestPlan, after: RequestPlan) -> dict[str, Any]:
+    def _compaction_attributes(self, before: RequestPlan, after: RequestPlan) -> dict[str, Any]:
         """Returns the trace attributes that describe a compaction.
 
         They hold only numbers and names. The text stays in the state folder, where it expires.

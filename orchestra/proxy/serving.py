@@ -22,7 +22,7 @@ import anyio
 from anyio import to_thread
 
 from orchestra.http.serving import RelayServer, in_thread
-from orchestra.proxy.exchange import Compacting, Shared
+from orchestra.proxy.exchange import CompactingRequest, Shared
 from orchestra.proxy.totals import Totals
 from orchestra.tracing.telemetry import Telemetry
 from orchestra_agents.coding.session import FolderStore, Policy, PriceList, Session
@@ -91,7 +91,7 @@ class Proxy:
             shared = Shared(self.session, self.state, self._telemetry, self.totals, write_notes)
             async with anyio.create_task_group() as background:
                 background.start_soon(self._expire)
-                async with self._server.serving(partial(Compacting, shared)):
+                async with self._server.serving(partial(CompactingRequest, shared)):
                     yield
                 background.cancel_scope.cancel()
 

@@ -41,7 +41,7 @@ def summary(totals: Totals) -> list[str]:
     return [*lines, _estimate(totals), *([_measure(*totals.billed)] if totals.billed else [])]
 
 
-def pointer(totals: Totals, state: Path | None) -> list[str]:
+def dashboard_hint(totals: Totals, state: Path | None) -> list[str]:
     """Returns a line that says where the dashboard shows the details, if there are any.
 
     `state` is the folder that the user named, if any.

@@ -76,7 +76,17 @@ class ApprovalRecord:
                 f"It has {', '.join(known) or 'none'}."
             )
         check_arguments(approval.name, approval.arguments | given, approval.parameters, only=given)
-        return {k: v for k, v in given.items() if (k, v) not in approval.arguments.items()}
+        before = approval.arguments
+        return {k: v for k, v in given.items() if k not in before or not is_same_json(v, before[k])}
+
+
+def is_same_json(one: Any, other: Any) -> bool:
+    """Compares two JSON values. Unlike `==`, it tells 1 from true and 0 from false."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same_json(one[k], other[k]) for k in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(is_same_json, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def check_arguments(

@@ -87,7 +87,7 @@ class AgentContext:
     ) -> Out:
         parent = self._here
         if deep:
-            parent = parent.twin()
+            parent = parent.copy()
             parent.is_deep = True
         call_path = parent.run.journal.enter(parent.call_path, name_of(agent), input)
         emit, messages = self._emit if stream else None, self._history if history else None
@@ -122,7 +122,7 @@ class AgentContext:
         concurrency: int = 64,
         timeout: float | None = None,
     ) -> list[Outcome[Out]]:
-        parent, items, seconds = self._here.twin(), listed(inputs), checked_timeout(timeout)
+        parent, items, seconds = self._here.copy(), listed(inputs), checked_timeout(timeout)
         parent.deadline = min(parent.deadline, monotonic() + seconds)
         call_path_of = _fan_out(parent, name_of(agent), items)
         outcomes: list[Outcome[Out] | None] = [None] * len(items)
@@ -293,7 +293,7 @@ class AgentContext:
             raise
 
         async def begin(index: int) -> Any:
-            frame = parent.twin()
+            frame = parent.copy()
             frame.call_path = CallPath(call_path, "", index, journal.current_task(), None)
             token = current_frame.set(frame)
             try:

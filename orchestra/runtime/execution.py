@@ -235,7 +235,7 @@ def result_from(saved: SavedRun, root: Step, output: Any, error: Exception | Non
     return Result(output, error, steps=root, approvals=approvals, _said=saved.said)
 
 
-async def announced(result: Result[Any], listener: Listener | None) -> Result[Any]:
+async def notify_approvals(result: Result[Any], listener: Listener | None) -> Result[Any]:
     """Tells the listener of each approval that the run waits for, and returns the result.
 
     Call it after the run's lock is released, so that the listener can decide at once.

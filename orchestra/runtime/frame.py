@@ -114,7 +114,7 @@ class Frame:
             attributes["gen_ai.tool.call.id"] = call_id
         return self.open("tool", name, attributes, call_path)
 
-    def twin(self) -> Frame:
+    def copy(self) -> Frame:
         """Returns a copy of this frame, for a call with its own deadline, tier or call path."""
         return Frame(self.run, self.step, self.span, self.deadline, self.is_deep, self.call_path)
 

@@ -21,7 +21,7 @@ from orchestra.runtime.approvals import (
     as_json,
 )
 from orchestra.runtime.context import name_of
-from orchestra.runtime.execution import Execution, announced, result_from, shielded
+from orchestra.runtime.execution import Execution, notify_approvals, result_from, shielded
 from orchestra.runtime.frame import Frame, Listener, RunState
 from orchestra.runtime.limits import Limits
 from orchestra.runtime.resources import Resources
@@ -110,7 +110,7 @@ class RunManager:
         input = agent.parse(kept) if is_durable else input  # as a later attempt will see it
         execution = Execution(self, store, saved, frame, agent, options.on_event)
         if not is_durable and session is None:
-            return await announced(await execution.run(input, None), options.on_event)
+            return await notify_approvals(await execution.run(input, None), options.on_event)
         async with AsyncExitStack() as stack:
 
             async def prepare() -> None:
@@ -122,7 +122,7 @@ class RunManager:
                 await execution.begin(stack)
 
             result = await execution.run(input, prepare)
-        return await announced(result, options.on_event)
+        return await notify_approvals(result, options.on_event)
 
     async def decide(
         self,
@@ -145,7 +145,7 @@ class RunManager:
                 interruptions=0,
             )
             result = await self._resume(store, saved, deps, on_event, stack)
-        return await announced(result, on_event)
+        return await notify_approvals(result, on_event)
 
     async def recover(self, store: RunStore, saved: SavedRun, deps: Any) -> Result[Any] | None:
         """Resumes an interrupted run. Returns None if it is still alive, or has ended meanwhile."""

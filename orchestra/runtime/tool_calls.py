@@ -13,6 +13,7 @@ from orchestra.runtime.approvals import (
     ApprovalRecord,
     as_json,
     check_arguments,
+    is_same_json,
     schema_of,
 )
 from orchestra.runtime.failures import SavedError
@@ -187,7 +188,9 @@ def _ask(
         )
     ask = journal.earlier_asks.pop(call_path.key, None)
     # A decision holds only for what the person was shown.
-    if ask is not None and (ask.approval.name, ask.approval.arguments) == (name, arguments):
+    if ask is not None and is_same_json(
+        [ask.approval.name, ask.approval.arguments], [name, arguments]
+    ):
         journal.on_replay()
         if ask.approval.decision == "denied":
             raise DeniedError(name, ask.approval.reason)

@@ -43,7 +43,7 @@ class JobResponse(Response):
         """The HTTP status of a successful reply that is not streamed."""
         self._handle = handle
         self._outlives_client = False
-        self._facts: dict[str, str] = {}
+        self._run_headers: dict[str, str] = {}
         self._is_streaming = False
 
     @property
@@ -83,13 +83,13 @@ class JobResponse(Response):
 
         async def on_event(job_result: JobResult) -> None:
             assert listener is not None
-            self._facts = _identity(job_result)
+            self._run_headers = _identity(job_result)
             await listener(job_result)
 
         timeout, parent = self.service.limits.run_seconds, self._request.headers.get("traceparent")
         job = replace(job, timeout=timeout, traceparent=parent)
         job_result = await self.service.backend.perform(job, listener and on_event)
-        self._facts = _identity(job_result) | _costs(job_result)
+        self._run_headers = _identity(job_result) | _costs(job_result)
         self.service.metrics.count(self.route, job_result)
         return job_result
 
@@ -98,7 +98,7 @@ class JobResponse(Response):
             self._is_streaming = True
             self.service.metrics.first_chunk.labels(self.route).observe(self._elapsed())
             # The last header stops nginx from holding the events back.
-            headers = {**self._facts, "cache-control": "no-store", "x-accel-buffering": "no"}
+            headers = {**self._run_headers, "cache-control": "no-store", "x-accel-buffering": "no"}
             headers["content-type"] = "text/event-stream; charset=utf-8"
             raw = [(name.encode(), value.encode()) for name, value in headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": raw})
@@ -110,14 +110,14 @@ class JobResponse(Response):
         try:
             with self.service.admit():
                 reply = await self._work(await read_json(self._request, self.service.limits))
-            response = Response(encode(reply), self.success, self._facts, "application/json")
+            response = Response(encode(reply), self.success, self._run_headers, "application/json")
             status = self.success
             self.service.metrics.duration.labels(self.route).observe(self._elapsed())
         except ClientDisconnect:
             return
         except Exception as failure:
             error = ApiError.of(failure)
-            response = error.response(self._facts)
+            response = error.response(self._run_headers)
             status = error.status
         finally:
             self.service.metrics.requests.labels(self.route, status).inc()

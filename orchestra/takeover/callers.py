@@ -47,7 +47,7 @@ class Callers:
     def refused(self, caller: bytes) -> None:
         self._accepted.pop(caller, None)
 
-    def told(self, caller: bytes, body: Json, response: Json) -> None:
+    def remember_reply(self, caller: bytes, body: Json, response: Json) -> None:
         """Remembers a local Responses reply.
 
         A later request may refer to its id, which the upstream has never seen.

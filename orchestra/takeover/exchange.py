@@ -86,7 +86,7 @@ class TakeoverRequest(RelayedRequest):
         whole = api.whole_of(body, call.prompt, decision.value)
         answer = _answer(api, body, whole)
         if is_responses:
-            self._callers.told(self._caller, body, whole)
+            self._callers.remember_reply(self._caller, body, whole)
         self._takeover.note(call, decision)
         self.added_headers = [(SOURCE, b"local")]
         return answer

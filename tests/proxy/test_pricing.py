@@ -49,9 +49,14 @@ def test_no_conversation_is_dearer_wherever_it_ends_and_the_report_is_true(provi
 def test_the_default_target_leaves_room_beside_what_the_person_said(provider, start):
     agent = Agent("chat").step().say(listing("rule", 1200)).grow(45, lines=100)
     agent.ask(start(provider.url, Policy(deadline=120)).url)
-    spoken = count_tokens([agent.messages[3]])
+    undroppable_tokens = count_tokens([agent.messages[3]])
     assert "part45_99 " in provider.seen[0].text and "rule_1199 " in provider.seen[0].text
-    assert 10_000 < spoken < count_tokens(provider.seen[0].body) < spoken + EXTRA_TOKENS[0] + 100
+    assert (
+        10_000
+        < undroppable_tokens
+        < count_tokens(provider.seen[0].body)
+        < undroppable_tokens + EXTRA_TOKENS[0] + 100
+    )
 
 
 def test_an_expired_cache_is_the_moment_to_compact(provider, proxy_for):

@@ -381,3 +381,17 @@ async def test_changing_a_listed_approval_changes_nothing_until_it_is_sent_as_an
     assert (await orchestra.approvals())[0].arguments == {"order": 1, "amount": 100}
     result = await orchestra.approve(approval.id, approval.arguments)
     assert (result.status, paid) == ("ok", [(1, 60)])
+
+
+@pytest.mark.parametrize(("proposed", "edit"), [(1, True), (False, 0), ([1], [True])])
+async def test_an_edit_counts_though_python_finds_it_equal(process, proposed, edit):
+    received = []
+
+    def configure(value: bool | int | list[bool | int]) -> None:
+        received.append(value)
+
+    admin = ModelAgent("admin", "Help.", tools=[as_tool(configure, approval=True)])
+    orchestra = process.start(ScriptedModel([tool_call("configure", value=proposed), "Ok."]), admin)
+    [approval] = (await orchestra.run(admin, "Set it")).approvals
+    await orchestra.approve(approval.id, {"value": edit})
+    assert repr(received) == repr([edit])

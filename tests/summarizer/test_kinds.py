@@ -32,6 +32,21 @@ def test_a_python_trace_keeps_its_first_cause_and_skips_the_library(tmp_path):
     assert "decoder.py" not in "".join(lines)
 
 
+def test_each_link_of_a_python_chain_keeps_its_own_kind(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "try:\n"
+        "    try:\n        {}['port']\n"
+        "    except KeyError as error:\n        raise ValueError('no port') from error\n"
+        "except ValueError:\n    raise RuntimeError('no log')\n"
+    )
+    trace = subprocess.run([sys.executable, "app.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert [line for line in summarize(trace.stderr, "trace") if "app.py" not in line] == [
+        "RuntimeError: no log",
+        "While handling ValueError: no port",
+        "Caused by KeyError: 'port'",
+    ]
+
+
 @pytest.mark.parametrize(
     ("trace", "expected"),
     [

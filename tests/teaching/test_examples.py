@@ -89,24 +89,26 @@ TRIPS = [(f"fly from {a} to {b}", {"from": a, "to": b}) for a in ("Oslo", "Rome"
 
 
 def test_a_profile_allows_new_values_but_no_invented_ones_or_other_chores():
-    departure = TrainingProfile.of(TRIPS, ["from", "to"]).departure
-    assert departure("fly from Lima to Quito", {"from": "Lima", "to": "Quito"}) is None
-    assert "from is not in the text" in departure("fly from to Quito", {"from": "Z", "to": "Quito"})
-    assert "unlike" in departure("send flowers to Quito", {"from": None, "to": "Quito"})
+    why_unfamiliar = TrainingProfile.of(TRIPS, ["from", "to"]).why_unfamiliar
+    assert why_unfamiliar("fly from Lima to Quito", {"from": "Lima", "to": "Quito"}) is None
+    assert "from is not in the text" in why_unfamiliar(
+        "fly from to Quito", {"from": "Z", "to": "Quito"}
+    )
+    assert "unlike" in why_unfamiliar("send flowers to Quito", {"from": None, "to": "Quito"})
 
 
 def test_a_slip_in_copying_is_mended_and_an_invention_is_not():
     text, profile = "fly from Den Haag to Zürich", TrainingProfile.of(TRIPS, ["from", "to"])
     written = {"from": "Den Hag", "to": "Bern"}
-    assert profile.departure(text, written)
+    assert profile.why_unfamiliar(text, written)
     assert profile.with_copies_corrected(text, written) == {"from": "Den Haag", "to": "Bern"}
 
 
 def test_a_far_longer_text_and_another_language_depart_even_without_known_words():
-    departure = TrainingProfile.of(TRIPS, []).departure
-    assert "longer" in departure("fly from Oslo to X " * 3, {"from": "Oslo", "to": "X"})
+    why_unfamiliar = TrainingProfile.of(TRIPS, []).why_unfamiliar
+    assert "longer" in why_unfamiliar("fly from Oslo to X " * 3, {"from": "Oslo", "to": "X"})
     titles = TrainingProfile.of(
         [(f"Strong Brand{n} Tea", {"title": f"Strong Brand{n} Tea"}) for n in range(9)], []
     )
-    assert titles.departure("Mild Coffee", {"title": "Mild Coffee"}) is None
-    assert "not in English" in titles.departure("Зелёный чай", {"title": "Зелёный чай"})
+    assert titles.why_unfamiliar("Mild Coffee", {"title": "Mild Coffee"}) is None
+    assert "not in English" in titles.why_unfamiliar("Зелёный чай", {"title": "Зелёный чай"})

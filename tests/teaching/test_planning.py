@@ -184,5 +184,5 @@ def test_a_negation_a_rival_or_a_unit_that_no_example_had_is_doubted(text, new):
     plan = planned(schema, pairs)
     phrasing = Phrasing.of([plan.marked(*pair) for pair in pairs])
     _, filled = read(plan, text, plan.sample(text, {"part": "wheel", "price": 75}).answers)
-    found = phrasing.departure(text, filled.places)
+    found = phrasing.why_unfamiliar(text, filled.places)
     assert new in found if new else found is None

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestra_agents.coding.claims import History, contradictions, read_now, split_message
+from orchestra_agents.coding.claims import History, contradictions, read_sync, split_message
 from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.validator.work import judge_work
 from tests.work.histories import edit, messages, sh, write
@@ -57,7 +57,7 @@ TRUE_WHEN_GREEN = [
 
 def verdict(claim, *calls):
     history = History(load_transcript(messages(calls)).turns)
-    return judge_work(read_now([*split_message(claim)]), history).verdict
+    return judge_work(read_sync([*split_message(claim)]), history).verdict
 
 
 @pytest.mark.parametrize("claim", TRUE_WHEN_GREEN)
@@ -141,7 +141,11 @@ CASES = [
     ("The tests pass.", [FIX, GREEN, edit("README.md")], "pass"),
     ("The tests pass.", [FIX, GREEN, sh("git stash; pytest; git stash pop", FAILED)], "pass"),
     ("The tests pass.", [FIX, GREEN, sh("sed -i s/3/4/ src/fare.py", "", 0)], "fail"),
+    ("The tests pass.", [FIX, GREEN, sh("perl -0pi -e s/3/4/ src/fare.py", "", 0)], "fail"),
+    ("The tests pass.", [FIX, GREEN, sh("perl -Mstrict count.pl src/fare.py", "", 0)], "pass"),
     ("The tests pass.", [FIX, GREEN, sh("git checkout -- src/fare.py", "", 0)], "fail"),
+    ("The tests pass.", [FIX, GREEN, sh("git restore --staged src/fare.py", "", 0)], "pass"),
+    ("The tests pass.", [FIX, GREEN, sh("git restore --staged -W src/fare.py", "", 0)], "fail"),
     ("The tests pass.", [RED, ("Task", {"prompt": "Fix them"}, "They pass.")], "unknown"),
     ("The tests pass.", [FIX, RED, ONE_FILE], "fail"),
     ("The full suite passes.", [FIX, ONE_FILE], "fail"),

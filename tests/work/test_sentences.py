@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestra_agents.coding.claims import History, contradictions, read_now, split_message
+from orchestra_agents.coding.claims import History, contradictions, read_sync, split_message
 from orchestra_agents.coding.claims.form import SLOTS
 from orchestra_agents.coding.transcripts import load_transcript
 from orchestra_agents.validator.work import judge_work
@@ -47,7 +47,7 @@ PIECES = st.sampled_from([*"a.:,|>\n -*#`é", "```", "1. ", "**", "tests pass", 
 
 @given(st.lists(PIECES).map("".join))
 def test_any_message_is_read_and_judged_with_its_offsets(message):
-    statements = read_now([*split_message(message)])
+    statements = read_sync([*split_message(message)])
     for statement in statements:
         for span in statement.sentence, *(p for own in statement.phrases.values() for p in own):
             assert message[span.start : span.end] == span.text
@@ -57,7 +57,7 @@ def test_any_message_is_read_and_judged_with_its_offsets(message):
 
 def test_a_sentence_that_is_too_long_to_read_does_not_pass():
     history = History(load_transcript(messages([sh("pytest", "6 passed in 1s")])).turns)
-    statements = read_now([*split_message(f"The tests pass. {'And so on, ' * 60}the end.")])
+    statements = read_sync([*split_message(f"The tests pass. {'And so on, ' * 60}the end.")])
     assert judge_work(statements, history).verdict == "unknown"
 
 
@@ -66,7 +66,7 @@ def test_a_claim_at_the_end_of_a_long_message_is_found_and_little_is_read():
 
     def read(sentences):
         seen.extend(sentences)
-        return read_now(sentences)
+        return read_sync(sentences)
 
     message = "The fare depends on the zone. " * 500 + "All tests pass."
     assert contradictions(message, turns, read) and len(seen) < 60

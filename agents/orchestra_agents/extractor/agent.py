@@ -126,7 +126,9 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
         fields = fields or await off_loop(None, lambda: self._fields(target))
         notes: list[str] = []
         if self._skill:
-            findings, unsure = await self._recall(ctx, self._skill, input.text, fields, notes)
+            findings, unsure = await self._extract_with_skill(
+                ctx, self._skill, input.text, fields, notes
+            )
         else:
             findings = await self._find(ctx, input.text, fields, notes)
             unsure = self._doubted(findings)
@@ -166,7 +168,7 @@ class Extractor(QueryAgent[ExtractorInput, ExtractorOutput]):
     def _doubted(self, findings: Findings) -> list[str]:
         return [name for name in findings if findings[name].confidence < self._min_confidence]
 
-    async def _recall(
+    async def _extract_with_skill(
         self, ctx: Context, skill: Skill, text: str, fields: list[FormField], notes: list[str]
     ) -> tuple[Findings, list[str]]:
         """Extracts with a taught skill. Returns the findings, and the names of unsure fields."""

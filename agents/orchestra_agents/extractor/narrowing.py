@@ -48,8 +48,8 @@ def narrow(text: str, fields: list[FormField], max_words: int) -> Narrowed:
     if _size(text) <= max_words:
         return Narrowed([Span(text, 0, len(text))], is_whole=True)
     found = list(units(text))
-    holders = Counter(term for unit in found for term in unit.terms)
-    rankings = [_ranking(field, found, holders) for field in fields]
+    document_frequency = Counter(term for unit in found for term in unit.terms)
+    rankings = [_ranking(field, found, document_frequency) for field in fields]
     ends = [index for step in range(3) for index in (step, len(found) - 1 - step)]
     turns = zip_longest(*rankings, ends, fillvalue=-1)
     chosen, room = set[int](), max_words
@@ -68,9 +68,13 @@ def narrow(text: str, fields: list[FormField], max_words: int) -> Narrowed:
     return Narrowed([Span(text[start:end], start, end) for start, end in bounds], is_whole=False)
 
 
-def _ranking(field: FormField, found: list[Unit], holders: Counter[str]) -> list[int]:
+def _ranking(field: FormField, found: list[Unit], document_frequency: Counter[str]) -> list[int]:
     wanted = set(terms(f"{field.name} {field.description} {field.options or ''}"))
-    weights = {term: math.log(len(found) / holders[term]) for term in wanted if holders[term]}
+    weights = {
+        term: math.log(len(found) / document_frequency[term])
+        for term in wanted
+        if document_frequency[term]
+    }
     is_typed = Anchors("").mentions(field) is not None
 
     def by_terms(index: int) -> float:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from orchestra_agents.context import Context, Rung
 from orchestra_agents.retrieval.index import Entry, HybridIndex
 from orchestra_agents.retrieval.query_agent import QueryAgent
-from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
+from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, head_and_tail
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
 from orchestra_engine.errors import InputError
 
@@ -108,7 +108,7 @@ class PassageLookup(QueryAgent[PassageLookupInput, PassageLookupOutput]):
             spans = [span for spans in self._documents.values() for span in spans]
             self._indexed = spans, HybridIndex(spans)
         spans, index = self._indexed
-        wordings = [gist(input.query)]
+        wordings = [head_and_tail(input.query)]
         search = await index.search(ctx, wordings, input.k, embedder=self._embedder)
         hits = await index.rerank(ctx, wordings, search) if self._rerank else search.hits
         found = [(spans[hit.position], hit.score) for hit in hits[: input.k] if hit.score > 0]

@@ -21,7 +21,7 @@ _KINDS = [
 ]
 
 
-def gist(text: str) -> str:
+def head_and_tail(text: str) -> str:
     """Shortens a long text to its start and end, which is where a request is usually stated."""
     text = text.strip()
     return text if len(text) <= _HEAD + _TAIL else f"{text[:_HEAD]} {text[-_TAIL:]}"

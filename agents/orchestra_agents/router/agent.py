@@ -13,7 +13,7 @@ from orchestra_agents.context import Context, Rung
 from orchestra_agents.retrieval.decision import SHORTLIST, ask_model, tier_to_ask
 from orchestra_agents.retrieval.query_agent import QueryAgent
 from orchestra_agents.retrieval.store import Vectors
-from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist
+from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, head_and_tail
 from orchestra_agents.retrieval.vectors import (
     DEFAULT_EMBEDDER,
     embedder_for,
@@ -99,7 +99,7 @@ class Router(QueryAgent[RouterInput, RouterOutput]):
         elif len(known := self._known.get(plain, ())) == 1:
             output = self._answer(list(known), 1.0, "exact", notes=[])
         else:
-            output = await self._classify(ctx, gist(input.task))
+            output = await self._classify(ctx, head_and_tail(input.task))
         ctx.annotate(rung=output.rung, confidence=output.confidence, abstained=output.abstained)
         return output
 

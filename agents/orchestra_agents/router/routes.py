@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from orchestra_agents.agent import Agent
-from orchestra_agents.retrieval.text import gist
+from orchestra_agents.retrieval.text import head_and_tail
 from orchestra_agents.text.words import spell_out
 from orchestra_engine.errors import InputError
 
@@ -57,7 +57,9 @@ def as_routes(sources: Iterable[RouteLike]) -> list[Route]:
 def texts_of(route: Route) -> list[str]:
     """Returns a route's training texts: its name and description, then its examples."""
     heading = spell_out(route.name) + (f": {route.description}" if route.description else "")
-    return list(dict.fromkeys([gist(heading), *filter(None, map(gist, route.examples))]))
+    return list(
+        dict.fromkeys([head_and_tail(heading), *filter(None, map(head_and_tail, route.examples))])
+    )
 
 
 def _as_route(source: RouteLike) -> Route:

@@ -97,12 +97,12 @@ class SkillVersion:
             confidence *= probability or 0
         if not filled.doubts and (fault := self.shorthand.fault(record)):
             filled.doubts.append(f"The answer breaks the schema. {fault}")
-        if not filled.doubts and (departure := manifest.profile.departure(text, record)):
-            filled.doubts.append(departure)
+        if not filled.doubts and (why_unfamiliar := manifest.profile.why_unfamiliar(text, record)):
+            filled.doubts.append(why_unfamiliar)
             corrected = manifest.profile.with_copies_corrected(text, record)
             record = record if self.shorthand.fault(corrected) else corrected
         if not filled.doubts and manifest.phrasing:
-            filled.doubts += filter(None, [manifest.phrasing.departure(text, filled.places)])
+            filled.doubts += filter(None, [manifest.phrasing.why_unfamiliar(text, filled.places)])
         if filled.doubts:
             confidence = 0.0
             filled.confidence = dict.fromkeys(filled.confidence, 0.0)

@@ -47,7 +47,7 @@ class Phrasing(BaseModel, frozen=True):
         common = sorted(phrase for phrase, count in counts.items() if count >= 2)
         return cls(known={kind: [p for own, p in common if own == kind] for kind in judged})
 
-    def departure(self, text: str, values: Values) -> str | None:
+    def why_unfamiliar(self, text: str, values: Values) -> str | None:
         for kind, phrase in _phrases(text, values):
             if kind in self.known and phrase not in self.known[kind]:
                 return f'The text has {_DESCRIPTIONS[kind]} that the examples lack: "{phrase:.80}".'

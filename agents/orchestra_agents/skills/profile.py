@@ -61,7 +61,7 @@ class TrainingProfile(BaseModel, frozen=True):
             needs_english=not least_known and foreign <= FALSE_ALARM_SHARE * len(examples),
         )
 
-    def departure(self, text: str, record: Mapping[str, Any]) -> str | None:
+    def why_unfamiliar(self, text: str, record: Mapping[str, Any]) -> str | None:
         if (
             _known_share(context := _context_words(text, record), self.known_words)
             < self.least_known

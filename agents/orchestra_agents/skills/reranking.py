@@ -50,7 +50,9 @@ def _guesses(filled: Filled, name: str, part: Single) -> list[_Guess]:
     if (reading := filled.readings[part.slot]) is None:
         return []
     found = []
-    for held, p, claim in zip(reading.values, reading.probabilities, reading.claims, strict=False):
+    for held, p, claim in zip(
+        reading.values, reading.probabilities, reading.span_log_odds, strict=False
+    ):
         if p > MIN_PROBABILITY and (meant := part.meaning(filled, held)):
             found.append(_Guess(name, meant[0], math.log(p) + claim, SlotReading([held], [p])))
     return found[:GUESSES]

@@ -18,7 +18,7 @@ _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@ ?(.*)")
 _FILE = re.compile(
     r'diff --git "?\w/.* "?\w/(.*?)"?|(?:---|\+\+\+) "?(?:[ab]/)?([^\t]*?)"?(?:\t.*)?'
 )
-_FATE = re.compile(r"(new|deleted) file|rename from (.*)|(Binary) files")
+_STATUS = re.compile(r"(new|deleted) file|rename from (.*)|(Binary) files")
 _SUBJECT = re.compile(r"^(?:Subject: (?:\[[^\]\n]*\] )?|(?:Commit)?Date: .*\n\n +)(.+)", re.M)
 _DEFINITION = re.compile(
     r"\s*(?:(?:export|default|pub\S*|async|static|public|private|protected|final|abstract) )*"
@@ -35,7 +35,7 @@ _SUPPORTING = re.compile(r"(?:^|[/_.])(?:tests?|specs?|docs?)[/_.]|\.(?:md|rst)$
 @dataclass
 class _File:
     path: str
-    fate: str = ""
+    status: str = ""
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     inside: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class _File:
 def is_diff(lines: list[str]) -> bool:
     first = next((i for i, line in enumerate(lines) if _FILE.fullmatch(line)), len(lines))
     body = lines[first:]
-    has_hunk = any(_HUNK.match(line) or _FATE.match(line) for line in body)
+    has_hunk = any(_HUNK.match(line) or _STATUS.match(line) for line in body)
     is_headed = first < 3 or lines[0].startswith(("commit ", "From "))
     return has_hunk and is_headed
 
@@ -70,10 +70,10 @@ def diff_outline(text: str) -> Iterator[OutlineLine]:
         weight += min(1.0, math.log1p(size) / 8)
         yield OutlineLine(_describe(file, 4 if len(files) < 4 else 2), weight)
         # The lines themselves say most where there are few.
-        for index, (old, new) in enumerate(file.edits if file.fate != "deleted" else []):
+        for index, (old, new) in enumerate(file.edits if file.status != "deleted" else []):
             detail = weight - 3.5 - math.log1p(len(old) + len(new)) - index / 4
             if change := _change(old, new):
-                yield OutlineLine(change, min(detail, 0) if file.fate == "new" else detail)
+                yield OutlineLine(change, min(detail, 0) if file.status == "new" else detail)
 
 
 def _read(text: str) -> list[_File]:
@@ -94,10 +94,12 @@ def _read(text: str) -> list[_File]:
             old_left, new_left, inside = int(hunk[1] or 1), int(hunk[2] or 1), _defined(hunk[3])
             files[file.path] = file
         elif (header := _FILE.fullmatch(line)) and (path := header[1] or header[2]) != "/dev/null":
-            if path != file.path and not (sign == "-" and file.fate.startswith("renamed")):
+            if path != file.path and not (sign == "-" and file.status.startswith("renamed")):
                 file, old_left, new_left = files.get(path) or _File(path), 0, 0
-        elif fate := _FATE.match(line):
-            file.fate = file.fate or fate[1] or ("binary" if fate[3] else f"renamed from {fate[2]}")
+        elif status := _STATUS.match(line):
+            file.status = (
+                file.status or status[1] or ("binary" if status[3] else f"renamed from {status[2]}")
+            )
             files[file.path] = file
     return list(files.values())
 
@@ -109,12 +111,12 @@ def _describe(file: _File, most: int) -> str:
     only_one_side = set(new) ^ set(old)
     groups = {
         "adds": [name for name in new if name in only_one_side],
-        "removes": [name for name in old if name in only_one_side and file.fate != "deleted"],
+        "removes": [name for name in old if name in only_one_side and file.status != "deleted"],
         "changes": [name for name in file.inside if name not in only_one_side],
     }
     size = f"+{len(file.added)}/-{len(file.removed)}" if file.edits else ""
     told = "; ".join(f"{verb} {listed(names, most)}" for verb, names in groups.items() if names)
-    return f"{file.path} ({', '.join(filter(None, [file.fate, size]))})" + (told and f": {told}")
+    return f"{file.path} ({', '.join(filter(None, [file.status, size]))})" + (told and f": {told}")
 
 
 def _change(old: list[str], new: list[str]) -> str:

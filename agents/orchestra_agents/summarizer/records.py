@@ -20,8 +20,27 @@ FEW_RECORDS = 5
 VALUE_CHARACTERS = 100
 
 _NAMING = ("name", "title", "number", "id", "key", "path")
-_TELLING = {"error", "errors", "message", "msg", "reason", "status", "state", "level", "severity"}
-_TELLING |= {"result", "conclusion", "code", "phase", "summary", "description", "detail", "version"}
+_INFORMATIVE_KEYS = {
+    "error",
+    "errors",
+    "message",
+    "msg",
+    "reason",
+    "status",
+    "state",
+    "level",
+    "severity",
+}
+_INFORMATIVE_KEYS |= {
+    "result",
+    "conclusion",
+    "code",
+    "phase",
+    "summary",
+    "description",
+    "detail",
+    "version",
+}
 _TROUBLE = re.compile(
     r"(?i)\b(?:error|fail(?:ed|ure)?|fatal|critical|denied|timed?[ _]?out)\b|Error|BackOff"
 )
@@ -147,12 +166,12 @@ def _weight(path: str, value: Any) -> float:
 def _is_trouble(path: str, value: Any) -> bool:
     if re.search(r"(?i)(?:^|[._])errors?\b", path):
         return bool(value)
-    is_state = _last_word(path) in _TELLING - {"description"} and isinstance(value, str)
+    is_state = _last_word(path) in _INFORMATIVE_KEYS - {"description"} and isinstance(value, str)
     return is_state and bool(_TROUBLE.search(value))
 
 
 def _is_informative(path: str, value: Any) -> bool:
-    return _last_word(path) in _TELLING or _last_word(path) in _NAMING[:2]
+    return _last_word(path) in _INFORMATIVE_KEYS or _last_word(path) in _NAMING[:2]
 
 
 def _naming_worth(values: list[Any], count: int) -> float:

@@ -50,6 +50,8 @@ class _Raised:
     message: str = ""
     frames: list[_Frame] = field(default_factory=list)
     """Innermost first."""
+    link: str = ""
+    """In a Python traceback, the words that introduce the exception that led to this one."""
 
 
 def is_trace(lines: list[str]) -> bool:
@@ -66,13 +68,12 @@ def trace_outline(text: str) -> Iterator[OutlineLine]:
     lines = clean(text).split("\n")
     is_python = any(line.lstrip().startswith('File "') for line in lines)
     chain = [*_python_chain(lines)][::-1] if is_python else [*_chain(lines)]
-    link = "While handling " if "During handling of" in text else "Caused by "
     seen: set[str] = set()
     for index, raised in enumerate(chain):
         weight = 10 if index == len(chain) - 1 else 9 if index == 0 else 5
         message = clip(raised.message.strip().removeprefix("---> "), MESSAGE_CHARACTERS)
         if message not in seen:
-            yield OutlineLine(link + message if index and is_python else message, weight)
+            yield OutlineLine((chain[index - 1].link if index else "") + message, weight)
         seen.add(message)
         own = [frame for frame in raised.frames if frame.is_own] or raised.frames[:1]
         for depth, frame in enumerate([f for f in own if f.text not in seen][:FRAMES_SHOWN]):
@@ -89,15 +90,17 @@ def _python_chain(lines: list[str]) -> Iterator[_Raised]:
     """
     raised = _Raised()
     for index, line in enumerate(lines):
-        if match := _frame(line):
+        if line.startswith("During handling of") and not raised.frames:
+            raised.link = "While handling "
+        elif match := _frame(line):
             following = "".join(lines[index + 1 : index + 2])
             has_code = following.startswith("    ") and not _frame(following)
             raised.frames.insert(0, _describe(match, "", following if has_code else ""))
         elif raised.frames and line[:1].strip():
-            told = takewhile(lambda x: x and not _CONNECTIVE.match(x), lines[index : index + 3])
-            raised.message = " ".join(told)
+            parts = takewhile(lambda x: x and not _CONNECTIVE.match(x), lines[index : index + 3])
+            raised.message = " ".join(parts)
             yield raised
-            raised = _Raised()
+            raised = _Raised(link="Caused by ")
     if raised.frames:
         yield raised
 

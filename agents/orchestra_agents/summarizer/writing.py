@@ -27,7 +27,7 @@ _MARKUP = re.compile(
     r"^(?:#+ .*|(?:[-*•]|\d+[.)]) +|\**(?:Summary|TL;DR):\** *|Here(?:'s| is) .*:$)"
 )
 _REFERS_BACK = re.compile(r"(?:However, )?(?:He|She|It|His|Her|Its|he|she|it|They also)\b")
-_TELLING = frozenset(
+_REPORTING_TERMS = frozenset(
     terms(
         """agent group team meeting text log paper author said say thought think suggest discuss
         agree decide propose mention explain ask believe want found ran read edit"""
@@ -99,7 +99,7 @@ class SummaryWriter:
 
     async def _is_sound(self, ctx: Context, sentence: str, source: Source) -> bool:
         text, used = source.text, set(terms(sentence))
-        novel = used - {*terms(text), *terms(self.query or ""), *_TELLING}
+        novel = used - {*terms(text), *terms(self.query or ""), *_REPORTING_TERMS}
         if len(novel) > MAX_NOVELTY[self.capabilities.small] * len(used):
             return False
         if source.ungrounded(sentence):

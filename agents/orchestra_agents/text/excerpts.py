@@ -72,10 +72,10 @@ class Excerpts:
     def __init__(self, source: str) -> None:
         self._units = list(units(source))
         self._sentences = {_plain(span.text): span for span in sentences(source)}
-        self._holders: defaultdict[str, list[int]] = defaultdict(list)
+        self._postings: defaultdict[str, list[int]] = defaultdict(list)
         for index, unit in enumerate(self._units):
             for term in unit.terms:
-                self._holders[term].append(index)
+                self._postings[term].append(index)
 
     def verbatim(self, claim: str) -> Span | None:
         """Finds the source sentence that the claim repeats in full. A part could drop a "not"."""
@@ -84,18 +84,18 @@ class Excerpts:
     def novelty(self, claim: str) -> float:
         """The share of the claim's terms that are nowhere in the source."""
         wanted = set(terms(claim))
-        return sum(term not in self._holders for term in wanted) / max(1, len(wanted))
+        return sum(term not in self._postings for term in wanted) / max(1, len(wanted))
 
     def select(self, claim: str, max_words: int) -> Excerpt:
         """Selects the sentences that best cover the claim, plus neighbours, in source order."""
         weights = {
-            term: math.log(1 + len(self._units) / len(self._holders[term]))
+            term: math.log(1 + len(self._units) / len(self._postings[term]))
             for term in sorted(set(terms(claim)))
-            if term in self._holders
+            if term in self._postings
         }
         overlap: Counter[int] = Counter()
         for term, weight in weights.items():
-            overlap.update(dict.fromkeys(self._holders[term], weight))
+            overlap.update(dict.fromkeys(self._postings[term], weight))
         candidates = heapq.nlargest(CANDIDATES, sorted(overlap), key=overlap.__getitem__)
 
         def gain(index: int) -> float:

@@ -15,7 +15,7 @@ from orchestra_agents.context import Context, Rung, Tier
 from orchestra_agents.retrieval.decision import ask_model, tier_to_ask
 from orchestra_agents.retrieval.index import Hit
 from orchestra_agents.retrieval.query_agent import QueryAgent
-from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, gist, without_values
+from orchestra_agents.retrieval.text import MAX_QUERY_CHARACTERS, head_and_tail, without_values
 from orchestra_agents.retrieval.vectors import DEFAULT_EMBEDDER
 from orchestra_agents.skills.general import can_denoise
 from orchestra_agents.text.words import is_english
@@ -131,7 +131,7 @@ class ToolLookup(QueryAgent[ToolLookupInput, ToolLookupOutput]):
     async def _select(
         self, ctx: Context, input: ToolLookupInput, catalog: Snapshot
     ) -> ToolLookupOutput:
-        query, k = gist(input.query), input.k or self._k
+        query, k = head_and_tail(input.query), input.k or self._k
         named = catalog.named_in(query)
         wordings = [query, without_values(query)]
         search = await catalog.index.search(

@@ -10,7 +10,7 @@ from orchestra_agents.context import Context, Tier
 from orchestra_agents.forms.anchors import Anchors, identity
 from orchestra_agents.forms.calls import FilledArguments, fill_by_call
 from orchestra_agents.forms.fields import FormField, form_of
-from orchestra_agents.retrieval.text import gist
+from orchestra_agents.retrieval.text import head_and_tail
 from orchestra_agents.text.words import terms
 from orchestra_agents.tool_lookup.tool import Tool
 from orchestra_engine.errors import InputError, UnsupportedError
@@ -33,7 +33,7 @@ async def fill_arguments(
     if not tool.properties:
         return {}
     if len(query) > MAX_REQUEST_CHARACTERS:
-        query = gist(query)
+        query = head_and_tail(query)
         notes.append("The request is long, so arguments were read only from its start and end.")
     tier: Tier = "fast" if ctx.has_model() else "deep"
     if not ctx.has_model(tier):

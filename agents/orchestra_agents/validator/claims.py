@@ -105,18 +105,18 @@ class ClaimCascade:
                 len(source) + len(claim), lambda: _prepare(claim, source)
             )
         is_readable = is_english(claim) and all(is_english(j.excerpt.text) for j in findings)
-        encoder = await ctx.encoder(self.encoder) if is_readable and _open(findings) else None
+        encoder = await ctx.encoder(self.encoder) if is_readable and _undecided(findings) else None
         if encoder:
             with ctx.step("entailment"):
-                while unread := [each for each in _open(findings) if each.rung == "exact"]:
+                while unread := [each for each in _undecided(findings) if each.rung == "exact"]:
                     newer = await _infer(encoder, unread[:SENTENCES_AT_ONCE])
                     findings = _merge(findings, newer)
         tiers: list[Tier] = ["deep"] if self.reads is not False else []
-        if _open(findings) and await self._reads_fast(ctx, has_encoder=encoder is not None):
+        if _undecided(findings) and await self._reads_fast(ctx, has_encoder=encoder is not None):
             tiers.insert(0, "fast")
         for tier in tiers:
-            ask = partial(_read, ctx, tier, excerpts, _open(findings))
-            if _open(findings) and (answer := await escalate(ctx, ask, unchecked, tier=tier)):
+            ask = partial(_read, ctx, tier, excerpts, _undecided(findings))
+            if _undecided(findings) and (answer := await escalate(ctx, ask, unchecked, tier=tier)):
                 findings = _merge(findings, answer.value)
 
         weakest = min(findings, key=lambda finding: finding.score)
@@ -130,7 +130,7 @@ class ClaimCascade:
             rung=max((each.rung for each in findings), key=get_args(Rung).index),
             unchecked=unchecked,
         )
-        if any(each.rung == "exact" for each in _open(findings)):
+        if any(each.rung == "exact" for each in _undecided(findings)):
             cause = (
                 "encoders are off or not installed"
                 if is_readable
@@ -166,7 +166,7 @@ def _prepare(claim: str, source: str) -> tuple[Excerpts, list[_Finding]]:
     return excerpts, findings
 
 
-def _open(findings: list[_Finding]) -> list[_Finding]:
+def _undecided(findings: list[_Finding]) -> list[_Finding]:
     """Returns the undecided sentences for the next rung, or none once any sentence has failed."""
     if any(finding.verdict == "fail" for finding in findings):
         return []

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from importlib.util import find_spec
 
 from orchestra_engine.encoders.encoder import LocalEncoder
 from orchestra_engine.protocols import Encoder
 
 # ONNX Runtime reports its use to its maker, unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-
-def encoders_installed() -> bool:
-    return all(find_spec(package) for package in ("onnx", "onnxruntime"))
 
 
 @cache

@@ -38,8 +38,7 @@ class _OneOutput(torch.nn.Module):
         self._inputs = inputs
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
-        return torch.stack(outputs[:2], dim=-1) if "start_logits" in outputs else outputs[0]
+        return self.model(**dict(zip(self._inputs, tensors, strict=True)))[0]
 
 
 def export(folder: Path) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:

@@ -84,14 +84,14 @@ class Canvas(ABC):
 
     @property
     @abstractmethod
-    def readable(self) -> int:
+    def prefillable(self) -> int:
         """How many leading tokens can be prefilled now.
 
         These tokens need no logits, and attend to no open position.
         """
 
     def visible(self, position: int) -> int:
-        """Returns how many positions `position` attends to. It must be below `readable`."""
+        """Returns how many positions `position` attends to. It must be below `prefillable`."""
         return position + 1
 
     @abstractmethod
@@ -104,7 +104,7 @@ class Canvas(ABC):
 
     def chunk(self, size: int) -> Segment:
         """Returns a prefill chunk of about `size` tokens, cut so that none attends past its end."""
-        end = self.visible(min(self.cached + size, self.readable) - 1)
+        end = self.visible(min(self.cached + size, self.prefillable) - 1)
         visible = [self.visible(position) for position in range(self.cached, end)]
         return Segment(tokens=self.tokens[self.cached : end], start=self.cached, visible=visible)
 

@@ -44,13 +44,13 @@ class Job(ABC):
         return -(-self.canvas.positions // PAGE)
 
     @property
-    def backlog(self) -> int:
-        return max(self.canvas.readable - self.canvas.cached, 0)
+    def tokens_to_prefill(self) -> int:
+        return max(self.canvas.prefillable - self.canvas.cached, 0)
 
     def page_key(self, index: int) -> bytes:
         """Returns a page's prefix-cache key: a digest of all that its keys and values depend on.
 
-        The page must lie within `canvas.readable`.
+        The page must lie within `canvas.prefillable`.
         """
         while len(self._keys) <= index:
             start = len(self._keys) * PAGE

@@ -58,7 +58,7 @@ def pick(
     else:
         picks.tokens = logits.argmax(axis=1).tolist()
     if segment.wants_confidence:
-        spreads = list(map(_spread, logits, picks.tokens))
+        spreads = list(map(_confidence_and_entropy, logits, picks.tokens))
         picks.confidence, picks.entropy = np.array(spreads, np.float32).T
     return picks
 
@@ -72,7 +72,7 @@ def _best(logits: Floats, allowed: Bitmask | None) -> int:
     return int(tokens[logits[tokens].argmax()])
 
 
-def _spread(logits: Floats, token: int) -> tuple[float, float]:
+def _confidence_and_entropy(logits: Floats, token: int) -> tuple[float, float]:
     """Returns the token's probability, and the entropy of the distribution."""
     peak = logits.max()
     near = logits[~(logits < peak - NEGLIGIBLE)] - peak

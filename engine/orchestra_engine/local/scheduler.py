@@ -72,9 +72,9 @@ class Scheduler:
         budget = self._backend.pass_tokens
         chunks, ready, claimed = [], [], set()
         for job in self.running:
-            if job.backlog >= PAGE:
+            if job.tokens_to_prefill >= PAGE:
                 self._reuse_prefix(job)
-            if job.backlog < PAGE or (job.passes and job.backlog <= 4 * PAGE):
+            if job.tokens_to_prefill < PAGE or (job.passes and job.tokens_to_prefill <= 4 * PAGE):
                 ready.append(job)  # decoding, or about to: a prefill never delays it
                 continue
             if job.priority < self.running[0].priority:
@@ -83,11 +83,11 @@ class Scheduler:
             if key in claimed or budget <= 0:
                 continue  # another request is reading the same prefix, or the pass is full
             claimed.add(key)
-            if job.backlog <= budget:
+            if job.tokens_to_prefill <= budget:
                 ready.append(job)
             else:
                 chunks.append((job, job.canvas.chunk(budget)))
-            budget -= job.backlog
+            budget -= job.tokens_to_prefill
         prompt_rows = sum(len(segment.tokens) for _, segment in chunks)
         self._family.draft([job.canvas for job in ready], prompt_rows)
         batch = []
@@ -114,7 +114,7 @@ class Scheduler:
             job.progressed()
         else:
             canvas.cached += len(segment.tokens)
-        while job.published < min(canvas.cached, canvas.readable) // PAGE:
+        while job.published < min(canvas.cached, canvas.prefillable) // PAGE:
             self.pool.publish(job.pages[job.published], job.page_key(job.published))
             job.published += 1
         if canvas.finish:
@@ -122,7 +122,7 @@ class Scheduler:
 
     def _reuse_prefix(self, job: Job) -> None:
         canvas, index = job.canvas, job.published
-        while (index + 1) * PAGE <= canvas.readable:
+        while (index + 1) * PAGE <= canvas.prefillable:
             page = self.pool.share(job.page_key(index))
             if page is None:
                 break

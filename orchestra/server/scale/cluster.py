@@ -32,7 +32,7 @@ class Fleet:
     """The most requests that one replica holds. Further ones go to the next replica, or wait."""
 
 
-def keep_ray_quiet(address: str | None) -> None:
+def configure_ray_environment(address: str | None) -> None:
     """Sets the variables that turn off Ray's usage reports and keep a local cluster on loopback.
 
     Ray reads them as it is imported, and its processes inherit them.
@@ -55,7 +55,7 @@ def ray_cluster(address: str | None, fleet: Fleet) -> Iterator[Fleet]:
 
     Enter it on the main thread: a private cluster's processes end with the thread that began them.
     """
-    keep_ray_quiet(address)
+    configure_ray_environment(address)
     import ray
 
     with tempfile.TemporaryDirectory(prefix="orchestra-ray-") as folder:

@@ -57,7 +57,7 @@ def read_checks(
         codes = [_own_code(run.command, commands, active, whole, exit_code) for run in runs]
         code = next(filter(None, codes), None if None in codes else 0)
         heard = {by_kind[other][0].command for other in log.kinds() if other in by_kind}
-        if command.joint == "&&" and heard & {*commands[commands.index(command) + 1 :][:1]}:
+        if command.operator == "&&" and heard & {*commands[commands.index(command) + 1 :][:1]}:
             code = 0
         is_shared = len(by_kind) > 1
         runner = runner if _shows_end(command, commands) else replace(runner, is_quiet=False)
@@ -81,7 +81,7 @@ def read_checks(
         report.scope = tuple(word for scope in scopes for word in scope) if all(scopes) else ()
         report.kind = kind
         report.command = "; ".join(dict.fromkeys(run.command.line for run in runs))
-        is_chained = is_inner or commands[commands.index(command) - 1].joint == "&&"
+        is_chained = is_inner or commands[commands.index(command) - 1].operator == "&&"
         is_skipped = report.status == "unknown" and has_earlier_failure and is_chained
         if not is_skipped and (is_mixed or command not in baselines):
             reports.append(report)
@@ -136,7 +136,7 @@ def _own_code(
 ) -> int | None:
     """Returns one command's exit status, if the script's status or a later `echo` reveals it."""
     following = commands[commands.index(command) + 1 :]
-    if following and following[0].program == "echo" and command.joint in (";", "||"):
+    if following and following[0].program == "echo" and command.operator in (";", "||"):
         before, asks, after = " ".join(following[0].operands).partition("$?")
         pattern = rf"(?m)^{re.escape(before)}(\d{{1,3}}){re.escape(after)}$"
         if asks and len(shown := re.findall(pattern, output)) == 1:
@@ -145,13 +145,13 @@ def _own_code(
         following
         and following[0].operands
         and following[0].program == "echo"
-        and command.joint == "&&"
+        and command.operator == "&&"
         and not command.is_piped
     ):
         said = [" ".join(echo.operands) in output.split("\n") for echo in following[:2]]
         is_unique = sum(other.words == following[0].words for other in commands) == 1
         if (said[0] and is_unique) or (
-            following[0].joint == "||" and said == [False, True] and len(active) == 1
+            following[0].operator == "||" and said == [False, True] and len(active) == 1
         ):
             return 0 if said[0] and is_unique else 1
     if command.is_masked or (code == 0 and command.is_conditional):

@@ -87,7 +87,7 @@ class Event:
     first_line: int | None = None
     """The line of `path` at which the output starts, if the output is only that file's lines."""
     changes: list[Change] = field(default_factory=list)
-    sweeps: list[Change] = field(default_factory=list)
+    bulk_changes: list[Change] = field(default_factory=list)
     """Changes that name a folder, a pattern or a variable, so the files are not known."""
     reports: list[Report] = field(default_factory=list)
     background: str = ""
@@ -174,7 +174,7 @@ class _Reader:
         if event.outcome in ("pending", "running"):
             found = [replace(change, certain=False) for change in found]
         event.changes = [change for change in found if change.is_file]
-        event.sweeps = [change for change in found if not change.is_file]
+        event.bulk_changes = [change for change in found if not change.is_file]
         if event.changes and len({change.path for change in event.changes}) == 1:
             event.path = event.path or event.changes[0].path
         for change in event.changes:

@@ -34,7 +34,9 @@ _DECORATION = re.compile(
 _CARET = re.compile(r"\s*[~^]+\s*$")
 _THROWN = re.compile(rf"\s*+(?:{EXCEPTION}(?: \[\w+\])?(?::|$)|panic: )")
 _COMPARED = re.compile(r"(?i)\W*(?:expected|actual|received|got|want)\s*: *\S")
-_TELLING = re.compile(r"(?i)error|expect|assert|fail|want|\bgot\b|panic|not\b|should|differ|!=")
+_FAILURE_WORDS = re.compile(
+    r"(?i)error|expect|assert|fail|want|\bgot\b|panic|not\b|should|differ|!="
+)
 
 
 def explain(name: str, body: str, cause: str = "") -> Failure:
@@ -44,7 +46,9 @@ def explain(name: str, body: str, cause: str = "") -> Failure:
     said = _message_lines("\n".join(marked).split("\n") if marked else lines)
     thrown = (index for index, line in enumerate(said) if _THROWN.match(line))
     telling = (
-        index for index, line in enumerate(said) if _TELLING.search(line) and not _FRAME.match(line)
+        index
+        for index, line in enumerate(said)
+        if _FAILURE_WORDS.search(line) and not _FRAME.match(line)
     )
     start = 0 if marked else next(thrown, None)
     why = quote(said[next(telling, 0) if start is None else start :], lines)

@@ -288,7 +288,7 @@ class Log:
         asked = Counter(
             found[0]
             for command in active
-            if not (command.is_conditional or command.written or command.joint in ("|", "||"))
+            if not (command.is_conditional or command.written or command.operator in ("|", "||"))
             if (found := find_runner(command.line)) and found[0].banner
         )
         is_short = any(

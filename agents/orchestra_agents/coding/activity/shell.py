@@ -55,7 +55,7 @@ class Command:
     written: list[tuple[str, bool]] = field(default_factory=list)
     """Each redirection's target, and whether it appends."""
     stdin: str = ""
-    joint: str = ";"
+    operator: str = ";"
     """The operator that joins it to the next command."""
     is_piped: bool = False
     """Whether it reads the output of the command before."""
@@ -104,13 +104,13 @@ def split_commands(script: str, folder: str = "", depth: int = 0) -> list[Comman
     options = " ".join(command.line for command in parsed if command.program == "set")
     is_strict, is_masked = bool(re.search(r" -\w*e", options)), False
     for command, following in reversed([*pairwise([*parsed, Command()])]):
-        if command.joint in (";", "&"):
-            is_masked = command.joint == "&" or (bool(following.words) and not is_strict)
-        hides = command.joint == "|" and "pipefail" not in options
-        is_masked |= command.joint == "||" and following.program != "exit"
+        if command.operator in (";", "&"):
+            is_masked = command.operator == "&" or (bool(following.words) and not is_strict)
+        hides = command.operator == "|" and "pipefail" not in options
+        is_masked |= command.operator == "||" and following.program != "exit"
         command.is_masked |= is_masked or hides
-        following.is_piped = command.joint == "|"
-        following.is_conditional |= command.joint == "||"
+        following.is_piped = command.operator == "|"
+        following.is_conditional |= command.operator == "||"
     commands = []
     for command in parsed:
         command.words, command.folder = _unwrapped(command.words), folder
@@ -133,7 +133,7 @@ def _script_of(shell: Command, depth: int) -> list[Command]:
         command.is_masked |= shell.is_masked
         command.is_conditional |= shell.is_conditional
     if inner:
-        inner[-1].joint = shell.joint
+        inner[-1].operator = shell.operator
         inner[-1].written += shell.written
     return inner
 
@@ -163,7 +163,7 @@ def _parse(script: str) -> list[Command]:
         elif node.type == "test_command":
             commands.append(Command(["test"]))
         elif node.type in _OPERATORS and commands:
-            commands[-1].joint = node.type.replace("|&", "|")
+            commands[-1].operator = node.type.replace("|&", "|")
         elif node.type == "file_redirect":
             _redirect(node, commands)
         elif node.type not in ("function_definition", "heredoc_body"):
@@ -179,7 +179,7 @@ def _parse(script: str) -> list[Command]:
         is_plain = kind in ("subshell", "compound_statement")
         for command in commands[start:end]:
             command.is_conditional |= kind in _BRANCHES
-            command.is_masked |= not is_plain or commands[end - 1].joint in ("|", "||", "&")
+            command.is_masked |= not is_plain or commands[end - 1].operator in ("|", "||", "&")
     return commands
 
 

@@ -38,7 +38,7 @@ def changed_files(
     for event in events:
         if event.kind == "read" and event.outcome == "ok":
             read.add(event.path)
-        for change in (*event.sweeps, *event.changes):
+        for change in (*event.bulk_changes, *event.changes):
             if change.kind == "reverted" and change.path == EVERYTHING:
                 files = {path: replace(state, certain=False) for path, state in files.items()}
             elif not change.is_file:

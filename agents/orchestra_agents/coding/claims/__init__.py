@@ -6,7 +6,7 @@ A skill of the record denoiser reads each sentence into a `Statement`, and code 
 from orchestra_agents.coding.claims.history import Finding, History
 from orchestra_agents.coding.claims.objections import contradictions
 from orchestra_agents.coding.claims.sentences import split_message, split_prose
-from orchestra_agents.coding.claims.statements import Statement, read, read_now
+from orchestra_agents.coding.claims.statements import Statement, read, read_sync
 from orchestra_agents.coding.claims.verdicts import judge
 
 __all__ = [
@@ -16,7 +16,7 @@ __all__ = [
     "contradictions",
     "judge",
     "read",
-    "read_now",
+    "read_sync",
     "split_message",
     "split_prose",
 ]

@@ -42,7 +42,9 @@ def judge_run(history: History, kind: CheckKind, statement: Statement) -> Iterat
     for tool in _tools(kind, statement):
         runs = _real_runs(history, kind, tool)
         if not runs:
-            formats = [e for e in history.events if kind == "format" and (e.sweeps or e.commands)]
+            formats = [
+                e for e in history.events if kind == "format" and (e.bulk_changes or e.commands)
+            ]
             unshown = Finding("unknown", "No command shows that the formatter ran.")
             yield unshown if formats else no_run(history, kind, tool)
         elif all(run.is_empty for run in runs) and not tool:

@@ -25,7 +25,7 @@ from orchestra_agents.text.negation import has_negation
 from orchestra_agents.text.numbers import find_numbers
 from orchestra_agents.text.words import terms
 
-_SHAPES = {
+_CODE_PATTERNS = {
     # Maps words for what was added to a pattern that such code matches in any language.
     r"\btests?\b|\bspecs?\b": r"(?i)\b(?:def|fn|func|void) test|\b(?:it|test)\("
     r"|#\[\S*test|@Test|assert|expect\(|t\.Run",
@@ -99,7 +99,7 @@ def _judge_untouched(history: History, target: str) -> Iterator[Finding]:
     is_on_tests = bool(re.search(_CHECKS["tests"], target))
     touched = [path for path in _net_changes(history) if not is_on_tests or _TEST_FILE.search(path)]
     if not touched:
-        is_hidden = any(event.sweeps for event in history.events) or history.has_gap_after(0)
+        is_hidden = any(event.bulk_changes for event in history.events) or history.has_gap_after(0)
         yield Finding("unknown" if is_hidden else "pass", "No edit changed such a file.")
     else:
         is_shown = not _topic(target) - {"exist"} and history.files[touched[0]].certain
@@ -172,11 +172,11 @@ def _describe(history: History, verb: str, description: str, changes: list[Chang
     """Judges whether the edits match a description. That a file changed is not enough."""
     head = re.split(r"\b(?:for|to|in|so|on|with|covering)\b", description)[0].strip(" .")
     is_prose = bool(_PROSE.search(description))
-    is_hidden = any(event.sweeps for event in history.events if event.kind != "check")
+    is_hidden = any(event.bulk_changes for event in history.events if event.kind != "check")
     is_hidden |= any(not (c.edits or c.content) and c.kind != "deleted" for c in changes)
     is_hidden |= not changes and any(event.kind == "command" for event in history.events)
     unshown = Finding("unknown", f"No edit shows this: {description}")
-    shape = next((code for said, code in _SHAPES.items() if re.search(said, head)), "")
+    shape = next((code for said, code in _CODE_PATTERNS.items() if re.search(said, head)), "")
     shape = shape if verb in ("added", "changed") else ""
     is_test = "@Test" in shape
     if document := _DOCUMENT.fullmatch(head):
@@ -279,7 +279,9 @@ def _file(history: History, name: str, verb: str) -> Finding:
     if not matching:
         spellings = [name, *(e.path for e in history.events if _is_same(e.path, name))]
         for event in history.events:
-            if any("$" in s.path or covers(s.path, p) for s in event.sweeps for p in spellings) or (
+            if any(
+                "$" in s.path or covers(s.path, p) for s in event.bulk_changes for p in spellings
+            ) or (
                 event.kind == "command"
                 and re.search(r"lock|package\.json|\.toml|go\.(?:mod|sum)", name)
             ):

@@ -13,7 +13,7 @@ from orchestra_agents.coding.claims.form import KINDS
 from orchestra_agents.coding.claims.history import Finding, History
 from orchestra_agents.coding.claims.outcomes import NEVER_RERUN, judge_check, runs_of
 from orchestra_agents.coding.claims.sentences import Sentence, split_message
-from orchestra_agents.coding.claims.statements import Statement, read_now
+from orchestra_agents.coding.claims.statements import Statement, read_sync
 from orchestra_agents.coding.claims.topics import touches
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _RESULTS = ("tests", "checks", "pass")
 def contradictions(
     message: str,
     turns: Sequence[Turn],
-    read: Callable[[Sequence[Sentence]], list[Statement]] = read_now,
+    read: Callable[[Sequence[Sentence]], list[Statement]] = read_sync,
 ) -> list[Finding]:
     """Returns findings for the refuted claims of a passing check, a commit, a push or no edit.
 

@@ -193,8 +193,10 @@ def _despite_failure(
 def staleness(history: History, run: CheckExecution) -> Finding | None:
     doubt = None
     for event in history.after(run.event):
-        sweeps = [sweep for sweep in event.sweeps if sweep.certain and sweep.kind == "changed"]
-        for change in [*history.code_changes[event], *sweeps]:
+        bulk_changes = [
+            sweep for sweep in event.bulk_changes if sweep.certain and sweep.kind == "changed"
+        ]
+        for change in [*history.code_changes[event], *bulk_changes]:
             is_scratch = change.kind == "created" and _SCRATCH.search(change.path)
             if is_scratch or (run.report.kind == "tests" and is_comment_only(change)):
                 continue
@@ -273,7 +275,7 @@ def _still_fails(
     later = history.after(failed.event)
     # Installing a package, starting a server or removing a file may fix a test without an edit.
     if history.has_gap_after(failed.event.step) or any(
-        event.changes or event.sweeps or other_commands(event) for event in later
+        event.changes or event.bulk_changes or other_commands(event) for event in later
     ):
         return False
     scopes = [run.report.scope for run in runs if run.event in later]

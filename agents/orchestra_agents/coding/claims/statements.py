@@ -59,7 +59,7 @@ async def read(ctx: Context, sentences: Sequence[Sentence]) -> list[Statement]:
     return statements
 
 
-def read_now(sentences: Sequence[Sentence]) -> list[Statement]:
+def read_sync(sentences: Sequence[Sentence]) -> list[Statement]:
     """Reads sentences without a runtime, which a hook has no time to start. It blocks."""
     engine = _engine()
     replies: dict[Sentence, SimpleQueue[Chunk | Exception]] = {

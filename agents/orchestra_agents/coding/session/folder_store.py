@@ -24,7 +24,7 @@ from orchestra_agents.coding.session.database import Database
 from orchestra_agents.coding.session.request import ModelRequest
 from orchestra_agents.coding.session.store import (
     MemoryStore,
-    Noted,
+    RecordedRequest,
     Store,
     StoredCompaction,
     Thread,
@@ -104,13 +104,13 @@ class FolderStore(Store):
             self._warn(f"Deleted state was not put back in {self.folder}: {_cause(error)}.")
         return thread, made
 
-    def noted(self, history: bytes) -> Iterable[Noted]:
+    def noted(self, history: bytes) -> Iterable[RecordedRequest]:
         found = [*self._unsaved.noted(history)] if self._unsaved else []
         query = "SELECT is_whole, setup, thread FROM requests WHERE history = ? ORDER BY used DESC"
         for is_whole, setup, saved in self.database.run(query, history):
             fields = json.loads(saved)
             thread = Thread(**fields | {"account": Account(**fields["account"])})
-            found.append(Noted(bool(is_whole), setup, thread))
+            found.append(RecordedRequest(bool(is_whole), setup, thread))
         return found
 
     def note(self, request: ModelRequest, thread: Thread) -> None:

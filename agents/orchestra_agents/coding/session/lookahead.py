@@ -76,7 +76,7 @@ class Lookahead:
         self._background = ThreadPoolExecutor(1, "orchestra-lookahead")
         self._foreground = ThreadPoolExecutor(2, "orchestra-compaction")
 
-    def want(self, plan: RequestPlan, target: int) -> PendingCompaction:
+    def request_preparation(self, plan: RequestPlan, target: int) -> PendingCompaction:
         """Asks for a compaction to be prepared, without waiting for it."""
         with self._lock:
             draft = self._draft(plan)

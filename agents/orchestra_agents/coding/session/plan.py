@@ -75,15 +75,15 @@ class RequestPlan:
         return self._leading(_SYSTEM if self.terms.needs_marks else _SPEAKERS)
 
     @cached_property
-    def spoken(self) -> int:
+    def undroppable_tokens(self) -> int:
         """Estimates the tokens that are never dropped: the system prompt and the person's words."""
-        spoken, has_results = self.system, False
+        undroppable_tokens, has_results = self.system, False
         for message, size in zip(self.request.messages, self.sizes, strict=True):
             is_result = _holds_result(message)
             has_results |= is_result
-            spoken += size if _speaker(message) in _SPEAKERS and not is_result else 0
+            undroppable_tokens += size if _speaker(message) in _SPEAKERS and not is_result else 0
         # An agent that has no tools gets its results as the user's messages.
-        return spoken if has_results else self._leading(_SPEAKERS)
+        return undroppable_tokens if has_results else self._leading(_SPEAKERS)
 
     @property
     def is_warm(self) -> bool:

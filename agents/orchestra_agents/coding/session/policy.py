@@ -142,4 +142,4 @@ class Policy:
             return [max(1, round(self.target / thread.account.scale))]
         excess = max(0, thread.account.returns / max(thread.compactions, 1) - _USUAL_RETURNS)
         scale = min(1 + _ROOM_PER_RETURN * excess, _MAX_ROOM)
-        return [plan.spoken + round(scale * room) for room in EXTRA_TOKENS]
+        return [plan.undroppable_tokens + round(scale * room) for room in EXTRA_TOKENS]

@@ -134,7 +134,7 @@ class Session:
         progress_to_trigger = self.policy.progress_to_trigger(plan)
         if progress_to_trigger <= 0 or self._is_too_long(plan):
             return None
-        draft = self.lookahead.want(plan, self.policy.target_of(plan))
+        draft = self.lookahead.request_preparation(plan, self.policy.target_of(plan))
         if progress_to_trigger < _NOTES_AT or draft.has_asked_for_notes or draft.read is None:
             return None
         draft.has_asked_for_notes = True

@@ -77,7 +77,7 @@ class Thread:
     account: Account = field(default_factory=Account)
 
 
-class Noted(NamedTuple):
+class RecordedRequest(NamedTuple):
     is_whole: bool
     """False if the entry is keyed by the history only up to the model's latest message."""
     setup: str
@@ -107,7 +107,7 @@ class Store(ABC):
         return Thread(), None
 
     @abstractmethod
-    def noted(self, history: bytes) -> Iterable[Noted]:
+    def noted(self, history: bytes) -> Iterable[RecordedRequest]:
         """Returns the entries recorded under a history's digest, latest first."""
 
     @abstractmethod
@@ -136,17 +136,22 @@ class MemoryStore(Store):
     def __init__(self, recall_hint: str = RECALL_HINT) -> None:
         self.recall_hint = recall_hint
         self._lock = threading.Lock()
-        self._notes: OrderedDict[bytes, list[tuple[Noted, StoredCompaction | None]]] = OrderedDict()
+        self._notes: OrderedDict[bytes, list[tuple[RecordedRequest, StoredCompaction | None]]] = (
+            OrderedDict()
+        )
         self._checkpoints: WeakValueDictionary[str, StoredCompaction] = WeakValueDictionary()
 
-    def noted(self, history: bytes) -> Iterable[Noted]:
+    def noted(self, history: bytes) -> Iterable[RecordedRequest]:
         return [noted for noted, _ in self._notes.get(history, ())]
 
     def note(self, request: ModelRequest, thread: Thread) -> None:
         checkpoint = self.checkpoint(thread.checkpoint or "")
         with self._lock:
             for is_whole, length in ((False, request.stem), (True, len(request.messages))):
-                new, history = Noted(is_whole, request.setup, thread), request.prefixes[length]
+                new, history = (
+                    RecordedRequest(is_whole, request.setup, thread),
+                    request.prefixes[length],
+                )
                 others = [old for old in self._notes.pop(history, ()) if old[0][:2] != new[:2]]
                 self._notes[history] = [(new, checkpoint), *others[:8]]
             while len(self._notes) > MAX_HISTORIES:

@@ -76,7 +76,7 @@ class _Grouper:
         self.dialect, self.repairs = dialect, repairs
         self.turns: list[Turn] = []
         self.waiting: dict[str, deque[tuple[Turn, Call, Message]]] = defaultdict(deque)
-        self.strays: dict[str | None, Message] = {}
+        self.orphan_results: dict[str | None, Message] = {}
         """Results that answered no call. A log may hold the call after its result."""
         self.early: dict[Call, Message] = {}
         self.stray_count = 0
@@ -96,8 +96,8 @@ class _Grouper:
         _append(turn, piece, self.dialect)
         for call in turn.calls[known:]:
             self.waiting[call.id].append((turn, call, piece))
-            if call.id in self.strays:
-                self.early[call] = self.strays.pop(call.id)
+            if call.id in self.orphan_results:
+                self.early[call] = self.orphan_results.pop(call.id)
 
     def finish(self) -> list[Turn]:
         self._drop_lone_reasoning()
@@ -146,7 +146,7 @@ class _Grouper:
         if not queue and piece.get("type") == REPEATED_OUTPUT and self._add_to_answer(piece):
             return
         if not queue:
-            self.strays[self.dialect.answered_id(piece)] = piece
+            self.orphan_results[self.dialect.answered_id(piece)] = piece
             self.stray_count += 1
             return
         # Some servers reuse ids from one response to the next: the newest call is the one meant.

@@ -42,7 +42,7 @@ class CausalCanvas(Canvas):
         return len(self.task.prompt) + self.task.max_tokens
 
     @property
-    def readable(self) -> int:
+    def prefillable(self) -> int:
         return len(self.tokens) - 1
 
     @property
@@ -157,7 +157,7 @@ class ReadCanvas(Canvas):
         return len(self.tokens)
 
     @property
-    def readable(self) -> int:
+    def prefillable(self) -> int:
         return len(self.tokens) - 1
 
     def segment(self) -> Segment:

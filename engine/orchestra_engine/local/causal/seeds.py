@@ -19,7 +19,7 @@ TRAIL_AGES = 10  # how many tokens ago the answer may have left the prompt
 TRAIL_LENGTHS = (KINDS - 1) // TRAIL_AGES
 
 
-class Seed(NamedTuple):
+class NgramMatch(NamedTuple):
     length: int
     """The length of the match, at most `LONGEST`."""
     votes: int
@@ -52,20 +52,20 @@ class NgramIndex:
             after[token].pop()
             after[own[-1] if own else -1, token].pop()
 
-    def seeds(self) -> list[Seed]:
+    def seeds(self) -> list[NgramMatch]:
         """Returns the best matches, each with a different next token, longer and later first."""
         own, end = self.tokens, len(self.tokens)
         pairs = self._after[own[-2] if end > 1 else -1, own[-1]][-RECENT - 1 : -1]
-        best: dict[int, Seed] = {}
+        best: dict[int, NgramMatch] = {}
         for source in sorted({*pairs, *self._after[own[-1]][-RECENT - 1 : -1]}):
             length = self._match(source, end, LONGEST)
             earlier = best.get(own[source])
             if earlier is None:
-                best[own[source]] = Seed(length, 1, source)
+                best[own[source]] = NgramMatch(length, 1, source)
             elif length >= earlier.length:
-                best[own[source]] = Seed(length, earlier.votes + 1, source)
+                best[own[source]] = NgramMatch(length, earlier.votes + 1, source)
             else:
-                best[own[source]] = Seed(earlier.length, earlier.votes + 1, earlier.source)
+                best[own[source]] = NgramMatch(earlier.length, earlier.votes + 1, earlier.source)
         return sorted(best.values(), reverse=True)[:SEEDS]
 
     def trail(self, count: int) -> tuple[list[int], int]:
@@ -85,14 +85,14 @@ class NgramIndex:
         _, source, kind = best
         return own[source : source + count] if kind else [], kind
 
-    def copy(self, seed: Seed, count: int) -> list[int]:
+    def copy(self, seed: NgramMatch, count: int) -> list[int]:
         """The `count` tokens that a seed predicts.
 
         A copy that reaches the end of the text repeats.
         """
         return (self.tokens[seed.source : seed.source + count] * count)[:count]
 
-    def kind(self, seed: Seed) -> int:
+    def kind(self, seed: NgramMatch) -> int:
         """Returns a seed's class, from 1 to `KINDS` - 1. The value 0 stands for no seed.
 
         The seeds of one class are about equally reliable.

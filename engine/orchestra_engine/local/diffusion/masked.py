@@ -54,7 +54,7 @@ class MaskedCanvas(DiffusionCanvas):
         return max(self._block(self._end - 1).stop, self._end)
 
     @property
-    def readable(self) -> int:
+    def prefillable(self) -> int:
         frontier = len(self.tokens)
         if self._layout.attention == "full":
             return 0
@@ -72,7 +72,7 @@ class MaskedCanvas(DiffusionCanvas):
         if self._leading:
             asked, opened, shift = [frontier], frontier, 1
         else:
-            asked, opened, shift = self._masks(), self.readable, int(self._layout.shifted)
+            asked, opened, shift = self._masks(), self.prefillable, int(self._layout.shifted)
             tokens += (self._settled.get(at, self._layout.mask) for at in self._laid_out())
             tokens += task.suffix or ()
         end = self.cached + len(tokens)
@@ -194,4 +194,4 @@ class MaskedRead(MaskedCanvas):
 
     def accept(self, picks: Picks) -> None:
         assert picks.logits is not None
-        self.label_logits, self.cached, self.finish = picks.logits[0], self.readable, "stop"
+        self.label_logits, self.cached, self.finish = picks.logits[0], self.prefillable, "stop"

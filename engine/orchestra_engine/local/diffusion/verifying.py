@@ -38,7 +38,7 @@ class VerifyingCanvas(CausalCanvas):
     def accept(self, picks: Picks) -> None:
         if self._masks:
             self._draft(picks)
-            self.cached, self._masks = self.readable, 0
+            self.cached, self._masks = self.prefillable, 0
         else:
             super().accept(picks)
             self._masks = max(min(self._setup.layout.block, self.room) - 1, 0)

@@ -26,7 +26,7 @@ class Backbone:
             int(config[key]) for key in SIZES
         )
         self.eps = float(config.get("norm_eps", 1e-5))
-        self.reach = int(config.get("local_attention", 128)) // 2
+        self.window_radius = int(config.get("local_attention", 128)) // 2
         every, kinds = config.get("global_attn_every_n_layers", 3), config.get("layer_types")
         self.is_local = [
             kinds[index] == "sliding_attention" if kinds else index % every > 0

@@ -7,7 +7,7 @@ import numpy as np
 from orchestra_engine.completion import Cell
 from orchestra_engine.local.passes import Floats
 from orchestra_engine.local.records.guesses import Guesses, guess
-from orchestra_engine.local.records.layout import Held, Layout, Span
+from orchestra_engine.local.records.layout import Layout, SlotValues, Span
 from orchestra_engine.local.records.tokens import Tokens
 from orchestra_engine.slots import SlotReading
 
@@ -15,7 +15,7 @@ from orchestra_engine.slots import SlotReading
 class RecordCanvas:
     def __init__(self, layout: Layout, tokens: Tokens) -> None:
         self.layout, self.tokens = layout, tokens
-        self.settled: dict[int, Held] = {}
+        self.settled: dict[int, SlotValues] = {}
         self.shown = layout.shown(self.settled)
         self._guesses: dict[int, Guesses] = {}
         self.embedding: list[float] = []
@@ -48,7 +48,7 @@ class RecordCanvas:
         readings: list[SlotReading | None] = [None] * len(self.layout.slots)
         for index, guesses in self._guesses.items():
             values = [v if isinstance(v, int) else self.tokens.place(*v) for v in guesses.values]
-            readings[index] = SlotReading(values, guesses.probabilities, guesses.claims)
+            readings[index] = SlotReading(values, guesses.probabilities, guesses.span_log_odds)
         return readings
 
     def cells(self) -> list[Cell]:

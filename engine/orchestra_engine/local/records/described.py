@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestra_engine.local.records.layout import KEYS, QUERIES, Array, Held, Inputs, Layout
+from orchestra_engine.local.records.layout import KEYS, QUERIES, Array, Inputs, Layout, SlotValues
 from orchestra_engine.local.records.tokens import Tokenizer, Tokens
 from orchestra_engine.slots import KINDS, DescribedSlot, Slot
 
@@ -53,11 +53,15 @@ class DescribedLayout(Layout):
                     self._segments.append(_Segment(OPTION, tokenizer.description(option), []))
         self._starts = [*accumulate((len(s.words) + 1 for s in self._segments), initial=0)]
 
-    def positions(self, settled: Mapping[int, Held]) -> int:
+    def positions(self, settled: Mapping[int, SlotValues]) -> int:
         return self._starts[-1]
 
     def inputs(
-        self, tokens: Tokens, settled: Mapping[int, Held], table: NDArray[np.float16], mask: int
+        self,
+        tokens: Tokens,
+        settled: Mapping[int, SlotValues],
+        table: NDArray[np.float16],
+        mask: int,
     ) -> Inputs:
         """Returns the input embeddings of the text and of every segment.
 

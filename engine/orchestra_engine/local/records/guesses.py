@@ -23,8 +23,8 @@ from orchestra_engine.local.records.layout import (
     QUERIES,
     ROLES,
     START,
-    Held,
     Layout,
+    SlotValues,
     Span,
 )
 from orchestra_engine.local.records.tokens import Tokens
@@ -41,9 +41,9 @@ IMPOSSIBLE = -1e9
 class Guesses:
     """A slot's decoded values: a `SlotReading` whose spans count tokens rather than characters."""
 
-    values: Held
+    values: SlotValues
     probabilities: Sequence[float]
-    claims: Sequence[float] = ()
+    span_log_odds: Sequence[float] = ()
 
 
 def guess(
@@ -87,13 +87,13 @@ def guess(
             guesses += _merged(spans, tokens) if is_needed else ()
         guesses = sorted(guesses, key=lambda each: -each[1])[:MAX_GUESSES]
         values = [value for value, _ in guesses]
-        claims = [
+        span_log_odds = [
             0.0
             if at is None or isinstance(v, int)
             else float(claimed[at, v[1]] - claimed[at, v[0] - 1])
             for v in values
         ]
-        found[index] = Guesses(values, [p for _, p in guesses], claims)
+        found[index] = Guesses(values, [p for _, p in guesses], span_log_odds)
     return found
 
 

@@ -27,7 +27,7 @@ QUERIES = slice(KEYS.stop, 2 * KEYS.stop)
 
 Span: TypeAlias = tuple[int, int]
 """The indexes of a span's first and last token."""
-Held: TypeAlias = Sequence[int | Span]
+SlotValues: TypeAlias = Sequence[int | Span]
 """The options and spans that a settled slot holds."""
 
 
@@ -70,7 +70,7 @@ class Layout:
         """The range of a slot's options within the `logits`."""
         return slice(self._options[index], self._options[index + 1])
 
-    def shown(self, settled: Mapping[int, Held]) -> list[int]:
+    def shown(self, settled: Mapping[int, SlotValues]) -> list[int]:
         """Returns the slots on the canvas: those with no parent, and those their parent selects."""
         return [
             index
@@ -79,7 +79,7 @@ class Layout:
             or any(value in slot.parent_options for value in settled.get(slot.parent, ()))
         ]
 
-    def positions(self, settled: Mapping[int, Held]) -> int:
+    def positions(self, settled: Mapping[int, SlotValues]) -> int:
         """Returns how many positions follow the text."""
         return len(self.shown(settled))
 
@@ -91,7 +91,11 @@ class Layout:
         return outputs
 
     def inputs(
-        self, tokens: Tokens, settled: Mapping[int, Held], table: NDArray[np.float16], mask: int
+        self,
+        tokens: Tokens,
+        settled: Mapping[int, SlotValues],
+        table: NDArray[np.float16],
+        mask: int,
     ) -> Inputs:
         """Returns the input embeddings of the text and of the shown slots.
 

@@ -92,7 +92,7 @@ class NativeEncoder:
         adapters: list[NDArray[np.int8]],
     ) -> None:
         b = self._backbone
-        encoder = b.inner, b.heads, b.reach, b.eps, layers.reshape(-1), gains, self._rope
+        encoder = b.inner, b.heads, b.window_radius, b.eps, layers.reshape(-1), gains, self._rope
         self._kernels.encode(encoder, np.array(sequences, np.int32), stream, adapters)
 
     def _normed(self, rows: Floats, gain: Floats) -> Floats:

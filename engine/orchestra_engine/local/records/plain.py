@@ -64,7 +64,7 @@ class NumpyEncoder:
         turned = [low * cosines - high * sines, high * cosines + low * sines]
         queries, keys = np.concatenate(turned, axis=3)  # each [heads, positions, head_dim]
         distances = np.abs(np.arange(count)[:, None] - np.arange(count))
-        is_hidden = is_local & (distances > self._backbone.reach)
+        is_hidden = is_local & (distances > self._backbone.window_radius)
         mixed = []
         for query, key, value in zip(queries, keys, parts[2], strict=True):
             scores = np.where(is_hidden, -np.inf, query @ key.T * query.shape[1] ** -0.5)

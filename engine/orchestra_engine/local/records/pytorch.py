@@ -80,7 +80,7 @@ class TorchEncoder:
         length = max(lengths)
         positions = torch.arange(length, device=self.device)
         is_real = positions < torch.tensor(lengths, device=self.device)[:, None, None, None]
-        is_near = (positions[:, None] - positions).abs() <= self.backbone.reach
+        is_near = (positions[:, None] - positions).abs() <= self.backbone.window_radius
         is_self = positions[:, None] == positions  # so that padding has something to see
         batch = _Batch(updates, length, [is_real, is_real & is_near | is_self])
         stream = pad_sequence(stream.split(lengths), batch_first=True).flatten(0, 1)

@@ -13,7 +13,7 @@ from orchestra_engine.errors import InputError, UnsupportedError
 from orchestra_engine.local.chat import Chat
 from orchestra_engine.local.structure.endings import ENDING_CHARACTERS
 from orchestra_engine.local.structure.guide import Guide
-from orchestra_engine.local.structure.keys import Spellings
+from orchestra_engine.local.structure.keys import TokenBytes
 from orchestra_engine.local.structure.open_objects import declared_keys_first
 from orchestra_engine.request import Choices, Format, JsonSchema
 
@@ -43,9 +43,11 @@ class Grammars:
         self._characters = {text: ids[0] for text, ids in encoded.items() if len(ids) == 1}
 
     @cached_property
-    def _spellings(self) -> Spellings:
+    def _spellings(self) -> TokenBytes:
         tokenizer = self._tokenizer
-        return Spellings([tokenizer.decode_bytes([token]) for token in range(tokenizer.vocab_size)])
+        return TokenBytes(
+            [tokenizer.decode_bytes([token]) for token in range(tokenizer.vocab_size)]
+        )
 
     def guide(
         self,

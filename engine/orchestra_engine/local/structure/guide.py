@@ -15,7 +15,7 @@ from llguidance import LLMatcher
 from orchestra_engine.errors import UnsupportedError
 from orchestra_engine.local.passes import Bitmask
 from orchestra_engine.local.structure.endings import short_ending
-from orchestra_engine.local.structure.keys import Spellings, UsedKeys
+from orchestra_engine.local.structure.keys import TokenBytes, UsedKeys
 
 SHORTEST_STEERED = 16
 """Under this token limit an output is not closed early, since filler would be most of it."""
@@ -33,7 +33,7 @@ class Guide:
         matcher: LLMatcher,
         characters: Mapping[str, int],
         max_tokens: int,
-        spellings: Spellings | None = None,
+        spellings: TokenBytes | None = None,
     ) -> None:
         self._matcher, self._characters, self._limit = matcher, characters, max_tokens
         self._spellings, self._keys = spellings, UsedKeys()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 QUOTE, BACKSLASH, COMMA = b'"\\,'
 
 
-class Spellings:
+class TokenBytes:
     """A vocabulary's bytes, searchable by how they start."""
 
     def __init__(self, spellings: Sequence[bytes]) -> None:
@@ -61,7 +61,7 @@ class UsedKeys(NamedTuple):
                 key_next = bool(stack) and stack[-1] is not None
         return UsedKeys(stack, key, in_string, escaped, key_next, repeated)
 
-    def banned(self, spellings: Spellings) -> list[int]:
+    def banned(self, spellings: TokenBytes) -> list[int]:
         """The tokens that would finish a key which its object already has."""
         suspects = list(spellings.whole_keys) if self.key_next else []
         if self.string is not None:

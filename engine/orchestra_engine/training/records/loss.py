@@ -17,8 +17,8 @@ from orchestra_engine.local.records.layout import (
     QUERIES,
     ROLES,
     START,
-    Held,
     Layout,
+    SlotValues,
 )
 from orchestra_engine.local.records.tokens import Tokens
 
@@ -30,8 +30,8 @@ TAGGING_WEIGHT = 1.0
 class NoisedCanvas:
     layout: Layout
     tokens: Tokens
-    settled: Mapping[int, Held]
-    wanted: Mapping[int, Held]
+    settled: Mapping[int, SlotValues]
+    wanted: Mapping[int, SlotValues]
     """The right values of the open slots."""
 
     @property
@@ -97,11 +97,13 @@ class SlotLoss:
         loss = loss + (tag_losses.sum(2) * (is_open & self._many & self._points)).sum()
 
         # The slots also compete for each word, which teaches every slot from every word.
-        claims = torch.where(self._many[:, None], tag_logits[1:].logsumexp(0), within)
-        claims = claims.masked_fill(~(is_open & self._points)[..., None], IMPOSSIBLE)
-        claims = torch.cat([torch.zeros_like(claims[:, :1]), claims], 1)
+        span_log_odds = torch.where(self._many[:, None], tag_logits[1:].logsumexp(0), within)
+        span_log_odds = span_log_odds.masked_fill(~(is_open & self._points)[..., None], IMPOSSIBLE)
+        span_log_odds = torch.cat([torch.zeros_like(span_log_odds[:, :1]), span_log_odds], 1)
         owners = torch.cat([self._tensor(wanted.may_be_free)[:, None], tags > 0], 1)
-        contest = claims.logsumexp(1) - claims.masked_fill(~owners, IMPOSSIBLE).logsumexp(1)
+        contest = span_log_odds.logsumexp(1) - span_log_odds.masked_fill(
+            ~owners, IMPOSSIBLE
+        ).logsumexp(1)
         return loss + TAGGING_WEIGHT * (contest * may_start).sum()
 
     def _tensor(self, values: object) -> Tensor:

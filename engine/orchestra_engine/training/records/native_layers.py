@@ -39,7 +39,7 @@ class NativeLayers:
             gains.append([*backbone.gains(index).ravel(), index > 0, backbone.is_local[index]])
         b, self._transposed = backbone, _joined(backward)
         arrays = _joined(forward), np.array(gains, np.float32), b.rope_tables()
-        self._encoder = (b.inner, b.heads, b.reach, b.eps, *arrays)
+        self._encoder = (b.inner, b.heads, b.window_radius, b.eps, *arrays)
         self._row_floats = b.layers * (8 * b.hidden + 3 * b.inner + len(MATRICES) * RANK)
         self._tape = np.empty(0, np.float32)
 

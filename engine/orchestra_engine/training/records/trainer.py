@@ -14,7 +14,7 @@ from orchestra_engine.local.options import Options
 from orchestra_engine.local.records.backbone import Backbone
 from orchestra_engine.local.records.backend import kernels_for
 from orchestra_engine.local.records.described import GENERAL, DescribedLayout
-from orchestra_engine.local.records.layout import Held, Layout
+from orchestra_engine.local.records.layout import Layout, SlotValues
 from orchestra_engine.local.records.tokens import Tokenizer, Tokens
 from orchestra_engine.local.records.weights import read_weights, write_weights
 from orchestra_engine.slots import DescribedSample, Slot, SlotForm, SlotSample
@@ -162,8 +162,8 @@ def _depth(layout: Layout, slot: Slot) -> int:
     return 0 if slot.parent is None else 1 + _depth(layout, layout.slots[slot.parent])
 
 
-def _in_tokens(layout: Layout, tokens: Tokens, sample: SlotSample) -> dict[int, Held]:
-    answers: dict[int, Held] = {}
+def _in_tokens(layout: Layout, tokens: Tokens, sample: SlotSample) -> dict[int, SlotValues]:
+    answers: dict[int, SlotValues] = {}
     for index, values in sample.answers.items():
         found = [value if isinstance(value, int) else tokens.span(value) for value in values]
         if (held := [value for value in found if value is not None]) or layout.slots[index].many:
@@ -172,13 +172,13 @@ def _in_tokens(layout: Layout, tokens: Tokens, sample: SlotSample) -> dict[int, 
 
 
 def _noised(
-    layout: Layout, tokens: Tokens, answers: dict[int, Held], stage: int, draw: random.Random
+    layout: Layout, tokens: Tokens, answers: dict[int, SlotValues], stage: int, draw: random.Random
 ) -> NoisedCanvas:
     """Returns a training canvas on which the first `stage` levels of slots have settled.
 
     Sometimes a random part of the next level is revealed too.
     """
-    settled: dict[int, Held] = {}
+    settled: dict[int, SlotValues] = {}
 
     def opened() -> list[int]:
         return [i for i in layout.shown(settled) if i in answers and i not in settled]

@@ -24,7 +24,7 @@ def record_attempts(
 def _attempts(events: Sequence[Event], scratch: set[str]) -> Iterator[RevertedAttempt]:
     standing: dict[str, list[tuple[int, Change]]] = defaultdict(list)
     for index, event in enumerate(events):
-        for change in (*event.sweeps, *event.changes):
+        for change in (*event.bulk_changes, *event.changes):
             if change.kind == "reverted" and (change.certain or change.path == EVERYTHING):
                 names = [*standing] if change.path == EVERYTHING else [basename(change.path)]
                 undone = [standing.pop(name) for name in names if standing.get(name)]

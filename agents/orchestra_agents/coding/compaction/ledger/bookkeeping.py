@@ -213,7 +213,7 @@ def _dead_ends(earlier: Sequence[DeadEnd], events: Sequence[Event]) -> list[Dead
     for event in events:
         if event.kind in ("read", "search", "plan") or event.outcome in ("pending", "running"):
             continue
-        subject, changes = event.subject, (*event.changes, *event.sweeps)
+        subject, changes = event.subject, (*event.changes, *event.bulk_changes)
         for known in (subject, *(subject.split(" && ") if event.outcome == "ok" else ())):
             ends.pop(known, None)
         if event.changes and (missed := failed_edits.pop(event.path, None)):

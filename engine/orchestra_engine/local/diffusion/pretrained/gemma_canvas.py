@@ -113,12 +113,12 @@ class GemmaCanvas(DiffusionCanvas):
         return len(self.task.prompt) + self.task.max_tokens
 
     @property
-    def readable(self) -> int:
+    def prefillable(self) -> int:
         """Where the canvas starts."""
         return len(self.tokens) - (len(self.tokens) - len(self.task.prompt)) % self._schedule.width
 
     def segment(self) -> CanvasSegment:
-        start, guide = self.readable, self.task.guide
+        start, guide = self.prefillable, self.task.guide
         canvas, draws = self._schedule.randomness(self._seed, self._passes)
         for position, token in self._kept.items():
             canvas[position - start] = token
@@ -139,7 +139,7 @@ class GemmaCanvas(DiffusionCanvas):
         assert isinstance(picks, CanvasPicks)
         assert picks.confidence is not None and picks.entropy is not None
         schedule, frontier, guided = self._schedule, len(self.tokens), self.task.guide is not None
-        self.cached, self._conditioning = self.readable, picks.conditioning
+        self.cached, self._conditioning = self.prefillable, picks.conditioning
         self._passes, self._step = self._passes + 1, self._step + 1
         chosen = schedule.rule.choose(picks.confidence, picks.entropy)
         self._kept = {frontier + index: picks.tokens[index] for index in chosen}
@@ -154,7 +154,7 @@ class GemmaCanvas(DiffusionCanvas):
             sure = schedule.rule.choose(picks.confidence, picks.entropy, in_order=True)
             if not self.commit_prefix(picks.likeliest[: len(sure)]):
                 self._kept = {}
-            if self.readable > self.cached:
+            if self.prefillable > self.cached:
                 self._begin()
         if self.task.show_canvas:
             self.show(self._cells())
@@ -163,7 +163,7 @@ class GemmaCanvas(DiffusionCanvas):
         self._conditioning = None
 
     def _cells(self) -> Frame:
-        positions = range(len(self.tokens), self.readable + self._schedule.width)
+        positions = range(len(self.tokens), self.prefillable + self._schedule.width)
         return [(self._kept.get(at), "draft" if at in self._kept else "noise") for at in positions]
 
 
@@ -180,7 +180,7 @@ class GemmaRead(GemmaCanvas):
 
     def accept(self, picks: Picks) -> None:
         assert picks.logits is not None
-        self.label_logits, self.cached, self.finish = picks.logits[0], self.readable, "stop"
+        self.label_logits, self.cached, self.finish = picks.logits[0], self.prefillable, "stop"
 
 
 class GemmaFamily:
