@@ -1,4 +1,4 @@
-"""Turns the labelled lines of `claims/` into samples. Its README.md gives their notation."""
+"""Turns the labelled lines in `claims/` into samples. `claims/README.md` gives the notation."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ FOLDER = Path(__file__).with_name("claims")
 FILLERS: dict[str, list[str]] = tomllib.loads((FOLDER / "fillers.toml").read_text("utf-8"))
 FRAMES: dict[str, list[str]] = tomllib.loads((FOLDER / "frames.toml").read_text("utf-8"))
 COMMON = 60
-"""A label that fewer lines have is rare."""
+"""A label on fewer lines than this counts as rare, and its lines are oversampled."""
 
 _LABELS = {
     **{f"{kind}+": f"{kind} pass" for kind in KINDS},
@@ -63,7 +63,7 @@ def read_lines(*, held_out: bool) -> Iterator[Line]:
 
 
 def wordings(lines: Sequence[Line], draw: random.Random) -> list[Line]:
-    """Each line as it stands, in one wording."""
+    """Expands each line's template into one random wording, with no other augmentation."""
     return [
         replace(line, text=_filled(line.text, draw), heading=_filled(line.heading, draw))
         for line in lines
@@ -71,7 +71,10 @@ def wordings(lines: Sequence[Line], draw: random.Random) -> list[Line]:
 
 
 def augmented(lines: Sequence[Line], draw: random.Random) -> list[Line]:
-    """Many wordings, some joined or reframed. A varied line or a rare label gets more."""
+    """Expands each line into many wordings, and adds joined and reframed sentences.
+
+    A line gets more wordings if its template allows more variety or it has a rare label.
+    """
     counts = Counter(label for line in lines for label in line.labels)
 
     def repeats(line: Line) -> int:
@@ -102,7 +105,7 @@ def sample_of(line: Line) -> SlotSample:
     labels = {*line.labels, *(name for name in ("fact", "courtesy") if places[name])}
     labels |= {"edit"} if any(places[name] for name in EDITS) else set()
     assert labels <= {option for options in OPTIONS.values() for option in options}, line
-    # Where the whole line is a fact or a plan, a loss on each word would drown that of the options.
+    # If the whole line is a fact or a plan, the per-word loss would swamp the loss on the options.
     if labels in ({"fact"}, {"plan"}) or ("fact" in labels and not places["fact"]):
         del places["fact"]
     answers: dict[int, Sequence[Value]] = {
@@ -116,7 +119,7 @@ def sample_of(line: Line) -> SlotSample:
 
 
 def _variety(text: str) -> float:
-    """About how many bits it takes to choose a wording."""
+    """Estimates how varied a template is, as the bits needed to choose one of its wordings."""
     choices = sum(math.log2(choice.count("|") + 1) for choice in _CHOICE.findall(text))
     return choices + sum(4 if name in "XY" else 1 for name in _NAME.findall(text))
 
@@ -159,7 +162,10 @@ def _is_a_clause(line: Line) -> bool:
 
 
 def _is_a_state(line: Line) -> bool:
-    """A short claim in the present tense, which a frame can turn into an aim or a hope."""
+    """Returns whether the line is a short present-tense claim that a check passes.
+
+    A template from `frames.toml` can turn such a claim into a goal or a hedge.
+    """
     text = _bare(line)
     is_result = any(label.endswith(" pass") for label in line.labels)
     is_plain = not re.search(r"\b(I|now|again|\w+ed|went|came|was|were|so|but)\b|[,;:|\[]", text)
@@ -167,7 +173,7 @@ def _is_a_state(line: Line) -> bool:
 
 
 def _joined(first: Line, second: Line, draw: random.Random) -> Line | None:
-    """None where one's labels would blur the other's."""
+    """Joins two lines into one sentence, or returns None if that makes the labels ambiguous."""
     topics = [
         {word for label in line.labels for word in label.split()} & {*KINDS, "committed", "pushed"}
         for line in (first, second)
@@ -195,7 +201,7 @@ def _reframed(line: Line, draw: random.Random) -> Line:
 
 
 def _decorated(line: Line, draw: random.Random) -> Line:
-    """As Markdown and haste leave a sentence."""
+    """Randomly adds Markdown, status marks or a heading, and varies the case and the full stop."""
     text, heading, chance = line.text, line.heading, draw.random()
     text = _unstopped(text) if draw.random() < 0.25 else text
     is_on_work = not line.labels & {"plan", "courtesy"} and "{k" not in text

@@ -6,11 +6,14 @@ import torch
 from safetensors.torch import load, save
 
 DROPPED_BITS = 5
-"""Of bfloat16's seven. The errors average out over a row, and the wheel stays under 45 MB."""
+"""How many of bfloat16's seven mantissa bits are rounded away.
+
+The rounding errors average out over a row, and the wheel stays under 45 MB.
+"""
 
 
 def compressible(weights: bytes) -> bytes:
-    """The adapter's values are rounded, so that their low bits are zeros which zip removes."""
+    """Rounds the adapter's bfloat16 values so that their low bits are zero and compress well."""
     tensors = load(weights)
     for name, tensor in tensors.items():
         if tensor.dtype == torch.bfloat16:

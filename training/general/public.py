@@ -1,4 +1,4 @@
-"""Rows from public sets, read from clones of their repositories."""
+"""Training rows from public data sets, read from clones of their repositories."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ def clone(folder: Path) -> None:
 
 
 def seal_tools(folder: Path) -> tuple[list[FormRow], list[ToolRow]]:
-    """A request for several calls gives a row for each, in which the others' values are rivals."""
+    """Reads Seal-Tools as rows for filling in arguments and rows for choosing a tool.
+
+    A request for several calls gives an argument row for each of the first two, in which the other
+    calls' values act as distractors.
+    """
     folder = folder / "Seal-Tools" / "Seal-Tools_Dataset"
     tools = {tool["api_name"]: tool for tool in _lines(folder / "tool.jsonl")}
     neighbours = defaultdict(list)
@@ -60,7 +64,7 @@ def seal_tools(folder: Path) -> tuple[list[FormRow], list[ToolRow]]:
 
 
 def nlu_plus_plus(folder: Path) -> Iterator[FormRow]:
-    """Its slots are fields, and its intents questions of yes or no."""
+    """Reads NLU++ as forms: its slots become string fields, and its intents boolean fields."""
     folder = folder / "task-specific-datasets" / "nlupp" / "data"
     ontology, draw = json.loads((folder / "ontology.json").read_bytes()), random.Random(0)
     for path in sorted(folder.glob("*/fold*.json")):
@@ -78,7 +82,7 @@ def nlu_plus_plus(folder: Path) -> Iterator[FormRow]:
 
 
 def slurp(folder: Path) -> Iterator[FormRow]:
-    """A request's form has the kinds of entity that occur in its scenario."""
+    """Reads SLURP as forms whose fields are entity types that occur in the request's scenario."""
     folder, draw = folder / "slurp" / "dataset" / "slurp", random.Random(0)
     rows = [row for split in ("devel", "test") for row in _lines(folder / f"{split}.jsonl")]
     kinds = defaultdict(set)

@@ -1,4 +1,4 @@
-"""The training rows, in the one form that the written and the public ones share."""
+"""Defines the row types that all the training data shares, and reads the rows in `data/`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ HELD_OUT = 10
 """Every tenth group is kept out of training, for calibration."""
 
 Fields = dict[str, list[str]]
-"""By name: a kind, a description, and any options."""
+"""Maps each field's name to its kind, its description, and any options."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,10 @@ class FormRow:
     text: str
     fields: Fields
     values: dict[str, Any]
-    """Words of the text, options or booleans. A field that is left out is absent."""
+    """Each field's label: words from the text, options or a boolean.
+
+    A field that is left out has no value in the text.
+    """
     tool: str = ""
     """The tool whose arguments these are, if any."""
     siblings: tuple[dict[str, Any], ...] = ()
@@ -60,7 +63,10 @@ def field_of(name: str, kind: str, description: str, *options: str) -> FormField
 
 
 def groups(pattern: str, part: slice, held_out: bool) -> list[dict[str, Any]]:
-    """`part` picks among each file's lines."""
+    """Reads the held-out or the training groups, one per line, from the files matching `pattern`.
+
+    `part` slices each file's lines before they are split into those two sets.
+    """
     return [
         json.loads(line)
         for path in sorted(DATA.glob(pattern))

@@ -1,4 +1,4 @@
-"""A row as a sample. Each is drawn anew, so that no epoch repeats another."""
+"""Turns rows into training samples, varied at random so that no epoch repeats another."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from training.general.rows import FormRow, LineRow, ToolRow, field_of
 UNDESCRIBED = 0.12
 """The share of forms whose fields have only names."""
 BARE = 0.06
-"""The share whose slots are one position each, as those of a taught skill are."""
+"""The share of forms whose slots have no description and take one position, as in taught skills."""
 SWAPPED = 0.25
 WITHHELD = 0.1
 """The share of requests whose right tool is not offered."""
@@ -39,7 +39,7 @@ def sample_of(row: FormRow | ToolRow | LineRow, draw: random.Random) -> Describe
 def tool_matching(
     written: list[ToolRow], public: list[ToolRow], draw: random.Random
 ) -> list[MatchingSample]:
-    """A sample is one catalogue, beside a few unrelated tools with their own requests."""
+    """Builds one sample per tool catalogue, adding a few unrelated tools and their requests."""
     catalogues = [[*rows] for _, rows in groupby(written, key=lambda row: row.tools)]
     samples = []
     for rows in draw.sample(catalogues, len(catalogues)):
@@ -57,7 +57,7 @@ def tool_matching(
 
 
 def line_matching(rows: list[LineRow]) -> list[MatchingSample]:
-    """A sample is one text, with its questions."""
+    """Builds one sample per text, which matches its questions to its lines."""
     return [
         MatchingSample(
             [line.strip() for line in lines], {row.question: sorted(row.right) for row in own}
@@ -82,7 +82,7 @@ def _form(row: FormRow, draw: random.Random) -> DescribedSample:
 
 
 def _right(passage: IndexedText, field: FormField, value: Any, is_call: bool) -> list[Value] | None:
-    """None where the label is not in the text."""
+    """Returns a field's correct spans or option indices, or None if its label cannot be found."""
     options = options_of(field)
     if field.kind == "flag" and not value and not is_call:
         return [0, 2]  # a form's labels do not tell "no" from "not stated"
@@ -97,7 +97,11 @@ def _right(passage: IndexedText, field: FormField, value: Any, is_call: bool) ->
 
 
 def _varied(row: FormRow, draw: random.Random) -> FormRow:
-    """Values give way to those of other texts for the form, and long figures to random ones."""
+    """Returns a randomly varied copy of the row, with its text and labels changed together.
+
+    Some values are swapped for those of other texts for the same form, long numbers get random
+    digits, and a few rows are lowercased.
+    """
     text, values = row.text, dict(row.values)
     for name, value in row.values.items():
         is_alone = sum(str(value) in str(other) for other in values.values()) == 1
@@ -123,7 +127,10 @@ def _varied(row: FormRow, draw: random.Random) -> FormRow:
 
 
 def _tool(row: ToolRow, draw: random.Random) -> DescribedSample:
-    """The rivals are mostly those that share words with the request, as a search would find."""
+    """Builds a sample that chooses among a few of the row's tools.
+
+    The distractors are mostly tools that share words with the request, as a search would return.
+    """
     asked = set(terms(row.request))
 
     def likeness(name: str) -> float:

@@ -1,4 +1,4 @@
-"""Scores the summarizer's answers on the held-out rows, beside matching words alone.
+"""Scores the summarizer's answers on held-out rows, with encoders and with word matching alone.
 
 python -m training.general.scores
 """

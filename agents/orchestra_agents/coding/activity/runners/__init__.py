@@ -1,4 +1,7 @@
-"""The tools that we know by name. Each is a table, with real output, in a TOML file beside this."""
+"""Recognises the test runners, linters and build tools that a shell command runs.
+
+Each known tool is a table in a TOML file in this folder, with samples of its real output.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,11 @@ _TASK_KINDS: dict[CheckKind, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Runner:
-    """All fields but `name` and `kind` are regular expressions or flags; see docs/triage.md."""
+    """Describes how to recognise one tool's command and how to parse its output.
+
+    All fields but `name`, `kind` and `samples` are regular expressions or flags; see
+    docs/triage.md.
+    """
 
     name: str
     kind: CheckKind | None = None
@@ -73,7 +80,7 @@ def _commands() -> re.Pattern[str]:
 
 
 def find_runner(line: str) -> tuple[Runner, str] | None:
-    """The tool that a simple command runs, and the arguments that it gives."""
+    """Returns the runner that a simple command invokes, with its arguments, or None."""
     if _NO_RUN.search(line):
         return None
     if known := _commands().match(line):
@@ -83,14 +90,14 @@ def find_runner(line: str) -> tuple[Runner, str] | None:
         return runner, line[known.end() :]
     if (task := _TASK.match(line)) and (kind := task_kind(task["task"] or task["script"])):
         name = task["task"] or task["script"]
-        # `test:unit` and `test_cart.py` are a part of the tests; `run_tests.sh` is not.
+        # `test:unit` and `test_cart.py` run only part of the suite; `run_tests.sh` runs it all.
         is_part = kind == "tests" and re.match(r"test[:_-](?!all|ci|run|cov)|.*_test\.", name)
         return Runner(name, kind, is_task=True), f" {name}" * bool(is_part) + line[task.end() :]
     return None
 
 
 def task_kind(name: str) -> CheckKind | None:
-    """What a script, a make target or a tool is for, going by its name."""
+    """Guesses from its name which kind of check a script, a make target or a tool runs."""
     words = " ".join(re.findall(r"[A-Z]?[a-z\d]+", name)).lower()
     if re.search(r"\b(?:install|setup|deps|clean|gen\w*)\b", words):
         return None

@@ -23,8 +23,9 @@ _ANTHROPIC_BLOCKS = (
 
 
 def recognise(messages: Sequence[Any], body: Mapping[str, Any] | None = None) -> Dialect:
-    """Detects the format. Plain text messages are valid in all three, and count as Chat
-    Completions.
+    """Detects which request format the messages are in.
+
+    Plain text messages are valid in all three formats, and count as Chat Completions.
     """
     if body is not None and "messages" not in body:
         return RESPONSES

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Reads and writes the Anthropic Messages format."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ _UNBOUND_MODELS = re.compile(
     r"|minimax|mimo|qwen|mistral",
     re.I,
 )
-"""Matches models whose thinking is not signed over the history. Some refuse a call without it.
+"""Matches models whose thinking has no signature that covers the earlier history.
 
-Routers serve other makers' models in this format, under prefixes of their own.
+Some of them refuse a tool call whose thinking was removed. Other makers' models are listed because
+routers serve them in this format, under prefixes of their own.
 """
 
 

@@ -1,4 +1,4 @@
-"""What a request format must tell about its messages."""
+"""The interface that every request format implements, and helpers that the formats share."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 NO_OUTPUT = "(no output)"
 ERROR_MARK = "[The tool reported an error.]"
-"""Opens a failed result in a format that has no flag for failure."""
+"""The prefix of a failed tool result, in a format that has no flag for failure."""
 TEXT_PARTS = ("text", "input_text", "output_text")
 _KNOWN_PARTS = frozenset(
     (
@@ -35,7 +35,7 @@ _KNOWN_PARTS = frozenset(
 )
 _NO_SETTINGS = ("role", "content", "type", "id", "name", "status", "cache_control")
 _ENCRYPTION_OVERHEAD_BYTES = 650
-"""What encryption adds to a text of any length, as Codex estimates it."""
+"""The bytes that encryption adds to a text of any length, as Codex estimates them."""
 ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -46,7 +46,7 @@ ROLES: dict[str, Role] = {
 
 
 class ShapeError(InputError):
-    """A fault of one message. Its `reason` quotes nothing of it, and so may be logged."""
+    """Raised for a malformed message. `reason` quotes none of the message, so it is safe to log."""
 
     def __init__(self, message: str, reason: str = "has a shape that its format forbids") -> None:
         super().__init__(message)
@@ -58,7 +58,7 @@ class CallSite:
     id: str
     name: str
     arguments: Any
-    """As they stand in the message: JSON or free text in a string, or an object."""
+    """The arguments as the message holds them: a string of JSON or free text, or an object."""
     path: Path
 
     @property
@@ -76,11 +76,11 @@ class Dialect(ABC):
 
     name: DialectName
     key = "messages"
-    """Where a request body holds the conversation."""
+    """The key under which a request body holds the conversation."""
     system_key: str | None = None
-    """Where a request body holds the system prompt, if not among the messages."""
+    """The key of the system prompt in a request body, or None if it is one of the messages."""
     spreads_responses = True
-    """Whether neighbouring assistant messages are one response."""
+    """Whether consecutive assistant messages belong to one model response."""
 
     @abstractmethod
     def split(self, message: Message, repairs: list[str]) -> list[Message]:
@@ -98,14 +98,14 @@ class Dialect(ABC):
 
     @abstractmethod
     def texts(self, piece: Message) -> Iterator[TurnText]:
-        """All text but the calls' arguments. Paths start at the piece."""
+        """Yields all the piece's text except call arguments, with paths relative to the piece."""
 
     @abstractmethod
     def calls(self, piece: Message) -> Iterator[CallSite]: ...
 
     @abstractmethod
     def answered_id(self, piece: Message) -> str | None:
-        """The id of the call that a tool piece answers."""
+        """Returns the id of the call that a tool result answers."""
 
     def is_error(self, piece: Message) -> bool:
         return any(text.value.startswith(ERROR_MARK) for text in self.texts(piece))
@@ -121,24 +121,27 @@ class Dialect(ABC):
 
     @abstractmethod
     def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
-        """A step's pieces, with `text` ahead of what the assistant said."""
+        """Returns a step's pieces with `text` inserted before what the assistant said."""
 
     def unbound(self, pieces: Sequence[Message]) -> list[Message]:
-        """A step's pieces without what is signed over the conversation before it."""
+        """Returns a step's pieces without the blocks whose signature covers the earlier history."""
         return list(pieces)
 
     def is_pinned(self, piece: Message) -> bool:
-        """Whether it holds what we cannot read, such as a provider's summary, and so stays."""
+        """Returns whether compaction must keep the piece because we cannot read all of it.
+
+        A provider's own summary is one example.
+        """
         content = None if piece.get("role") == "tool" else piece.get("content")
         kinds = (str(part.get("type")) for part in content) if isinstance(content, list) else ()
         return any(kind not in _KNOWN_PARTS and not kind.endswith("_tool_result") for kind in kinds)
 
     def is_unknown(self, piece: Message) -> bool:
-        """Whether the whole piece is of a type that we do not know. Its role is `system`."""
+        """Returns whether the whole piece is of an unknown type. If so, its role is `system`."""
         return False
 
     def opaque_tokens(self, piece: Message) -> int:
-        """An estimate for what the model reads and we cannot, such as encrypted reasoning."""
+        """Estimates the tokens that the model reads and we cannot, such as encrypted reasoning."""
         return 0
 
     def system_texts(self, body: Mapping[str, Any] | None) -> list[str]:
@@ -205,7 +208,7 @@ def filled_result(record: Message, key: str, repairs: list[str]) -> Message:
 
 
 def is_setting(message: Mapping[str, Any]) -> bool:
-    """Whether a system message carries more than its text, as one that sets the effort does."""
+    """Returns whether this is a system message that carries a setting, such as reasoning effort."""
     own = (key for key in message if key not in _NO_SETTINGS and not key.startswith("_"))
     return message.get("role") in ("system", "developer") and any(message[key] for key in own)
 

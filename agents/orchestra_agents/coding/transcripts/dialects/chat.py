@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions."""
+"""Reads and writes the OpenAI Chat Completions format."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class ChatDialect(Dialect):
         return isinstance(piece.get("role"), str) and piece["role"] not in ROLES
 
     def is_pinned(self, piece: Message) -> bool:
-        """A legacy `function_call` stays, because the `function` message that answers it does."""
+        """Also pins a legacy `function_call`, since the `function` message answering it is kept."""
         is_unread = self.is_unknown(piece) or bool(piece.get("function_call"))
         return is_unread or super().is_pinned(piece)
 

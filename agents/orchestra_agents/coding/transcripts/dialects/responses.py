@@ -1,4 +1,4 @@
-"""OpenAI Responses items."""
+"""Reads and writes the items of the OpenAI Responses format."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from orchestra_engine.errors import InputError
 
 TEXT_CALLS = ("function_call", "custom_tool_call")
 AGENT_MESSAGE = "agent_message"
-"""A task, a follow-up or a report that one of Codex's agents sends to another."""
+"""The item type of a task, follow-up or report that one of Codex's agents sends to another."""
 REPEATED_OUTPUT = "custom_tool_call_output"
-"""A script in Codex's code mode may send several of these for its one call."""
+"""The item type that may answer one call several times, as scripts in Codex's code mode do."""
 _GIVEN = ("additional_tools", "compaction", "compaction_summary", "compaction_trigger")
 _ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
 

@@ -1,4 +1,7 @@
-"""Agents' logs, recognised by content. Each reader gives the request that its agent would send."""
+"""Reads coding agents' logs, recognising each format by its content.
+
+Each reader returns the request body that its agent would send, or None for another format.
+"""
 
 from __future__ import annotations
 
@@ -39,13 +42,14 @@ CLIENTS = [name for name in _RECORD_READERS | _OBJECT_READERS if name != "Respon
 
 
 def read_log(data: Any, warnings: list[str]) -> dict[str, Any] | None:
-    """The conversation as a request body, or None if `data` is no log."""
+    """Returns the logged conversation as a request body, or None if `data` is not a known log."""
     if isinstance(data, dict):
         return _try(_OBJECT_READERS, data, warnings) or _try(_RECORD_READERS, [data], warnings)
     if not (isinstance(data, list) and data and all(isinstance(row, dict) for row in data)):
         return None
     is_run = any(key in data[0] for key in ("messages", "history", "responses_create_params"))
-    if is_run and "projectHash" not in data[0]:  # Gemini CLI adds lines to its older, whole chats
+    # Gemini CLI appends records to its older one-object chats, which are still one conversation.
+    if is_run and "projectHash" not in data[0]:
         if len(data) > 1:
             raise InputError(f"The file holds {len(data)} conversations. Give one at a time.")
         run: dict[str, Any] = data[0]

@@ -1,4 +1,4 @@
-"""Chat Completions messages, as the log readers build them."""
+"""Helpers with which the log readers build Chat Completions messages."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from orchestra_agents.coding.transcripts.paths import Message
 
 RESUMED = "The log holds an earlier compaction, and was read from there on."
 THOUGHT = "orchestra_thought"
-"""Where a reader leaves a response's thinking, for the loader to take out."""
+"""The message key under which a reader stores a response's thinking. The loader removes it."""
 
 
 def person(text: str, images: Sequence[str] = ()) -> list[Message]:
-    """The person's message, or no message if it is empty."""
+    """Returns a list holding the user's message, or an empty list if it has no text or images."""
     words = [{"type": "text", "text": text}] if text.strip() else []
     shown = [{"type": "image_url", "image_url": {"url": url}} for url in images]
     content = [*words, *shown] if shown else text
@@ -42,12 +42,12 @@ def result(call_id: str, content: Any, is_error: bool = False) -> Message:
 
 
 def harness(content: Any, tag: str = HARNESS_TAG) -> Message:
-    """A user message that no person typed, tagged so that it is known as such later."""
+    """Builds a user-role message that the client wrote, tagged to tell it from typed text."""
     return {"role": "user", "content": f"<{tag}>\n{plain_text(content)}\n</{tag}>"}
 
 
 def ancestry(last: Message, by_id: Mapping[Any, Message], parent_key: str) -> list[Message]:
-    """The records from the root of a tree to `last`."""
+    """Returns the chain of records from the root of the tree down to `last`."""
     chain, seen = [], set()
     record: Message | None = last
     while record is not None and id(record) not in seen:

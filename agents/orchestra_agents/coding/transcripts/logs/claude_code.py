@@ -79,9 +79,9 @@ def _attached(attachment: Message) -> Iterator[Message]:
 
 
 def _relinked(records: list[Message]) -> list[Message]:
-    """Links back the older lines that a compaction kept.
+    """Rewrites parent links to put the older records that a compaction kept back in the thread.
 
-    The log names them and does not repeat them.
+    The log lists their ids and does not repeat the records.
     """
     latest = {record.get("uuid") or id(record): dict(record) for record in records}
     for boundary in [record for record in latest.values() if record.get("compactMetadata")]:
@@ -104,7 +104,7 @@ def _relinked(records: list[Message]) -> list[Message]:
 
 
 def _parents_first(records: list[Message]) -> list[Message]:
-    """File order, except that no line comes before its parent."""
+    """Returns the records in file order, except that none comes before its parent."""
     known = {record["uuid"] for record in records if record.get("uuid")}
     children: dict[Any, list[int]] = defaultdict(list)
     ready, order = list[int](), list[int]()
@@ -115,11 +115,14 @@ def _parents_first(records: list[Message]) -> list[Message]:
         order.append(heapq.heappop(ready))
         for index in children.pop(records[order[-1]].get("uuid", ""), ()):
             heapq.heappush(ready, index)
-    return records if children else [records[index] for index in order]  # a circle has no order
+    return records if children else [records[index] for index in order]  # a cycle has no order
 
 
 def _thread(records: list[Message]) -> list[Message]:
-    """The live branch, from the latest compaction on. Rewinding leaves dead branches."""
+    """Returns the records of the active branch, from the latest compaction on.
+
+    The log is a tree, because rewinding leaves abandoned branches in it.
+    """
     starts = [i for i, record in enumerate(records) if record.get("subtype") == "compact_boundary"]
     starts = starts or [i for i, record in enumerate(records) if record.get("isCompactSummary")]
     records = records[max(starts, default=0) :]
@@ -140,7 +143,7 @@ def _thread(records: list[Message]) -> list[Message]:
             live.update(map(id, chain))
             end = min(position[id(record)] for record in chain)
             if chain[0].get("parentUuid", "missing") is None:
-                break  # a true root; after a lost parent, file order carries on
+                break  # a true root; if a parent is only missing, go on in file order
     # Parallel calls fork the tree: their lines and results hang off the branch.
     responses = {r["message"].get("id") for r in spoken if id(r) in live} - {None}
     live.update(id(r) for r in spoken if r["message"].get("id") in responses)

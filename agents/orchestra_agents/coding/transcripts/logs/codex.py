@@ -10,11 +10,11 @@ from orchestra_agents.coding.transcripts.logs.building import RESUMED
 from orchestra_agents.coding.transcripts.paths import Message
 
 _CONTEXT = re.compile(r"\s*(<([\w-]+)[^>]*>.*</\2>\s*|# AGENTS\.md instructions.*)", re.S)
-"""What Codex itself says in the user's role."""
+"""Matches the context that Codex itself adds in user-role messages."""
 
 
 def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
-    if any("record_type" in record for record in records):  # before the envelope came in
+    if any("record_type" in record for record in records):  # older logs have no `payload` wrapper
         return {"input": [record for record in records if "type" in record]}
     if not any(record.get("type") in ("session_meta", "response_item") for record in records):
         return None
@@ -35,7 +35,7 @@ def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
 
 
 def _live(records: list[Message]) -> list[Message]:
-    """The records less the turns that the person took back, and any compaction inside those."""
+    """Drops the turns that the user rolled back, along with any compaction inside them."""
     events = [record["payload"] for record in records if record.get("type") == "event_msg"]
     typed = {event.get("message") for event in events if event.get("type") == "user_message"}
     live: list[Message] = []

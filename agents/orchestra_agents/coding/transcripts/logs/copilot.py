@@ -56,7 +56,7 @@ def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
                 text = output or (data.get("error") or {}).get("message")
                 answer = result(data["toolCallId"], text, data.get("success") is False)
                 messages.append(harness(text) if data["toolCallId"] in unasked else answer)
-            case "session.compaction_start":  # the agent works on while the summary is written
+            case "session.compaction_start":  # the agent keeps working during the summary
                 summarized = _whole_steps(messages)
             case "session.compaction_complete" if data.get("summaryContent"):
                 later = [] if summarized is None else messages[summarized:]
@@ -68,14 +68,14 @@ def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
 
 
 def _whole_steps(messages: list[Message]) -> int:
-    """How many messages come before a response that still awaits a result."""
+    """Counts the messages, leaving out the last step if one of its calls still awaits a result."""
     last = max((i for i, m in enumerate(messages) if m["role"] == "assistant"), default=0)
     calls = sum(len(message.get("tool_calls", ())) for message in messages[last:])
     return last if calls > sum(m["role"] == "tool" for m in messages[last:]) else len(messages)
 
 
 def _live(records: list[Message]) -> list[Message]:
-    """The main agent's events, less those that were rewound."""
+    """Returns the main agent's events, without those that were rewound."""
     events: list[Message] = []
     for event in records:
         data = event.get("data") or {}

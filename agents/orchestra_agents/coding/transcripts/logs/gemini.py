@@ -16,7 +16,7 @@ def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
     if not any("projectHash" in record or record.get("type") == "gemini" for record in records):
         return None
     messages: list[Message] = []
-    # A call and its result stand in `toolCalls`, and may stand among the parts as well.
+    # A call and its result are stored in `toolCalls`, and may be repeated among the parts.
     answered: set[str] = set()
     for entry in _replayed(records):
         parts = _parts(entry.get("content"))
@@ -37,7 +37,10 @@ def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
 
 
 def _replayed(records: list[Message]) -> list[Message]:
-    """A message that is written again takes its earlier self's place."""
+    """Replays the log's writes, patches and rewinds, and returns the resulting messages.
+
+    A message that is written again replaces the earlier one with its id, in the same position.
+    """
     entries: dict[Any, Message] = {}
     for record in records:
         whole = record.get("$set", record).get("messages")

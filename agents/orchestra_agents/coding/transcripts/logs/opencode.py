@@ -1,4 +1,4 @@
-"""What `opencode export` prints."""
+"""Reads the output of `opencode export`."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _is_summary(entry: Message) -> bool:
 
 
 def _remembered(entries: list[Message], warnings: list[str]) -> list[Message]:
-    """The latest summary, the turns that were kept beside it, and what came later."""
+    """Returns the latest summary, the turns that its compaction kept, and all later entries."""
     at = max((i for i, entry in enumerate(entries) if _is_summary(entry)), default=None)
     if at is None:
         return entries
@@ -69,7 +69,10 @@ def _user(parts: list[Message]) -> Iterator[Message]:
 
 
 def _steps(parts: list[Message]) -> Iterator[Message]:
-    """Older versions put all of a turn's responses in one message."""
+    """Yields each response in an assistant entry, followed by its tool results.
+
+    Older versions of opencode put all of a turn's responses in one entry.
+    """
     steps: list[list[Message]] = [[]]
     for part in parts:
         if part["type"] == "step-start":

@@ -1,4 +1,4 @@
-"""OpenHands: the older list of actions and observations, and the SDK's events."""
+"""Reads OpenHands logs: the older list of actions and observations, and the SDK's events."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def read_events(events: list[Message], warnings: list[str]) -> dict[str, Any] | 
 
 
 def _remembered(events: list[Message], warnings: list[str]) -> list[Message]:
-    """The events that the model still saw, with the latest summary in place of the rest."""
+    """Returns the events still in the model's context, with the latest summary for the rest."""
     kept: list[Message] = []
     for event in events:
         if event.get("kind") != "Condensation" and event.get("action") != "condensation":

@@ -87,7 +87,7 @@ def read_responses_run(run: Message, warnings: list[str]) -> dict[str, Any] | No
 
 
 def _standard(message: Message) -> Message:
-    """A Chat Completions message without the keys that an agent keeps for itself."""
+    """Returns a standard Chat Completions message, without the agent's own extra keys."""
     if message["role"] == "tool":
         return result(
             message.get("tool_call_id") or message["tool_call_ids"][0], message["content"]
@@ -102,7 +102,11 @@ def _standard(message: Message) -> Message:
 
 
 def _atif_results(calls: list[Message], answers: list[Message]) -> list[Message]:
-    """A result need not name its call; those that do not go to the unanswered calls, in order."""
+    """Pairs a step's results with its calls, and returns them as messages.
+
+    Results that name no call go to the unanswered calls, in order. Any left over become user-role
+    messages from the client.
+    """
     named = {answer.get("source_call_id") for answer in answers}
     free = iter([call["id"] for call in calls if call["id"] not in named])
     paired = [(a.get("source_call_id") or next(free, None), a.get("content")) for a in answers]
