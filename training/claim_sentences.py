@@ -152,7 +152,7 @@ def _bare(line: Line) -> str:
     return _TAGGED.sub(r"\2", line.text)
 
 
-def _unstopped(text: str) -> str:
+def _without_full_stop(text: str) -> str:
     return re.sub(r"\.(\}?)$", r"\1", text)
 
 
@@ -183,17 +183,20 @@ def _joined(first: Line, second: Line, draw: random.Random) -> Line | None:
     is_aside = second.labels & {"plan", "courtesy"} or "fact" in first.labels
     joint = draw.choice(FRAMES["loose_joints" if is_aside else "joints"])
     return Line(
-        _unstopped(first.text) + joint + _lowered(second.text), first.labels | second.labels
+        _without_full_stop(first.text) + joint + _lowered(second.text), first.labels | second.labels
     )
 
 
 def _reframed(line: Line, draw: random.Random) -> Line:
-    text, kind = _unstopped(_bare(line)), draw.choice(["aims", "plans", "hedges", "affirmations"])
+    text, kind = (
+        _without_full_stop(_bare(line)),
+        draw.choice(["aims", "plans", "hedges", "affirmations"]),
+    )
     frame = _filled(draw.choice(FRAMES[kind]), draw)
     if kind == "aims":
         return Line(text, frozenset({"plan"}), frame)
     if kind == "affirmations":
-        return replace(line, text=frame.format(_lowered(_unstopped(line.text))))
+        return replace(line, text=frame.format(_lowered(_without_full_stop(line.text))))
     text = frame.format(_lowered(text))
     return Line(
         *((text, frozenset({"plan"})) if kind == "plans" else (f"{{o {text}}}", frozenset()))
@@ -203,7 +206,7 @@ def _reframed(line: Line, draw: random.Random) -> Line:
 def _decorated(line: Line, draw: random.Random) -> Line:
     """Randomly adds Markdown, status marks or a heading, and varies the case and the full stop."""
     text, heading, chance = line.text, line.heading, draw.random()
-    text = _unstopped(text) if draw.random() < 0.25 else text
+    text = _without_full_stop(text) if draw.random() < 0.25 else text
     is_on_work = not line.labels & {"plan", "courtesy"} and "{k" not in text
     if not text.startswith(("|", "[")):
         text = _recased(text, "lower" if draw.random() < 0.05 else "upper")

@@ -13,7 +13,7 @@ from orchestra_agents.coding.transcripts.dialects.base import (
     content_texts,
     encrypted_tokens,
     filled_result,
-    led_content,
+    prepend_text,
     require,
     unless_empty,
     without_blank_parts,
@@ -106,13 +106,13 @@ class AnthropicDialect(Dialect):
     def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
         first, *rest = pieces
         if isinstance(first["content"], str):
-            return [first | {"content": led_content(first["content"], text)}, *rest]
+            return [first | {"content": prepend_text(first["content"], text)}, *rest]
         content = first["content"]
         leaders = (*THINKING, "compaction")
         at = next(
             (i for i, block in enumerate(content) if block["type"] not in leaders), len(content)
         )
-        return [first | {"content": content[:at] + led_content(content[at:], text)}, *rest]
+        return [first | {"content": content[:at] + prepend_text(content[at:], text)}, *rest]
 
     def unbound(self, pieces: Sequence[Message]) -> list[Message]:
         kept = []

@@ -33,7 +33,7 @@ _KNOWN_PARTS = frozenset(
         *("input_file", "input_audio"),
     )
 )
-_NO_SETTINGS = ("role", "content", "type", "id", "name", "status", "cache_control")
+_NON_SETTING_KEYS = ("role", "content", "type", "id", "name", "status", "cache_control")
 _ENCRYPTION_OVERHEAD_BYTES = 650
 """The bytes that encryption adds to a text of any length, as Codex estimates them."""
 ROLES: dict[str, Role] = {
@@ -209,7 +209,7 @@ def filled_result(record: Message, key: str, repairs: list[str]) -> Message:
 
 def is_setting(message: Mapping[str, Any]) -> bool:
     """Returns whether this is a system message that carries a setting, such as reasoning effort."""
-    own = (key for key in message if key not in _NO_SETTINGS and not key.startswith("_"))
+    own = (key for key in message if key not in _NON_SETTING_KEYS and not key.startswith("_"))
     return message.get("role") in ("system", "developer") and any(message[key] for key in own)
 
 
@@ -229,7 +229,7 @@ def unless_empty(message: Message, repairs: list[str]) -> list[Message]:
     return [message]
 
 
-def led_content(content: Any, text: str) -> Any:
+def prepend_text(content: Any, text: str) -> Any:
     if isinstance(content, list):
         return [{"type": "text", "text": text}, *content]
     return f"{text}\n\n{content}" if content else text

@@ -12,7 +12,7 @@ from orchestra_agents.coding.transcripts.dialects.base import (
     Role,
     content_texts,
     filled_result,
-    led_content,
+    prepend_text,
     require,
     unless_empty,
     without_blank_parts,
@@ -88,7 +88,7 @@ class ChatDialect(Dialect):
 
     def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
         first, *rest = pieces
-        return [first | {"content": led_content(first.get("content"), text)}, *rest]
+        return [first | {"content": prepend_text(first.get("content"), text)}, *rest]
 
 
 def _places(call: Message) -> tuple[str, str]:

@@ -25,7 +25,7 @@ AGENT_MESSAGE = "agent_message"
 """The item type of a task, follow-up or report that one of Codex's agents sends to another."""
 REPEATED_OUTPUT = "custom_tool_call_output"
 """The item type that may answer one call several times, as scripts in Codex's code mode do."""
-_GIVEN = ("additional_tools", "compaction", "compaction_summary", "compaction_trigger")
+_SYSTEM_ITEMS = ("additional_tools", "compaction", "compaction_summary", "compaction_trigger")
 _ARGUMENT_KEYS = ("arguments", "input", "action", "operation")
 
 
@@ -53,7 +53,7 @@ class ResponsesDialect(Dialect):
             return super().role(piece)
         if item_type(piece) == AGENT_MESSAGE:
             return "user"
-        if item_type(piece) in _GIVEN or self.is_unknown(piece):
+        if item_type(piece) in _SYSTEM_ITEMS or self.is_unknown(piece):
             return "system"
         return "tool" if is_output(piece) else "assistant"
 
@@ -96,7 +96,7 @@ class ResponsesDialect(Dialect):
     def is_unknown(self, piece: Message) -> bool:
         kind = item_type(piece)
         known = ("message", "reasoning", "tool_search_output", "mcp_list_tools", AGENT_MESSAGE)
-        return not (kind in (*known, *_GIVEN) or kind.endswith("_call") or is_output(piece))
+        return not (kind in (*known, *_SYSTEM_ITEMS) or kind.endswith("_call") or is_output(piece))
 
     def opaque_tokens(self, piece: Message) -> int:
         content = piece.get("content")

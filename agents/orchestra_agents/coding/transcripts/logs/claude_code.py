@@ -14,7 +14,7 @@ from orchestra_agents.coding.transcripts.harness import PLAN_TAG, SKILL_TAG
 from orchestra_agents.coding.transcripts.logs.building import RESUMED, THOUGHT, ancestry, harness
 from orchestra_agents.coding.transcripts.paths import Message
 
-_SPOKEN_ATTACHMENTS = ("queued_command", "invoked_skills", "plan_file_reference")
+_MESSAGE_ATTACHMENTS = ("queued_command", "invoked_skills", "plan_file_reference")
 
 
 def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
@@ -133,7 +133,7 @@ def _thread(records: list[Message]) -> list[Message]:
         record
         for record in records
         if record.get("type") == "attachment"
-        and record["attachment"].get("type") in _SPOKEN_ATTACHMENTS
+        and record["attachment"].get("type") in _MESSAGE_ATTACHMENTS
     ]
     live = {id(record) for record in spoken if record.get("isCompactSummary")}
     end = len(records)

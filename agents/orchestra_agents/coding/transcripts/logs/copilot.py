@@ -16,15 +16,17 @@ from orchestra_agents.coding.transcripts.logs.building import (
 )
 from orchestra_agents.coding.transcripts.paths import Message
 
-_KNOWN_BY = ("session.start", "user.message", "assistant.message")
+_IDENTIFYING_EVENTS = ("session.start", "user.message", "assistant.message")
 
 
 def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
-    if not any(record.get("type") in _KNOWN_BY and "data" in record for record in records):
+    if not any(
+        record.get("type") in _IDENTIFYING_EVENTS and "data" in record for record in records
+    ):
         return None
     system: dict[Any, Message] = {}
     messages: list[Message] = []
-    unasked: set[str] = set()
+    user_requested_ids: set[str] = set()
     summarized = None
     for event in _live(records):
         data = event.get("data") or {}
@@ -50,12 +52,14 @@ def read(records: list[Message], warnings: list[str]) -> dict[str, Any] | None:
                 ]
                 messages.append(assistant(data.get("content"), calls, data.get("reasoningText")))
             case "tool.user_requested":
-                unasked.add(data["toolCallId"])
+                user_requested_ids.add(data["toolCallId"])
             case "tool.execution_complete":
                 output = (data.get("result") or {}).get("content")
                 text = output or (data.get("error") or {}).get("message")
                 answer = result(data["toolCallId"], text, data.get("success") is False)
-                messages.append(harness(text) if data["toolCallId"] in unasked else answer)
+                messages.append(
+                    harness(text) if data["toolCallId"] in user_requested_ids else answer
+                )
             case "session.compaction_start":  # the agent keeps working during the summary
                 summarized = _whole_steps(messages)
             case "session.compaction_complete" if data.get("summaryContent"):

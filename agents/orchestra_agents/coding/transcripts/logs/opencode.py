@@ -27,7 +27,7 @@ def read(export: Message, warnings: list[str]) -> dict[str, Any] | None:
     if revert := (export.get("info") or {}).get("revert"):  # undone, and not yet overwritten
         entries = list(takewhile(lambda e: e["info"]["id"] != revert["messageID"], entries))
     messages: list[Message] = []
-    for entry in _remembered(entries, warnings):
+    for entry in _after_compaction(entries, warnings):
         if _is_summary(entry):
             messages.append({"role": "user", "content": _text(entry["parts"], "text")})
         elif entry["info"]["role"] == "user":
@@ -42,7 +42,7 @@ def _is_summary(entry: Message) -> bool:
     return info.get("summary") is True and bool(info.get("finish")) and not info.get("error")
 
 
-def _remembered(entries: list[Message], warnings: list[str]) -> list[Message]:
+def _after_compaction(entries: list[Message], warnings: list[str]) -> list[Message]:
     """Returns the latest summary, the turns that its compaction kept, and all later entries."""
     at = max((i for i, entry in enumerate(entries) if _is_summary(entry)), default=None)
     if at is None:

@@ -18,13 +18,13 @@ def read_run(run: Message, warnings: list[str]) -> dict[str, Any] | None:
 
 def read_events(events: list[Message], warnings: list[str]) -> dict[str, Any] | None:
     if any(str(event.get("kind")).endswith("Event") for event in events):
-        return {"messages": _sdk_messages(_remembered(events, warnings))}
+        return {"messages": _sdk_messages(_after_compaction(events, warnings))}
     if any("source" in event and "action" in event and "args" in event for event in events):
-        return {"messages": _older_messages(_remembered(events, warnings))}
+        return {"messages": _older_messages(_after_compaction(events, warnings))}
     return None
 
 
-def _remembered(events: list[Message], warnings: list[str]) -> list[Message]:
+def _after_compaction(events: list[Message], warnings: list[str]) -> list[Message]:
     """Returns the events still in the model's context, with the latest summary for the rest."""
     kept: list[Message] = []
     for event in events:
