@@ -59,9 +59,9 @@ class RowResult(BaseModel):
     latency_ms: float
     cost: float | None
     run: str | None
-    """What `orchestra trace show` takes. None if the agent refused the input."""
+    """The run's id, for `orchestra trace show`. None if the agent refused the input."""
     output: Any = Field(default=None, exclude=True, repr=False)
-    """As the agent returned it. It is not saved."""
+    """The output as the agent returned it. It is not saved."""
 
 
 class Scores(BaseModel):

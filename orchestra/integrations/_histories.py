@@ -85,11 +85,11 @@ class Histories:
         view, compacted = self.fit(messages)
         given = {message[ORIGIN]: message for message in messages}
         spoken = [i for i, message in enumerate(view[:compacted]) if message["role"] == "assistant"]
-        unbound = set(spoken[:-1] if self._keep_thinking else spoken)
+        without_signed_thinking = set(spoken[:-1] if self._keep_thinking else spoken)
         edits = []
         for index, message in enumerate(view):
             origin = message.get(ORIGIN)
-            is_same = index not in unbound and message == given.get(origin)
+            is_same = index not in without_signed_thinking and message == given.get(origin)
             edits.append(Edit(origin, None if is_same else message))
         return edits if compacted or any(edit.message for edit in edits) else None
 

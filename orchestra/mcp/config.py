@@ -46,7 +46,7 @@ Expanded = Annotated[str, AfterValidator(_expanded)]
 
 
 class ServerEntry(BaseModel):
-    """Clients' other settings are ignored."""
+    """One server in an MCP client's configuration. Any other settings in it are ignored."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -58,7 +58,7 @@ class ServerEntry(BaseModel):
     url: Expanded | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
     headers: dict[str, Expanded] = Field({}, repr=False)
     timeout: float = Field(0, ge=0)
-    """Of a call, in milliseconds. Some clients mean seconds, so it never shortens our own."""
+    """A call's time limit in milliseconds. Some clients mean seconds, so it never lowers ours."""
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:

@@ -48,7 +48,7 @@ class FunctionTool(FunctionDefinition):
 
 
 class CustomTool(BaseModel):
-    """Its input is free text. The model calls it as a function with one string argument."""
+    """A tool whose input is free text. The model calls it with one string argument."""
 
     type: Literal["custom"]
     name: ToolName

@@ -23,10 +23,10 @@ class ChoreSummary(BaseModel):
     share_answered: float
     audited: int
     disagreement: float | None
-    """Among the audits of answers that it was sure of."""
+    """The share of audited sure answers that differed from the provider's."""
     error_rate: float | None
     dollars_saved: float | None
-    """At the mean list price of its forwarded calls. None where the model's price is not known."""
+    """Local answers, at the mean list price of forwarded calls. None if that price is unknown."""
     seconds_saved: float
     note: str | None
 

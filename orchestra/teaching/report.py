@@ -25,7 +25,7 @@ class Trial(BaseModel):
     rows: int
     right: float
     seconds: float
-    """The median of single requests."""
+    """The median time of a request that runs alone."""
     cost: float
     """US dollars a request."""
 
@@ -35,7 +35,7 @@ class TeachingReport(BaseModel):
     training_seconds: float
     """The time of this run alone, which may have resumed an earlier one."""
     fields: dict[str, str]
-    """How each is filled, by its path: pointed at, chosen, written or constant."""
+    """How each field is filled, by its path: pointed at, chosen, written or constant."""
     written: dict[str, str]
     """Why each written field needs the causal model."""
     taught: Trial

@@ -72,8 +72,9 @@ class _SlotPart(BaseModel):
 
 
 class Single(_SlotPart):
-    """A slot for one value. The option after its `values` stands for any value
-    that it cannot give.
+    """A slot for one value.
+
+    It has one more option than `values`, which stands for any value that it cannot give.
     """
 
     kind: Literal["single"] = "single"
@@ -118,9 +119,7 @@ class Single(_SlotPart):
 
 
 class Several(_SlotPart):
-    """A slot for a list: either options, in the order of `values`, or spans, in
-    the order of the text.
-    """
+    """A slot for a list: options in the order of `values`, or spans in the order of the text."""
 
     kind: Literal["several"] = "several"
     is_unique: bool = True

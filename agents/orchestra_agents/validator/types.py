@@ -95,10 +95,7 @@ class Reason(BaseModel):
 
 
 class Validation(BaseModel):
-    """A verdict of `pass`, `fail` or `unknown`, and the reasons for it.
-
-    It is the validator's output.
-    """
+    """A verdict of `pass`, `fail` or `unknown`, and the reasons for it."""
 
     verdict: Verdict
     score: float

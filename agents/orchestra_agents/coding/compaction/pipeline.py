@@ -151,9 +151,9 @@ class CompactionPipeline:
         return self.counter.system(body, dialect) + self.counter.pieces(pieces, dialect)
 
     def _thinking_warnings(self, selection: Selection) -> list[str]:
-        unbound = self.transcript.dialect.unbound
+        without_signed_thinking = self.transcript.dialect.without_signed_thinking
         kept = [step for step in self.steps if selection.has(step)]
-        thought = [step for step in kept if unbound(step.messages) != step.messages]
+        thought = [step for step in kept if without_signed_thinking(step.messages) != step.messages]
         warnings = []
         if self._assembler.keeps_thinking and self.steps[-1] in thought:
             thought.remove(self.steps[-1])

@@ -145,7 +145,7 @@ def _joined(
     keeps = keep_thinking or (latest is not None and latest.is_pending)
     for turn in newer:
         is_bound = turn.role == "agent" and whole.binds_thinking and not (keeps and turn is latest)
-        if is_bound and (pieces := dialect.unbound(turn.messages)) != turn.messages:
+        if is_bound and (pieces := dialect.without_signed_thinking(turn.messages)) != turn.messages:
             turn = step_of(pieces, dialect)
         turns += [turn] if turn.messages else []
     messages = dialect.join([piece for turn in turns for piece in turn.messages])

@@ -119,7 +119,7 @@ class _Grouper:
         return self.turns
 
     def _continues_response(self) -> bool:
-        if not (self.dialect.spreads_responses and self.turns):
+        if not (self.dialect.response_spans_messages and self.turns):
             return False
         known = (p for p in reversed(self.turns[-1].messages) if not self.dialect.is_unknown(p))
         return any(self.dialect.role(piece) == "assistant" for piece in islice(known, 1))

@@ -58,7 +58,9 @@ class Assembler:
                 text = "\n\n".join([*lead, str(gap)] if gap else lead)
                 # The latest step stays as it was, so its thinking, if kept, opens the message.
                 is_free = is_step and dialect.role(kept[0]) == "assistant"
-                if is_free and (entry is not latest or dialect.unbound(kept) != kept):
+                if is_free and (
+                    entry is not latest or dialect.without_signed_thinking(kept) != kept
+                ):
                     kept = self._with_lead(kept, text)
                 else:
                     pieces.append(self._remark(text))
@@ -114,7 +116,7 @@ class Assembler:
         return {"role": "assistant", "content": text} | phase
 
     def _with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
-        led = self.dialect.with_lead(pieces, text)
+        led = self.dialect.with_text_prepended(pieces, text)
         return [self._remark(text), *pieces] if len(led) > len(pieces) else led
 
     def _kept(self, turn: Turn, selection: Selection) -> list[Message]:
@@ -127,7 +129,9 @@ class Assembler:
         kept = self.shortened(turn, selection)
         is_bound = self.history.transcript.binds_thinking
         return (
-            dialect.unbound(kept) if is_bound and not (is_latest and self.keeps_thinking) else kept
+            dialect.without_signed_thinking(kept)
+            if is_bound and not (is_latest and self.keeps_thinking)
+            else kept
         )
 
     def _description(self, step: Turn) -> list[Message]:

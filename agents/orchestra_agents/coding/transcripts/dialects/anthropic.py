@@ -103,7 +103,7 @@ class AnthropicDialect(Dialect):
         block = {"type": "tool_result", "tool_use_id": call_id, "content": text}
         return {"role": "user", "content": [block]}
 
-    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+    def with_text_prepended(self, pieces: Sequence[Message], text: str) -> list[Message]:
         first, *rest = pieces
         if isinstance(first["content"], str):
             return [first | {"content": prepend_text(first["content"], text)}, *rest]
@@ -114,7 +114,7 @@ class AnthropicDialect(Dialect):
         )
         return [first | {"content": content[:at] + prepend_text(content[at:], text)}, *rest]
 
-    def unbound(self, pieces: Sequence[Message]) -> list[Message]:
+    def without_signed_thinking(self, pieces: Sequence[Message]) -> list[Message]:
         kept = []
         for piece in pieces:
             rest = [block for block in blocks(piece) if block["type"] not in THINKING]

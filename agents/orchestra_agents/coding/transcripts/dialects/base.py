@@ -79,7 +79,7 @@ class Dialect(ABC):
     """The key under which a request body holds the conversation."""
     system_key: str | None = None
     """The key of the system prompt in a request body, or None if it is one of the messages."""
-    spreads_responses = True
+    response_spans_messages = True
     """Whether consecutive assistant messages belong to one model response."""
 
     @abstractmethod
@@ -120,10 +120,10 @@ class Dialect(ABC):
     def result(self, call_id: str, text: str, caller: Message) -> Message: ...
 
     @abstractmethod
-    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+    def with_text_prepended(self, pieces: Sequence[Message], text: str) -> list[Message]:
         """Returns a step's pieces with `text` inserted before what the assistant said."""
 
-    def unbound(self, pieces: Sequence[Message]) -> list[Message]:
+    def without_signed_thinking(self, pieces: Sequence[Message]) -> list[Message]:
         """Returns a step's pieces without the blocks whose signature covers the earlier history."""
         return list(pieces)
 

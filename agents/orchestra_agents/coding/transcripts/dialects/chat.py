@@ -24,7 +24,7 @@ from orchestra_engine.errors import InputError
 
 class ChatDialect(Dialect):
     name = "chat"
-    spreads_responses = False
+    response_spans_messages = False
 
     def split(self, message: Message, repairs: list[str]) -> list[Message]:
         if self.is_unknown(message):
@@ -86,7 +86,7 @@ class ChatDialect(Dialect):
     def result(self, call_id: str, text: str, caller: Message) -> Message:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
 
-    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+    def with_text_prepended(self, pieces: Sequence[Message], text: str) -> list[Message]:
         first, *rest = pieces
         return [first | {"content": prepend_text(first.get("content"), text)}, *rest]
 

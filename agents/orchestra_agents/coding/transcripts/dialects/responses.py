@@ -85,7 +85,7 @@ class ResponsesDialect(Dialect):
         kind = "function_call" if is_local_shell else caller["type"]
         return {"type": f"{kind}_output", "call_id": call_id, "output": text}
 
-    def with_lead(self, pieces: Sequence[Message], text: str) -> list[Message]:
+    def with_text_prepended(self, pieces: Sequence[Message], text: str) -> list[Message]:
         return [{"role": "assistant", "content": text}, *pieces]
 
     def is_pinned(self, piece: Message) -> bool:
