@@ -73,7 +73,7 @@ class TeachingReport(BaseModel):
             low, high = (f(self.wrong, self.answered, 0.025) for f in (lowest_rate, highest_rate))
             lines += [
                 f"It answers {self.share_answered:.0%} of such inputs, and calls the rest unsure.",
-                f"Of {self.answered} answers {self.wrong} were wrong: "
+                f"It got {self.wrong} of those {self.answered} answers wrong: "
                 f"{self.wrong / self.answered:.1%} (95% interval {low:.1%} to {high:.1%}).",
                 f"With {self.confidence:.0%} confidence its error rate is at most "
                 f"{100 * self.error_rate:g}%, on inputs like the examples and on no others.",

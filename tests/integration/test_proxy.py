@@ -10,6 +10,7 @@ import pytest
 
 from orchestra.server.dashboard import savings
 from orchestra.tracing.store import TraceStore
+from tests import manual
 from tests.integration.coding_agents import CLIENTS, KEY, Client, loopback_only
 from tests.integration.scripted_provider import Call, Cut, Refuse, Say, ScriptedProvider, Shell
 from tests.integration.steering import steered
@@ -231,3 +232,22 @@ def test_the_estimate_is_within_two_points_of_the_bill(name, provider, tmp_path)
     verdict, share = re.search(r"(saved|lost) an estimated ([\d.]+)%", report).groups()
     estimate = float(share) * (1 if verdict == "saved" else -1)
     assert estimate == pytest.approx(100 * (1 - paid / plain), abs=2)
+
+
+def test_wrap_ends_with_the_words_that_the_tutorial_shows(name, provider, tmp_path):
+    if name != "claude":
+        pytest.skip("The tutorial shows Claude Code.")
+
+    def main():
+        yield from print_parts(0, 60)
+        yield Say("DONE")
+
+    def wording(report):
+        return manual.words(re.sub(r"(?<=conversation) \S+|(?<=compaction)s", "", report))
+
+    follow(provider, main())
+    client = set_up(name, tmp_path, provider.url)
+    report = client.run(TASK, launcher=[*ORCHESTRA, "wrap", name, "--"]).stderr
+    tutorial = (manual.ROOT / "docs/tutorials/coding-agent.md").read_text("utf-8")
+    shown = "\n".join(re.findall(r"^orchestra: .*", tutorial, re.MULTILINE))
+    assert "saved an estimated" in report and wording(report) == wording(shown)

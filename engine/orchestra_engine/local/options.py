@@ -13,8 +13,10 @@ Precision = Literal["auto", "int8", "float32", "bfloat16"]
 
 
 class Options(DiffusionOptions):
-    """A field that is None comes from its `ORCHESTRA_*` variable, or else is chosen for the
-    machine.
+    """The local engine's options.
+
+    A field that is None comes from its `ORCHESTRA_*` variable, or else is chosen for the machine.
+
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
