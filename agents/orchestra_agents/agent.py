@@ -46,9 +46,12 @@ class Agent(ABC, Generic[In, Out]):
         except ValidationError as error:
             if isinstance(data, dict) and (whole := _whole_numbers(data, error)):
                 return self.parse(data | whole)
+            # Where a string would do too, it is no news that an object is not one.
+            found = error.errors()
+            found = [e for e in found if (e["loc"], e["input"]) != (("str",), data)] or found
             faults = "; ".join(
                 f"{'.'.join(map(str, fault['loc'])) or 'input'}: {fault['msg']}"
-                for fault in error.errors()[:3]
+                for fault in found[:3]
             )
             raise InputError(f"The input of {self.name} is wrong. {faults}") from error
 

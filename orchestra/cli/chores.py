@@ -40,7 +40,7 @@ def chores(
     if not (folder / FILE).exists():
         if action != "list" or (state and not folder.is_dir()):
             raise InputError(f"{folder} holds no chores. Give the --state of `orchestra takeover`.")
-        return _list([], as_json)
+        return _list([], folder, as_json)
     try:
         with closing(ChoreStore(folder)) as store:
             if action != "list":
@@ -51,7 +51,7 @@ def chores(
         raise InputError(
             f"Cannot use {folder / FILE} ({error}). Check the file and the disk."
         ) from error
-    _list(summaries, as_json)
+    _list(summaries, folder, as_json)
 
 
 def _find(store: ChoreStore, id: str | None) -> Chore:
@@ -84,12 +84,15 @@ def _act(store: ChoreStore, action: str, chore: Chore, output: Path | None) -> N
         report(f"Use it with: orchestra run extractor FILE --skill {output}")
 
 
-def _list(summaries: list[ChoreSummary], as_json: bool) -> None:
+def _list(summaries: list[ChoreSummary], folder: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps([summary.model_dump() for summary in summaries], indent=1))
         return
     if not summaries:
-        report("There are no chores yet. One starts when a prompt has come with several texts.")
+        report(
+            f"There are no chores in {folder} yet. One starts when a prompt has come with several "
+            "texts. If the takeover uses another folder, give its --state."
+        )
     for each in summaries:
         print(printable("\n  ".join(_lines(each))), end="\n\n")
 

@@ -1,4 +1,4 @@
-"""Reads the FILE of `orchestra run`: JSON Lines, one JSON document, or plain text."""
+"""Reads the FILE of `orchestra run`: JSON Lines, one JSON document, a table, or plain text."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from orchestra.cli.common import MAX_FILE_BYTES
+from orchestra.examples.grid import has_column
+from orchestra.examples.inputs import InputForm
+from orchestra.examples.tables import input_rows
 from orchestra_engine.errors import InputError
 
 MAX_LINE_CHARACTERS = 64 * 2**20
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv")
 # Also matches JSON after a code fence or comments, so that those are reported as a syntax error.
 _OPENS_JSON = re.compile(r'(?:\s*(?:```|//|#).*\n){0,3}\s*(?:\[\s*\{\s*"|\{\s*\n)')
 _BAD_BYTE = re.compile("[\udc80-\udcff]")  # as surrogateescape leaves one
@@ -32,11 +36,12 @@ class Row:
     """The decoded input, or the `InputError` that says why there is none."""
 
 
-def read_rows(file: str, text_field: str | None, is_plain: bool = False) -> Iterator[Row]:
+def read_rows(file: str, inputs: InputForm, is_plain: bool = False) -> Iterator[Row]:
     """Yields the inputs in a file.
 
-    JSON Lines are yielded as they arrive. Plain text becomes the `text_field` of a single input.
+    JSON Lines are yielded as they arrive. Plain text becomes the text field of a single input.
     """
+    text_field = inputs.text_field
     try:
         with io.TextIOWrapper(
             sys.stdin.buffer if file == "-" else Path(file).open("rb"),
@@ -56,7 +61,10 @@ def read_rows(file: str, text_field: str | None, is_plain: bool = False) -> Iter
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
     if len(text) > MAX_FILE_BYTES:
         raise InputError(f"{file} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it.")
-    rows = None if is_plain else _document(file, text, text_field)
+    rows = None
+    if not is_plain:
+        is_table = file.lower().endswith(_TABLE_SUFFIXES)
+        rows = _table(file, text, inputs) if is_table else _document(file, text, text_field)
     yield from [Row(file, {text_field: _readable(file, text)})] if rows is None else rows
 
 
@@ -97,6 +105,29 @@ def _document(file: str, text: str, text_field: str | None) -> Iterator[Row] | N
         )
         return None
     return (Row(f"Item {number}", item) for number, item in enumerate(items, 1))
+
+
+def _table(file: str, text: str, inputs: InputForm) -> Iterator[Row] | None:
+    """Reads a table as `orchestra eval` does. Returns None if the whole table is one text."""
+    field = inputs.text_field
+    if not has_column(text, {field, "text"} if field else inputs.fields):
+        if not field:
+            raise InputError(
+                f"{file} has no column for the input. Give it a header that names the input's "
+                f"fields: {', '.join(inputs.fields)}."
+            )
+        print(f"orchestra: {file} has no {field!r} column, so all of it is one.", file=sys.stderr)
+        return None
+    if _BAD_BYTE.search(text):
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.")
+    rows, unused = [], dict[str, None]()
+    for place, cells in input_rows(text, inputs.fields):
+        data, others = inputs.split(cells)
+        rows.append(Row(place, data | {"id": cells["id"]} if "id" in cells else data))
+        unused |= dict.fromkeys(others)
+    if unused:
+        print(f"orchestra: These columns are no input: {[*unused]!r:.200}.", file=sys.stderr)
+    return iter(rows)
 
 
 def _is_lines(file: str, text: str, text_field: str | None) -> bool:

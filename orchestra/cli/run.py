@@ -99,7 +99,7 @@ def run(
     agent: AgentArgument,
     file: Annotated[
         str | None,
-        typer.Argument(help="A JSON input a line, a JSON array, or plain text; - for stdin."),
+        typer.Argument(help="JSON Lines, a JSON array, a CSV table, or plain text; - for stdin."),
     ] = None,
     tools: ToolsOption = None,
     routes: RoutesOption = None,
@@ -139,9 +139,7 @@ def run(
                 f"A text alone is no input for {agent}. Leave out --text, and give JSON."
             )
         count = errors = refused = 0
-        rows = (
-            read_rows(file, inputs.text_field, text) if file else iter([Row(f"{transcript}", {})])
-        )
+        rows = read_rows(file, inputs, text) if file else iter([Row(f"{transcript}", {})])
         async with setup.open_orchestra() as orchestra:
             runner = _Runner(orchestra, setup.agent, inputs, timeout)
             while group := list(islice(rows, batch)):

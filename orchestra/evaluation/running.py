@@ -184,7 +184,9 @@ def _notes(cases: Sequence[_Case], unscored: list[str]) -> list[str]:
     if unused := dict.fromkeys(key for case in cases for key in case.unused):
         notes.append(f"Left out, since the agent takes no such input: {', '.join(unused):.200}.")
     if unscored:
-        notes.append(f"Not scored where no value is expected: {', '.join(unscored):.200}.")
+        notes.append(
+            f"These fields are not scored in rows that leave them out: {', '.join(unscored):.200}."
+        )
     return notes
 
 

@@ -72,6 +72,14 @@ def read_grid(
     return Grid(delimiter, header, _without_total(rows))
 
 
+def has_column(content: str, names: Collection[str]) -> bool:
+    """Whether the content has a header with one of `names`."""
+    top = [*islice(io.StringIO(content, newline=""), MAX_TITLE_LINES + 1)]
+    start, delimiter = _header_place(top, names)
+    header = [line[:_LONGEST_HEADER] for line in top[start : start + 1]]
+    return any(matching(cell, names) for cell in next(csv.reader(header, delimiter=delimiter), []))
+
+
 def _header_place(lines: list[str], names: Collection[str]) -> tuple[int, str]:
     first = next((at for at, line in enumerate(lines) if line.strip()), 0)
     place, most = (first, max(",;\t", key="".join(lines[first : first + 1]).count)), 0

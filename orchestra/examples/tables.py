@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -29,11 +29,30 @@ def table_rows(content: str, layout: ExampleLayout) -> Iterator[Labelled]:
     grid = read_grid(content, column_names(layout), partial(_check_header, layout))
     columns = AnswerColumns(layout, grid.header)
     fields = {**layout.inputs, **columns.fields}
+    for place, row in _typed_rows(grid, fields, columns.fields):
+        filled = {name: row.pop(name) for name in columns.fields if name in row}
+        try:
+            expected = columns.answer(filled) if filled else None
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        yield Labelled(place, row, expected, has_answer=bool(filled), is_from_table=True)
+
+
+def input_rows(content: str, fields: Mapping[str, FormField]) -> list[tuple[str, dict[str, Any]]]:
+    """Returns each row of a CSV table that needs no answers, with its place in the file."""
+    grid = read_grid(content, {"id", "text", *fields}, lambda header: None)
+    return [*_typed_rows(grid, fields, answers=())]
+
+
+def _typed_rows(
+    grid: Grid, fields: Mapping[str, FormField], answers: Collection[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Converts each cell to its field's type. `answers` names the columns that are not inputs."""
     notations = _notations(grid, {name: fields[name] for name in grid.header if name in fields})
     for line, cells in grid.rows.items():
         place, row = f"Line {line}", {}
         for name, cell in zip(grid.header, cells, strict=True):
-            if name not in fields or (fields[name].kind == "text" and name not in columns.fields):
+            if name not in fields or (fields[name].kind == "text" and name not in answers):
                 if name == "text" or cell.strip() or (name in fields and fields[name].is_required):
                     row[name] = cell
             elif cell.strip():
@@ -41,12 +60,7 @@ def table_rows(content: str, layout: ExampleLayout) -> Iterator[Labelled]:
                     row[name] = _value(fields[name], cell.strip(), notations[name])
                 except InputError as error:
                     raise InputError(f"{place}, column {name!r:.60}: {error}") from error
-        filled = {name: row.pop(name) for name in columns.fields if name in row}
-        try:
-            expected = columns.answer(filled) if filled else None
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from error
-        yield Labelled(place, row, expected, has_answer=bool(filled), is_from_table=True)
+        yield place, row
 
 
 def _check_header(layout: ExampleLayout, header: list[str]) -> None:

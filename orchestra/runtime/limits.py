@@ -17,9 +17,10 @@ _CHARACTERS_PER_TOKEN = 3  # on the low side, so that a reservation is on the hi
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """The most that one run may spend.
+    """Limits on what one run may spend. A field that is None sets no limit.
 
-    Past any of these it raises `LimitError`. None is no limit.
+    A run that goes past a limit raises `LimitError`. The model call that crosses it is still paid
+    for, and `cost` counts only the models whose prices are known.
     """
 
     steps: int | None = None

@@ -76,7 +76,7 @@ def test_records_fields_and_sureness_are_counted():
     assert {name: each.right.count for name, each in result.fields.items()} == {"city": 3, "kg": 2}
     assert (result.sure.value, result.sure_error.count, result.sure_error.total) == (0.6, 1, 3)
     assert [each.place for each in result.worst] == ["Example 4", "Example 3", "Example 1"]
-    assert result.notes == ["Not scored where no value is expected: why."]
+    assert result.notes == ["These fields are not scored in rows that leave them out: why."]
     assert 'Example 4 (invented), given as sure: {"city"' in str(result)
     assert 'kg: expected null, got "3"' in str(result)
 

@@ -211,3 +211,44 @@ def test_an_option_that_would_fail_every_line_exits_2(run, agent, options, files
     status, results, err = run(agent, b'"A b."\n"C d."', *options, **files)
     assert (status, results, err.count("\n")) == (2, [], 1)
     assert cause in err
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("in.csv", b"id,text,exit_code,team\na,3 passed,0,x\nb,3 passed,1,y\n"),
+        ("IN.CSV", b'\xef\xbb\xbfID;Text;Exit code;team\r\na;"3 passed";0;x\r\nb;3 passed;1;y\r\n'),
+        ("in.tsv", b"id\ttext\texit_code\tteam\na\t3 passed\t0\tx\n\nb\t3 passed\t1\ty"),
+    ],
+)
+def test_each_row_of_a_table_is_one_input(run, file, content):
+    status, results, err = run("triage", content.replace(b"passed", b"passed in 0.2s"), file=file)
+    found = [(result["id"], result["output"]["status"]) for result in results]
+    assert (status, found) == (0, [("a", "passed"), ("b", "failed")])
+    assert "['team']" in err
+
+
+@pytest.mark.parametrize(
+    ("content", "options"), [(b"city,people\nRome,3\nOslo,1\n", []), (b"text\na\nb\n", ["--text"])]
+)
+def test_a_table_with_no_inputs_is_one_text(run, content, options):
+    status, results, err = run("summarizer", content, *options, file="in.csv")
+    assert (status, len(results), "no 'text' column" in err) == (0, 1, not options)
+
+
+@pytest.mark.parametrize(
+    ("agent", "content", "cause"),
+    [
+        ("triage", b"text\ncaf\xe9\n", "not UTF-8"),
+        ("triage", b"text\na,b\n", "Line 2 has 2 cells"),
+        ("validator", b"city,people\nRome,3\n", "no column for the input"),
+    ],
+)
+def test_a_table_that_cannot_be_read_is_refused(run, agent, content, cause):
+    status, results, err = run(agent, content, file="in.csv")
+    assert (status, results, cause in err) == (2, [], True)
+
+
+def test_a_wrong_field_is_the_only_fault_that_is_named(run):
+    _, [result], _ = run("triage", b'{"text": "a", "budget": 1}')
+    assert result["error"].endswith("budget: Extra inputs are not permitted")
