@@ -20,12 +20,15 @@ INPUTS = {
     "router": {"task": "Look over this for me and say if it holds up"},
     "triage": {"text": "1 failed, 3 passed in 0.1s"},
     "compactor": {"messages": [{"role": "user", "content": NOTE}], "budget": 1000},
-    "tool-lookup": {
-        "query": "What is the weather in Oslo?",
-        "tools": TOOLS,
-        "fill_arguments": True,
-    },
+    "tool-lookup": {"query": "What is the weather in Oslo?", "tools": TOOLS},
 }
+# Arguments are written only for a tool that surely fits, as one does that the request names.
+CALL = {"query": "Call get_weather for Oslo.", "tools": TOOLS, "fill_arguments": True}
+
+
+def report(after: str) -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"After {after}: {peak:.2f} GiB", flush=True)
 
 
 async def main() -> None:
@@ -33,8 +36,10 @@ async def main() -> None:
         for name, given in INPUTS.items():
             agent = builtin_agent(name)
             await orchestra.run(agent, agent.parse(given))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            print(f"After the {name}: {peak:.2f} GiB", flush=True)
+            report(f"the {name}")
+        lookup = builtin_agent("tool-lookup")
+        result = await orchestra.run(lookup, lookup.parse(CALL))
+        report(f"the language model wrote {result.output.arguments}")
 
 
 if __name__ == "__main__":

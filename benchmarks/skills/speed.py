@@ -36,11 +36,11 @@ SERVED = (BOOKINGS, "play-music", "assistant-calls", "entities")
 SERVING = """
 import json, re, sys
 from pathlib import Path
-from orchestra.server.recipe import Recipe
+from orchestra.server.spec import ServerSpec
 import anyio
 
 async def main(work):
-    backend = Recipe(skills=[*map(Path, work)]).build()
+    backend = ServerSpec(skills=[*map(Path, work)]).build()
     await backend.start()
     for folder, texts in work.items():
         await backend.orchestra.map(backend.agents[Path(folder).name], texts)

@@ -88,8 +88,8 @@ def serve(
     require_extra("serve")
     from orchestra.server import lifecycle
     from orchestra.server.jobs import JobBackend
-    from orchestra.server.recipe import ServerSpec
     from orchestra.server.service import Service
+    from orchestra.server.spec import ServerSpec
 
     if replicas is None and (ray_address, replica_cpus, replica_gpus) != (None, None, None):
         raise InputError("The options for Ray need a number of replicas. Add --replicas N.")
@@ -105,7 +105,7 @@ def serve(
         run_seconds=timeout,
         drain_seconds=drain,
     )
-    recipe = ServerSpec(
+    spec = ServerSpec(
         target=target,
         model=model,
         deep_model=deep_model,
@@ -120,14 +120,14 @@ def serve(
         if replicas is not None:
             require_extra("ray")
             configure_ray_environment(ray_address)  # before the user's module can import Ray
-        local = recipe.build()
+        local = spec.build()
         backend: JobBackend = local
         if replicas is not None:
             from orchestra.server.scale.backend import RayBackend
 
             wanted = Fleet(replicas, replica_cpus, replica_gpus, replica_requests)
             fleet = stack.enter_context(ray_cluster(ray_address, wanted))
-            backend = RayBackend(recipe, fleet, access, listener.getsockname()[1])
+            backend = RayBackend(spec, fleet, access, listener.getsockname()[1])
         traces = TraceStore(local.orchestra.keep_runs(store))
         service = Service(backend, local.agents, limits, local.skills, local.orchestra)
         anyio.run(lifecycle.serve, listener, service, traces, access)

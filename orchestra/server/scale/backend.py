@@ -20,10 +20,10 @@ from orchestra.server.errors import ApiError, logger
 from orchestra.server.jobs import BackendJob, JobResult, Listener, ServedModel
 from orchestra.server.options import Access
 from orchestra.server.otlp import PATH as OTLP_PATH
-from orchestra.server.recipe import ServerSpec
 from orchestra.server.scale.affinity import affinity_key
 from orchestra.server.scale.cluster import Fleet
 from orchestra.server.scale.replica import Collector, Replica
+from orchestra.server.spec import ServerSpec
 from orchestra_agents.context import Tier
 from orchestra_engine.errors import ModelLoadError
 
@@ -34,8 +34,8 @@ _GRACE_SECONDS = 5  # lets a replica report its own timeout, with the trace's id
 
 
 class RayBackend:
-    def __init__(self, recipe: ServerSpec, fleet: Fleet, access: Access, port: int) -> None:
-        self._recipe = recipe
+    def __init__(self, spec: ServerSpec, fleet: Fleet, access: Access, port: int) -> None:
+        self._spec = spec
         self._fleet = fleet
         # A server that starts again takes over the deployment that a killed one left.
         self._name = f"orchestra-{socket.gethostname()}-{port}"
@@ -116,7 +116,7 @@ class RayBackend:
             logging_config=_LOGGING,
             request_router_config=RequestRouterConfig(**router),
         )
-        replica = deployment.bind(self._recipe, self._collector, max(1, int(fleet.cpus or 0)))
+        replica = deployment.bind(self._spec, self._collector, max(1, int(fleet.cpus or 0)))
         try:
             return serve.run(replica, name=self._name, route_prefix=None)
         except RuntimeError as error:  # its text ends with the replica's traceback

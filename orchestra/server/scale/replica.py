@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from orchestra.server.errors import ApiError
 from orchestra.server.jobs import BackendJob, JobResult, ServedModel
-from orchestra.server.recipe import ServerSpec
+from orchestra.server.spec import ServerSpec
 from orchestra.tracing.exporters import tracer_provider_from_environment
 from orchestra_agents.context import Tier
 
@@ -36,9 +36,9 @@ class Replica:
     Ray Serve awaits `__init__` and `__del__`, and runs each call as an asyncio task.
     """
 
-    async def __init__(self, recipe: ServerSpec, collector: Collector, threads: int) -> None:  # type: ignore[misc]
+    async def __init__(self, spec: ServerSpec, collector: Collector, threads: int) -> None:  # type: ignore[misc]
         os.environ.setdefault("ORCHESTRA_THREADS", str(threads))
-        self._backend = recipe.build()
+        self._backend = spec.build()
         self._backend.is_replica = True
         self._backend.orchestra.stop_keeping_runs()
         self._provider = _export_spans(collector)
