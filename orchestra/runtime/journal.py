@@ -7,8 +7,10 @@ in the tree of calls, which, unlike the order of the calls, does not depend on t
 from __future__ import annotations
 
 import asyncio
+import itertools
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Literal, NoReturn
@@ -22,6 +24,7 @@ from orchestra.tracing.content import json_text
 from orchestra_engine.errors import OrchestraError
 
 _POLL_SECONDS = 0.01
+_SERIALS = itertools.count()
 
 
 class RunSuspended(BaseException):
@@ -62,7 +65,17 @@ class CallPath:
     Within that call, one task makes further calls in a fixed order.
     """
 
-    __slots__ = ("_content", "_key", "_number", "asks", "counts", "name", "parent", "task")
+    __slots__ = (
+        "_content",
+        "_key",
+        "_number",
+        "_serial",
+        "asks",
+        "counts",
+        "name",
+        "parent",
+        "task",
+    )
 
     def __init__(
         self, parent: CallPath | None, name: str, number: int | None, task: object, content: object
@@ -77,6 +90,7 @@ class CallPath:
         self.asks = 0
         """How many approvals are pending in this call or below it."""
         self._number = number
+        self._serial = next(_SERIALS)
         self._content = content
         self.counts: dict[str, int] = {}
         self._key = "" if parent is None else None
@@ -97,6 +111,10 @@ class CallPath:
         while call_path is not None:
             yield call_path
             call_path = call_path.parent
+
+    def position(self) -> list[int]:
+        """A sort key: each call comes before the later calls of its parent, and all below them."""
+        return [call_path._serial for call_path in self.lineage()][::-1]
 
     def count_ask(self, change: int) -> None:
         for call_path in self.lineage():
@@ -167,7 +185,24 @@ class Journal:
 
     @property
     def pending(self) -> list[ApprovalRecord]:
-        return [ask for call_path, ask in self.asking.items() if call_path.asks]
+        """The approvals that the run waits for, in the order of their calls.
+
+        The order in which they were asked depends on timing.
+        """
+        call_paths = sorted(self.asking, key=CallPath.position)
+        return [self.asking[call_path] for call_path in call_paths if call_path.asks]
+
+    @contextmanager
+    def call_in_flight(self) -> Iterator[None]:
+        """Keeps a pausing run open until this call has been recorded.
+
+        A tool that ran after its run was saved would run again in the next attempt.
+        """
+        self.in_flight += 1
+        try:
+            yield
+        finally:
+            self.in_flight -= 1
 
     async def close(self) -> None:
         """Refuses new calls, and waits for those that the pipeline's own tasks have in flight."""

@@ -48,7 +48,7 @@ class SavedRun:
     status: Status = "running"
     asks: list[ApprovalRecord] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
-    """The ids of the approvals that it waits for."""
+    """The ids of the approvals that it waits for, in the order of their calls."""
     said: str = ""
     """The text that it has streamed so far."""
     remembered: list[list[Message]] = field(default_factory=list)
@@ -59,8 +59,8 @@ class SavedRun:
     @property
     def approvals(self) -> list[Approval]:
         """Copies of the pending approvals, which a caller may change and send back as an edit."""
-        pending = set(self.pending)
-        return [copy.deepcopy(ask.approval) for ask in self.asks if ask.approval.id in pending]
+        by_id = {ask.approval.id: ask.approval for ask in self.asks}
+        return [copy.deepcopy(by_id[approval_id]) for approval_id in self.pending]
 
     @property
     def lock(self) -> str:

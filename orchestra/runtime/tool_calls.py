@@ -46,33 +46,34 @@ async def call(
     given = as_json(arguments, f"An argument of {tool.name}")
     content = sorted(given.items())
     call_path = journal.enter(parent.call_path, f"tool {tool.name}", content)
-    await run.checkpoint()
-    run.meter.count_step()
-    entry = JournalEntry(call_path.key, tool.name, plain_fingerprint(content))
-    earlier = journal.replay(call_path)
-    if earlier is not None and earlier.state != "paused":
-        return _replayed(parent, earlier, entry)
-    event = {"id": call_id or plain_fingerprint(call_path.key), "name": tool.name}
-    if earlier is None and call_path.key not in journal.earlier_asks:
-        await run.notify({"type": "tool_call", **event, "arguments": given})
-    try:
-        edits = await _permission(ctx, parent, call_path, tool, arguments)
-        is_once = not tool.is_agent and (bool(tool.approval) or journal.is_approved)
-        entry.is_once = is_once
-        if moved := _moved(parent, entry):
-            await journal.record(replace(moved, key=entry.key))
-            return _replayed(parent, moved, entry)
-        frame = parent.open_tool(tool.name, call_id, agent, call_path)
-        output = await _run(ctx, frame, tool, {**arguments, **edits}, entry)
-    except LimitError:
-        raise
-    except Exception as error:
-        await journal.record(replace(entry, failure=SavedError.of(error)))
-        await run.notify({"type": "tool_result", **event, "error": type(error).__name__})
-        raise
-    await journal.record(replace(entry, value=[output, edits]))
-    await run.notify({"type": "tool_result", **event, "output": output})
-    return output, edits
+    with journal.call_in_flight():
+        await run.checkpoint()
+        run.meter.count_step()
+        entry = JournalEntry(call_path.key, tool.name, plain_fingerprint(content))
+        earlier = journal.replay(call_path)
+        if earlier is not None and earlier.state != "paused":
+            return _replayed(parent, earlier, entry)
+        event = {"id": call_id or plain_fingerprint(call_path.key), "name": tool.name}
+        if earlier is None and call_path.key not in journal.earlier_asks:
+            await run.notify({"type": "tool_call", **event, "arguments": given})
+        try:
+            edits = await _permission(ctx, parent, call_path, tool, arguments)
+            is_once = not tool.is_agent and (bool(tool.approval) or journal.is_approved)
+            entry.is_once = is_once
+            if moved := _moved(parent, entry):
+                await journal.record(replace(moved, key=entry.key))
+                return _replayed(parent, moved, entry)
+            frame = parent.open_tool(tool.name, call_id, agent, call_path)
+            output = await _run(ctx, frame, tool, {**arguments, **edits}, entry)
+        except LimitError:
+            raise
+        except Exception as error:
+            await journal.record(replace(entry, failure=SavedError.of(error)))
+            await run.notify({"type": "tool_result", **event, "error": type(error).__name__})
+            raise
+        await journal.record(replace(entry, value=[output, edits]))
+        await run.notify({"type": "tool_result", **event, "output": output})
+        return output, edits
 
 
 async def approve(parent: Frame, question: str, details: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,7 +96,6 @@ async def _run(
     ctx: Context, frame: Frame, tool: Tool, arguments: Mapping[str, Any], entry: JournalEntry
 ) -> Any:
     run, journal, call_path = frame.run, frame.run.journal, frame.call_path
-    journal.in_flight += 1
     if not tool.is_agent:
         journal.open_tools[call_path] = entry
     try:
@@ -113,7 +113,6 @@ async def _run(
             await journal.record(replace(entry, state="paused"))
         raise
     finally:
-        journal.in_flight -= 1
         journal.open_tools.pop(call_path, None)
 
 

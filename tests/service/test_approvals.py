@@ -109,6 +109,68 @@ async def test_calls_are_decided_one_by_one_and_the_others_run_once(plain, refun
     ]
 
 
+@pytest.mark.parametrize("fan_out", ["model", "gather", "map", "own tasks"])
+async def test_approvals_are_listed_in_the_order_of_their_calls_whatever_the_timing(
+    process, fan_out
+):
+    async def later_orders_ask_sooner(order: int) -> bool:
+        await anyio.sleep((4 - order) / 100)
+        return True
+
+    def ship(order: int) -> None: ...
+
+    tool = as_tool(ship, approval=later_orders_ask_sooner)
+
+    @agent
+    async def one(ctx: Context, order: int) -> None:
+        await ctx.call(tool, order)
+
+    @agent
+    async def shipping(ctx: Context, _: str) -> None:
+        if fan_out == "model":
+            await ctx.run(ModelAgent("clerk", "Ship.", tools=[tool]), "Go")
+        elif fan_out == "map":
+            await ctx.map(one, range(4))
+        else:
+            gather = ctx.gather if fan_out == "gather" else asyncio.gather
+            await gather(*(ctx.call(tool, order) for order in range(4)))
+
+    def orders(result):
+        return [approval.arguments["order"] for approval in result.approvals]
+
+    model = ScriptedModel([[tool_call("ship", order=order) for order in range(4)]])
+    result = await process.start(model, shipping).run(shipping, "")
+    assert orders(result) == [0, 1, 2, 3]
+    orchestra = await process.restart()
+    assert orders(await orchestra.result(result.id)) == [0, 1, 2, 3]
+    assert orders(await orchestra.approve(result.approvals[1].id)) == [0, 2, 3]
+
+
+@pytest.mark.parametrize("slow", ["rule", "listener"])
+async def test_a_pause_waits_for_a_call_that_has_not_come_to_its_tool_yet(process, paid, slow):
+    async def is_large(amount: int) -> bool:
+        await anyio.sleep(0.1 if slow == "rule" and amount <= 50 else 0)
+        return amount > 50
+
+    async def hear(event):
+        if slow == "listener" and event.get("arguments") == {"amount": 5}:
+            await anyio.sleep(0.1)
+
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    tool = as_tool(pay, approval=is_large)
+
+    @agent
+    async def paying(ctx: Context, _: str) -> None:
+        await asyncio.gather(ctx.call(tool, 5), ctx.call(tool, 70))
+
+    result = await process.start(None, paying).run(paying, "", on_event=hear)
+    await anyio.sleep(0.2)
+    result = await (await process.restart()).approve(result.approvals[0].id)
+    assert (result.status, paid) == ("ok", [5, 70])
+
+
 class Offer(BaseModel):
     until: date
     codes: list[str]
