@@ -22,7 +22,7 @@ INPUTS = {
     "compactor": {"messages": [{"role": "user", "content": NOTE}], "budget": 1000},
     "tool-lookup": {"query": "What is the weather in Oslo?", "tools": TOOLS},
 }
-# Arguments are written only for a tool that surely fits, as one does that the request names.
+# Tool lookup writes arguments only when it is sure of the tool, so this request names the tool.
 CALL = {"query": "Call get_weather for Oslo.", "tools": TOOLS, "fill_arguments": True}
 
 

@@ -113,7 +113,7 @@ class CallPath:
             call_path = call_path.parent
 
     def position(self) -> list[int]:
-        """A sort key: each call comes before the later calls of its parent, and all below them."""
+        """A key that sorts calls depth first, with siblings in the order in which they began."""
         return [call_path._serial for call_path in self.lineage()][::-1]
 
     def count_ask(self, change: int) -> None:
